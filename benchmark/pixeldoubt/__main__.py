@@ -1,0 +1,8 @@
+"""python -m pixeldoubt, which is how torchrun starts it."""
+
+import sys
+
+from pixeldoubt.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

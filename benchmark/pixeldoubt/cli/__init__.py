@@ -1,0 +1,46 @@
+"""The command line. Each command is a module with a `main(arguments)`."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from pixeldoubt.errors import UserError, look_up
+
+COMMANDS = {
+    "demo": "Train and evaluate both tasks on generated scenes, offline, in a few minutes.",
+    "train": "Train a recipe, or resume it.",
+    "eval": "Score a run on a split, and write its record and report.",
+    "predict": "Draw and save a run's maps for any photos.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status: 2 for a mistake of the user's."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print(_overview())
+        elif command == "--version":
+            print(version("pixeldoubt"))
+        else:
+            look_up("command", command, COMMANDS)
+            import_module(f"{__name__}.{command}").main(rest)  # only now is torch imported
+    except UserError as error:
+        print(f"pixeldoubt: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print(
+            "pixeldoubt: Interrupted. Training resumes from its last checkpoint.", file=sys.stderr
+        )
+        return 130
+    return 0
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: pixeldoubt COMMAND ...\n\n"
+        "Per-pixel aleatoric and epistemic uncertainty, for segmentation and depth.\n\n"
+        f"{commands}\n\nEach command has --help."
+    )

@@ -1,0 +1,37 @@
+"""pixeldoubt demo"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pixeldoubt.cli.eval import evaluate
+from pixeldoubt.cli.parser import Parser
+from pixeldoubt.distributed import joined
+from pixeldoubt.evaluation import Evaluation
+from pixeldoubt.runs import RunFolder, load_recipe, load_run
+from pixeldoubt.training import train
+
+RECIPES = {"segmentation": "scenes/quick", "depth": "scenes-depth/quick"}
+SPLITS = {"test": "", "ood": " with objects that training never shows"}
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("demo")
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="(default: runs/demo)"
+    )
+    flags = parser.parse(arguments)
+
+    recipes = {task: load_recipe(name) for task, name in RECIPES.items()}
+    for task, recipe in recipes.items():
+        RunFolder(flags.out / task).check_free_for(recipe)
+
+    lines = []
+    with joined(flags.device) as world:
+        for task, recipe in recipes.items():
+            train(recipe, flags.out / task, world)
+            run = load_run(flags.out / task, world.device)
+            for split, remark in SPLITS.items():
+                if report := evaluate(Evaluation(run, split, world=world)):
+                    lines.append(f"Report on {task}{remark}:\n  {report.resolve()}")
+    if lines:
+        print("", *lines, sep="\n")

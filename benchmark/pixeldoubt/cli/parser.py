@@ -1,0 +1,35 @@
+"""Flags, and mistakes in them."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn, get_args
+
+from pixeldoubt.cli import COMMANDS
+from pixeldoubt.distributed import Device
+from pixeldoubt.errors import UserError, unknown
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str) -> None:
+        super().__init__(f"pixeldoubt {command}", description=COMMANDS[command], allow_abbrev=False)
+        self.add_argument(
+            "--device", choices=get_args(Device), default="auto", help="auto takes a GPU if it can"
+        )
+
+    def add_run(self) -> None:
+        self.add_argument("run", type=Path, metavar="RUN", help="the folder that train wrote")
+        self.add_argument(
+            "--samples", type=int, metavar="T", help="dropout passes (default: the recipe's)"
+        )
+
+    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+        flags = self._option_string_actions
+        for argument in arguments:
+            flag = argument.partition("=")[0]
+            if flag.startswith("--") and flag not in flags:
+                raise unknown("flag", flag, flags)
+        return self.parse_args(arguments)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")

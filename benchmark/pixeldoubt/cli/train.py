@@ -1,0 +1,30 @@
+"""pixeldoubt train"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from pixeldoubt.cli.parser import Parser
+from pixeldoubt.distributed import joined
+from pixeldoubt.runs import load_recipe
+from pixeldoubt.runs.recipe_files import recipe_keys, shipped_recipes
+from pixeldoubt.training import train
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("train")
+    parser.usage = "%(prog)s RECIPE --out RUN [--KEY VALUE ...]"
+    parser.add_argument(
+        "recipe", metavar="RECIPE", help=f"a YAML file, or one of {', '.join(shipped_recipes())}"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
+    parser.add_argument("--stop-at", type=int, metavar="STEP", help="save and exit after this step")
+    keys = recipe_keys()
+    group = parser.add_argument_group("the recipe's keys, which these flags override")
+    for key, meaning in keys.items():
+        group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar="VALUE", help=meaning)
+    flags = parser.parse(arguments)
+
+    recipe = load_recipe(flags.recipe, {k: v for k, v in vars(flags).items() if k in keys})
+    with joined(flags.device) as world:
+        train(recipe, flags.out, world, flags.stop_at)

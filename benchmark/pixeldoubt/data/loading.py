@@ -1,0 +1,127 @@
+"""Training batches, as a function of the seed and the step."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.fingerprint import fingerprint, target_digest
+from pixeldoubt.data.resizing import fitted, resize_photo, resize_target
+from pixeldoubt.data.sample import Frame, Photo, Sample, Split
+from pixeldoubt.data.spec import load_spec
+from pixeldoubt.errors import require
+from pixeldoubt.resampling import Size
+from pixeldoubt.seeding import seed_of
+from pixeldoubt.targets import MISSING
+
+
+@dataclass
+class DataConfig:
+    name: str = "scenes"
+    """The data set."""
+    root: str | None = None
+    """Its folder. Null means $PIXELDOUBT_DATA/<name>."""
+    size: tuple[int, int] | None = None
+    """Height and width at which the network works. Null means the data set's own."""
+    in_memory: bool = False
+    """Keep the decoded training set in memory."""
+    workers: int = 0
+    """Processes that prepare batches, for each rank."""
+
+    def __post_init__(self) -> None:
+        require(min(self.working_size) > 0, f"data.size must be positive, not {self.size}.")
+        require(self.workers >= 0, f"data.workers cannot be {self.workers}.")
+        if self.root is not None:  # the run keeps it, and may be evaluated from another folder
+            self.root = str(Path(self.root).expanduser().absolute())
+
+    @property
+    def working_size(self) -> Size:
+        own = load_spec(self.name).size
+        return self.size or own
+
+
+def as_tensor(images: Photo) -> Tensor:
+    """RGB bytes, (..., H, W, 3), as a network's input, (..., 3, H, W) from 0 to 1."""
+    return torch.from_numpy(np.ascontiguousarray(images)).movedim(-1, -3) / 255
+
+
+class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
+    """A split at its working size.
+
+    Making one reads every frame, so that a bad file stops a run before its first step.
+    """
+
+    def __init__(
+        self, split: Split, config: DataConfig, augmentation: AugmentationConfig, seed: int
+    ) -> None:
+        self._frames, self._config, self._seed = split.frames, config, seed
+        self._augment = Augmentation(augmentation, split.spec.task)
+        self._missing = MISSING[split.spec.task]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            digests, self._kept = zip(*pool.map(self._check, self._frames), strict=True)
+        self.fingerprint = fingerprint(digests)
+
+    def sample(self, index: int) -> Sample:
+        return self._kept[index] or self._fit(self._frames[index].read())
+
+    def batches(
+        self, steps: range, batch_size: int, rank: int = 0, ranks: int = 1
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """This rank's share of each step's batch: images (B, 3, H, W) and targets (B, H, W).
+
+        Steps count from 0. The epochs run on without a break, each in its own order.
+        """
+        shares = (range(s * batch_size + rank, (s + 1) * batch_size, ranks) for s in steps)
+        yield from DataLoader(
+            self,
+            batch_size=None,
+            sampler=shares,
+            num_workers=self._config.workers,
+            worker_init_fn=_single_threaded,
+        )
+
+    def __getitem__(self, positions: range) -> tuple[Tensor, Tensor]:
+        samples = []
+        for position in positions:
+            epoch, offset = divmod(position, len(self._frames))
+            index = int(_order(self._seed, epoch, len(self._frames))[offset])
+            key = self._seed, epoch, self._frames[index].id
+            samples.append(self._augment(self.sample(index), *key))
+        images = _stack([sample.image for sample in samples], 0)
+        targets = _stack([sample.target for sample in samples], self._missing)
+        return as_tensor(images), torch.from_numpy(targets)
+
+    def _check(self, frame: Frame) -> tuple[str, Sample | None]:
+        sample = frame.read()
+        return target_digest(sample.target), self._fit(sample) if self._config.in_memory else None
+
+    def _fit(self, sample: Sample) -> Sample:
+        size = fitted(sample.image, self._config.working_size)
+        return Sample(resize_photo(sample.image, size), resize_target(sample.target, size))
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
+    return np.random.default_rng(seed_of("order", seed, epoch)).permutation(count)
+
+
+def _stack(arrays: list[NDArray[Any]], padding: float) -> NDArray[Any]:
+    shape = np.max([array.shape for array in arrays], axis=0)
+    batch = np.full((len(arrays), *shape), padding, arrays[0].dtype)
+    for slot, array in zip(batch, arrays, strict=True):
+        slot[: array.shape[0], : array.shape[1]] = array
+    return batch
+
+
+def _single_threaded(_worker: int) -> None:
+    cv2.setNumThreads(0)  # a forked worker cannot use its parent's thread pool

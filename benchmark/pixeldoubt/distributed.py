@@ -1,0 +1,86 @@
+"""The processes of a job: one, or as many as `torchrun` started."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pixeldoubt.errors import require
+
+T = TypeVar("T")
+Device = Literal["auto", "cpu", "cuda"]
+
+
+def choose_device(name: Device = "auto") -> torch.device:
+    """The CPU, or this rank's GPU. `auto` takes a GPU if there is one."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    require(
+        index < count,
+        f"This job needs {index + 1} GPU(s) on this machine, and torch finds {count}. "
+        "Start fewer processes, or pass --device cpu.",
+    )
+    return torch.device("cuda", index)
+
+
+@dataclass(frozen=True)
+class World:
+    """Every method is collective: all ranks must call it, in the same order."""
+
+    device: torch.device = field(default_factory=choose_device)
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def barrier(self) -> None:
+        if self.size > 1:
+            dist.barrier()
+
+    def sum(self, value: Tensor) -> Tensor:
+        total = value.detach().clone()
+        if self.size > 1:
+            dist.all_reduce(total)
+        return total
+
+    def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
+        if self.size > 1:
+            for tensor in tensors:
+                dist.broadcast(tensor, src=0)
+
+    def share(self, items: list[T]) -> list[T]:
+        """This rank's part of a list, with nothing repeated to even out the parts."""
+        return items[self.rank :: self.size]
+
+    def gather(self, results: list[T]) -> list[T]:
+        """The results for each rank's `share` of a list, back in that list's order."""
+        parts = [results] * self.size
+        if self.size > 1:
+            dist.all_gather_object(parts, results)
+        count = sum(map(len, parts))
+        return [parts[index % self.size][index // self.size] for index in range(count)]
+
+
+@contextmanager
+def joined(device: Device = "auto") -> Iterator[World]:
+    """Join the other ranks, if `torchrun` started any."""
+    chosen = choose_device(device)
+    if chosen.type == "cuda":
+        torch.cuda.set_device(chosen)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield World(chosen)
+        return
+    dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+    world = World(chosen, dist.get_rank(), dist.get_world_size())
+    yield world
+    # Not after an error: the other ranks may never come, and torchrun stops them.
+    world.barrier()
+    dist.destroy_process_group()

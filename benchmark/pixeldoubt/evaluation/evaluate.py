@@ -1,0 +1,150 @@
+"""Evaluating a run: from a split to a result record."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixeldoubt.data import Spec, Split, load_spec, open_split
+from pixeldoubt.data.fingerprint import fingerprint
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation.scoring import Example, Scorer
+from pixeldoubt.metrics import Curve, estimate, stacked, summed
+from pixeldoubt.runs import Run
+from pixeldoubt.runs.provenance import code_version, hardware
+
+FORMAT = 1
+EXAMPLES = 8
+_ENOUGH_BLOCKS = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    spec: Spec
+    record: dict[str, Any]
+    """The content of result.json."""
+    per_image: dict[str, NDArray[Any]]
+    curves: list[Curve]
+    examples: list[Example]
+
+
+class Evaluation:
+    """A run, a split, a protocol and a number of samples. Making one checks them and costs little.
+
+    Args:
+        dataset: By default, the one that the run was trained on.
+        root: Its folder; by default the one that the run was trained from.
+        protocol: By default, the data set's first.
+        samples: T; by default the recipe's.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        split: str = "test",
+        dataset: str | None = None,
+        root: str | None = None,
+        protocol: str | None = None,
+        samples: int | None = None,
+        world: World | None = None,
+    ) -> None:
+        trained_on = run.recipe.spec
+        spec = load_spec(dataset or trained_on.name)
+        require(
+            (spec.task, spec.classes) == (trained_on.task, trained_on.classes),
+            f"This run predicts the targets of {trained_on.name}, which are not those of "
+            f"{spec.name}. Choose another --dataset, or use predict to see its maps there.",
+        )
+        self.run, self.world = run, world or World(run.model.device)
+        self.protocol = spec.protocol(protocol)
+        self.samples = run.model.predictor(samples).sampler.samples
+        if root is None and spec is trained_on:
+            root = run.recipe.data.root
+        self.split: Split = open_split(spec.name, split, root)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The fields of the record that tell this evaluation from any other."""
+        return {
+            "run": self.run.id,
+            "dataset": self.split.spec.name,
+            "split": self.split.name,
+            "protocol": self.protocol.name,
+            "samples": self.samples,
+            "images": len(self.split.frames),
+        }
+
+    def perform(self) -> Result:
+        """Score every valid pixel. All ranks must call this, and all get the result."""
+        frames = self.split.frames
+        ids, blocks = [frame.id for frame in frames], [frame.block for frame in frames]
+        shown = {ids[i] for i in np.linspace(0, len(ids) - 1, EXAMPLES, dtype=int)}
+        scorer = Scorer(self.split, self.protocol, self.world)
+        scorer.check_files()
+
+        cache = self.run.model.use_cache()
+        start = time.perf_counter()
+        scored = scorer.score(self.run.model, self.samples, shown)
+        seconds = time.perf_counter() - start
+
+        statistics = [frame.statistics for frame in scored]
+        total = summed(statistics)
+        record = {
+            "format": FORMAT,
+            **self.identity,
+            "recipe": self.run.recipe.name,
+            "seed": self.run.recipe.seed,
+            "pixels": int(total["pixels"]),
+            "blocks": len(set(blocks)),
+            "fingerprint": fingerprint(frame.target_digest for frame in scored),
+            "complete": self.split.complete and self.run.training["complete"],
+            "shift": self._shift(),
+            "notes": self._notes(len(set(blocks))),
+            "method": self._method(),
+            "metrics": estimate(scorer.metrics, statistics, blocks),
+            "settings": self.run.recipe.essentials(),
+            "training": self.run.training,
+            "code": code_version(),
+            "hardware": hardware(self.world),
+            "cost": {
+                "seconds": round(seconds, 1),
+                "seconds_per_image": round(seconds / len(frames), 4),
+                "features_computed": cache and sum(self.world.gather([cache.computed])),
+            },
+        }
+        per_image = {"format": np.array(FORMAT), "ids": np.array(ids), "blocks": np.array(blocks)}
+        return Result(
+            self.split.spec,
+            record,
+            per_image | stacked(statistics),
+            scorer.metrics.curves(total),
+            [frame.example for frame in scored if frame.example],
+        )
+
+    def _shift(self) -> dict[str, str] | None:
+        trained_on = self.run.recipe.data.name
+        return None if trained_on == self.split.spec.name else {"trained_on": trained_on}
+
+    def _notes(self, blocks: int) -> list[str]:
+        notes = [*self.run.training["notes"], *self.split.notes]
+        if blocks < _ENOUGH_BLOCKS:
+            notes.append(
+                f"The images form only {blocks} independent block(s), too few for an interval "
+                "that can be trusted."
+            )
+        return list(dict.fromkeys(notes))
+
+    def _method(self) -> dict[str, Any]:
+        recipe, parameters = self.run.recipe, list(self.run.model.parameters())
+        return {
+            "likelihood": {"name": recipe.likelihood.name, **recipe.likelihood.settings()},
+            "weight_samples": "mc_dropout" if recipe.model.dropout else None,
+            "encoder": recipe.model.encoder,
+            "decoder": recipe.model.decoder,
+            "pretrained": recipe.model.pretrained,
+            "parameters": sum(p.numel() for p in parameters),
+            "trained_parameters": sum(p.numel() for p in parameters if p.requires_grad),
+        }

@@ -1,0 +1,93 @@
+"""Running a model over the frames of a split."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pixeldoubt.console import progress_bar
+from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
+from pixeldoubt.data.fingerprint import target_digest
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
+from pixeldoubt.inference import Prediction
+from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
+from pixeldoubt.resampling import size_of
+from pixeldoubt.runs import Model
+from pixeldoubt.targets import Task
+
+_METRICS: dict[Task, Callable[[Spec, Protocol], Metrics[Any]]] = {
+    "segmentation": lambda spec, _: SegmentationMetrics(spec.classes),
+    "depth": lambda _, protocol: DepthMetrics(protocol.depth_range, protocol.average),
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image with its maps, to be looked at."""
+
+    id: str
+    image: Photo
+    prediction: Prediction
+    target: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Scored:
+    statistics: Statistics
+    target_digest: str
+    example: Example | None
+
+
+class Scorer:
+    """Scores a split under a protocol. Each rank takes its share, and all get all the results."""
+
+    def __init__(self, split: Split, protocol: Protocol, world: World) -> None:
+        self.split, self.protocol, self.world = split, protocol, world
+        self.metrics = _METRICS[split.spec.task](split.spec, protocol)
+
+    def score(self, model: Model, samples: int, examples: Collection[str] = ()) -> list[Scored]:
+        """The statistics of every frame, and the maps of those whose id is in `examples`."""
+        predictor = model.predictor(samples)
+        results = []
+        with progress_bar() as progress:
+            frames = self.world.share(self.split.frames)
+            for frame in progress.track(frames, description=f"Scoring {self.split.name}"):
+                sample, target, region = self.read(frame)
+                prediction = predictor(model.input(sample.image), frame.id, target)
+                require(
+                    bool((prediction.prediction + prediction.total).isfinite().all()),
+                    f"The prediction for '{frame.id}' is not finite, so training has diverged. "
+                    "Train again with a lower train.learning_rate.",
+                )
+                unseen = None if sample.unseen is None else region.new_tensor(sample.unseen)
+                statistics = self.metrics.statistics(prediction, target, region, unseen)
+                example = None
+                if frame.id in examples:
+                    maps = prediction.maps(size_of(target))
+                    example = Example(frame.id, sample.image, maps, target.cpu())
+                results.append(Scored(statistics, target_digest(sample.target), example))
+        return self.world.gather(results)
+
+    def check_files(self) -> None:
+        """Read every frame, so that a bad file stops a long job at its start."""
+        for frame in self.world.share(self.split.frames):
+            self.read(frame)
+        self.world.barrier()
+
+    def read(self, frame: Frame) -> tuple[Sample, Tensor, Tensor]:
+        """A frame, with its target and the mask of the pixels that count, on this rank's device."""
+        sample = frame.read()
+        target = torch.from_numpy(sample.target).to(self.world.device)
+        spec, protocol = self.split.spec, self.protocol
+        require(
+            size_of(target) == spec.size or not (protocol.rows or protocol.columns),
+            f"Frame '{frame.id}' is {target.shape[1]}×{target.shape[0]}, but the crop of the "
+            f"{protocol.name} protocol is for {spec.size[1]}×{spec.size[0]}. "
+            f"Use a copy of {spec.name} at its own size.",
+        )
+        region = torch.zeros_like(target, dtype=torch.bool)
+        region[protocol.region] = True
+        return sample, target, region & self.metrics.valid(target)

@@ -1,0 +1,50 @@
+"""The files that ship with the package, and writing that cannot leave half a file."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pixeldoubt.errors import UserError
+
+_PACKAGE = Path(__file__).resolve().parent
+
+CHECKOUT = None if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
+"""The repository that this code runs from, or None when it was installed from a wheel."""
+
+SHIPPED = CHECKOUT or _PACKAGE / "shipped"
+"""The folder that holds `configs/` and `datasets/`."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse an output folder before the work is done, without creating it."""
+    path = folder.absolute()
+    nearest = next(ancestor for ancestor in (path, *path.parents) if ancestor.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"{nearest} is not a folder that can be written to. Choose another --out.")
+
+
+def check_format(path: Path, found: object, supported: int) -> None:
+    if found != supported:
+        raise UserError(
+            f"{path} has format {found}, and this pixeldoubt reads format {supported}. "
+            "If a newer version wrote it, upgrade pixeldoubt."
+        )

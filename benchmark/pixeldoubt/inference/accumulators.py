@@ -1,0 +1,121 @@
+"""Weight samples, folded one by one into a prediction and its two kinds of uncertainty."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
+from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
+from pixeldoubt.resampling import resample, size_of
+from pixeldoubt.targets import Task, has_depth
+
+
+class RunningMean:
+    """Exact when all samples are equal, so that no epistemic uncertainty comes from rounding."""
+
+    mean: Tensor
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def add(self, value: Tensor) -> None:
+        self.count += 1
+        if self.count == 1:
+            self.mean = value.clone()
+        else:
+            self.mean.lerp_(value, 1 / self.count)
+
+
+class RunningVariance(RunningMean):
+    """Welford's update. Sums of squares would lose a spread of millimetres at 50 metres."""
+
+    _squares: Tensor
+
+    def add(self, value: Tensor) -> None:
+        if self.count == 0:
+            self._squares = torch.zeros_like(value)
+        else:
+            deviation = value - self.mean
+            self._squares.addcmul_(deviation, deviation, value=self.count / (self.count + 1))
+        super().add(value)
+
+    @property
+    def variance(self) -> Tensor:
+        """With the divisor T, as the variance of a mixture has it."""
+        return self._squares / self.count
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    """(B, C, H, W) to (B, H, W), in nats."""
+    return -probabilities.clamp(min=1e-30).log_().mul_(probabilities).sum(1)
+
+
+def combine_classes(
+    samples: Iterable[ClassDistribution], target: Tensor | None = None
+) -> SegmentationPrediction:
+    """Combine the samples for one image, each a batch of one.
+
+    total = H[mean p], aleatoric = mean H[p], and epistemic, their difference, is the mutual
+    information between the label and the weights.
+    """
+    probabilities, entropies, sigmas = RunningMean(), RunningMean(), RunningMean()
+    logits = RunningVariance()
+    for sample in samples:
+        probabilities.add(sample.probabilities)
+        entropies.add(entropy(sample.probabilities))
+        if sample.logits is not None:
+            logits.add(sample.logits)
+        if sample.logit_sigma is not None:
+            sigmas.add(sample.logit_sigma)
+
+    diagnostics = {"logit_variance": logits.variance} if logits.count else {}
+    diagnostics |= {"logit_sigma": sigmas.mean} if sigmas.count else {}
+    (mean,), (aleatoric,) = probabilities.mean, entropies.mean
+    return SegmentationPrediction(
+        prediction=mean.max(0).indices,
+        aleatoric=aleatoric,
+        epistemic=(entropy(probabilities.mean)[0] - aleatoric).clamp(min=0),
+        probabilities=mean,
+        diagnostics={
+            name: resample(values.mean(1, keepdim=True), size_of(mean))[0, 0]
+            for name, values in diagnostics.items()
+        },
+    )
+
+
+def combine_depths(
+    samples: Iterable[DepthDistribution], target: Tensor | None = None
+) -> DepthPrediction:
+    """Combine the samples for one image, each a batch of one.
+
+    aleatoric = the mean of their variances, and epistemic = the variance of their predictions:
+    Kendall and Gal (2017), section 3.2. Given the (H, W) target, this also evaluates the mixture's
+    density and distribution function there, which two moments could not give.
+    """
+    predictions, variances, cdf = RunningVariance(), RunningMean(), RunningMean()
+    log_sum = torch.tensor(-math.inf)
+    if target is not None:
+        target = target.masked_fill(~has_depth(target), 1)
+    for sample in samples:
+        predictions.add(sample.prediction)
+        variances.add(sample.variance)
+        if target is not None:
+            cdf.add(sample.cdf(target))
+            density = sample.log_density(target)
+            log_sum = torch.logaddexp(density, log_sum.to(density))
+
+    (mean,), (aleatoric,), (epistemic,) = predictions.mean, variances.mean, predictions.variance
+    if target is None:
+        return DepthPrediction(mean, aleatoric, epistemic)
+    return DepthPrediction(
+        mean, aleatoric, epistemic, log_sum[0] - math.log(cdf.count), cdf.mean[0]
+    )
+
+
+COMBINE: dict[Task, Callable[[Iterable[Any], Tensor | None], Prediction]] = {
+    "segmentation": combine_classes,
+    "depth": combine_depths,
+}

@@ -1,0 +1,63 @@
+"""What a method says about an image."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from pixeldoubt.resampling import Size, resample
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Maps of shape (H, W). Uncertainty is entropy in nats, or variance in square metres."""
+
+    prediction: Tensor
+    """The class index, or depth in metres."""
+    aleatoric: Tensor
+    epistemic: Tensor
+
+    @property
+    def total(self) -> Tensor:
+        return self.aleatoric + self.epistemic
+
+    def maps(self, size: Size) -> "Prediction":
+        """The maps alone, on the CPU and on a grid of this size. Their units do not change."""
+        return Prediction(
+            self._resized_prediction(size).cpu(),
+            _resized(self.aleatoric, size).cpu(),
+            _resized(self.epistemic, size).cpu(),
+        )
+
+    def _resized_prediction(self, size: Size) -> Tensor:
+        return _resized(self.prediction, size)
+
+
+@dataclass(frozen=True)
+class SegmentationPrediction(Prediction):
+    probabilities: Tensor
+    """(C, H, W), the mean over the weight samples."""
+    diagnostics: dict[str, Tensor] = field(default_factory=dict)
+    """`logit_variance` over the samples, and the learnt `logit_sigma`; means over the classes."""
+
+    def _resized_prediction(self, size: Size) -> Tensor:
+        # A class at a time, since all the probabilities of a camera's photo fill gigabytes.
+        best = self.probabilities.new_zeros(size)
+        labels = torch.zeros_like(best, dtype=torch.uint8)
+        for label, plane in enumerate(self.probabilities):
+            probability = _resized(plane, size)
+            labels.masked_fill_(probability > best, label)
+            best = torch.maximum(best, probability)
+        return labels
+
+
+@dataclass(frozen=True)
+class DepthPrediction(Prediction):
+    """With a target, it also holds the mixture of the samples' distributions at that target."""
+
+    log_density: Tensor | None = None
+    cdf: Tensor | None = None
+
+
+def _resized(plane: Tensor, size: Size) -> Tensor:
+    return resample(plane[None, None], size)[0, 0]

@@ -1,0 +1,46 @@
+"""A method: a way to sample weights, and a likelihood."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from pixeldoubt.inference.accumulators import COMBINE
+from pixeldoubt.inference.prediction import Prediction
+from pixeldoubt.inference.sampling import WeightSampler
+from pixeldoubt.likelihoods import Likelihood
+from pixeldoubt.resampling import size_of
+from pixeldoubt.seeding import seed_of, seeded
+
+
+@dataclass(frozen=True)
+class Predictor:
+    sampler: WeightSampler
+    likelihood: Likelihood[Any]
+    seed: int = 0
+
+    def __call__(self, image: Tensor, key: str = "", target: Tensor | None = None) -> Prediction:
+        """Predict one image, in memory that does not grow with the number of samples.
+
+        Args:
+            image: (3, H, W), as the network takes it.
+            key: The image's id. With the seed, it decides every random draw.
+            target: If given, the maps have its size, and depth can be scored against it.
+        """
+        size = size_of(image if target is None else target)
+
+        def distributions() -> Iterator[Any]:
+            for output in self.outputs(image, key):
+                # The same noise for every sample, or its sampling error would pass for epistemic.
+                with seeded(image.device, self.seed, key, "noise"):
+                    distribution = self.likelihood.distribution(output, size)
+                yield distribution
+
+        return COMBINE[self.likelihood.task](distributions(), target)
+
+    def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
+        """The head's output under each weight sample, (1, channels, h, w)."""
+        if image.ndim != 3:
+            raise ValueError(f"Pass one image, (channels, H, W), not {tuple(image.shape)}")
+        return self.sampler(image[None], seed_of(self.seed, key, "weights"))

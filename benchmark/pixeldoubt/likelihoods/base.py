@@ -1,0 +1,75 @@
+"""The contract of a likelihood."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from pixeldoubt.resampling import Size
+from pixeldoubt.targets import Task
+
+DistributionT = TypeVar("DistributionT")
+
+
+class Likelihood(nn.Module, ABC, Generic[DistributionT]):
+    """What the channels of a network's head mean: a loss, and a distribution for each pixel.
+
+    `output` is always the head's raw output, (B, channels, h, w). It may be coarser than the
+    (B, H, W) target that it spans. Whatever its precision, the arithmetic is at least float32.
+    """
+
+    task: ClassVar[Task]
+    channels: int
+
+    def forward(self, output: Tensor, target: Tensor, valid: Tensor | None = None) -> Tensor:
+        """The mean loss over the valid pixels, and 0 if there are none."""
+        total, count = self.summed_loss(output, target, valid)
+        return total / count.clamp(min=1)
+
+    def summed_loss(
+        self, output: Tensor, target: Tensor, valid: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The loss summed over the valid pixels, and their count.
+
+        `valid` is a boolean (B, H, W). By default it leaves out void labels and depth holes.
+        """
+        if target.ndim != 3 or len(target) != len(output):
+            raise ValueError(f"The target must be ({len(output)}, H, W), not {tuple(target.shape)}")
+        if valid is None:
+            valid = self.valid(target)
+        # Masking the loss is not enough: a NaN target would reach the gradient as 0 × NaN.
+        target = target.masked_fill(~valid, 1)
+        with torch.autocast(output.device.type, enabled=False):
+            losses = self._pixel_losses(self._checked(output), target)
+        return losses.masked_fill(~valid, 0).sum(), valid.sum()
+
+    def distribution(self, output: Tensor, size: Size | None = None) -> DistributionT:
+        """The distribution of the target at each pixel of `size` (by default, the output's)."""
+        with torch.autocast(output.device.type, enabled=False):
+            output = self._checked(output)
+            return self._distribution(output, size or (output.shape[2], output.shape[3]))
+
+    def initial_output(self, targets: Tensor) -> Tensor:
+        """A (channels,) output to start training from, given some valid targets, (N,)."""
+        return torch.zeros(self.channels)
+
+    @staticmethod
+    @abstractmethod
+    def valid(target: Tensor) -> Tensor:
+        """Which pixels have a target."""
+
+    @abstractmethod
+    def _pixel_losses(self, output: Tensor, target: Tensor) -> Tensor:
+        """(B, H, W) losses, for a target in which every pixel is valid."""
+
+    @abstractmethod
+    def _distribution(self, output: Tensor, size: Size) -> DistributionT: ...
+
+    def _checked(self, output: Tensor) -> Tensor:
+        if output.ndim != 4 or output.shape[1] != self.channels:
+            raise ValueError(
+                f"{type(self).__name__} needs an output of shape (B, {self.channels}, h, w), "
+                f"not {tuple(output.shape)}"
+            )
+        return output.to(torch.promote_types(output.dtype, torch.float32))

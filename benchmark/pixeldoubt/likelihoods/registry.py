@@ -1,0 +1,62 @@
+"""Likelihoods by name."""
+
+import inspect
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pixeldoubt.errors import look_up
+from pixeldoubt.likelihoods.base import Likelihood
+from pixeldoubt.likelihoods.depth import AbsoluteError, BetaNLL, Gaussian, Laplace, SquaredError
+from pixeldoubt.likelihoods.segmentation import LogitNoise, Softmax
+
+LIKELIHOODS: dict[str, type[Likelihood[Any]]] = {
+    "softmax": Softmax,
+    "logit_noise": LogitNoise,
+    "mse": SquaredError,
+    "l1": AbsoluteError,
+    "gaussian": Gaussian,
+    "laplace": Laplace,
+    "beta_nll": BetaNLL,
+}
+
+
+@dataclass
+class LikelihoodConfig:
+    """The aleatoric model. A setting that is left null takes the likelihood's own default."""
+
+    name: str = "logit_noise"
+    """softmax or logit_noise; for depth mse, l1, gaussian, laplace or beta_nll."""
+    draws: int | None = None
+    """logit_noise: K, the draws of noise (20)."""
+    beta: float | None = None
+    """beta_nll (0.5) and laplace (0): the weight's power, from 0 to 1."""
+    floor: float | None = None
+    """gaussian, laplace and beta_nll: the least standard deviation (none)."""
+    log_depth: bool | None = None
+    """Depth: model the logarithm of depth (false)."""
+
+    def __post_init__(self) -> None:
+        look_up("likelihood", self.name, LIKELIHOODS)
+
+    def settings(self) -> dict[str, Any]:
+        """The settings that this likelihood takes, with its defaults filled in."""
+        given = asdict(self)
+        parameters = inspect.signature(LIKELIHOODS[self.name]).parameters
+        return {
+            name: parameter.default if given[name] is None else given[name]
+            for name, parameter in parameters.items()
+            if name in given
+        }
+
+    def unused(self) -> list[str]:
+        """The settings that were given, but belong to other likelihoods."""
+        used = {"name", *self.settings()}
+        return [key for key, value in asdict(self).items() if value is not None and key not in used]
+
+
+def build_likelihood(config: LikelihoodConfig, classes: int = 0) -> Likelihood[Any]:
+    kind = LIKELIHOODS[config.name]
+    settings = config.settings()
+    if "classes" in inspect.signature(kind).parameters:
+        settings["classes"] = classes
+    return kind(**settings)

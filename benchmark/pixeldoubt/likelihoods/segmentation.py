@@ -1,0 +1,100 @@
+"""Likelihoods of class labels."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pixeldoubt.errors import require
+from pixeldoubt.likelihoods.base import Likelihood
+from pixeldoubt.likelihoods.distributions import ClassDistribution
+from pixeldoubt.resampling import Size, resample, size_of
+from pixeldoubt.targets import VOID, has_label
+
+_TINY = 1e-30  # keeps log p and 1/p finite in float32
+
+
+class SegmentationLikelihood(Likelihood[ClassDistribution]):
+    """Class probabilities that are the mean softmax over some draws of the logits.
+
+    The mean is taken at the head's resolution and then upsampled. Every subclass does so alike,
+    so two models that differ in their likelihood differ in nothing else.
+    """
+
+    task = "segmentation"
+    valid = staticmethod(has_label)
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        require(2 <= classes <= VOID, f"There must be 2 to {VOID} classes, not {classes}.")
+        self.classes = classes
+
+    @abstractmethod
+    def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
+        """Equally likely logits, each (B, C, h, w)."""
+
+    def _sigma(self, output: Tensor) -> Tensor | None:
+        return None
+
+    def _pixel_losses(self, output: Tensor, target: Tensor) -> Tensor:
+        # The log of the mean probability: Kendall and Gal (2017), section 3.3. The mean of the
+        # cross-entropies would be least at σ = 0, whatever the data.
+        labels = target.long().unsqueeze(1)
+        if size_of(output) == size_of(target):
+            draws = [x.log_softmax(1).gather(1, labels) for x in self._logit_draws(output)]
+            return math.log(len(draws)) - torch.cat(draws, dim=1).logsumexp(1)
+        probabilities = self._probabilities(output, size_of(target))
+        return -(probabilities.gather(1, labels).squeeze(1) + _TINY).log()
+
+    def _distribution(self, output: Tensor, size: Size) -> ClassDistribution:
+        logits = output[:, : self.classes]
+        return ClassDistribution(self._probabilities(output, size), logits, self._sigma(output))
+
+    def _probabilities(self, output: Tensor, size: Size) -> Tensor:
+        total, count = output.new_zeros(()), 0
+        for logits in self._logit_draws(output.contiguous()):
+            total, count = total + logits.softmax(1), count + 1
+        return resample(total / count, size)
+
+
+class Softmax(SegmentationLikelihood):
+    """Cross-entropy. The channels are the logits."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__(classes)
+        self.channels = classes
+
+    def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
+        yield output
+
+
+class LogitNoise(SegmentationLikelihood):
+    """Gaussian noise on the logits. The channels are C logits, then C raw values of σ.
+
+    σ = softplus(raw). The noise is integrated over `draws` draws, in antithetic pairs, from
+    torch's global generator. The pixels of an image share their draws, which costs less and
+    leaves each pixel's expectation as it is. Classes never do: a shared draw cancels in softmax.
+    """
+
+    def __init__(self, classes: int, draws: int = 20) -> None:
+        super().__init__(classes)
+        require(
+            draws >= 2 and draws % 2 == 0,
+            f"likelihood.draws must be even and at least 2, as draws come in pairs; it is {draws}.",
+        )
+        self.channels = 2 * classes
+        self.draws = draws
+
+    def _sigma(self, output: Tensor) -> Tensor:
+        return F.softplus(output[:, self.classes :])
+
+    def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
+        logits, sigma = output[:, : self.classes].contiguous(), self._sigma(output)
+        shape = (self.draws // 2, len(output), self.classes, 1, 1)
+        for draw in torch.randn(shape, dtype=output.dtype, device=output.device):
+            noise = sigma * draw
+            yield logits + noise
+            yield logits - noise

@@ -1,0 +1,89 @@
+"""Error and calibration of depth."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixeldoubt.inference import DepthPrediction
+from pixeldoubt.metrics.base import Curve, Metrics, Statistics, bin_index, exact_sum, ratio, ratios
+from pixeldoubt.targets import has_depth
+
+_LEVELS = 100
+_LEAST_DEPTH = 1e-3
+"""A prediction of 0 or less has no logarithm, and a ratio to the target that looks small."""
+_ERRORS = "abs_rel", "rmse", "log10", "delta1", "delta2", "delta3"
+
+
+class DepthMetrics(Metrics[DepthPrediction]):
+    """The field's depth errors, and the likelihood and coverage of the predicted distribution.
+
+    Args:
+        depth_range: Only targets strictly inside it count, and for the errors, predictions are
+            clamped to it. In metres.
+        average: Whether the errors pool all pixels, or are found for each image and then averaged.
+    """
+
+    headline = "abs_rel", "nll", "coverage_95"
+
+    def __init__(
+        self,
+        depth_range: Sequence[float] | None = None,
+        average: Literal["pixel", "image"] = "pixel",
+    ) -> None:
+        self.nearest, self.farthest = depth_range or (-math.inf, math.inf)
+        self.per_image = average == "image"
+
+    def valid(self, target: Tensor) -> Tensor:
+        return has_depth(target) & (target > self.nearest) & (target < self.farthest)
+
+    def curves(self, total: Statistics) -> list[Curve]:
+        levels = np.arange(1, _LEVELS) / _LEVELS
+        counts = np.full(len(levels), total["pixels"])
+        return [Curve("coverage", levels, ratios(total["levels"].cumsum()[:-1], counts), counts)]
+
+    def _sums(
+        self, prediction: DepthPrediction, target: Tensor, valid: Tensor
+    ) -> dict[str, Tensor]:
+        if prediction.log_density is None or prediction.cdf is None:
+            raise ValueError("To be scored, a depth prediction must be made with its target.")
+        truth = target[valid].double()
+        estimate = prediction.prediction[valid].double().clamp(self.nearest, self.farthest)
+        positive = estimate.clamp(min=_LEAST_DEPTH)
+        factor = torch.maximum(positive / truth, truth / positive)
+        errors = {
+            "abs_rel": ((estimate - truth).abs() / truth).sum(),
+            "rmse": (estimate - truth).square().sum(),
+            "log10": factor.log10().sum(),
+            **{f"delta{power}": (factor < 1.25**power).sum() for power in (1, 2, 3)},
+        }
+        weight = valid.sum()
+        if self.per_image:
+            errors = {name: total.double() / weight.clamp(min=1) for name, total in errors.items()}
+            errors["rmse"], weight = errors["rmse"].sqrt(), weight.clamp(max=1)
+
+        # The narrowest central interval that holds the target is the one of this probability.
+        level = (2 * prediction.cdf[valid].double() - 1).abs()
+        return {
+            **{f"error_{name}": total for name, total in errors.items()},
+            "error_weight": weight,
+            "nll": -exact_sum(prediction.log_density[valid]),
+            "levels": torch.bincount(bin_index(level, _LEVELS), minlength=_LEVELS),
+        }
+
+    def _values(self, total: Statistics) -> dict[str, float]:
+        values = {name: ratio(total[f"error_{name}"], total["error_weight"]) for name in _ERRORS}
+        if not self.per_image:
+            values["rmse"] = math.sqrt(values["rmse"])
+        (coverage,) = self.curves(total)
+        gaps = coverage.observed - coverage.expected
+        return values | {
+            "nll": ratio(total["nll"], total["pixels"]),
+            "coverage_68": float(coverage.observed[68 - 1]),
+            "coverage_95": float(coverage.observed[95 - 1]),
+            "auce": float(np.abs(gaps).mean()),
+            "calibration_mse": float(np.square(gaps).mean()),
+        }

@@ -1,0 +1,98 @@
+"""Accuracy and calibration of class probabilities."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixeldoubt.errors import require
+from pixeldoubt.inference import SegmentationPrediction
+from pixeldoubt.metrics.base import Curve, Metrics, Statistics, bin_index, exact_sum, ratio, ratios
+from pixeldoubt.targets import VOID, has_label
+
+TOP_CLASS_BINS = 15
+ALL_CLASS_BINS = 20
+_LEAST_PROBABILITY = 1e-12
+_DIAGNOSTICS = "logit_variance", "logit_sigma"
+
+
+class SegmentationMetrics(Metrics[SegmentationPrediction]):
+    headline = "miou", "nll", "ece"
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = list(classes)
+
+    def valid(self, target: Tensor) -> Tensor:
+        return has_label(target)
+
+    def curves(self, total: Statistics) -> list[Curve]:
+        top, every = total["top_count"], total["class_count"]
+        centres = (np.arange(ALL_CLASS_BINS) + 0.5) / ALL_CLASS_BINS
+        return [
+            Curve(
+                "top_class",
+                ratios(total["top_confidence"], top),
+                ratios(total["top_hits"], top),
+                top,
+            ),
+            Curve("all_classes", centres, ratios(total["class_hits"], every), every),
+        ]
+
+    def _sums(
+        self, prediction: SegmentationPrediction, target: Tensor, valid: Tensor
+    ) -> dict[str, Tensor]:
+        count = len(self.classes)
+        labels = target[valid].long()  # uint8 would overflow in the confusion matrix's index
+        probabilities = prediction.probabilities[:, valid]
+        require(
+            len(probabilities) == count and bool(((labels >= 0) & (labels < count)).all()),
+            f"With {count} classes there must be {count} probabilities for each pixel, and labels "
+            f"from 0 to {count - 1}, or {VOID} for void.",
+        )
+        confidence, predicted = probabilities.max(0)
+        of_label = probabilities.gather(0, labels[None])[0].double()
+        confusion = _histogram(labels * count + predicted, count * count).view(count, count)
+        top_bin = bin_index(confidence, TOP_CLASS_BINS)
+
+        # A class at a time, so that no float64 copy of all the probabilities is made.
+        class_count, squares = labels.new_zeros(ALL_CLASS_BINS), of_label.new_zeros(())
+        for plane in probabilities:
+            class_count += _histogram(bin_index(plane, ALL_CLASS_BINS), ALL_CLASS_BINS)
+            squares += plane.double().square().sum()
+
+        return {
+            "class_correct": confusion.diagonal().clone(),
+            "class_labelled": confusion.sum(1),
+            "class_predicted": confusion.sum(0),
+            "nll": -of_label.clamp(min=_LEAST_PROBABILITY).log().sum(),
+            "brier": squares - 2 * of_label.sum() + len(labels),
+            "top_count": _histogram(top_bin, TOP_CLASS_BINS),
+            "top_hits": _histogram(top_bin[predicted == labels], TOP_CLASS_BINS),
+            "top_confidence": of_label.new_zeros(TOP_CLASS_BINS).index_add_(
+                0, top_bin, confidence.double()
+            ),
+            "class_count": class_count,
+            "class_hits": _histogram(bin_index(of_label, ALL_CLASS_BINS), ALL_CLASS_BINS),
+        } | {name: exact_sum(values[valid]) for name, values in prediction.diagnostics.items()}
+
+    def _values(self, total: Statistics) -> dict[str, float]:
+        pixels, correct = total["pixels"], total["class_correct"]
+        union = total["class_labelled"] + total["class_predicted"] - correct
+        iou = ratios(correct, union)
+        _, every = self.curves(total)
+        gaps = (every.observed - every.expected)[every.counts > 0]
+        return {
+            "miou": ratio(np.nansum(iou), np.count_nonzero(union)),
+            "accuracy": ratio(correct.sum(), pixels),
+            "nll": ratio(total["nll"], pixels),
+            "brier": ratio(total["brier"], pixels),
+            "ece": ratio(np.abs(total["top_hits"] - total["top_confidence"]).sum(), pixels),
+            "calibration_mse": ratio(np.square(gaps).sum(), len(gaps)),
+            **{f"{name}_mean": ratio(total.get(name, np.nan), pixels) for name in _DIAGNOSTICS},
+            **{f"iou/{name}": float(value) for name, value in zip(self.classes, iou, strict=True)},
+        }
+
+
+def _histogram(indices: Tensor, bins: int) -> Tensor:
+    return torch.bincount(indices, minlength=bins)

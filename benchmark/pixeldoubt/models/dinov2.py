@@ -1,0 +1,104 @@
+"""DINOv2 as a frozen encoder: the published weights, run by timm."""
+
+import re
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from pixeldoubt.errors import require
+from pixeldoubt.models.feature_cache import FeatureCache, digest
+from pixeldoubt.resampling import Size, resample, size_of
+
+DINOV2 = {
+    "facebook/dinov2-small": "vit_small_patch14_dinov2",
+    "facebook/dinov2-base": "vit_base_patch14_dinov2",
+}
+"""Repositories on the Hugging Face Hub, and timm's name for each architecture."""
+
+PATCH = 14
+
+_RENAMES = {
+    r"embeddings\.cls_token": "cls_token",
+    r"embeddings\.position_embeddings": "pos_embed",
+    r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"encoder\.layer": "blocks",
+    r"attention\.output\.dense": "attn.proj",
+    r"attention\.attention\.query": "attn.qkv",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"^layernorm": "norm",
+}
+
+
+def to_timm(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Weights as transformers saves them, under timm's names and with q, k and v joined."""
+    renamed = {}
+    for name, tensor in weights.items():
+        if re.search(r"mask_token|\.key\.|\.value\.", name):
+            continue
+        if ".query." in name:
+            parts = [weights[name.replace("query", part)] for part in ("query", "key", "value")]
+            tensor = torch.cat(parts)
+        for pattern, replacement in _RENAMES.items():
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = tensor
+    return renamed
+
+
+class FrozenDinov2(nn.Module):
+    """The tokens of some of DINOv2's blocks, side by side.
+
+    Images are encoded one at a time and the tokens rounded to float16, cached or not, so that
+    neither the cache nor the rest of the batch can change a result.
+    """
+
+    def __init__(self, name: str, blocks: list[int], pretrained: bool) -> None:
+        super().__init__()
+        self.vit = timm.create_model(DINOV2[name], dynamic_img_size=True).requires_grad_(False)
+        depth = len(self.vit.blocks)
+        require(
+            bool(blocks) and all(0 <= block < depth for block in blocks),
+            f"model.options.blocks must list blocks from 0 to {depth - 1}, not {blocks}.",
+        )
+        if pretrained:
+            self.vit.load_state_dict(to_timm(load_file(hf_hub_download(name, "model.safetensors"))))
+        self.blocks = sorted(set(blocks))
+        self.channels: int = self.vit.embed_dim * len(self.blocks)
+        self.cache: FeatureCache | None = None
+
+    def use_cache(self) -> FeatureCache:
+        """Keep features on disk from now on. They are filed under the present weights."""
+        weights = digest(torch.tensor(self.blocks), *self.vit.state_dict().values())
+        self.cache = FeatureCache(f"dinov2-{weights}")
+        return self.cache
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Patch tokens (B, channels, H/14, W/14) and the class token (B, channels, 1, 1)."""
+        tokens = torch.stack(
+            [self.cache.get(x, self._tokens) if self.cache else self._tokens(x) for x in images]
+        ).float()
+        patches = tokens[:, 1:].unflatten(1, _grid(size_of(images))).permute(0, 3, 1, 2)
+        return patches, tokens[:, 0, :, None, None]
+
+    @torch.no_grad()
+    def _tokens(self, image: Tensor) -> Tensor:
+        """(3, H, W) to float16 (1 + patches, channels), with the class token first."""
+        rows, columns = _grid(size_of(image))
+        with torch.autocast(image.device.type, enabled=False):
+            outputs = self.vit.forward_intermediates(
+                resample(image[None], (rows * PATCH, columns * PATCH)),
+                indices=self.blocks,
+                norm=True,
+                return_prefix_tokens=True,
+                stop_early=True,
+                output_fmt="NLC",
+                intermediates_only=True,
+            )
+        per_block = [torch.cat([prefix[0], patches[0]]) for patches, prefix in outputs]
+        return torch.cat(per_block, dim=1).half()
+
+
+def _grid(size: Size) -> Size:
+    return max(round(size[0] / PATCH), 1), max(round(size[1] / PATCH), 1)

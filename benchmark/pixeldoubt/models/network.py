@@ -1,0 +1,107 @@
+"""The contract of a network."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pixeldoubt.models.dropout import dropout_layers
+from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.resampling import Size, resample, size_of
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Network(nn.Module, ABC):
+    """An encoder, a decoder and a head, for images of any size.
+
+    It maps RGB in [0, 1], (B, 3, H, W), to (B, channels, ⌈H/stride⌉, ⌈W/stride⌉). The output
+    spans the image exactly: any padding is gone by then.
+    """
+
+    encoder: nn.Module
+    decoder: nn.Module
+    head: nn.Module
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        stride: int,
+        mean: Sequence[float] = IMAGENET_MEAN,
+        std: Sequence[float] = IMAGENET_STD,
+    ) -> None:
+        super().__init__()
+        self.stride = stride
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(3, 1, 1))
+        self._frozen_encoder = False
+
+    @abstractmethod
+    def encode(self, images: Tensor) -> Any:
+        """The encoder's features of normalised images."""
+
+    @abstractmethod
+    def decode(self, features: Any) -> Tensor:
+        """The head's input. This must not write to `features`, which passes may share."""
+
+    def trim(self, output: Tensor, size: Size) -> Tensor:
+        """Cut from the head's output whatever lies outside an image of this size."""
+        return output
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._run(self._stages(size_of(images)), images)
+
+    def prepare(self, images: Tensor) -> Callable[[], Tensor]:
+        """Run the parts that precede any dropout, and return a function that runs the rest."""
+        stages = self._stages(size_of(images))
+        parts = (self.encoder, self.decoder, self.head)
+        first = next((i for i, part in enumerate(parts) if dropout_layers(part)), len(parts))
+        shared = self._run(stages[:first], images)
+        return lambda: self._run(stages[first:], shared)
+
+    def start_from(self, output: Tensor) -> None:
+        """Make a new network give about this (channels,) output at every pixel."""
+        *_, last = (layer for layer in self.head.modules() if isinstance(layer, nn.Conv2d))
+        assert last.bias is not None
+        with torch.no_grad():
+            last.weight.mul_(0.1)
+            last.bias.copy_(output)
+
+    def freeze_encoder(self) -> None:
+        """Fix the encoder's weights and its BatchNorm statistics."""
+        self.encoder.requires_grad_(False)
+        self._frozen_encoder = True
+
+    def use_cache(self) -> FeatureCache | None:
+        """Keep a frozen encoder's features on disk from now on, if this network can."""
+        return None
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self._frozen_encoder:
+            self.encoder.eval()
+            for layer in dropout_layers(self.encoder):
+                layer.train(mode)
+        return self
+
+    def _stages(self, size: Size) -> list[Callable[[Any], Any]]:
+        output_size = math.ceil(size[0] / self.stride), math.ceil(size[1] / self.stride)
+        return [
+            lambda images: self.encode(self._normalised(images)),
+            self.decode,
+            lambda decoded: resample(self.trim(self.head(decoded).float(), size), output_size),
+        ]
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).to(memory_format=torch.channels_last)
+
+    @staticmethod
+    def _run(stages: list[Callable[[Any], Any]], value: Any) -> Any:
+        for stage in stages:
+            value = stage(value)
+        return value

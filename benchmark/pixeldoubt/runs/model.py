@@ -1,0 +1,52 @@
+"""A recipe's network and likelihood, as one module."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pixeldoubt.data import Photo
+from pixeldoubt.data.loading import as_tensor
+from pixeldoubt.data.resizing import fitted, resize_photo
+from pixeldoubt.errors import require
+from pixeldoubt.inference import MCDropout, Predictor, SinglePass
+from pixeldoubt.likelihoods import Likelihood, build_likelihood
+from pixeldoubt.models import build_network
+from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.runs.recipe import Recipe
+from pixeldoubt.seeding import seeded
+
+
+class Model(nn.Module):
+    def __init__(self, recipe: Recipe, download: bool = True) -> None:
+        super().__init__()
+        self.recipe = recipe
+        with seeded(torch.device("cpu"), recipe.seed, "initial weights"):
+            classes = len(recipe.spec.classes)
+            self.likelihood: Likelihood[Any] = build_likelihood(recipe.likelihood, classes)
+            self.network = build_network(recipe.model, self.likelihood.channels, download)
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.mean.device
+
+    def forward(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss summed over a batch's valid pixels, and their count."""
+        return self.likelihood.summed_loss(self.network(images), targets)
+
+    def predictor(self, samples: int | None = None) -> Predictor:
+        """With T = `samples`, or else the recipe's. Without dropout, one pass is all there is."""
+        samples = self.recipe.eval.samples if samples is None else samples
+        require(samples >= 1, f"--samples must be at least 1, not {samples}.")
+        has_dropout = self.recipe.model.dropout > 0
+        sampler = MCDropout(self.network, samples) if has_dropout else SinglePass(self.network)
+        return Predictor(sampler, self.likelihood, self.recipe.seed)
+
+    def input(self, image: Photo) -> Tensor:
+        """A photo as the network was trained to see one: (3, h, w), at the working size."""
+        size = fitted(image, self.recipe.data.working_size)
+        return as_tensor(resize_photo(image, size)).to(self.device)
+
+    def use_cache(self) -> FeatureCache | None:
+        """Cache features if the recipe asks for it. Call this once the weights are loaded."""
+        return self.network.use_cache() if self.recipe.model.cache_features else None

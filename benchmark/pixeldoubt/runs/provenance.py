@@ -1,0 +1,50 @@
+"""Which code ran, and on what."""
+
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pixeldoubt.distributed import World
+from pixeldoubt.files import CHECKOUT
+
+
+def code_version() -> dict[str, Any]:
+    """`commit` and `modified` are None unless the code runs from a git checkout."""
+    commit = modified = None
+    if CHECKOUT and (CHECKOUT / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            commit = _git("rev-parse", "HEAD")
+            modified = bool(_git("status", "--porcelain", "benchmark", "configs", "datasets"))
+    return {
+        "version": version("pixeldoubt"),
+        "commit": commit,
+        "modified": modified,
+        "torch": str(torch.__version__),
+    }
+
+
+def hardware(world: World) -> dict[str, Any]:
+    is_gpu = world.device.type == "cuda"
+    return {
+        "device": torch.cuda.get_device_name(world.device) if is_gpu else _processor(),
+        "ranks": world.size,
+        "threads": torch.get_num_threads(),
+    }
+
+
+def _git(*arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.check_output(command, cwd=CHECKOUT, text=True, stderr=subprocess.PIPE).strip()
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if name := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return name[1]
+    return platform.processor() or platform.machine()

@@ -1,0 +1,122 @@
+"""A recipe: everything that decides what a run learns."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from pixeldoubt.data import Spec, load_spec
+from pixeldoubt.data.augmentation import AugmentationConfig
+from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.errors import require
+from pixeldoubt.likelihoods import LIKELIHOODS, LikelihoodConfig
+from pixeldoubt.models import ModelConfig
+
+_CIRCUMSTANTIAL = {
+    "name",
+    "data.root",
+    "data.in_memory",
+    "data.workers",
+    "model.cache_features",
+    "train.checkpoint_every",
+}
+"""Keys that change neither the weights nor the log, and so may change when a run resumes."""
+
+
+@dataclass
+class TrainConfig:
+    """AdamW, with a linear warm-up and then a cosine decay to zero."""
+
+    steps: int = 1000
+    """Updates of the weights."""
+    batch_size: int = 8
+    """Images in a step, over all ranks together."""
+    learning_rate: float = 1e-3
+    """The rate at the end of the warm-up."""
+    warmup: float = 0.05
+    """The share of the steps over which the rate rises."""
+    weight_decay: float = 0.05
+    """Applied to kernels and matrices, not to biases or normalisation."""
+    clip_norm: float | None = 1.0
+    """The greatest norm of the gradient. Null does not clip."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Of the network; the loss is float32. auto is half precision on a GPU only."""
+    validate_every: int = 500
+    """Steps between validations. The last step always has one."""
+    validation_samples: int = 4
+    """T, the dropout passes for each validation image."""
+    checkpoint_every: int = 100
+    """Steps between saves of the resume state."""
+
+    def __post_init__(self) -> None:
+        counts = "steps", "batch_size", "validate_every", "validation_samples", "checkpoint_every"
+        for key in *counts, "learning_rate", "clip_norm":
+            value = getattr(self, key)
+            require(
+                value is None or 0 < value < math.inf, f"train.{key} must be positive, not {value}."
+            )
+        require(0 <= self.warmup <= 1, f"train.warmup is a share from 0 to 1, not {self.warmup}.")
+        require(self.weight_decay >= 0, f"train.weight_decay cannot be {self.weight_decay}.")
+
+
+@dataclass
+class EvalConfig:
+    """Defaults for eval and predict."""
+
+    samples: int = 50
+    """T, the dropout passes for each image."""
+
+    def __post_init__(self) -> None:
+        require(self.samples >= 1, f"eval.samples must be at least 1, not {self.samples}.")
+
+
+@dataclass
+class Recipe:
+    """Settings of the run. A flag overrides the recipe's value of the same key."""
+
+    name: str = "custom"
+    """The name in records; by default the shipped name, or the file's."""
+    seed: int = 0
+    """Decides the initial weights, the batches, augmentation and all noise."""
+    data: DataConfig = field(default_factory=DataConfig)
+    augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    likelihood: LikelihoodConfig = field(default_factory=LikelihoodConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+
+    def __post_init__(self) -> None:
+        suitable = [name for name, kind in LIKELIHOODS.items() if kind.task == self.spec.task]
+        require(
+            self.likelihood.name in suitable,
+            f"{self.data.name} is a {self.spec.task} data set, which '{self.likelihood.name}' "
+            f"does not suit. Set likelihood.name to one of: {', '.join(suitable)}.",
+        )
+        require(
+            self.augmentation.repeats or not self.model.cache_features,
+            "With any augmentation but mirroring, no image comes twice and the feature cache "
+            "would only fill the disk. Add --model.cache_features false.",
+        )
+
+    @property
+    def spec(self) -> Spec:
+        return load_spec(self.data.name)
+
+    def as_json(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))  # tuples become lists
+
+    def essentials(self) -> dict[str, Any]:
+        """The values, by dotted key, that make this the run that it is."""
+        flat = flattened(self.as_json())
+        return {key: value for key, value in flat.items() if key not in _CIRCUMSTANTIAL}
+
+
+def flattened(settings: dict[Any, Any]) -> dict[str, Any]:
+    """A recipe's values by dotted key. A value that is itself a mapping stays whole."""
+    flat: dict[str, Any] = {}
+    for section, values in settings.items():
+        if isinstance(values, dict):
+            flat |= {f"{section}.{key}": value for key, value in values.items()}
+        else:
+            flat[str(section)] = values
+    return flat

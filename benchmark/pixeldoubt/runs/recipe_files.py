@@ -1,0 +1,111 @@
+"""Recipes as YAML: the shipped ones, a user's own, and the resolved one in a run."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import yaml
+from jsonargparse import ArgumentError, ArgumentParser, set_parsing_settings
+
+from pixeldoubt.errors import UserError, require, unknown
+from pixeldoubt.files import SHIPPED, check_format
+from pixeldoubt.runs.recipe import Recipe, flattened
+
+FORMAT = 1
+_CONFIGS = SHIPPED / "configs"
+_SECTIONS = {name: kind for name, kind in get_type_hints(Recipe).items() if is_dataclass(kind)}
+
+
+def shipped_recipes() -> dict[str, Path]:
+    paths = sorted(_CONFIGS.glob("*/*.yaml"))
+    return {f"{path.parent.name}/{path.stem}": path for path in paths}
+
+
+def recipe_keys() -> dict[str, str]:
+    """Every dotted key, with the docstring of its field."""
+    set_parsing_settings(docstring_parse_attribute_docstrings=True)
+    meanings = {action.dest: action.help or "" for action in _parser()._actions}
+    return {key: meanings[key] for key in flattened(asdict(Recipe()))}
+
+
+def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """Read a recipe.
+
+    Args:
+        source: A shipped name, such as `camvid/quick`, or the path of a YAML file.
+        overrides: Values by dotted key, such as `{"train.steps": 100}`. Text is parsed as it
+            would be on the command line.
+    """
+    name, path = _locate(source)
+    settings = {"name": name} | _read(path)
+    defaults = flattened(asdict(Recipe()))
+    parser = _parser()
+    values = dict(defaults)
+    for origin, given in (f" in {path}", settings), ("", overrides or {}):
+        for key, value in given.items():
+            if key not in defaults:
+                raise unknown(f"key{origin}", key, defaults)
+            try:
+                values[key] = parser.parse_object({key: value}, defaults=False)[key]
+            except ArgumentError as error:
+                raise UserError(f"{key}{origin} cannot be {value!r}. {_expected(key)}") from error
+
+    sections = {
+        section: kind(**{key: values[f"{section}.{key}"] for key in get_type_hints(kind)})
+        for section, kind in _SECTIONS.items()
+    }
+    return Recipe(values["name"], values["seed"], **sections)
+
+
+def dump_recipe(recipe: Recipe) -> str:
+    settings = {"format": FORMAT, **recipe.as_json()}
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def _parser() -> ArgumentParser:
+    """Checks and converts values by the annotations of the recipe's fields."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(Recipe)
+    return parser
+
+
+def _locate(source: str | Path) -> tuple[str, Path]:
+    shipped, path = shipped_recipes(), Path(source)
+    if isinstance(source, str) and source in shipped:
+        return source, shipped[source]
+    if not path.is_file():
+        require(path.suffix not in (".yaml", ".yml"), f"There is no file {path}. Check the path.")
+        raise unknown("recipe", str(source), shipped)
+    return path.stem, path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            settings = yaml.load(file, _Loader)
+    except (OSError, yaml.YAMLError) as error:
+        raise UserError(f"Cannot read {path}. Correct this: {error}") from error
+    require(isinstance(settings, dict), f"{path} is not a recipe: write its keys as `key: value`.")
+    check_format(path, settings.pop("format", FORMAT), FORMAT)
+    # A section whose keys are all commented out is null.
+    return flattened({k: v for k, v in settings.items() if not (k in _SECTIONS and v is None)})
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would drop the first value without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (text := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(f"'{text}' is given twice", key.start_mark)
+            seen.add(text)
+        return super().construct_mapping(node, deep)
+
+
+def _expected(key: str) -> str:
+    section, _, name = key.rpartition(".")
+    kind = get_type_hints(_SECTIONS.get(section, Recipe))[name]
+    text = kind.__name__ if isinstance(kind, type) else str(kind).replace("typing.", "")
+    return f"Give a value of the type {text}."

@@ -1,0 +1,23 @@
+"""What targets look like, whichever data set they come from.
+
+Labels are integers, with VOID where a pixel has none. Depth is in metres, with HOLE where there
+is no measurement; any other depth that is not finite and positive is a hole too.
+"""
+
+from typing import Literal
+
+from torch import Tensor
+
+Task = Literal["segmentation", "depth"]
+
+VOID = 255
+HOLE = 0.0
+MISSING: dict[Task, float] = {"segmentation": VOID, "depth": HOLE}
+
+
+def has_label(labels: Tensor) -> Tensor:
+    return labels != VOID
+
+
+def has_depth(depth: Tensor) -> Tensor:
+    return depth.isfinite() & (depth > HOLE)

@@ -1,0 +1,5 @@
+"""The loop, its checkpoints and its log."""
+
+from pixeldoubt.training.loop import train
+
+__all__ = ["train"]

@@ -1,0 +1,23 @@
+# The combined model on the generated scenes: a small U-Net from scratch, for about a minute.
+data:
+  name: scenes-depth
+  in_memory: true
+model:
+  encoder: tu-test_resnet
+  decoder: unet
+  options:
+    encoder_depth: 4
+    decoder_channels: [48, 32, 24, 16]
+  dropout: 0.1
+  dropout_placement: decoder
+likelihood:
+  name: laplace
+  beta: 0.5
+  log_depth: true
+train:
+  steps: 400
+  batch_size: 4
+  learning_rate: 0.01
+  validate_every: 200
+eval:
+  samples: 10
