@@ -1,5 +1,6 @@
 """The one way in which tensors change size."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -18,3 +19,31 @@ def resample(maps: Tensor, size: Size) -> Tensor:
         return maps
     shrinking = size[0] < height or size[1] < width
     return F.interpolate(maps, size, mode="bilinear", align_corners=False, antialias=shrinking)
+
+
+def upsample_chosen(maps: Tensor, chosen: Tensor) -> Tensor:
+    """Resize (B, C, h, w) to the size of the (B, H, W) indices, and keep those channels only.
+
+    This is `resample` followed by `gather`, without the work on the other C − 1 channels.
+    """
+    height, width = size_of(maps)
+    if chosen.shape[1] < height or chosen.shape[2] < width:
+        return resample(maps, size_of(chosen)).gather(1, chosen[:, None])[:, 0]
+    above, below, down = _neighbours(height, chosen.shape[1], maps)
+    left, right, across = _neighbours(width, chosen.shape[2], maps)
+    flat, start = maps.flatten(1), chosen * (height * width)
+
+    def along(rows: Tensor) -> Tensor:
+        row_start = start + rows[:, None] * width
+        ends = (flat.gather(1, (row_start + x).flatten(1)).view_as(chosen) for x in (left, right))
+        return torch.lerp(next(ends), next(ends), across)
+
+    return torch.lerp(along(above), along(below), down[:, None])
+
+
+def _neighbours(source: int, target: int, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Along one axis: the source pixels on either side of each target, and the latter's weight."""
+    centres = torch.arange(target, dtype=like.dtype, device=like.device) + 0.5
+    position = (centres * (source / target) - 0.5).clamp(0, source - 1)
+    before = position.long()
+    return before, (before + 1).clamp(max=source - 1), position - before

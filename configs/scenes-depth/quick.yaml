@@ -1,4 +1,4 @@
-# The combined model on the generated scenes: a small U-Net from scratch, for about a minute.
+# The combined model on the generated scenes: a small U-Net from scratch, in about a minute.
 data:
   name: scenes-depth
   in_memory: true

@@ -1,7 +1,6 @@
 # A few seconds of training, to try a command or a cluster. Its scores mean nothing.
 data:
   name: scenes
-  size: [48, 64]
 model:
   encoder: tu-test_resnet
   decoder: fpn

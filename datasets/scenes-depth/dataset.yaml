@@ -1,6 +1,6 @@
 format: 1
 task: depth
-size: [96, 128]
-splits: {train: 1000, val: 32, test: 100, ood: 100}
+size: [64, 96]
+splits: {train: 400, val: 32, test: 100, ood: 50}
 protocols:
   full: {}

@@ -11,7 +11,7 @@ palette:
   - [40, 70, 190]
   - [220, 40, 60]
   - [250, 140, 30]
-size: [96, 128]
-splits: {train: 1000, val: 32, test: 100, ood: 100}
+size: [64, 96]
+splits: {train: 400, val: 32, test: 100, ood: 50}
 protocols:
   full: {}

@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def evaluate(evaluation: Evaluation, out: Path | None = None) -> Path | None:
-    """Perform an evaluation, write its files and print its table. The first rank gets the report."""
+    """Evaluate, write the files and print the table. Returns the report, on the first rank."""
     name = "{dataset}-{split}-{protocol}-T{samples}".format(**evaluation.identity)
     out = out or evaluation.run.folder / "eval" / name
     check_free_for(out, evaluation.identity)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -57,11 +58,12 @@ def measure_labels(street: Street, rng: np.random.Generator) -> Measurement:
     rate = _FAR_MISTAKE_RATE * (np.minimum(street.depth, FAR) / FAR) ** 2
     labels = _from_neighbour(np.where(rng.random(rate.shape) < rate, mistake, street.label), rng)
 
-    one_hot, rate = np.eye(len(Label)), rate[..., None]
-    chances = _blurred((1 - rate) * one_hot[street.label] + rate * one_hot[mistake])
-    chances = chances[..., : Label.UNSEEN]
-    chances /= np.maximum(chances.sum(-1, keepdims=True), 1e-12)
-    entropy = -(chances * np.log(np.maximum(chances, 1e-12))).sum(-1)
+    # The entropy of the label, given that it is not void.
+    rate, weight, sum_p_log_p = rate.astype(np.float32), np.float32(1e-12), np.float32(0)
+    for label in range(Label.UNSEEN):
+        chance = _blurred((1 - rate) * (street.label == label) + rate * (mistake == label))
+        weight, sum_p_log_p = weight + chance, sum_p_log_p + chance * np.log(chance + 1e-12)
+    entropy = np.maximum(np.log(weight) - sum_p_log_p / weight, 0)
     unseen = labels == Label.UNSEEN
     return Measurement(np.where(unseen, VOID, labels).astype(np.uint8), entropy, unseen)
 
@@ -96,15 +98,12 @@ def _scene(spec: Spec, split: str, index: int) -> Sample:
     return Sample(image, target, noise.astype(np.float32), unseen if split == "ood" else None)
 
 
-def _blurred(values: Floats) -> Floats:
-    for axis in (0, 1):
-        here = np.arange(values.shape[axis])
-        before, after = (values.take(here + step, axis, mode="clip") for step in (-1, 1))
-        values = _BLUR[0] * before + _BLUR[1] * values + _BLUR[2] * after
-    return values
+def _blurred(values: NDArray[Any]) -> NDArray[Any]:
+    return cv2.sepFilter2D(values, -1, _BLUR, _BLUR, borderType=cv2.BORDER_REPLICATE)
 
 
 def _from_neighbour(values: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
     """Give each pixel the value of a neighbour, drawn with the weights of the blur."""
-    rows, columns = np.indices(values.shape) + rng.choice([-1, 0, 1], (2, *values.shape), p=_BLUR)
+    draws = rng.random((2, *values.shape))
+    rows, columns = np.indices(values.shape) - (draws < _BLUR[0]) + (draws > 1 - _BLUR[2])
     return values[rows.clip(0, values.shape[0] - 1), columns.clip(0, values.shape[1] - 1)]

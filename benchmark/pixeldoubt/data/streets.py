@@ -92,7 +92,7 @@ FAMILIAR = [
 UNFAMILIAR = [  # a balloon, a barrier and an animal, on the road and as far off as its cars
     Kind(Label.UNSEEN, 1, (1.5, 3), (3, 5), (5, 30), (-4, 0),
          [(0.95, 0.10, 0.85), (0.10, 0.95, 0.90)], (1.00, 0.95, 0.10),
-         lambda u, v: _oval(u, v, 1, 0.45, 1), lambda u, v: np.sin(8 * u + 0 * v) > 0.3),
+         lambda u, v: _oval(u, v, 1, 0.45, 1), lambda u, v: np.sin(8 * u) > 0.3),
     Kind(Label.UNSEEN, 1, (2, 3.5), (1.2, 2), (5, 30), (-4, 0),
          [(1.00, 0.95, 0.05), (0.20, 1.00, 0.15)], (0.35, 0.00, 0.75),
          lambda u, v: _box(u, v) & (abs(u) < 1 - 0.7 * v), lambda u, v: np.sin(9 * (u + v)) > 0),
@@ -127,19 +127,29 @@ def draw_street(rng: np.random.Generator, size: Size, unfamiliar: bool) -> Stree
     if unfamiliar:
         kinds += [kind for kind in UNFAMILIAR for _ in range(rng.poisson(kind.mean_count))]
     for kind in kinds:
-        distance = np.exp(rng.uniform(*np.log(kind.distance)))
-        offset = rng.choice([-1, 1]) * (kerb + rng.uniform(*kind.beyond_kerb))
-        u = 2 * (right * distance - offset) / rng.uniform(*kind.width)
-        v = (_CAMERA_HEIGHT - down * distance) / rng.uniform(*kind.height)
-        visible = kind.outline(u, v) & (distance < street.depth)
-        street.colour[visible] = rng.choice(kind.colours) + rng.uniform(-0.05, 0.05, 3)
-        street.colour[visible & kind.markings(u, v)] = kind.marking_colour
-        street.label[visible] = kind.label
-        street.depth[visible] = distance
+        _draw_object(rng, street, kind, down, right, kerb)
 
     clarity = np.exp(-street.depth / _VISIBILITY)[..., None]
     street.colour[:] = rng.uniform(0.85, 1.05) * (clarity * street.colour + (1 - clarity) * _HAZE)
     return street
+
+
+def _draw_object(
+    rng: np.random.Generator, street: Street, kind: Kind, down: Floats, right: Floats, kerb: float
+) -> None:
+    distance = np.exp(rng.uniform(*np.log(kind.distance)))
+    offset = (-1) ** rng.integers(2) * (kerb + rng.uniform(*kind.beyond_kerb))
+    u = 2 * (right[0] * distance - offset) / rng.uniform(*kind.width)
+    v = (_CAMERA_HEIGHT - down[:, 0] * distance) / rng.uniform(*kind.height)
+    colour = kind.colours[rng.integers(len(kind.colours))] + rng.uniform(-0.05, 0.05, 3)
+
+    box = rows, columns = slice(*np.searchsorted(-v, [-1, 0])), slice(*np.searchsorted(u, [-1, 1]))
+    u, v = u[None, columns], v[rows, None]
+    visible = kind.outline(u, v) & (distance < street.depth[box])
+    street.colour[box][visible] = colour
+    street.colour[box][visible & kind.markings(u, v)] = kind.marking_colour
+    street.label[box][visible] = kind.label
+    street.depth[box][visible] = distance
 
 
 def _draw_ground(rng: np.random.Generator, down: Floats, right: Floats, kerb: float) -> Street:

@@ -11,9 +11,11 @@ from torch import Tensor
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.base import Likelihood
 from pixeldoubt.likelihoods.distributions import ClassDistribution
-from pixeldoubt.resampling import Size, resample, size_of
+from pixeldoubt.resampling import Size, resample, size_of, upsample_chosen
 from pixeldoubt.targets import VOID, has_label
 
+_RAREST = 1e-3  # the frequency assumed for a class that a few targets happen to lack
+_INITIAL_RAW_SIGMA = -3.0  # σ = 0.05
 _TINY = 1e-30  # keeps log p and 1/p finite in float32
 
 
@@ -32,6 +34,13 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
         require(2 <= classes <= VOID, f"There must be 2 to {VOID} classes, not {classes}.")
         self.classes = classes
 
+    def initial_output(self, targets: Tensor) -> Tensor:
+        """Log frequencies. From equal logits, the first steps would only suppress rare classes."""
+        counts = torch.bincount(targets.long(), minlength=self.classes)
+        output = super().initial_output(targets)
+        output[: self.classes] = (counts / len(targets) + _RAREST).log()
+        return output
+
     @abstractmethod
     def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
         """Equally likely logits, each (B, C, h, w)."""
@@ -46,18 +55,17 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
         if size_of(output) == size_of(target):
             draws = [x.log_softmax(1).gather(1, labels) for x in self._logit_draws(output)]
             return math.log(len(draws)) - torch.cat(draws, dim=1).logsumexp(1)
-        probabilities = self._probabilities(output, size_of(target))
-        return -(probabilities.gather(1, labels).squeeze(1) + _TINY).log()
+        return -(upsample_chosen(self._probabilities(output), labels[:, 0]) + _TINY).log()
 
     def _distribution(self, output: Tensor, size: Size) -> ClassDistribution:
-        logits = output[:, : self.classes]
-        return ClassDistribution(self._probabilities(output, size), logits, self._sigma(output))
+        probabilities = resample(self._probabilities(output), size)
+        return ClassDistribution(probabilities, output[:, : self.classes], self._sigma(output))
 
-    def _probabilities(self, output: Tensor, size: Size) -> Tensor:
+    def _probabilities(self, output: Tensor) -> Tensor:
         total, count = output.new_zeros(()), 0
         for logits in self._logit_draws(output.contiguous()):
             total, count = total + logits.softmax(1), count + 1
-        return resample(total / count, size)
+        return total / count
 
 
 class Softmax(SegmentationLikelihood):
@@ -87,6 +95,12 @@ class LogitNoise(SegmentationLikelihood):
         )
         self.channels = 2 * classes
         self.draws = draws
+
+    def initial_output(self, targets: Tensor) -> Tensor:
+        """σ starts small. A large one explains a rare class away before the logits can learn it."""
+        output = super().initial_output(targets)
+        output[self.classes :] = _INITIAL_RAW_SIGMA
+        return output
 
     def _sigma(self, output: Tensor) -> Tensor:
         return F.softplus(output[:, self.classes :])

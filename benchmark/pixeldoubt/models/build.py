@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from pixeldoubt.errors import require, unknown
+from pixeldoubt.errors import UserError, require, unknown
 from pixeldoubt.models.dropout import add_dropout, remove_dropout
 from pixeldoubt.models.network import Network
 
@@ -54,7 +54,13 @@ def build_network(config: ModelConfig, channels: int, download: bool = True) -> 
         download: False skips the pretrained weights, for a caller that has all the weights.
     """
     build = _light if config.decoder == "light" else _smp
-    network = build(config, channels, config.pretrained and download)
+    try:
+        network = build(config, channels, config.pretrained and download)
+    except OSError as error:  # which the Hub's errors all are
+        raise UserError(
+            f"Cannot get the pretrained weights of {config.encoder} ({error}). Run this once with "
+            "access to huggingface.co, or copy the Hugging Face cache from a machine that has it."
+        ) from error
     remove_dropout(network)
     if config.dropout:
         first = ("everywhere", "decoder", "head").index(config.dropout_placement)

@@ -8,14 +8,11 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from pixeldoubt.errors import require
+from pixeldoubt.errors import look_up, require
 from pixeldoubt.models.feature_cache import FeatureCache, digest
 from pixeldoubt.resampling import Size, resample, size_of
 
-DINOV2 = {
-    "facebook/dinov2-small": "vit_small_patch14_dinov2",
-    "facebook/dinov2-base": "vit_base_patch14_dinov2",
-}
+DINOV2 = {"facebook/dinov2-small": "vit_small_patch14_dinov2"}
 """Repositories on the Hugging Face Hub, and timm's name for each architecture."""
 
 PATCH = 14
@@ -56,7 +53,8 @@ class FrozenDinov2(nn.Module):
 
     def __init__(self, name: str, blocks: list[int], pretrained: bool) -> None:
         super().__init__()
-        self.vit = timm.create_model(DINOV2[name], dynamic_img_size=True).requires_grad_(False)
+        architecture = look_up("encoder", name, DINOV2)
+        self.vit = timm.create_model(architecture, dynamic_img_size=True).requires_grad_(False)
         depth = len(self.vit.blocks)
         require(
             bool(blocks) and all(0 <= block < depth for block in blocks),

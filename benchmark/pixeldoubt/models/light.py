@@ -7,20 +7,33 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.errors import require
 from pixeldoubt.models.dinov2 import FrozenDinov2
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.models.network import Network
-from pixeldoubt.resampling import Size, resample, size_of
+from pixeldoubt.resampling import resample, size_of
 
 
 @dataclass
 class LightOptions:
     blocks: list[int] = field(default_factory=lambda: [5, 11])
     """The blocks of DINOv2 whose tokens are decoded."""
-    widths: list[int] = field(default_factory=lambda: [128, 64, 32])
-    """Channels on the patch grid, at stride 8 and at stride 4."""
-    detail: int = 24
+    widths: list[int] = field(default_factory=lambda: [128, 32, 24])
+    """Channels on the patch grid, at stride 4, and in the layer that sharpens edges there."""
+    detail: int = 16
     """Channels of the trainable branch on the image, which finds edges inside a patch."""
+
+    def __post_init__(self) -> None:
+        for name, values in vars(self).items():
+            numbers = [values] if name == "detail" else values
+            require(
+                isinstance(numbers, list) and all(type(number) is int for number in numbers),
+                f"model.options.{name} cannot be {values!r}. Give whole numbers.",
+            )
+        require(
+            len(self.widths) == 3 and min(*self.widths, self.detail) > 0,
+            "model.options.widths must be three positive numbers, and detail one.",
+        )
 
 
 class Features(NamedTuple):
@@ -51,23 +64,28 @@ class _Encoder(nn.Module):
 
 
 class _Decoder(nn.Module):
+    """Each stage adds a correction to the one before, so tokens have a short path to the head."""
+
     def __init__(self, tokens: int, detail: int, widths: list[int]) -> None:
         super().__init__()
-        coarse, middle, fine = widths
+        coarse, fine, edges = widths
         self.project = _block(tokens, coarse, kernel=1)
         self.project_class_token = nn.Conv2d(tokens, coarse, 1)
-        self.coarse = _block(coarse, coarse)
-        self.narrow = _block(coarse, middle, kernel=1)
-        self.middle = _block(middle, fine)
-        self.fine = nn.Sequential(_block(fine + detail, fine), _block(fine, fine))
+        self.context = _block(coarse, coarse)
+        # A token knows something of the layout inside its patch, so it is split into 2×2 cells.
+        self.split = nn.Sequential(
+            nn.Conv2d(coarse, 4 * fine, 1, bias=False), nn.PixelShuffle(2), nn.BatchNorm2d(fine)
+        )
+        self.refine = nn.Sequential(_block(fine + detail, edges), nn.Conv2d(edges, fine, 1))
+        with torch.no_grad():  # the four cells start alike, or a chequered pattern lingers
+            weight = self.split.get_parameter("0.weight")
+            weight.copy_(weight[::4].repeat_interleave(4, dim=0))
 
     def forward(self, features: Features) -> Tensor:
-        quarter: Size = size_of(features.detail)
-        eighth = math.ceil(quarter[0] / 2), math.ceil(quarter[1] / 2)
         x = self.project(features.patches)
-        x = x + self.coarse(x + self.project_class_token(features.class_token))
-        x = self.middle(resample(self.narrow(x), eighth))
-        return self.fine(torch.cat([resample(x, quarter), features.detail], dim=1))
+        x = x + self.context(x + self.project_class_token(features.class_token))
+        x = resample(self.split(x), size_of(features.detail))
+        return x + self.refine(torch.cat([x, features.detail], dim=1))
 
 
 class LightNetwork(Network):
@@ -80,7 +98,7 @@ class LightNetwork(Network):
         dinov2 = FrozenDinov2(encoder, options.blocks, pretrained)
         self.encoder = _Encoder(dinov2, options.detail)
         self.decoder = _Decoder(dinov2.channels, options.detail, options.widths)
-        self.head = nn.Conv2d(options.widths[-1], channels, 1)
+        self.head = nn.Conv2d(options.widths[1], channels, 1)
 
     def use_cache(self) -> FeatureCache:
         return self.encoder.dinov2.use_cache()

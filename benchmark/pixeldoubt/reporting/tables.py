@@ -29,7 +29,7 @@ _MEANINGS = {
     "epistemic_mean": "Uncertainty put down to the model's ignorance, in the same units.",
     "epistemic_unseen": "Mean epistemic uncertainty on kinds of object that training never shows.",
     "epistemic_seen": "The same on all other valid pixels.",
-    "epistemic_ratio": "The first over the second. Above 1 if the model knows what it has not seen.",
+    "epistemic_ratio": "The first over the second. Higher is better.",
 }
 
 

@@ -1,0 +1,24 @@
+# The combined model on a frozen DINOv2, for a CPU. Chosen on the validation split.
+data:
+  name: camvid
+  in_memory: true
+model:
+  encoder: facebook/dinov2-small
+  decoder: light
+  options:
+    blocks: [5, 8, 11]
+    widths: [128, 32, 24]
+    detail: 16
+  pretrained: true
+  cache_features: true
+  stride: 4
+  dropout: 0.05
+likelihood:
+  name: logit_noise
+train:
+  steps: 3000
+  batch_size: 2
+  learning_rate: 0.006
+  validate_every: 1500
+  validation_samples: 2
+  checkpoint_every: 250

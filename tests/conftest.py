@@ -1,0 +1,71 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from helpers import make_camvid, make_nyuv2, small_recipe
+from pixeldoubt.cli import main
+from pixeldoubt.training import train
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("PIXELDOUBT_CACHE", str(tmp_path_factory.mktemp("cache")))
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def camvid(tmp_path_factory):
+    return make_camvid(tmp_path_factory.mktemp("camvid"))
+
+
+@pytest.fixture(scope="session")
+def nyuv2(tmp_path_factory):
+    return make_nyuv2(tmp_path_factory.mktemp("nyuv2"))
+
+
+@pytest.fixture(scope="session")
+def segmentation_run(camvid, tmp_path_factory):
+    out = tmp_path_factory.mktemp("segmentation_run")
+    train(small_recipe("camvid", camvid), out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def depth_run(nyuv2, tmp_path_factory):
+    out = tmp_path_factory.mktemp("depth_run")
+    train(small_recipe("nyuv2", nyuv2), out)
+    return out
+
+
+@pytest.fixture
+def real_data():
+    """Finds the first of some folders under $PIXELDOUBT_DATA, or skips the test."""
+
+    def find(*names):
+        if parent := os.environ.get("PIXELDOUBT_DATA"):
+            for name in names:
+                if (Path(parent) / name).is_dir():
+                    return Path(parent) / name
+        return pytest.skip(f"needs $PIXELDOUBT_DATA/{names[0]}")
+
+    return find
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that must exit with 2, and gives its one message."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == 2
+        _, message = capsys.readouterr().err.split("pixeldoubt: ")
+        assert "Traceback" not in message
+        return message
+
+    return run

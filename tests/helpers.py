@@ -1,0 +1,80 @@
+"""Small data sets and recipes for the tests."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from pixeldoubt.data import load_spec, open_split
+from pixeldoubt.data.resizing import resize_photo, resize_target
+from pixeldoubt.runs import load_recipe
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+def save(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(array).save(path)
+    return path
+
+
+def _scenes(dataset, size):
+    for frame in open_split(dataset, "train").frames:
+        sample = frame.read()
+        yield resize_photo(sample.image, size), resize_target(sample.target, size)
+
+
+def make_camvid(root, train=6, val=2, test=5):
+    """Scenes under CamVid's names, in SegNet's layout, with a void top row."""
+    scenes = _scenes("scenes", (48, 64))
+    for split, count in {"train": train, "val": val, "test": test}.items():
+        for name in load_spec("camvid").official_ids(split)[::12][:count]:
+            image, labels = next(scenes)
+            labels[0] = 11
+            save(root / split / f"{name}.png", image)
+            save(root / f"{split}annot" / f"{name}.png", labels)
+    return root
+
+
+def make_nyuv2(root, train=4, val=2, test=3, size=(480, 640)):
+    """Scenes under NYUv2's names, shrunk to indoor distances; some are beyond 10 m."""
+    scenes = _scenes("scenes-depth", size)
+    for split, count in {"train": train, "val": val, "test": test}.items():
+        folder = root / ("test" if split == "test" else "train")
+        for name in load_spec("nyuv2").official_ids(split)[:count]:
+            image, depth = next(scenes)
+            save(folder / "rgb" / f"{name}.jpg", image)
+            save(folder / "depth" / f"{name}.png", (depth * 300).astype(np.uint16))
+    return root
+
+
+def small_settings(dataset, root, **overrides):
+    """A shipped recipe and overrides that train on such a folder in a second or two."""
+    base = {"camvid": "scenes/tiny", "nyuv2": "scenes-depth/tiny"}[dataset]
+    settings = {
+        "data.name": dataset,
+        "data.root": str(root),
+        "data.size": [48, 64],
+        "train.steps": 4,
+    }
+    return base, settings | {key.replace("__", "."): value for key, value in overrides.items()}
+
+
+def small_recipe(dataset, root, **overrides):
+    return load_recipe(*small_settings(dataset, root, **overrides))
+
+
+def train_command(dataset, root, out, **overrides):
+    base, settings = small_settings(dataset, root, **overrides)
+    return ["train", base, "--out", str(out), *(f"--{k}={v}" for k, v in settings.items())]
+
+
+def read_log(run):
+    """The log without its timings."""
+    entries = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+    return [{key: value for key, value in entry.items() if key != "seconds"} for entry in entries]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

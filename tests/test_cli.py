@@ -1,0 +1,83 @@
+import shutil
+import socket
+
+import numpy as np
+import pytest
+
+from helpers import save, snapshot, train_command
+from pixeldoubt.cli import COMMANDS, demo, main
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian", "Did you mean 'train'"),
+        ("train scenes/tiny", "--out"),
+        ("train scenes/tny --out x", "Did you mean 'scenes/tiny'"),
+        ("train mine.yaml --out x", "no file mine.yaml"),
+        ("train scenes/tiny --out x --train.step 3", "Did you mean '--train.steps'"),
+        ("train scenes/tiny --out x --train.steps=-3", "must be positive"),
+        ("train scenes/tiny --out x --likelihood.name sofmax", "Did you mean 'softmax'"),
+        ("train scenes/tiny --out x --model.encoder resnet19", "Did you mean"),
+        ("train camvid/quick --out x --data.root nowhere", "nowhere does not exist"),
+        ("train camvid/quick --out x --data.root .", "trainannot/"),
+        ("eval nowhere", "not a run"),
+        ("eval RUN --split tset", "Did you mean 'test'"),
+        ("eval RUN --protocol eigen", "Choose from: full"),
+        ("eval RUN --dataset scenes", "not those of scenes"),
+        ("eval RUN --samples 0", "at least 1"),
+        ("predict RUN . --out x", "holds no images"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_nothing(
+    command, message, segmentation_run, refused, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert message in refused(*(segmentation_run if x == "RUN" else x for x in command.split()))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_bad_file_stops_training_before_it_starts(camvid, tmp_path, refused, split):
+    root = shutil.copytree(camvid, tmp_path / "data")
+    command = train_command("camvid", root, tmp_path / "run", train__steps=1, data__workers=1)
+    label = save(max((root / f"{split}annot").iterdir()), np.full((48, 64), 40, np.uint8))
+    assert f"{label} holds the label 40" in refused(*command)
+    (root / split / label.name).write_bytes(b"")
+    assert f"Cannot read the image {root / split / label.name}" in refused(*command)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_different_run_is_not_overwritten(camvid, segmentation_run, refused):
+    before = snapshot(segmentation_run)
+    message = refused(*train_command("camvid", camvid, segmentation_run, seed=1))
+    assert "seed is 0 there and 1 here" in message
+    assert snapshot(segmentation_run) == before
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "model.safetensors", "log.jsonl"])
+def test_someone_elses_files_are_not_overwritten(camvid, tmp_path, refused, name):
+    (tmp_path / name).write_text("seed: 0")
+    assert name in refused(*train_command("camvid", camvid, tmp_path))
+    assert "not a folder" in refused(*train_command("camvid", camvid, tmp_path / name))
+    assert snapshot(tmp_path) == {tmp_path / name: b"seed: 0"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert "--out" in capsys.readouterr().out
+
+
+def test_the_demo_works_offline_and_says_where_its_reports_are(tmp_path, monkeypatch, capsys):
+    attempts = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])
+    monkeypatch.setattr(
+        demo, "RECIPES", {"segmentation": "scenes/tiny", "depth": "scenes-depth/tiny"}
+    )
+    assert main(["demo", "--out", str(tmp_path)]) == 0
+    reports, printed = list(tmp_path.rglob("report.html")), capsys.readouterr().out
+    assert len(reports) == 4
+    assert all(str(report) in printed for report in reports)
+    assert not attempts

@@ -1,0 +1,259 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+
+from pixeldoubt.errors import UserError
+from pixeldoubt.likelihoods import (
+    LIKELIHOODS,
+    AbsoluteError,
+    BetaNLL,
+    Gaussian,
+    Laplace,
+    LikelihoodConfig,
+    LogitNoise,
+    Softmax,
+    SquaredError,
+    build_likelihood,
+)
+from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
+from pixeldoubt.resampling import resample, upsample_chosen
+from pixeldoubt.targets import VOID
+
+
+def pixel(*channels):
+    return torch.tensor(channels, dtype=torch.float64).view(1, -1, 1, 1).requires_grad_()
+
+
+def target(value, dtype=torch.float64):
+    return torch.tensor(value, dtype=dtype).view(1, 1, 1)
+
+
+def gradient(loss, output):
+    return torch.autograd.grad(loss, output)[0]
+
+
+@pytest.fixture(params=LIKELIHOODS)
+def likelihood(request):
+    return build_likelihood(LikelihoodConfig(request.param), classes=3)
+
+
+def batch(likelihood, size=(6, 8)):
+    """An output, a target, and the value that marks a pixel of it as missing."""
+    output = torch.randn(2, likelihood.channels, *size)
+    if likelihood.task == "depth":
+        return output, torch.rand(2, *size) + 1, math.nan
+    return output, torch.randint(3, (2, *size), dtype=torch.uint8), VOID
+
+
+class TestContract:
+    def test_missing_pixels_add_nothing_to_loss_or_gradient(self, likelihood):
+        output, truth, missing = batch(likelihood)
+        truth[..., 5:] = missing
+        torch.manual_seed(1)
+        loss = likelihood(output.requires_grad_(), truth)
+        torch.manual_seed(1)
+        assert loss.item() == pytest.approx(likelihood(output[..., :5], truth[..., :5]).item())
+        slope = gradient(loss, output)
+        assert slope.isfinite().all()
+        assert slope[..., :5].any()
+        assert not slope[..., 5:].any()
+
+    def test_no_valid_pixel_gives_zero(self, likelihood):
+        output, truth, missing = batch(likelihood)
+        loss = likelihood(output.requires_grad_(), truth.fill_(missing))
+        assert loss == 0
+        assert not gradient(loss, output).any()
+
+    @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+    def test_half_precision_outputs_give_the_loss_of_upcast_ones(self, likelihood, half):
+        output, truth, _ = batch(likelihood, (512, 512))
+        torch.manual_seed(1)
+        with torch.autocast("cpu", half):
+            loss = likelihood(output.to(half), truth)
+        torch.manual_seed(1)
+        assert loss.dtype == torch.float32
+        assert loss == likelihood(output.to(half).float(), truth)
+
+    @pytest.mark.parametrize("extreme", [-1e4, -33.0, 33.0, 1e4])
+    @pytest.mark.parametrize("stride", [1, 2])
+    def test_extreme_outputs_stay_finite(self, likelihood, extreme, stride):
+        output, truth, _ = batch(likelihood)
+        output = output[..., ::stride, ::stride].clone()
+        output[:, -1] = extreme
+        loss = likelihood(output.requires_grad_(), truth)
+        assert loss.isfinite()
+        assert gradient(loss, output).isfinite().all()
+
+    def test_a_head_of_the_wrong_width_is_refused(self, likelihood):
+        _, truth, _ = batch(likelihood)
+        with pytest.raises(ValueError, match=f"B, {likelihood.channels}, h, w"):
+            likelihood(torch.zeros(2, likelihood.channels + 1, 6, 8), truth)
+
+
+class TestSegmentation:
+    def test_softmax_is_cross_entropy(self):
+        output, labels = 50 * torch.randn(2, 5, 6, 8), torch.randint(5, (2, 6, 8))
+        labels[:, 0] = VOID
+        expected = F.cross_entropy(output, labels, ignore_index=VOID)
+        assert Softmax(5)(output, labels).item() == pytest.approx(expected.item())
+
+    @pytest.mark.parametrize(("logit", "published"), [(0, 0.693), (2, 0.320)])
+    def test_logit_noise_is_the_log_of_the_mean_probability(self, logit, published):
+        # The difference of the two logits has σ = 2√2 only if each class has its own draw.
+        difference = stats.norm(logit, 2 * math.sqrt(2))
+        exact = -math.log(
+            integrate.quad(lambda x: special.expit(x) * difference.pdf(x), -40, 40)[0]
+        )
+        assert exact == pytest.approx(published, abs=2e-3)
+
+        raw_sigma = math.log(math.expm1(2))
+        output = pixel(logit, 0, raw_sigma, raw_sigma).expand(200, -1, -1, -1)
+        probabilities = LogitNoise(2, draws=200).distribution(output).probabilities
+        assert -probabilities[:, 0].mean().log().item() == pytest.approx(exact, abs=5e-3)
+        loss = LogitNoise(2, draws=2000)(output[:20], torch.zeros(20, 1, 1, dtype=torch.long))
+        assert loss.item() == pytest.approx(exact, abs=5e-3)
+
+    def test_logit_noise_grows_where_the_logits_are_wrong(self):
+        output = pixel(4, 0, 0, 0)
+        slope = gradient(LogitNoise(2)(output, target(1, torch.long)), output)
+        assert (slope[0, 2:] < 0).all()
+
+    def test_a_coarse_head_upsamples_probabilities_whatever_the_likelihood(self):
+        logits, labels = torch.randn(2, 4, 3, 4), torch.randint(4, (2, 12, 16))
+        probabilities = F.interpolate(logits.softmax(1), (12, 16), mode="bilinear")
+        expected = F.nll_loss(probabilities.log(), labels).item()
+        silent = torch.cat([logits, torch.full_like(logits, -40)], dim=1)
+        for likelihood, output in (Softmax(4), logits), (LogitNoise(4), silent):
+            assert likelihood(output, labels).item() == pytest.approx(expected, rel=1e-5)
+            found = likelihood.distribution(output, (12, 16)).probabilities
+            torch.testing.assert_close(found, probabilities)
+
+    @pytest.mark.parametrize("draws", [0, 1, 3])
+    def test_draws_that_cannot_pair_are_refused(self, draws):
+        with pytest.raises(UserError, match="even"):
+            LogitNoise(2, draws)
+
+
+class TestDepth:
+    @given(st.floats(-1, 3), st.floats(0.05, 3), st.floats(0.1, 20))
+    def test_distributions_agree_with_scipy(self, location, scale, depth):
+        median, log_scale = math.exp(location), math.log(scale)
+        cases = [
+            (Gaussian(), 2 * log_scale, stats.norm(location, scale)),
+            (Laplace(), log_scale, stats.laplace(location, scale)),
+            (Gaussian(log_depth=True), 2 * log_scale, stats.lognorm(scale, scale=median)),
+            (Laplace(log_depth=True), log_scale, stats.loglaplace(1 / scale, scale=median)),
+        ]
+        for likelihood, raw, oracle in cases:
+            found = likelihood.distribution(pixel(location, raw))
+            assert found.prediction.item() == pytest.approx(oracle.median())
+            assert found.log_density(target(depth)).item() == pytest.approx(oracle.logpdf(depth))
+            assert found.cdf(target(depth)).item() == pytest.approx(oracle.cdf(depth), abs=1e-12)
+            if not likelihood.log_depth:
+                assert found.variance.item() == pytest.approx(oracle.var())
+
+    @given(st.floats(-1, 3), st.floats(-4, 4), st.floats(0.1, 20), st.booleans())
+    def test_losses_are_the_closed_forms(self, mu, s, depth, log_depth):
+        residual = (math.log(depth) if log_depth else depth) - mu
+        gaussian = 0.5 * math.exp(-s) * residual**2 + 0.5 * s
+        laplace = abs(residual) * math.exp(-s) + s
+        for likelihood, expected in [
+            (Gaussian(log_depth=log_depth), gaussian),
+            (BetaNLL(log_depth=log_depth), math.exp(s) ** 0.5 * gaussian),
+            (Laplace(log_depth=log_depth), laplace),
+            (Laplace(beta=0.5, log_depth=log_depth), math.exp(s) ** 0.5 * laplace),
+            (SquaredError(log_depth), 0.5 * residual**2),
+            (AbsoluteError(log_depth), abs(residual)),
+        ]:
+            output = pixel(mu, s)[:, : likelihood.channels]
+            assert likelihood(output, target(depth)).item() == pytest.approx(expected, abs=1e-9)
+
+    def test_a_negative_nll_is_legitimate(self):
+        found = Gaussian().distribution(pixel(2, math.log(0.1**2)))
+        assert -found.log_density(target(2)).item() == pytest.approx(-1.3836, abs=1e-4)
+
+    @pytest.mark.parametrize("log_variance", [-33.0, 33.0])
+    def test_extreme_log_variances_and_a_masked_nan_stay_finite(self, log_variance):
+        output = torch.tensor([[1.0, 1.0], [log_variance] * 2]).view(1, 2, 1, 2).requires_grad_()
+        loss = Gaussian()(output, torch.tensor([[[2, math.nan]]]), torch.tensor([[[True, False]]]))
+        assert loss.isfinite()
+        assert gradient(loss, output).isfinite().all()
+
+    def test_beta_weights_are_detached(self):
+        output, depth = pixel(1, math.log(4)), target(4)
+        plain = gradient(Gaussian()(output, depth), output).flatten()
+        torch.testing.assert_close(gradient(BetaNLL(0)(output, depth), output).flatten(), plain)
+        at_one = gradient(BetaNLL(1)(output, depth), output).flatten()
+        assert at_one.tolist() == pytest.approx([-3, 4 * plain[1].item()])
+        assert gradient(Laplace(beta=1)(output, depth), output)[0, 0].item() == pytest.approx(-1)
+
+    @pytest.mark.parametrize("kind", [Gaussian, Laplace, BetaNLL])
+    def test_the_floor_is_on_the_standard_deviation(self, kind):
+        for raw, sigma in (-1e3, 0.02), (0, 0.02 + math.log(2)):
+            variance = kind(floor=0.02).distribution(pixel(1, raw)).variance
+            assert variance.sqrt().item() == pytest.approx(sigma, rel=0.01)
+
+    @pytest.mark.parametrize(
+        ("likelihood", "start"),
+        [
+            (Gaussian(), 2 * LOG_SCALE_BOUNDS[0]),
+            (Gaussian(), 2 * LOG_SCALE_BOUNDS[0] - 3),
+            (Gaussian(), 2 * LOG_SCALE_BOUNDS[1] + 3),
+            (Gaussian(floor=0.02), -25.0),
+        ],
+    )
+    def test_a_scale_comes_back_from_its_bound(self, likelihood, start):
+        sigma = torch.tensor([0.1, 1.0])
+        depth = 10 + sigma * torch.randn(1, 2000, 2)
+        raw = torch.full((2,), start, requires_grad=True)
+        optimiser = torch.optim.Rprop([raw], lr=0.1, step_sizes=(1e-6, 1))
+
+        def output():
+            return torch.stack([torch.full((2,), 10.0), raw]).view(1, 2, 1, 2).expand(1, 2, 2000, 2)
+
+        for _ in range(100):
+            optimiser.zero_grad()
+            likelihood(output(), depth).backward()
+            optimiser.step()
+        found = likelihood.distribution(output()).variance[0, 0].sqrt()
+        torch.testing.assert_close(found, sigma, rtol=0.05, atol=0)
+
+    def test_a_bound_is_not_pushed_further(self):
+        output = pixel(1, 2 * LOG_SCALE_BOUNDS[0] - 1)
+        assert not gradient(Gaussian()(output, target(1)), output).any()
+
+    @pytest.mark.parametrize(
+        ("kind", "family"), [(SquaredError, stats.norm), (AbsoluteError, stats.laplace)]
+    )
+    def test_a_baseline_takes_the_scale_of_greatest_likelihood(self, kind, family):
+        depth = np.random.default_rng(0).normal(5, 0.3, (1, 20, 20))
+        likelihood, output = kind(), torch.full((1, 1, 20, 20), 5.0)
+        likelihood.fit_scale(likelihood(output, torch.from_numpy(depth)).item())
+        expected = family(*family.fit(depth.ravel(), floc=5)).var()
+        assert likelihood.distribution(output).variance.unique().item() == pytest.approx(
+            expected, 1e-4
+        )
+
+
+def test_a_setting_of_another_likelihood_is_not_applied():
+    config = LikelihoodConfig("gaussian", beta=1.0, log_depth=True)
+    assert config.unused() == ["beta"]
+    assert config.settings() == {"floor": None, "log_depth": True}
+    assert build_likelihood(config).beta == 0
+    assert build_likelihood(LikelihoodConfig("beta_nll")).beta == 0.5
+
+
+@given(*[st.integers(1, 12)] * 4)
+def test_upsampling_the_chosen_channel_is_upsampling_them_all(height, width, rows, columns):
+    maps = torch.rand(2, 3, height, width, dtype=torch.float64, requires_grad=True)
+    chosen = torch.randint(3, (2, rows, columns))
+    found = upsample_chosen(maps, chosen)
+    expected = resample(maps, (rows, columns)).gather(1, chosen[:, None])[:, 0]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(gradient(x.log().sum(), maps) for x in (found, expected)))

@@ -1,0 +1,127 @@
+import pytest
+import segmentation_models_pytorch as smp
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from pixeldoubt.errors import UserError
+from pixeldoubt.inference import MCDropout
+from pixeldoubt.models import ModelConfig, build_network
+from pixeldoubt.models.dropout import dropout_layers
+from pixeldoubt.seeding import seeded
+
+DECODERS = [*smp.MODEL_ARCHITECTURES_MAPPING, "light"]
+SPECIAL = {
+    "light": {"encoder": "facebook/dinov2-small", "options": {"blocks": [0]}},
+    "dpt": {
+        "encoder": "tu-test_vit",
+        "options": {"decoder_intermediate_channels": [8] * 4, "decoder_fusion_channels": 8},
+    },
+}
+
+
+def build(decoder="unet", **settings):
+    base = SPECIAL.get(decoder, {"encoder": "resnet18"})
+    return build_network(ModelConfig(decoder=decoder, **base | settings), channels=3).eval()
+
+
+@pytest.fixture(scope="module", params=DECODERS)
+def network(request):
+    return build(request.param, dropout=0.3)
+
+
+class TestContract:
+    @pytest.mark.parametrize("size", [(360, 480), (37, 53), (1, 2)])
+    def test_the_output_has_the_size_of_the_input(self, network, size):
+        with torch.no_grad():
+            assert network(torch.rand(1, 3, *size)).shape == (1, 3, *size)
+
+    def test_it_can_be_trained(self, network):
+        network.train()(torch.rand(2, 3, 37, 53)).sum().backward()
+        network.eval()
+        for part in network.encoder, network.decoder, network.head:
+            assert any(p.grad is not None and p.grad.any() for p in part.parameters())
+
+    def test_passes_differ_but_share_the_encoder_and_leave_its_features_intact(self, network):
+        seen = []
+
+        def keep(_module, _inputs, output):
+            tensors = [x for x in tree_leaves(output) if x is not None]
+            seen.append((tensors, [tensor.clone() for tensor in tensors]))
+
+        with network.encoder.register_forward_hook(keep):
+            first, second, _ = MCDropout(network, 3)(torch.rand(1, 3, 37, 53))
+        assert not torch.equal(first, second)
+        ((shared, original),) = seen
+        torch.testing.assert_close(shared, original, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("decoder", ["unet", "fpn", "light"])
+@pytest.mark.parametrize(
+    ("placement", "runs"), [("head", [1, 1, 3]), ("decoder", [1, 3, 3]), ("everywhere", [3, 3, 3])]
+)
+def test_sharing_the_start_changes_no_sample(decoder, placement, runs):
+    network, images = build(decoder, dropout_placement=placement), torch.rand(1, 3, 37, 53)
+    parts, calls = [network.encoder, network.decoder, network.head], []
+    for part in parts:
+        part.register_forward_hook(lambda module, *_: calls.append(module))
+    outputs = list(MCDropout(network, 3)(images, seed=7))
+    assert [calls.count(part) for part in parts] == runs
+
+    for layer in dropout_layers(network):
+        layer.train()
+    with torch.no_grad(), seeded(images.device, 7, 2):
+        assert torch.equal(outputs[2], network(images))
+
+
+@pytest.mark.parametrize("decoder", ["fpn", "pspnet", "deeplabv3", "dpt"])
+def test_no_dropout_means_none_of_the_architectures_own_either(decoder):
+    network, images = build(decoder, dropout=0).train(), torch.rand(2, 3, 64, 64)
+    assert torch.equal(network(images), network(images))
+
+
+@pytest.mark.parametrize("encoder", ["mit_b0", "mobilenet_v2", "densenet121", "tu-convnext_atto"])
+def test_dropout_fits_into_any_encoder(encoder):
+    network = build("fpn", encoder=encoder, dropout_placement="everywhere")
+    assert dropout_layers(network.encoder)
+    first, second = MCDropout(network, 2)(torch.rand(1, 3, 37, 53))
+    assert first.shape == (1, 3, 37, 53)
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("stride", [1, 4])
+def test_padding_never_reaches_the_output(stride):
+    network = build(stride=stride, dropout=0)
+    network.encoder = network.decoder = network.head = nn.Identity()
+    output = network(torch.ones(1, 3, 37, 53))
+    assert output.shape[2:] == {1: (37, 53), 4: (10, 14)}[stride]
+    torch.testing.assert_close(output[0], ((1 - network.mean) / network.std).expand_as(output[0]))
+
+
+def test_a_frozen_encoder_keeps_its_statistics():
+    network = build(freeze_encoder=True).train()
+    before = {name: value.clone() for name, value in network.encoder.state_dict().items()}
+    network(torch.rand(2, 3, 32, 32)).sum().backward()
+    torch.testing.assert_close(network.encoder.state_dict(), before, rtol=0, atol=0)
+    assert all(parameter.grad is None for parameter in network.encoder.parameters())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"encoder": "resnet19"}, "Did you mean 'resnet18'"),
+        ({"encoder": "tu-resnet5O"}, "Did you mean 'tu-resnet50'"),
+        ({"decoder": "unett"}, "Did you mean 'unet'"),
+        ({"options": {"decoder_chanels": [8]}}, "Did you mean 'decoder_channels'"),
+        ({"options": {"encoder_depth": 3}}, "Cannot build"),
+        ({"decoder": "light", "options": {"block": [1]}}, "Did you mean 'blocks'"),
+        ({"decoder": "light", "options": {"blocks": [12]}}, "from 0 to 11"),
+        ({"decoder": "light", "options": {"widths": [8]}}, "widths"),
+        ({"decoder": "light", "encoder": "facebook/dinov2-smal"}, "Did you mean"),
+        ({"decoder": "light", "encoder": "resnet18"}, "only work together"),
+        ({"cache_features": True}, "can be cached"),
+    ],
+)
+def test_mistakes_are_named(settings, message):
+    with pytest.raises(UserError, match=message):
+        build(**settings)

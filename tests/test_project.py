@@ -1,0 +1,76 @@
+"""The package as a whole: its layers, its wheel, and the code in its docs."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+from helpers import REPOSITORY, save
+
+LAYERS = [
+    {"data", "likelihoods", "models"},
+    {"inference"},
+    {"metrics"},
+    {"runs"},
+    {"evaluation"},
+    {"training"},
+    {"reporting"},
+    {"cli"},
+]
+SNIPPETS = re.findall(
+    r"```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.DOTALL
+)
+
+
+@pytest.mark.parametrize("level", range(len(LAYERS)))
+def test_imports_run_one_way(level):
+    for package in LAYERS[level]:
+        paths = list((REPOSITORY / "benchmark/pixeldoubt" / package).glob("*.py"))
+        source = "".join(path.read_text() for path in paths)
+        imported = set(re.findall(r"(?:from|import) pixeldoubt\.(\w+)", source))
+        assert imported
+        assert not imported & (set().union(*LAYERS[level:]) - {package})
+
+
+def test_the_wheel_works_away_from_the_repository(tmp_path):
+    build = [
+        sys.executable,
+        "-m",
+        "hatchling",
+        "build",
+        "--target=wheel",
+        f"--directory={tmp_path}",
+    ]
+    subprocess.run(build, cwd=REPOSITORY, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        names = wheel.namelist()
+    assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"pixeldoubt"}
+    assert "pixeldoubt/reporting/templates/report.html" in names
+
+    program = (
+        "from pixeldoubt.files import SHIPPED; from pixeldoubt.runs import load_recipe; "
+        "print(SHIPPED, len(load_recipe('camvid/quick').spec.official_ids('test')))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment
+    )
+    assert printed.decode().strip() == f"{tmp_path / 'site/pixeldoubt/shipped'} 233"
+
+
+def test_the_python_examples_run(depth_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs/demo").mkdir(parents=True)
+    (tmp_path / "runs/demo/depth").symlink_to(depth_run)
+    save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
+    names = {}
+    for snippet in SNIPPETS:
+        exec(snippet, names)
+    assert names["maps"].epistemic.shape == (30, 40)
+    assert names["loss"].isfinite()
+    assert 0 <= names["scores"]["miou"]["value"] <= 1
