@@ -2,14 +2,14 @@
 
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from helpers import small_recipe
+from helpers import make_camvid, make_nyuv2, small_recipe
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.runs import Model, load_run
@@ -19,11 +19,11 @@ from pixeldoubt.training.optimiser import Optimiser
 
 
 def records(world, run):
-    """The records of a whole split, and of its first image alone."""
-    evaluation = Evaluation(load_run(run, "cpu"), world=world)
-    whole = evaluation.perform().record
-    evaluation.split = replace(evaluation.split, frames=evaluation.split.frames[:1])
-    return [whole, evaluation.perform().record]
+    """The records of a whole split, and of a copy that has one image."""
+    run = load_run(run, "cpu")
+    with TemporaryDirectory() as single:
+        {"camvid": make_camvid, "nyuv2": make_nyuv2}[run.recipe.data.name](Path(single), 0, 0, 1)
+        return [Evaluation(run, root=x, world=world).perform().record for x in (None, single)]
 
 
 def gradients_with_a_void_image(world, camvid):

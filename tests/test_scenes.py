@@ -66,13 +66,21 @@ def test_only_the_ood_split_has_unseen_objects():
     assert all((sample.target[sample.unseen] > 0).all() for sample in read("scenes-depth", "ood"))
 
 
+def test_distance_does_not_favour_the_unseen_objects():
+    samples = read("scenes-depth", "ood", 50)
+    depth, unseen = np.stack([s.target for s in samples]), np.stack([s.unseen for s in samples])
+    assert 0.8 < np.square(depth[unseen]).mean() / np.square(depth[~unseen & (depth > 0)]).mean() < 1.1
+
+
 def test_no_scene_is_in_two_splits():
     splits = load_spec("scenes").splits
     images = [sample.image.tobytes() for split in splits for sample in read("scenes", split, 3)]
     assert len(set(images)) == 3 * len(splits)
 
 
-@pytest.mark.parametrize(("dataset", "expected"), [("scenes", "FP1"), ("scenes-depth", "FP2")])
+@pytest.mark.parametrize(
+    ("dataset", "expected"), [("scenes", "9c2bba3587e891ad"), ("scenes-depth", "626575abc3547e8b")]
+)
 def test_the_scenes_never_change(dataset, expected):
     """Users' records on the scenes are comparable only while this holds."""
     assert fingerprint(target_digest(s.target) for s in read(dataset, "ood", 5)) == expected

@@ -129,7 +129,9 @@ def test_divergence_stops_the_run(nyuv2, tmp_path):
 
 
 def test_a_batch_too_small_for_batch_norm_is_named(camvid, tmp_path):
-    recipe = small_recipe("camvid", camvid, model__decoder="pspnet", train__batch_size=1)
+    recipe = small_recipe(
+        "camvid", camvid, model__decoder="pan", model__encoder="resnet18", train__batch_size=1
+    )
     with pytest.raises(UserError, match=r"train\.batch_size"):
         train(recipe, tmp_path)
 

@@ -15,9 +15,9 @@ HOLE = 0.0
 MISSING: dict[Task, float] = {"segmentation": VOID, "depth": HOLE}
 
 
-def has_label(labels: Tensor) -> Tensor:
-    return labels != VOID
+def has_label(target: Tensor) -> Tensor:
+    return target != VOID
 
 
-def has_depth(depth: Tensor) -> Tensor:
-    return depth.isfinite() & (depth > HOLE)
+def has_depth(target: Tensor) -> Tensor:
+    return target.isfinite() & (target > HOLE)

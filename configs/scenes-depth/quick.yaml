@@ -3,21 +3,20 @@ data:
   name: scenes-depth
   in_memory: true
 model:
-  encoder: tu-test_resnet
+  encoder: tu-test_resnet  # timm's smallest ResNet
   decoder: unet
   options:
     encoder_depth: 4
     decoder_channels: [48, 32, 24, 16]
-  dropout: 0.1
-  dropout_placement: decoder
+  dropout: 0.02
+  dropout_placement: everywhere  # unseen colours and patterns show first in the encoder
 likelihood:
-  name: laplace
-  beta: 0.5
-  log_depth: true
+  name: beta_nll
 train:
-  steps: 400
+  steps: 500
   batch_size: 4
   learning_rate: 0.01
-  validate_every: 200
+  validate_every: 250
+  validation_samples: 2
 eval:
   samples: 10

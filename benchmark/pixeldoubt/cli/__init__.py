@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         print(
-            "pixeldoubt: Interrupted. Training resumes from its last checkpoint.", file=sys.stderr
+            "pixeldoubt: Interrupted.", file=sys.stderr
         )
         return 130
     return 0

@@ -30,7 +30,10 @@ class Protocol:
 
     @property
     def region(self) -> tuple[slice, slice]:
-        return slice(*self.rows or [None]), slice(*self.columns or [None])
+        rows, columns = (
+            slice(*ends) if ends else slice(None) for ends in (self.rows, self.columns)
+        )
+        return rows, columns
 
 
 @dataclass(frozen=True)

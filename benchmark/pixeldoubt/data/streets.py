@@ -89,14 +89,16 @@ FAMILIAR = [
          lambda u, v: _oval(u, v, 1, 0.4, 1) | _box(u, v, 0.35, 0, 0.5),
          lambda u, v: _box(u, v, 1, 0, 0.42)),
 ]
-UNFAMILIAR = [  # a balloon, a barrier and an animal, on the road and as far off as its cars
-    Kind(Label.UNSEEN, 1, (1.5, 3), (3, 5), (5, 30), (-4, 0),
+# A balloon, a barrier and an animal. Their pixels are on average as far off as all the others,
+# because variance in square metres grows with distance whatever is there.
+UNFAMILIAR = [
+    Kind(Label.UNSEEN, 1, (2.5, 5), (5, 8), (9, 40), (-4, 0),
          [(0.95, 0.10, 0.85), (0.10, 0.95, 0.90)], (1.00, 0.95, 0.10),
          lambda u, v: _oval(u, v, 1, 0.45, 1), lambda u, v: np.sin(8 * u) > 0.3),
-    Kind(Label.UNSEEN, 1, (2, 3.5), (1.2, 2), (5, 30), (-4, 0),
+    Kind(Label.UNSEEN, 1, (3, 5.5), (2, 3.5), (9, 40), (-4, 0),
          [(1.00, 0.95, 0.05), (0.20, 1.00, 0.15)], (0.35, 0.00, 0.75),
          lambda u, v: _box(u, v) & (abs(u) < 1 - 0.7 * v), lambda u, v: np.sin(9 * (u + v)) > 0),
-    Kind(Label.UNSEEN, 1, (2, 3), (1.4, 2), (5, 30), (-4, 0),
+    Kind(Label.UNSEEN, 1, (3, 5), (2.5, 3.5), (9, 40), (-4, 0),
          [(1.00, 1.00, 1.00)], (0.00, 0.00, 0.00),
          lambda u, v: _oval(u, v, 1, 0.35, 1) | (_box(u, v, 0.7, 0, 0.5) & (abs(u) > 0.4)),
          lambda u, v: np.sin(14 * u + 3 * v) > 0),

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.data import Spec, Split, load_spec, open_split
-from pixeldoubt.data.fingerprint import fingerprint
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Example, Scorer
@@ -32,7 +31,7 @@ class Result:
 
 
 class Evaluation:
-    """A run, a split, a protocol and a number of samples. Making one checks them and costs little.
+    """A run, a split, a protocol and a number of samples. Making one checks all the inputs.
 
     Args:
         dataset: By default, the one that the run was trained on.
@@ -64,6 +63,8 @@ class Evaluation:
         if root is None and spec is trained_on:
             root = run.recipe.data.root
         self.split: Split = open_split(spec.name, split, root)
+        self._scorer = Scorer(self.split, self.protocol, self.world)
+        self.fingerprint = self._scorer.check_files()
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -75,6 +76,7 @@ class Evaluation:
             "protocol": self.protocol.name,
             "samples": self.samples,
             "images": len(self.split.frames),
+            "fingerprint": self.fingerprint,
         }
 
     def perform(self) -> Result:
@@ -82,12 +84,10 @@ class Evaluation:
         frames = self.split.frames
         ids, blocks = [frame.id for frame in frames], [frame.block for frame in frames]
         shown = {ids[i] for i in np.linspace(0, len(ids) - 1, EXAMPLES, dtype=int)}
-        scorer = Scorer(self.split, self.protocol, self.world)
-        scorer.check_files()
 
         cache = self.run.model.use_cache()
         start = time.perf_counter()
-        scored = scorer.score(self.run.model, self.samples, shown)
+        scored = self._scorer.score(self.run.model, self.samples, shown)
         seconds = time.perf_counter() - start
 
         statistics = [frame.statistics for frame in scored]
@@ -99,12 +99,11 @@ class Evaluation:
             "seed": self.run.recipe.seed,
             "pixels": int(total["pixels"]),
             "blocks": len(set(blocks)),
-            "fingerprint": fingerprint(frame.target_digest for frame in scored),
             "complete": self.split.complete and self.run.training["complete"],
             "shift": self._shift(),
             "notes": self._notes(len(set(blocks))),
             "method": self._method(),
-            "metrics": estimate(scorer.metrics, statistics, blocks),
+            "metrics": estimate(self._scorer.metrics, statistics, blocks),
             "settings": self.run.recipe.essentials(),
             "training": self.run.training,
             "code": code_version(),
@@ -120,7 +119,7 @@ class Evaluation:
             self.split.spec,
             record,
             per_image | stacked(statistics),
-            scorer.metrics.curves(total),
+            self._scorer.metrics.curves(total),
             [frame.example for frame in scored if frame.example],
         )
 

@@ -58,7 +58,7 @@ def load_maps(path: Path) -> Prediction:
 
 def _made_by(path: Path) -> str | None:
     try:
-        with np.lib.npyio.NpzFile(path) as arrays:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             return str(arrays["run"])
     except (OSError, ValueError, KeyError, zipfile.BadZipFile):
         return None

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pixeldoubt.console import progress_bar
 from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
-from pixeldoubt.data.fingerprint import target_digest
+from pixeldoubt.data.fingerprint import fingerprint, target_digest
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
@@ -37,7 +37,6 @@ class Example:
 @dataclass(frozen=True)
 class Scored:
     statistics: Statistics
-    target_digest: str
     example: Example | None
 
 
@@ -68,14 +67,17 @@ class Scorer:
                 if frame.id in examples:
                     maps = prediction.maps(size_of(target))
                     example = Example(frame.id, sample.image, maps, target.cpu())
-                results.append(Scored(statistics, target_digest(sample.target), example))
+                results.append(Scored(statistics, example))
         return self.world.gather(results)
 
-    def check_files(self) -> None:
-        """Read every frame, so that a bad file stops a long job at its start."""
-        for frame in self.world.share(self.split.frames):
-            self.read(frame)
-        self.world.barrier()
+    def check_files(self) -> str:
+        """Read every frame, so that a bad file stops a long job at its start.
+
+        Returns:
+            The fingerprint of the targets.
+        """
+        samples = (self.read(frame)[0] for frame in self.world.share(self.split.frames))
+        return fingerprint(self.world.gather([target_digest(s.target) for s in samples]))
 
     def read(self, frame: Frame) -> tuple[Sample, Tensor, Tensor]:
         """A frame, with its target and the mask of the pixels that count, on this rank's device."""

@@ -60,7 +60,8 @@ class _Encoder(nn.Module):
 
     def forward(self, images: Tensor) -> Features:
         height, width = (4 * math.ceil(side / 4) for side in size_of(images))
-        return Features(*self.dinov2(images), self.detail(resample(images, (height, width))))
+        patches, class_token = self.dinov2(images)
+        return Features(patches, class_token, self.detail(resample(images, (height, width))))
 
 
 class _Decoder(nn.Module):

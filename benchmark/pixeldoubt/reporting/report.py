@@ -52,7 +52,7 @@ def save_png(path: Path, figure: Figure) -> bytes:
 
 def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.canvas.print_figure(buffer, format="png", dpi="figure")
+    figure.savefig(buffer, format="png", dpi="figure")
     return buffer.getvalue()
 
 

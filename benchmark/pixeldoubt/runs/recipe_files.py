@@ -1,9 +1,11 @@
 """Recipes as YAML: the shipped ones, a user's own, and the resolved one in a run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from typing import Any, get_type_hints
+from types import NoneType
+from typing import Any, get_args, get_type_hints
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, set_parsing_settings
@@ -14,7 +16,9 @@ from pixeldoubt.runs.recipe import Recipe, flattened
 
 FORMAT = 1
 _CONFIGS = SHIPPED / "configs"
-_SECTIONS = {name: kind for name, kind in get_type_hints(Recipe).items() if is_dataclass(kind)}
+_SECTIONS: dict[str, Any] = {
+    name: kind for name, kind in get_type_hints(Recipe).items() if is_dataclass(kind)
+}
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -46,10 +50,7 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         for key, value in given.items():
             if key not in defaults:
                 raise unknown(f"key{origin}", key, defaults)
-            try:
-                values[key] = parser.parse_object({key: value}, defaults=False)[key]
-            except ArgumentError as error:
-                raise UserError(f"{key}{origin} cannot be {value!r}. {_expected(key)}") from error
+            values[key] = _converted(parser, key, value, origin)
 
     sections = {
         section: kind(**{key: values[f"{section}.{key}"] for key in get_type_hints(kind)})
@@ -104,8 +105,12 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _expected(key: str) -> str:
+def _converted(parser: ArgumentParser, key: str, value: Any, origin: str) -> Any:
     section, _, name = key.rpartition(".")
     kind = get_type_hints(_SECTIONS.get(section, Recipe))[name]
-    text = kind.__name__ if isinstance(kind, type) else str(kind).replace("typing.", "")
-    return f"Give a value of the type {text}."
+    with suppress(ArgumentError):
+        converted = parser.parse_object({key: value}, defaults=False)[key]
+        if converted is not None or NoneType in get_args(kind):  # jsonargparse lets any null pass
+            return converted
+    expected = kind.__name__ if isinstance(kind, type) else str(kind).replace("typing.", "")
+    raise UserError(f"{key}{origin} cannot be {value!r}. Give a value of the type {expected}.")

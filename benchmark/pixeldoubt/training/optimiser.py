@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -39,13 +40,11 @@ class Optimiser:
     def __init__(self, model: Model, world: World) -> None:
         self.model, self.world, self.config = model, world, model.recipe.train
         self.parameters = [p for p in model.parameters() if p.requires_grad]
-        self.adam = torch.optim.AdamW(
-            [
-                {"params": [p for p in self.parameters if p.ndim > 1]},
-                {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
-            ],
-            weight_decay=self.config.weight_decay,
-        )
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self.parameters if p.ndim > 1]},
+            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.adam = torch.optim.AdamW(groups, weight_decay=self.config.weight_decay)
         self.dtype = _dtype(self.config.precision, world.device)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
         self._forward: nn.Module = model
