@@ -1,6 +1,6 @@
 """Draws the README's picture from the demo's two runs.
 
-    python scripts/draw_scenes.py runs/demo docs/scenes.png
+python scripts/draw_scenes.py runs/demo docs/scenes.png
 """
 
 import argparse

@@ -69,7 +69,9 @@ def test_only_the_ood_split_has_unseen_objects():
 def test_distance_does_not_favour_the_unseen_objects():
     samples = read("scenes-depth", "ood", 50)
     depth, unseen = np.stack([s.target for s in samples]), np.stack([s.unseen for s in samples])
-    assert 0.8 < np.square(depth[unseen]).mean() / np.square(depth[~unseen & (depth > 0)]).mean() < 1.1
+    assert (
+        0.8 < np.square(depth[unseen]).mean() / np.square(depth[~unseen & (depth > 0)]).mean() < 1.1
+    )
 
 
 def test_no_scene_is_in_two_splits():

@@ -12,13 +12,13 @@ model:
   pretrained: true
   cache_features: true
   stride: 4
-  dropout: 0.05
+  dropout: 0.02
 likelihood:
   name: logit_noise
 train:
-  steps: 3000
+  steps: 3200
   batch_size: 2
-  learning_rate: 0.006
-  validate_every: 1500
+  learning_rate: 0.008
+  validate_every: 1600
   validation_samples: 2
   checkpoint_every: 250

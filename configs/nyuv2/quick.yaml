@@ -7,7 +7,7 @@ model:
   encoder: facebook/dinov2-small
   decoder: light
   options:
-    blocks: [5, 8, 11]
+    blocks: [8, 11]
     widths: [128, 16, 16]
     detail: 8
   pretrained: true
@@ -15,13 +15,12 @@ model:
   stride: 4
   dropout: 0.05
 likelihood:
-  name: laplace
-  beta: 1.0
+  name: beta_nll
   log_depth: true
 train:
-  steps: 2000
-  batch_size: 8
+  steps: 1500
+  batch_size: 4
   learning_rate: 0.003
-  validate_every: 1000
+  validate_every: 750
   validation_samples: 2
   checkpoint_every: 250

@@ -30,9 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"pixeldoubt: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(
-            "pixeldoubt: Interrupted.", file=sys.stderr
-        )
+        print("pixeldoubt: Interrupted.", file=sys.stderr)
         return 130
     return 0
 

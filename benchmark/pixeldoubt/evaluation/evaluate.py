@@ -85,7 +85,7 @@ class Evaluation:
         ids, blocks = [frame.id for frame in frames], [frame.block for frame in frames]
         shown = {ids[i] for i in np.linspace(0, len(ids) - 1, EXAMPLES, dtype=int)}
 
-        cache = self.run.model.use_cache()
+        code, cache = code_version(), self.run.model.use_cache()
         start = time.perf_counter()
         scored = self._scorer.score(self.run.model, self.samples, shown)
         seconds = time.perf_counter() - start
@@ -106,7 +106,7 @@ class Evaluation:
             "metrics": estimate(self._scorer.metrics, statistics, blocks),
             "settings": self.run.recipe.essentials(),
             "training": self.run.training,
-            "code": code_version(),
+            "code": code,
             "hardware": hardware(self.world),
             "cost": {
                 "seconds": round(seconds, 1),

@@ -15,7 +15,10 @@ from pixeldoubt.files import CHECKOUT
 
 
 def code_version() -> dict[str, Any]:
-    """`commit` and `modified` are None unless the code runs from a git checkout."""
+    """Ask before a long job, as the checkout may change during it.
+
+    `commit` and `modified` are None unless the code runs from a git checkout.
+    """
     commit = modified = None
     if CHECKOUT and (CHECKOUT / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):

@@ -59,7 +59,7 @@ class Trainer:
     """Making one reads and checks every input. Nothing is written before `train_to`."""
 
     def __init__(self, recipe: Recipe, folder: RunFolder, world: World) -> None:
-        self._clock = time.perf_counter()
+        self._clock, self._code = time.perf_counter(), code_version()
         self.recipe, self.folder, self.world = recipe, folder, world
         self.split = open_split(recipe.data.name, "train", recipe.data.root)
         held_out = open_split(recipe.data.name, "val", recipe.data.root)
@@ -122,7 +122,7 @@ class Trainer:
             "complete": self.split.complete,
             "notes": self.notes,
             "precision": str(self.optimiser.dtype).removeprefix("torch."),
-            "code": code_version(),
+            "code": self._code,
             "hardware": hardware(self.world),
             "cost": {
                 "seconds": round(self.progress.seconds, 1),
