@@ -4,7 +4,7 @@ from PIL import Image
 
 from helpers import make_camvid, make_nyuv2, save
 from pixeldoubt.data import load_spec, open_split
-from pixeldoubt.data.fingerprint import fingerprint, target_digest
+from pixeldoubt.data.fingerprint import combined, fingerprint_of
 from pixeldoubt.errors import UserError
 from pixeldoubt.targets import VOID
 
@@ -13,8 +13,8 @@ def ids(split):
     return [frame.id for frame in split.frames]
 
 
-def fingerprint_of(split):
-    return fingerprint(target_digest(frame.read().target) for frame in split.frames)
+def fingerprint(split):
+    return combined(fingerprint_of(frame.id, frame.read()) for frame in split.frames)
 
 
 @pytest.mark.parametrize("name", ["camvid", "nyuv2"])
@@ -82,12 +82,15 @@ def test_a_target_of_another_size_is_refused(tmp_path):
 def test_the_fingerprint_is_of_values_not_of_files(tmp_path):
     path = next((make_camvid(tmp_path, 0, 0, 2) / "testannot").iterdir())
     split = open_split("camvid", "test", tmp_path)
-    original, labels = fingerprint_of(split), np.array(Image.open(path))
+    original, labels = fingerprint(split), np.array(Image.open(path))
     save(path, labels.astype(np.uint16))
-    assert fingerprint_of(split) == original
+    assert fingerprint(split) == original
+    save(tmp_path / "test" / path.name, np.zeros((48, 64, 3), np.uint8))
+    assert fingerprint(split).targets == original.targets
+    assert fingerprint(split).content != original.content
     labels[0, 0] = 1
     save(path, labels)
-    assert fingerprint_of(split) != original
+    assert fingerprint(split).targets != original.targets
 
 
 def test_real_nyuv2(real_data):

@@ -117,7 +117,7 @@ def test_a_bad_frame_leaves_no_result(segmentation_run, camvid, tmp_path, refuse
 def test_an_edited_or_damaged_run_is_refused(segmentation_run, tmp_path, refused):
     run = shutil.copytree(segmentation_run, tmp_path / "run")
     config = (run / "config.yaml").read_text()
-    (run / "config.yaml").write_text(config.replace("dropout: 0.1", "dropout: 0.5"))
+    (run / "config.yaml").write_text(config.replace("dropout: 0.05", "dropout: 0.5"))
     assert "Undo the edit" in refused("eval", run)
     (run / "model.safetensors").write_bytes(b"\x80\x04N.")
     assert "Cannot read" in refused("eval", run)

@@ -70,6 +70,19 @@ class TestSegmentation:
         assert total["pixels"] == 40_000_000
         assert metrics.values(total)["ece"] == 0.25
 
+    def test_sums_are_wider_than_float32(self):
+        # Unlike 0.75, this confidence has no exact sum in float32.
+        probabilities = torch.tensor([0.7, 0.3]).view(2, 1, 1).expand(2, 1000, 1000)
+        image = class_statistics(segmentation(2), probabilities, torch.zeros(1000, 1000))
+        assert {values.dtype.name for values in image.values()} == {"int64", "float64"}
+        ece = segmentation(2).values(image)["ece"]
+        assert ece == pytest.approx(1 - probabilities[0, 0, 0].item(), abs=1e-10)
+
+    def test_logits_are_not_taken_for_probabilities(self):
+        for values in [[[2.0]], [[-1.0]]], [[[2.0]], [[1.0]]]:
+            with pytest.raises(UserError, match="apply softmax"):
+                class_statistics(segmentation(2), values, [[0]])
+
     def test_uint8_labels_do_not_overflow_and_absent_classes_are_left_out(self):
         metrics, labels = segmentation(19), torch.tensor([[0, 18], [18, 0]], dtype=torch.uint8)
         probabilities = torch.eye(19)[labels.long()].permute(2, 0, 1)

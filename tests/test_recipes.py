@@ -51,6 +51,13 @@ def test_overrides_are_parsed_and_replace_whole_values():
     assert found == (3, (8, 16), {}, None)
 
 
+def test_one_option_can_be_set_without_losing_the_others():
+    options = load_recipe("nyuv2/quick").model.options
+    for blocks in "[3]", [3]:
+        changed = load_recipe("nyuv2/quick", {"model.options.blocks": blocks})
+        assert changed.model.options == options | {"blocks": [3]}
+
+
 @pytest.mark.parametrize("folder", ["2024", "data [v2]", "a: b", "no"])
 def test_a_folder_is_text_whatever_it_looks_like(tmp_path, monkeypatch, folder):
     monkeypatch.chdir(tmp_path)

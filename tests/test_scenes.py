@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from pixeldoubt.data import load_spec, open_split
-from pixeldoubt.data.fingerprint import fingerprint, target_digest
+from pixeldoubt.data.fingerprint import combined, fingerprint_of
 from pixeldoubt.data.scenes import measure_depth, measure_labels
 from pixeldoubt.data.streets import Label, draw_street
 from pixeldoubt.targets import VOID
@@ -85,4 +85,4 @@ def test_no_scene_is_in_two_splits():
 )
 def test_the_scenes_never_change(dataset, expected):
     """Users' records on the scenes are comparable only while this holds."""
-    assert fingerprint(target_digest(s.target) for s in read(dataset, "ood", 5)) == expected
+    assert combined(fingerprint_of("", s) for s in read(dataset, "ood", 5)).targets == expected

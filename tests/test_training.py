@@ -84,10 +84,11 @@ def test_a_finished_run_is_left_as_it_is(camvid, segmentation_run):
     assert snapshot(segmentation_run) == before
 
 
-def test_a_run_does_not_resume_on_other_data(tmp_path):
+@pytest.mark.parametrize(("folder", "stop_at"), [("trainannot", 1), ("train", 1), ("train", None)])
+def test_other_data_makes_a_different_run(tmp_path, folder, stop_at):
     recipe = small_recipe("camvid", make_camvid(tmp_path / "data"))
-    train(recipe, tmp_path / "run", stop_at=1)
-    save(next((tmp_path / "data/trainannot").iterdir()), np.zeros((48, 64), np.uint8))
+    train(recipe, tmp_path / "run", stop_at=stop_at)
+    save(next((tmp_path / "data" / folder).iterdir()), np.zeros((48, 64), np.uint8))
     with pytest.raises(UserError, match="other training data"):
         train(recipe, tmp_path / "run")
 
@@ -100,13 +101,16 @@ def test_a_later_run_reuses_the_cached_features(camvid, tmp_path):
     assert 8 <= first.training["cost"]["features_computed"] <= 2 * 6 + 2
     assert second.training["cost"]["features_computed"] == 0
     assert first.id != second.id
+    assert "frozen at random weights" in first.training["notes"][-1]
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_follows_float32_and_resumes(camvid, segmentation_run, tmp_path, precision):
     recipe = small_recipe("camvid", camvid, train__precision=precision)
+    train(recipe, tmp_path / "straight", stop_at=3)
     train(recipe, tmp_path, stop_at=1)
-    train(recipe, tmp_path, stop_at=2)
+    train(recipe, tmp_path, stop_at=3)
+    assert read_log(tmp_path) == read_log(tmp_path / "straight")
     mixed, full = read_log(tmp_path)[0]["loss"], read_log(segmentation_run)[0]["loss"]
     assert mixed != full
     assert mixed == pytest.approx(full, rel=0.02)
@@ -134,6 +138,7 @@ def test_a_batch_too_small_for_batch_norm_is_named(camvid, tmp_path):
     )
     with pytest.raises(UserError, match=r"train\.batch_size"):
         train(recipe, tmp_path)
+    assert not snapshot(tmp_path)
 
 
 def test_the_schedule_warms_up_and_then_follows_a_cosine():

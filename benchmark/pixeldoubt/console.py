@@ -25,7 +25,7 @@ def say(message: str) -> None:
     _console.print(message, soft_wrap=True)
 
 
-def progress_bar(visible: bool = True) -> Progress:
+def progress_bar() -> Progress:
     """A bar that disappears when it is done, and never reaches a log file."""
     return Progress(
         TextColumn("{task.description}", markup=False),
@@ -35,5 +35,5 @@ def progress_bar(visible: bool = True) -> Progress:
         TimeRemainingColumn(),
         console=_console,
         transient=True,
-        disable=not (visible and _console.is_terminal),
+        disable=not _console.is_terminal,
     )

@@ -29,6 +29,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UserError as error:
         print(f"pixeldoubt: {error}", file=sys.stderr)
         return 2
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"pixeldoubt: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("pixeldoubt: Interrupted.", file=sys.stderr)
         return 130

@@ -7,7 +7,7 @@ from pathlib import Path
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.distributed import joined
 from pixeldoubt.runs import load_recipe
-from pixeldoubt.runs.recipe_files import recipe_keys, shipped_recipes
+from pixeldoubt.runs.recipe_files import OPTIONS, recipe_keys, shipped_recipes
 from pixeldoubt.training import train
 
 
@@ -20,6 +20,9 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
     parser.add_argument("--stop-at", type=int, metavar="STEP", help="save and exit after this step")
     keys = recipe_keys()
+    for argument in arguments:
+        if argument.startswith(f"--{OPTIONS}."):
+            keys[argument[2:].partition("=")[0]] = argparse.SUPPRESS
     group = parser.add_argument_group("the recipe's keys, which these flags override")
     for key, meaning in keys.items():
         group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar="VALUE", help=meaning)

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
-from pixeldoubt.data.fingerprint import fingerprint, target_digest
+from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.resizing import fitted, resize_photo, resize_target
 from pixeldoubt.data.sample import Frame, Photo, Sample, Split
 from pixeldoubt.data.spec import load_spec
@@ -32,7 +32,7 @@ class DataConfig:
     root: str | None = None
     """Its folder. Null means $PIXELDOUBT_DATA/<name>."""
     size: tuple[int, int] | None = None
-    """Height and width at which the network works. Null means the data set's own."""
+    """Images are scaled to as many pixels as this [height, width]. Null is the data set's own."""
     in_memory: bool = False
     """Keep the decoded training set in memory."""
     workers: int = 0
@@ -68,8 +68,11 @@ class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
         self._augment = Augmentation(augmentation, split.spec.task)
         self._missing = MISSING[split.spec.task]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            digests, self._kept = zip(*pool.map(self._check, self._frames), strict=True)
-        self.fingerprint = fingerprint(digests)
+            fingerprints, self._kept = zip(*pool.map(self._check, self._frames), strict=True)
+        self.fingerprint = combined(fingerprints)
+
+    def __len__(self) -> int:
+        return len(self._frames)
 
     def sample(self, index: int) -> Sample:
         return self._kept[index] or self._fit(self._frames[index].read())
@@ -101,9 +104,10 @@ class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
         targets = _stack([sample.target for sample in samples], self._missing)
         return as_tensor(images), torch.from_numpy(targets)
 
-    def _check(self, frame: Frame) -> tuple[str, Sample | None]:
+    def _check(self, frame: Frame) -> tuple[Fingerprint, Sample | None]:
         sample = frame.read()
-        return target_digest(sample.target), self._fit(sample) if self._config.in_memory else None
+        kept = self._fit(sample) if self._config.in_memory else None
+        return fingerprint_of(frame.id, sample), kept
 
     def _fit(self, sample: Sample) -> Sample:
         size = fitted(sample.image, self._config.working_size)

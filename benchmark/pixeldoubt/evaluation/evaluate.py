@@ -76,7 +76,8 @@ class Evaluation:
             "protocol": self.protocol.name,
             "samples": self.samples,
             "images": len(self.split.frames),
-            "fingerprint": self.fingerprint,
+            "fingerprint": self.fingerprint.targets,
+            "content_hash": self.fingerprint.content,
         }
 
     def perform(self) -> Result:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pixeldoubt.console import progress_bar
 from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
-from pixeldoubt.data.fingerprint import fingerprint, target_digest
+from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
@@ -22,6 +22,10 @@ _METRICS: dict[Task, Callable[[Spec, Protocol], Metrics[Any]]] = {
     "segmentation": lambda spec, _: SegmentationMetrics(spec.classes),
     "depth": lambda _, protocol: DepthMetrics(protocol.depth_range, protocol.average),
 }
+
+
+def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
+    return _METRICS[spec.task](spec, protocol)
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Scorer:
 
     def __init__(self, split: Split, protocol: Protocol, world: World) -> None:
         self.split, self.protocol, self.world = split, protocol, world
-        self.metrics = _METRICS[split.spec.task](split.spec, protocol)
+        self.metrics = metrics_for(split.spec, protocol)
 
     def score(self, model: Model, samples: int, examples: Collection[str] = ()) -> list[Scored]:
         """The statistics of every frame, and the maps of those whose id is in `examples`."""
@@ -70,14 +74,10 @@ class Scorer:
                 results.append(Scored(statistics, example))
         return self.world.gather(results)
 
-    def check_files(self) -> str:
-        """Read every frame, so that a bad file stops a long job at its start.
-
-        Returns:
-            The fingerprint of the targets.
-        """
-        samples = (self.read(frame)[0] for frame in self.world.share(self.split.frames))
-        return fingerprint(self.world.gather([target_digest(s.target) for s in samples]))
+    def check_files(self) -> Fingerprint:
+        """Read every frame, so that a bad file stops a long job at its start."""
+        frames = self.world.share(self.split.frames)
+        return combined(self.world.gather([fingerprint_of(f.id, self.read(f)[0]) for f in frames]))
 
     def read(self, frame: Frame) -> tuple[Sample, Tensor, Tensor]:
         """A frame, with its target and the mask of the pixels that count, on this rank's device."""

@@ -50,6 +50,10 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
             f"With {count} classes there must be {count} probabilities for each pixel, and labels "
             f"from 0 to {count - 1}, or {VOID} for void.",
         )
+        require(
+            bool((probabilities >= 0).all() and ((probabilities.sum(0) - 1).abs() < 0.01).all()),
+            "Probabilities must be at least 0 and sum to 1. If these are logits, apply softmax.",
+        )
         confidence, predicted = probabilities.max(0)
         of_label = probabilities.gather(0, labels[None])[0].double()
         confusion = _histogram(labels * count + predicted, count * count).view(count, count)

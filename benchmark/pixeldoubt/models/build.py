@@ -17,7 +17,7 @@ class ModelConfig:
     decoder: str = "unet"
     """Any of its decoders (unet, fpn, deeplabv3plus, ...), or light for DINOv2."""
     options: dict[str, Any] = field(default_factory=dict)
-    """Further arguments for that decoder, such as decoder_channels."""
+    """Further arguments for that decoder. --model.options.NAME sets one, and keeps the rest."""
     pretrained: bool = False
     """Start from the encoder's published weights, which are downloaded once."""
     freeze_encoder: bool = False
@@ -26,7 +26,7 @@ class ModelConfig:
     """Keep DINOv2's features on disk, under $PIXELDOUBT_CACHE or ~/.cache/pixeldoubt."""
     stride: int = 1
     """The likelihood works on a grid that is this many times coarser than the input."""
-    dropout: float = 0.1
+    dropout: float = 0.05
     """The rate, in training and in evaluation. 0 leaves no epistemic uncertainty."""
     dropout_placement: Literal["head", "decoder", "everywhere"] = "decoder"
     """Where dropout begins. All that precedes it is computed once for an image."""
@@ -45,6 +45,12 @@ class ModelConfig:
             "Only the features of a DINOv2 without dropout can be cached. "
             "Add --model.cache_features false.",
         )
+
+    def notes(self) -> list[str]:
+        """What the user and the record must be told about this choice."""
+        if (self.freeze_encoder or self.decoder == "light") and not self.pretrained:
+            return ["The encoder is frozen at random weights, because model.pretrained is false."]
+        return []
 
 
 def build_network(config: ModelConfig, channels: int, download: bool = True) -> Network:

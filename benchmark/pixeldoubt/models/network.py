@@ -94,8 +94,13 @@ class Network(nn.Module, ABC):
         return [
             lambda images: self.encode(self._normalised(images)),
             self.decode,
-            lambda decoded: resample(self.trim(self.head(decoded).float(), size), output_size),
+            lambda decoded: resample(self.trim(self._exact_head(decoded), size), output_size),
         ]
+
+    def _exact_head(self, decoded: Tensor) -> Tensor:
+        """In float32. bfloat16 would round a depth of 40 m to 25 cm, and σ would learn that."""
+        with torch.autocast(decoded.device.type, enabled=False):
+            return self.head(decoded.float())
 
     def _normalised(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).to(memory_format=torch.channels_last)

@@ -16,6 +16,9 @@ from pixeldoubt.resampling import Size, resample, size_of
 _LEAST_CELLS = {"pan": 8}
 """The least side of the coarsest feature map. PAN halves it three more times."""
 
+_NOT_OPTIONS = {"self", "kwargs", "in_channels", "classes", "activation", "aux_params"}
+"""The input is RGB, and the head is the likelihood's."""
+
 
 class SmpNetwork(Network):
     def __init__(
@@ -33,7 +36,7 @@ class SmpNetwork(Network):
         weights = (encoder.startswith("tu-") or "imagenet") if pretrained else None
         try:
             model = smp.create_model(decoder, encoder, weights, classes=channels, **options)
-        except (ValueError, TypeError, KeyError, RuntimeError) as error:
+        except (ValueError, TypeError, KeyError, RuntimeError, AssertionError) as error:
             raise UserError(
                 f"Cannot build the decoder '{decoder}' on the encoder '{encoder}': {error}. "
                 "Change model.encoder, model.decoder or model.options."
@@ -72,11 +75,14 @@ class SmpNetwork(Network):
 
 def _check_names(encoder: str, decoder: str, options: dict[str, Any]) -> None:
     architecture = look_up("decoder", decoder, smp.MODEL_ARCHITECTURES_MAPPING)
-    if encoder.startswith("tu-") and timm.is_model(encoder[3:]):
-        return  # timm gets the options that the decoder does not know, and checks them itself
     own = smp.encoders.get_encoder_names()
-    if encoder not in own:
+    is_timm = encoder.startswith("tu-") and timm.is_model(encoder[3:])
+    if not is_timm and encoder not in own:
         raise unknown("encoder", encoder, [*own, *(f"tu-{name}" for name in timm.list_models())])
-    known = inspect.signature(architecture.__init__).parameters.keys() - {"self", "kwargs"}
-    for option in options.keys() - known:
-        raise unknown(f"option of {decoder} in model.options", option, known)
+    parameters = inspect.signature(architecture.__init__).parameters.keys()
+    for option in options.keys() - (parameters - _NOT_OPTIONS):
+        # timm gets the options that the decoder does not know, and checks them itself.
+        if not is_timm or option in _NOT_OPTIONS or option.startswith(("encoder", "decoder")):
+            raise unknown(
+                f"option of {decoder} in model.options", option, parameters - _NOT_OPTIONS
+            )

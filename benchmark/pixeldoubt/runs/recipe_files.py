@@ -15,6 +15,8 @@ from pixeldoubt.files import SHIPPED, check_format
 from pixeldoubt.runs.recipe import Recipe, flattened
 
 FORMAT = 1
+OPTIONS = "model.options"
+"""The key whose value is a mapping. `model.options.NAME` sets one entry and keeps the rest."""
 _CONFIGS = SHIPPED / "configs"
 _SECTIONS: dict[str, Any] = {
     name: kind for name, kind in get_type_hints(Recipe).items() if is_dataclass(kind)
@@ -48,9 +50,14 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     values = dict(defaults)
     for origin, given in (f" in {path}", settings), ("", overrides or {}):
         for key, value in given.items():
-            if key not in defaults:
+            if key.startswith(f"{OPTIONS}."):
+                option = key.removeprefix(f"{OPTIONS}.")
+                one = f"{option}: {value}" if isinstance(value, str) else {option: value}
+                values[OPTIONS] = values[OPTIONS] | _converted(parser, OPTIONS, one, origin)
+            elif key in defaults:
+                values[key] = _converted(parser, key, value, origin)
+            else:
                 raise unknown(f"key{origin}", key, defaults)
-            values[key] = _converted(parser, key, value, origin)
 
     sections = {
         section: kind(**{key: values[f"{section}.{key}"] for key in get_type_hints(kind)})

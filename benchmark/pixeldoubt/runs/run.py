@@ -9,6 +9,7 @@ import torch
 from pixeldoubt.data import Photo, read_photo
 from pixeldoubt.distributed import choose_device
 from pixeldoubt.errors import UserError, require
+from pixeldoubt.files import check_writable
 from pixeldoubt.inference import Prediction
 from pixeldoubt.models.feature_cache import digest
 from pixeldoubt.runs.model import Model
@@ -40,6 +41,8 @@ class RunFolder:
 
     def check_free_for(self, recipe: Recipe) -> None:
         """Refuse unless training `recipe` here would start a run or continue its own."""
+        if not self.weights.exists():
+            check_writable(self.path)
         fix = "Choose another --out, or delete this one."
         if not self.config.exists():
             for file in self.log, self.checkpoint, self.weights:
@@ -59,11 +62,23 @@ class RunFolder:
         ]
         require(not changes, f"{self.path} holds a different run: {'; '.join(changes)}. {fix}")
 
-    def save_model(self, model: Model, training: dict[str, Any]) -> None:
+    def check_same_data(self, content_hash: str) -> None:
+        """Refuse if the run that is here, finished or not, was trained on anything else."""
+        if stored := next(
+            (file for file in (self.weights, self.checkpoint) if file.exists()), None
+        ):
+            require(
+                load_tensors(stored)[1]["content_hash"] == content_hash,
+                f"{self.path} holds a run on other training data. "
+                "Set --data.root to that copy, or choose another --out.",
+            )
+
+    def save_model(self, model: Model, content_hash: str, training: dict[str, Any]) -> None:
         weights = model.state_dict()
         facts = {
             "id": digest(*weights.values()),
             "recipe": model.recipe.essentials(),
+            "content_hash": content_hash,
             "training": training,
         }
         save_tensors(self.weights, weights, facts)

@@ -15,7 +15,7 @@ from pixeldoubt.training.optimiser import Optimiser
 
 @dataclass(frozen=True)
 class Progress:
-    fingerprint: str
+    content_hash: str
     """Of the training set."""
     step: int = 0
     seconds: float = 0.0
@@ -26,7 +26,7 @@ def save_checkpoint(path: Path, optimiser: Optimiser, progress: Progress) -> Non
     tensors = {f"model/{name}": value for name, value in optimiser.model.state_dict().items()}
     for index, state in optimiser.adam.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": value for name, value in state.items()}
-    facts = {"progress": asdict(progress), "scaler": optimiser.scaler.state_dict()}
+    facts = {**asdict(progress), "scaler": optimiser.scaler.state_dict()}
     save_tensors(path, tensors, facts)
 
 
@@ -40,6 +40,6 @@ def load_checkpoint(path: Path, optimiser: Optimiser) -> Progress:
     optimiser.model.load_state_dict(groups.pop("model"))
     state = {int(index): values for index, values in groups.items()}
     optimiser.adam.load_state_dict(optimiser.adam.state_dict() | {"state": state})
-    if facts["scaler"]:
-        optimiser.scaler.load_state_dict(facts["scaler"])
-    return Progress(**facts["progress"])
+    if scaler := facts.pop("scaler"):
+        optimiser.scaler.load_state_dict(scaler)
+    return Progress(**facts)

@@ -5,21 +5,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pixeldoubt.console import progress_bar, say
 from pixeldoubt.data import open_split
 from pixeldoubt.data.loading import TrainingSet
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Scorer
-from pixeldoubt.files import check_writable, write_text
+from pixeldoubt.files import write_text
 from pixeldoubt.runs import Model, Recipe, RunFolder
 from pixeldoubt.runs.provenance import code_version, hardware
 from pixeldoubt.runs.recipe_files import dump_recipe
 from pixeldoubt.training.checkpoint import Progress, load_checkpoint, save_checkpoint
 from pixeldoubt.training.log import append_log, rewind_log
 from pixeldoubt.training.optimiser import Optimiser
+from pixeldoubt.training.preparation import rehearse, start_from_data
 from pixeldoubt.training.validation import validate
 
 
@@ -39,14 +38,11 @@ def train(
         "Raise train.batch_size, or start fewer processes.",
     )
     folder.check_free_for(recipe)
-    if folder.weights.exists():
+    finished = folder.weights.exists()
+    trainer = Trainer(recipe, folder, world)  # for a finished run too, to check its data
+    if finished:
         say(f"{out} has finished its {steps} steps already.")
         return
-    check_writable(folder.path)
-    for key in recipe.likelihood.unused():
-        say(f"likelihood.{key} has no effect on {recipe.likelihood.name}.")
-
-    trainer = Trainer(recipe, folder, world)
     trainer.train_to(min(stop_at or steps, steps))
     if trainer.progress.step == steps:
         trainer.finish()
@@ -63,34 +59,34 @@ class Trainer:
         self.recipe, self.folder, self.world = recipe, folder, world
         self.split = open_split(recipe.data.name, "train", recipe.data.root)
         held_out = open_split(recipe.data.name, "val", recipe.data.root)
-        self.notes = list(dict.fromkeys(self.split.notes + held_out.notes))
+        self.notes = list(dict.fromkeys(self.split.notes + held_out.notes + recipe.model.notes()))
         for note in self.notes:
             say(note)
+        for key in recipe.likelihood.unused():
+            say(f"likelihood.{key} has no effect on {recipe.likelihood.name}.")
 
         resuming = folder.checkpoint.exists()
-        self.model = Model(recipe, download=not resuming)
+        self.model = Model(recipe, download=not (resuming or folder.weights.exists()))
         say(f"Reading {len(self.split.frames)} training frames of {recipe.data.name}.")
         self.data = TrainingSet(self.split, recipe.data, recipe.augmentation, recipe.seed)
+        folder.check_same_data(self.data.fingerprint.content)
         self.scorer = Scorer(held_out, recipe.spec.protocol(), world)
         self.scorer.check_files()
-        self._start_from_data()
+        start_from_data(self.model, self.data)
+        rehearse(self.model.to(world.device), self.data, recipe.train.batch_size // world.size)
 
-        self.optimiser = Optimiser(self.model.to(world.device), world)
-        self.progress = Progress(self.data.fingerprint)
+        self.optimiser = Optimiser(self.model, world)
+        self.progress = Progress(self.data.fingerprint.content)
         if resuming:
             self.progress = load_checkpoint(folder.checkpoint, self.optimiser)
-            require(
-                self.progress.fingerprint == self.data.fingerprint,
-                f"{folder.path} was begun on other training data. "
-                "Set --data.root to that copy, or choose another --out.",
-            )
-            say(f"Resuming after step {self.progress.step}.")
         self.cache = self.model.use_cache()
         self._features_before = self.progress.features_computed
         world.barrier()  # all have looked at the folder before the first rank writes to it
 
     def train_to(self, last: int) -> None:
         config, world, first = self.recipe.train, self.world, self.progress.step
+        if first:
+            say(f"Resuming after step {first}.")
         if world.is_main:
             write_text(self.folder.config, dump_recipe(self.recipe))
             rewind_log(self.folder.log, first)
@@ -102,7 +98,7 @@ class Trainer:
                 update = self.optimiser.update(step, images, targets)
                 entry: dict[str, Any] = {"step": step, **asdict(update)}
                 if step % config.validate_every == 0 or step == config.steps:
-                    entry["validation"] = validate(self.model, self.scorer)
+                    entry["validation"] = validate(self.model, self.scorer, step == config.steps)
                     say(f"Step {step} of {config.steps}: {self._summary(entry['validation'])}")
                 self._advance(step)
                 if world.is_main:
@@ -118,7 +114,7 @@ class Trainer:
             "dataset": self.recipe.data.name,
             "images": len(self.split.frames),
             "validation_images": len(self.scorer.split.frames),
-            "fingerprint": self.data.fingerprint,
+            "fingerprint": self.data.fingerprint.targets,
             "complete": self.split.complete,
             "notes": self.notes,
             "precision": str(self.optimiser.dtype).removeprefix("torch."),
@@ -130,16 +126,8 @@ class Trainer:
             },
         }
         if self.world.is_main:
-            self.folder.save_model(self.model, training)
+            self.folder.save_model(self.model, self.progress.content_hash, training)
         self.world.barrier()
-
-    def _start_from_data(self) -> None:
-        """Begin at a typical target, which Adam's small steps would take long to reach."""
-        likelihood, count = self.model.likelihood, len(self.split.frames)
-        samples = (self.data.sample(index) for index in range(0, count, max(count // 16, 1)))
-        targets = torch.cat([torch.from_numpy(sample.target).flatten() for sample in samples])
-        if (valid := likelihood.valid(targets)).any():
-            self.model.network.start_from(likelihood.initial_output(targets[valid]))
 
     def _advance(self, step: int) -> None:
         previous, self._clock = self._clock, time.perf_counter()

@@ -1,8 +1,6 @@
 """One update of the weights, on any number of ranks and in any precision."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import UserError, require
+from pixeldoubt.errors import require
 from pixeldoubt.runs import Model
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.seeding import seeded
@@ -63,7 +61,6 @@ class Optimiser:
         with (
             seeded(device, self.model.recipe.seed, "step", step, self.world.rank),
             torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32),
-            _explaining_batch_norm(),
         ):
             total, count = self._forward(images.to(device), targets.to(device))
         pixels = int(self.world.sum(count))
@@ -82,19 +79,6 @@ class Optimiser:
         self.scaler.step(self.adam)
         self.scaler.update()
         return Update(loss, pixels, rate, norm if math.isfinite(norm) else None)
-
-
-@contextmanager
-def _explaining_batch_norm() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if "more than 1 value per channel" not in str(error):
-            raise
-        raise UserError(
-            "This network shrinks an image to one value, so its BatchNorm needs two images on each "
-            "rank. Train in another --out with a larger train.batch_size, or on fewer ranks."
-        ) from error
 
 
 def _dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -10,12 +10,14 @@ from pixeldoubt.metrics import summed
 from pixeldoubt.runs import Model
 
 
-def validate(model: Model, scorer: Scorer) -> dict[str, float | None]:
+def validate(model: Model, scorer: Scorer, final: bool) -> dict[str, float | None]:
     """The metrics of `eval` on every rank, after fitting the scale of a baseline that has one."""
     samples = model.recipe.train.validation_samples
     scorer.world.copy_from_main(model.buffers())  # each rank's BatchNorm has seen its own images
     if isinstance(model.likelihood, ConstantScale):
-        model.likelihood.fit_scale(_mean_loss(model, scorer, samples))
+        # The mean of a few samples still holds some of their spread, which is not noise.
+        enough = model.recipe.eval.samples if final else samples
+        model.likelihood.fit_scale(_mean_loss(model, scorer, enough))
     total = summed([frame.statistics for frame in scorer.score(model, samples)])
     values = scorer.metrics.values(total)
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
