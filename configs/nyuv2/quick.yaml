@@ -13,14 +13,15 @@ model:
   pretrained: true
   cache_features: true
   stride: 4
-  dropout: 0.05
+  dropout: 0.1
 likelihood:
-  name: beta_nll
+  name: laplace
+  beta: 1.0
   log_depth: true
 train:
-  steps: 1500
-  batch_size: 4
+  steps: 1000
+  batch_size: 8
   learning_rate: 0.003
-  validate_every: 750
-  validation_samples: 2
+  validate_every: 500
+  validation_samples: 4
   checkpoint_every: 250
