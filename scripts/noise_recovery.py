@@ -3,7 +3,7 @@
     python scripts/noise_recovery.py runs/demo/depth
 
 Prints Spearman's rank correlation between the aleatoric map and the true noise, pooled over every
-valid pixel of a split. It needs scipy, which `make install` brings.
+valid pixel of a split.
 """
 
 import argparse

@@ -19,7 +19,7 @@ def save(path, array):
     return path
 
 
-def _scenes(dataset, size):
+def scenes_at(dataset, size):
     for frame in open_split(dataset, "train").frames:
         sample = frame.read()
         yield resize_photo(sample.image, size), resize_target(sample.target, size)
@@ -27,7 +27,7 @@ def _scenes(dataset, size):
 
 def make_camvid(root, train=6, val=2, test=5):
     """Scenes under CamVid's names, in SegNet's layout, with a void top row."""
-    scenes = _scenes("scenes", (48, 64))
+    scenes = scenes_at("scenes", (48, 64))
     for split, count in {"train": train, "val": val, "test": test}.items():
         for name in load_spec("camvid").official_ids(split)[::12][:count]:
             image, labels = next(scenes)
@@ -39,7 +39,7 @@ def make_camvid(root, train=6, val=2, test=5):
 
 def make_nyuv2(root, train=4, val=2, test=3, size=(480, 640)):
     """Scenes under NYUv2's names, shrunk to indoor distances; some are beyond 10 m."""
-    scenes = _scenes("scenes-depth", size)
+    scenes = scenes_at("scenes-depth", size)
     for split, count in {"train": train, "val": val, "test": test}.items():
         folder = root / ("test" if split == "test" else "train")
         for name in load_spec("nyuv2").official_ids(split)[:count]:

@@ -70,7 +70,7 @@ def test_someone_elses_files_are_not_overwritten(camvid, tmp_path, refused, name
 def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert "--out" in capsys.readouterr().out
+    assert "--help" in capsys.readouterr().out
 
 
 def test_the_demo_works_offline_and_says_where_its_reports_are(tmp_path, monkeypatch, capsys):

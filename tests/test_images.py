@@ -1,11 +1,22 @@
+import struct
+import zlib
+
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from helpers import save
-from pixeldoubt.data.images import find_images, read_depth, read_labels, read_photo
+from pixeldoubt.data import target_files
+from pixeldoubt.data.finding import find_files
+from pixeldoubt.data.images import read_photo
+from pixeldoubt.data.target_files import LabelTable, read_depth
 from pixeldoubt.errors import UserError
 from pixeldoubt.targets import VOID
+
+
+def read_labels(path, classes, ignore):
+    return target_files.read_labels(path, LabelTable.of_indices(classes, ignore))
 
 
 def test_a_palette_mask_gives_its_indices(tmp_path):
@@ -24,7 +35,56 @@ def test_ignored_values_become_void_and_others_are_refused(tmp_path):
 
 def test_a_colour_mask_is_refused(tmp_path):
     with pytest.raises(UserError, match="colour image"):
-        read_labels(save(tmp_path / "mask.png", np.zeros((2, 2, 3), np.uint8)), 3, [])
+        read_labels(save(tmp_path / "mask.png", np.array([[[0, 1, 1]]], np.uint8)), 3, [])
+
+
+def test_a_grey_palette_is_refused_only_if_its_levels_could_be_the_labels(tmp_path):
+    def with_levels(*levels):
+        mask = Image.frombytes("P", (2, 1), bytes([0, 1]))
+        mask.putpalette([level for level in levels for _ in range(3)])
+        mask.save(tmp_path / "mask.png")
+        return read_labels(tmp_path / "mask.png", 3, [255]).tolist()
+
+    assert with_levels(0, 1) == with_levels(0, 128) == with_levels(0, 255) == [[0, 1]]
+    with pytest.raises(UserError, match="either could be its labels"):
+        with_levels(2, 0)
+
+
+def test_targets_whose_values_would_be_changed_are_refused(tmp_path):
+    with pytest.raises(UserError, match="JPEG"):
+        read_labels(save(tmp_path / "mask.jpg", np.ones((8, 8), np.uint8)), 3, [])
+    cv2.imwrite(str(tmp_path / "deep.png"), np.ones((8, 8, 3), np.uint16))
+    with pytest.raises(UserError, match="several channels of 16 bits"):
+        read_labels(tmp_path / "deep.png", 3, [])
+
+
+def test_a_pickled_array_is_refused(tmp_path):
+    np.save(tmp_path / "depth.npy", np.array([[{}]]), allow_pickle=True)
+    with pytest.raises(UserError, match=r"Cannot read the file .*depth\.npy"):
+        read_depth(tmp_path / "depth.npy", None)
+
+
+def test_the_pixel_limit_is_applied_to_the_header(tmp_path):
+    def declaring(width, height):
+        path = save(tmp_path / "huge.png", np.zeros((1, 1), np.uint8))
+        png = path.read_bytes()
+        header = b"IHDR" + struct.pack(">II", width, height) + png[24:29]
+        path.write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
+        return path
+
+    with pytest.raises(UserError, match=r"huge\.png has 30000×20000 pixels.*300,000,000"):
+        read_photo(declaring(30_000, 20_000))
+    assert Image.open(declaring(16_320, 12_240)).width == 16_320  # a phone's largest
+
+    np.lib.format.open_memmap(tmp_path / "huge.npy", "w+", np.uint8, (20_000, 20_000))  # sparse
+    with pytest.raises(UserError, match="over the limit"):
+        read_depth(tmp_path / "huge.npy", 1)
+
+
+def test_a_declared_scale_applies_to_floats_too(tmp_path):
+    np.save(tmp_path / "depth.npy", np.array([[2000, np.nan, -1, np.inf]], np.float16))
+    assert read_depth(tmp_path / "depth.npy", 1000).tolist() == [[2, 0, 0, 0]]
+    assert read_depth(tmp_path / "depth.npy", None).tolist() == [[2000, 0, 0, 0]]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +136,7 @@ def test_an_id_is_the_path_without_its_suffix(tmp_path):
     for name in "a/rgb_00045.jpg", "b/rgb_00045.JPG", "c.1.png", "._c.1.png", "notes.txt":
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert list(find_images(tmp_path)) == ["a/rgb_00045", "b/rgb_00045", "c.1"]
+    assert list(find_files(tmp_path)) == ["a/rgb_00045", "b/rgb_00045", "c.1"]
     (tmp_path / "c.1.jpg").touch()
     with pytest.raises(UserError, match=r"both have the id 'c\.1'"):
-        find_images(tmp_path)
+        find_files(tmp_path)

@@ -29,7 +29,7 @@ SNIPPETS = re.findall(
 @pytest.mark.parametrize("level", range(len(LAYERS)))
 def test_imports_run_one_way(level):
     for package in LAYERS[level]:
-        paths = list((REPOSITORY / "benchmark/pixeldoubt" / package).glob("*.py"))
+        paths = list((REPOSITORY / "benchmark/pixeldoubt" / package).rglob("*.py"))
         source = "".join(path.read_text() for path in paths)
         imported = set(re.findall(r"(?:from|import) pixeldoubt\.(\w+)", source))
         assert imported

@@ -1,6 +1,6 @@
 import pytest
 
-from pixeldoubt.data.spec import dataset_names
+from pixeldoubt.data.spec_files import dataset_names
 from pixeldoubt.errors import UserError
 from pixeldoubt.runs import load_recipe
 from pixeldoubt.runs.recipe_files import dump_recipe, recipe_keys, shipped_recipes

@@ -17,6 +17,11 @@ SHIPPED = CHECKOUT or _PACKAGE / "shipped"
 """The folder that holds `configs/` and `datasets/`."""
 
 
+def cache_folder() -> Path:
+    """For what can be made again, and so is always safe to delete."""
+    return Path(os.environ.get("PIXELDOUBT_CACHE") or "~/.cache/pixeldoubt").expanduser()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds."""

@@ -4,3 +4,4 @@ size: [64, 96]
 splits: {train: 400, val: 32, test: 100, ood: 50}
 protocols:
   full: {}
+obtain: It is generated, and needs no files.

@@ -12,6 +12,7 @@ COMMANDS = {
     "train": "Train a recipe, or resume it.",
     "eval": "Score a run on a split, and write its record and report.",
     "predict": "Draw and save a run's maps for any photos.",
+    "data": "List the data sets, download one, or check a copy.",
 }
 
 

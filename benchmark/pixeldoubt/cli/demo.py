@@ -19,6 +19,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="(default: runs/demo)"
     )
+    parser.add_device()
     flags = parser.parse(arguments)
 
     recipes = {task: load_recipe(name) for task, name in RECIPES.items()}

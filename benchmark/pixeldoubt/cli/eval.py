@@ -19,11 +19,9 @@ from pixeldoubt.runs import load_run
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("eval")
     parser.add_run()
-    parser.add_argument("--split", default="test", help="(default: test)")
-    parser.add_argument("--dataset", metavar="NAME", help="(default: the one it was trained on)")
-    parser.add_argument(
-        "--data.root", dest="root", metavar="DIR", help="(default: the one it was trained from)"
-    )
+    parser.add_argument("--split", help="(default: test; for Cityscapes, val)")
+    parser.add_argument("--dataset", metavar="NAME|FILE", help="(default: its training data set)")
+    parser.add_root("(default: the one it was trained from)")
     parser.add_argument("--protocol", metavar="NAME", help="(default: the data set's first)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="(default: a folder in RUN/eval)")
     flags = parser.parse(arguments)

@@ -11,13 +11,20 @@ from pixeldoubt.errors import UserError, unknown
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str) -> None:
-        super().__init__(f"pixeldoubt {command}", description=COMMANDS[command], allow_abbrev=False)
+    def __init__(self, command: str, description: str | None = None) -> None:
+        description = description or COMMANDS[command]
+        super().__init__(f"pixeldoubt {command}", description=description, allow_abbrev=False)
+
+    def add_root(self, meaning: str) -> None:
+        self.add_argument("--data.root", dest="root", metavar="DIR", help=meaning)
+
+    def add_device(self) -> None:
         self.add_argument(
             "--device", choices=get_args(Device), default="auto", help="auto takes a GPU if it can"
         )
 
     def add_run(self) -> None:
+        self.add_device()
         self.add_argument("run", type=Path, metavar="RUN", help="the folder that train wrote")
         self.add_argument(
             "--samples", type=int, metavar="T", help="dropout passes (default: the recipe's)"

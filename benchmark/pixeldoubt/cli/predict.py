@@ -1,6 +1,6 @@
 """pixeldoubt predict"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser
@@ -8,7 +8,14 @@ from pixeldoubt.console import progress_bar
 from pixeldoubt.data import read_photo
 from pixeldoubt.distributed import choose_device
 from pixeldoubt.evaluation import Example
-from pixeldoubt.evaluation.photos import check_free_for, find_photos, load_maps, save_maps
+from pixeldoubt.evaluation.photos import (
+    check_free_for,
+    check_free_for_labels,
+    find_photos,
+    load_maps,
+    save_label_ids,
+    save_maps,
+)
 from pixeldoubt.files import check_writable
 from pixeldoubt.reporting import colouring_for, draw_panel, save_png
 from pixeldoubt.runs import load_run
@@ -19,26 +26,41 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_run()
     parser.add_argument("sources", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the maps")
+    parser.add_argument(
+        "--label-ids",
+        action="store_true",
+        help="write only a PNG of label ids for each image, as the Cityscapes server takes them",
+    )
     flags = parser.parse(arguments)
 
     out: Path = flags.out
     photos = find_photos(flags.sources, out)
     run = load_run(flags.run, choose_device(flags.device))
-    check_free_for(out, photos, run.id)
+    if flags.label_ids:
+        check_free_for_labels(out, photos, run)
+    else:
+        check_free_for(out, photos, run.id)
     check_writable(out)
 
     with progress_bar() as progress:
-        for path in progress.track(photos.values(), description="Reading"):
-            read_photo(path)  # so that a bad file stops the job before it writes anything
-        for key, path in progress.track(photos.items(), description="Predicting"):
-            save_maps(out / f"{key}.npz", run.predict(path, flags.samples, key), run.id)
 
-        # The colour scales are shared, so no panel can be drawn until all the maps are known.
+        def each(description: str) -> Iterable[tuple[str, Path]]:
+            return progress.track(photos.items(), description=description)
+
         def examples(description: str) -> Iterator[Example]:
-            for key, path in progress.track(photos.items(), description=description):
+            for key, path in each(description):
                 yield Example(key, read_photo(path), load_maps(out / f"{key}.npz"))
 
-        colouring = colouring_for(run.recipe.spec, examples("Choosing scales"))
-        for example in examples("Drawing"):
-            save_png(out / f"{example.id}.png", draw_panel([example], colouring))
-    print(f"Wrote the maps of {len(photos)} image(s) to {out}")
+        for _, path in each("Reading"):
+            read_photo(path)  # so that a bad file stops the job before it writes anything
+        if flags.label_ids:
+            for key, path in each("Predicting"):
+                save_label_ids(out / f"{key}.png", run, path, key, flags.samples)
+        else:
+            for key, path in each("Predicting"):
+                save_maps(out / f"{key}.npz", run.predict(path, flags.samples, key), run.id)
+            # The colour scales are shared, so no panel can be drawn until all the maps are known.
+            colouring = colouring_for(run.recipe.spec, examples("Choosing scales"))
+            for example in examples("Drawing"):
+                save_png(out / f"{example.id}.png", draw_panel([example], colouring))
+    print(f"Wrote the {'labels' if flags.label_ids else 'maps'} of {len(photos)} image(s) to {out}")

@@ -19,6 +19,14 @@ def main(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
     parser.add_argument("--stop-at", type=int, metavar="STEP", help="save and exit after this step")
+    parser.add_argument(
+        "--dataset",
+        dest="data.name",
+        default=argparse.SUPPRESS,
+        metavar="NAME|FILE",
+        help="train on this in place of the recipe's data set; the same as --data.name",
+    )
+    parser.add_device()
     keys = recipe_keys()
     for argument in arguments:
         if argument.startswith(f"--{OPTIONS}."):

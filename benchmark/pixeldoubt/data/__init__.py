@@ -1,11 +1,14 @@
 """Adapters that yield samples, augmentation, and the built-in scenes."""
 
-from pixeldoubt.data.catalogue import open_split
+from pixeldoubt.data.catalogue import open_copy, open_split
+from pixeldoubt.data.copies import Copy
 from pixeldoubt.data.images import read_photo
 from pixeldoubt.data.sample import Frame, Photo, Sample, Split
-from pixeldoubt.data.spec import Protocol, Spec, load_spec
+from pixeldoubt.data.spec import Protocol, Spec
+from pixeldoubt.data.spec_files import load_spec
 
 __all__ = [
+    "Copy",
     "Frame",
     "Photo",
     "Protocol",
@@ -13,6 +16,7 @@ __all__ = [
     "Spec",
     "Split",
     "load_spec",
+    "open_copy",
     "open_split",
     "read_photo",
 ]

@@ -1,69 +1,114 @@
-"""Opening a split of a data set by name."""
+"""Finding a copy of a data set, and recognising its layout."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from pixeldoubt.data import camvid, nyuv2, scenes
+from pixeldoubt.data import scenes
+from pixeldoubt.data.adapters import camvid, cityscapes, make3d, nyuv2, nyuv2_mat, own
+from pixeldoubt.data.copies import Copy, Layout
+from pixeldoubt.data.finding import is_clutter
 from pixeldoubt.data.sample import Split
-from pixeldoubt.data.spec import Spec, load_spec
-from pixeldoubt.errors import UserError, look_up, require
+from pixeldoubt.data.spec import OwnSpec, Spec
+from pixeldoubt.data.spec_files import load_spec
+from pixeldoubt.errors import UserError, require
 
-
-@dataclass(frozen=True)
-class Adapter:
-    open_split: Callable[[Spec, str, Path], Split]
-    """Gives a split with no frames if the copy lacks it."""
-    layout: str
-
-
-_ON_DISK = {
-    "camvid": Adapter(camvid.open_split, camvid.LAYOUT),
-    "nyuv2": Adapter(nyuv2.open_split, nyuv2.LAYOUT),
+LAYOUTS = {
+    "camvid": camvid.LAYOUTS,
+    "cityscapes": cityscapes.LAYOUTS,
+    "cityscapes-depth": cityscapes.DEPTH_LAYOUTS,
+    "make3d": make3d.LAYOUTS,
+    "nyuv2": nyuv2.LAYOUTS,
+    "nyuv2-seg": [nyuv2_mat.LAYOUT],
 }
-_GENERATED = {"scenes": scenes.open_split, "scenes-depth": scenes.open_split}
+"""Where a folder holds several, the first is read."""
+GENERATED = "scenes", "scenes-depth"
+_LEVELS_TOO_HIGH = 2
 
 
-def open_split(dataset: str, split: str, root: Path | str | None = None) -> Split:
-    """Find a split's frames, without reading them.
+def open_split(dataset: str | Path, split: str, root: Path | str | None = None) -> Split:
+    """Find a split's frames, without reading them. The arguments are those of `open_copy`."""
+    return open_copy(dataset, root).split(split)
+
+
+def open_copy(dataset: str | Path, root: Path | str | None = None) -> Copy:
+    """Find the frames of every split, without reading them.
 
     Args:
-        root: The data set's folder; by default `$PIXELDOUBT_DATA/<dataset>`.
+        dataset: A name, or the YAML file of a user's own data set.
+        root: Its folder; by default `$PIXELDOUBT_DATA/<name>`, or the folder of that file.
     """
     spec = load_spec(dataset)
-    look_up(f"{dataset} split", split, spec.splits)
-    if dataset in _GENERATED:
-        return _GENERATED[dataset](spec, split)
+    if spec.name in GENERATED:
+        splits = [scenes.open_split(spec, name) for name in spec.splits]
+        return _copy(spec, "generated", None, splits, [])
 
-    adapter, folder = _ON_DISK[dataset], _folder(dataset, root)
-    opened = adapter.open_split(spec, split, folder)
-    if split in ("train", "val") and not adapter.open_split(spec, "val", folder).frames:
-        opened = _hold_out(adapter.open_split(spec, "train", folder), split)
-    require(
-        bool(opened.frames),
-        f"{folder} has no {split} images with targets. Set --data.root to the folder of {dataset} "
-        f"that holds {adapter.layout}.",
+    given = default_folder(spec) if root is None else Path(root).expanduser()
+    require(given.exists(), f"The folder {given} does not exist. {_how_to_point_at(spec)}")
+    layouts = [own.layout_of(spec)] if isinstance(spec, OwnSpec) else LAYOUTS[spec.name]
+    is_exact = isinstance(spec, OwnSpec) and root is None
+    folder = _root_below(given, spec, layouts, 0 if is_exact else _LEVELS_TOO_HIGH)
+    layout, *others = (layout for layout in layouts if layout.holds(folder))
+    remarks = [f"Found {spec.name} in {folder}."] if folder != given else []
+    remarks += [
+        f"Reading the {layout.name} layout, and passing over {other.looks_like} in {folder}."
+        for other in others
+    ]
+    return _copy(spec, layout.name, folder, layout.list_splits(spec, folder), remarks)
+
+
+def default_folder(spec: Spec) -> Path:
+    if isinstance(spec, OwnSpec):
+        return spec.file.parent
+    if not (parent := os.environ.get("PIXELDOUBT_DATA")):
+        raise UserError(f"The folder of {spec.name} is not known. {_how_to_point_at(spec)}")
+    its_own = Path(parent).expanduser() / spec.name
+    return its_own if its_own.exists() else its_own.with_name(spec.family)
+
+
+def _how_to_point_at(spec: Spec) -> str:
+    if isinstance(spec, OwnSpec):
+        return "Check --data.root, which takes the place of the YAML file's folder."
+    return (
+        f"Pass --data.root, or set PIXELDOUBT_DATA to a folder that holds {spec.family}/. "
+        f"To get the data: pixeldoubt data download {spec.name}"
     )
-    return opened
 
 
-def _folder(dataset: str, root: Path | str | None) -> Path:
-    fix = f"Pass --data.root, or set PIXELDOUBT_DATA to a folder that holds {dataset}/."
-    if root is None:
-        if not (parent := os.environ.get("PIXELDOUBT_DATA")):
-            raise UserError(f"The folder of {dataset} is not known. {fix}")
-        root = Path(parent) / dataset
-    folder = Path(root).expanduser()
-    require(folder.is_dir(), f"The folder {folder} does not exist. {fix}")
-    return folder
+def _root_below(given: Path, spec: Spec, layouts: list[Layout], levels: int) -> Path:
+    """The nearest folder that holds a copy: the given one, or one just below it."""
+    candidates = [given]
+    for level in range(levels + 1):
+        if level:
+            below = (path for folder in candidates for path in sorted(folder.glob("*")))
+            candidates = [p for p in below if not is_clutter(p.name) and _can_enter(p)]
+        found = [path for path in candidates if any(layout.holds(path) for layout in layouts)]
+        found = [path for path in found if path.name == spec.family] or found
+        require(
+            len(found) < 2,
+            f"{given} holds several copies of {spec.name}: {', '.join(map(str, found))}. "
+            "Set --data.root to one of them.",
+        )
+        if found:
+            return found[0]
+    expected = "".join(f"\n  {layout.looks_like}" for layout in layouts)
+    fix = f"Correct {spec.file}, or set" if isinstance(spec, OwnSpec) else "Set"
+    raise UserError(
+        f"{given} holds no copy of {spec.name}. {fix} --data.root to a folder with"
+        f"{' one of' if layouts[1:] else ''}:{expected}"
+    )
 
 
-def _hold_out(train: Split, name: str) -> Split:
-    """Make the last tenth the validation split: one stretch, so neighbours stay together."""
-    count = len(train.frames)
-    require(count != 1, f"One frame of {train.spec.name} cannot both train and validate. Add more.")
-    held = max(count // 10, 1)
-    note = f"This copy has no validation split, so {held} of its training frames stand in for one."
-    frames = train.frames[-held:] if name == "val" else train.frames[:-held]
-    return replace(train, name=name, frames=frames, complete=False, notes=[*train.notes, note])
+def _can_enter(path: Path) -> bool:
+    return os.access(path, os.R_OK | os.X_OK) and path.is_dir()
+
+
+def _copy(
+    spec: Spec, layout: str, folder: Path | None, splits: list[Split], remarks: list[str]
+) -> Copy:
+    described = {}
+    for split in splits:
+        note = f"{len(split.unpaired)} {split.name} file(s) have no partner, and are left out."
+        notes = [note, *split.notes] if split.unpaired else split.notes
+        described[split.name] = replace(split, notes=notes, copy={"layout": layout, **split.copy})
+    return Copy(spec, layout, folder, described, remarks)

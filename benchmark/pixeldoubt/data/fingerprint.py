@@ -18,8 +18,8 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint_of(frame_id: str, sample: Sample) -> Fingerprint:
-    target = _digest(sample.target)
-    return Fingerprint(target, f"{frame_id}/{_digest(sample.image)}/{target}")
+    target = digest_of(sample.target)
+    return Fingerprint(target, f"{frame_id}/{digest_of(sample.image)}/{target}")
 
 
 def combined(frames: Iterable[Fingerprint]) -> Fingerprint:
@@ -31,6 +31,6 @@ def combined(frames: Iterable[Fingerprint]) -> Fingerprint:
     return Fingerprint(targets, content)
 
 
-def _digest(array: NDArray[Any]) -> str:
+def digest_of(array: NDArray[Any]) -> str:
     header = f"{array.dtype.str}{array.shape}".encode()
     return hashlib.sha256(header + np.ascontiguousarray(array).tobytes()).hexdigest()

@@ -1,9 +1,11 @@
-"""Reading photos, label maps and depth maps.
+"""Decoding files into pixels.
 
-One rule holds for all three: a file is turned upright as its own EXIF tag says.
+One rule holds for photos and targets alike: a file is turned upright as its own EXIF tag says.
 """
 
-from collections.abc import Collection
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +15,33 @@ from PIL import Image, ImageOps
 
 from pixeldoubt.data.sample import Photo
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.targets import HOLE, VOID
 
-SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+PIXEL_LIMIT = 300_000_000
+Image.MAX_IMAGE_PIXELS = None  # ours takes its place: Pillow's refuses a phone's 200 megapixels
 
-
-def find_images(folder: Path) -> dict[str, Path]:
-    """The images below a folder by id: the path from that folder, without the suffix."""
-    found: dict[str, Path] = {}
-    for path in sorted(folder.rglob("*")):
-        relative = path.relative_to(folder)
-        hidden = any(part.startswith(".") for part in relative.parts)
-        if path.suffix.lower() in SUFFIXES and not hidden and not path.is_dir():
-            add_image(found, relative.with_suffix("").as_posix(), path)
-    return dict(sorted(found.items()))
+_DECODING_ERRORS = OSError, SyntaxError, ValueError, EOFError, KeyError, IndexError
 
 
-def add_image(images: dict[str, Path], image_id: str, path: Path) -> None:
-    other = images.setdefault(image_id, path)
+@contextmanager
+def reading(path: Path, *errors: type[Exception], kind: str = "file") -> Iterator[None]:
+    """Turn whatever a decoder raises into an error that names the file."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (*_DECODING_ERRORS, *errors) as error:
+        cause = "it is empty" if path.is_file() and not path.stat().st_size else error
+        raise UserError(
+            f"Cannot read the {kind} {path} ({cause}). Replace or remove it."
+        ) from error
+
+
+def check_size(path: Path, size: Sequence[int]) -> None:
+    """Refuse a picture by the size that its header declares."""
     require(
-        other == path,
-        f"{other} and {path} would both have the id '{image_id}'. Rename or move one of them.",
+        math.prod(size) <= PIXEL_LIMIT,
+        f"{path} has {'×'.join(map(str, size))} pixels, which is over the limit of "
+        f"{PIXEL_LIMIT:,}. Shrink it, or cut it into tiles.",
     )
 
 
@@ -48,49 +56,38 @@ def read_photo(path: Path) -> Photo:
     return np.array(image.convert("RGB"))
 
 
-def read_labels(path: Path, classes: int, ignore: Collection[int]) -> NDArray[np.uint8]:
-    """Class indices, with VOID for the ignored values. A palette file gives its indices."""
-    values = _single_channel(path, "class index")
-    void = np.isin(values, list(ignore))
-    stray = np.unique(values[~void & ~np.isin(values, range(classes))])
-    if stray.size:
-        raise UserError(
-            f"{path} holds the label {stray[0]}, but the classes are 0 to {classes - 1} and void "
-            f"is {' or '.join(map(str, ignore)) or 'not declared'}. Correct or remove the file."
-        )
-    labels = values.astype(np.uint8)
-    labels[void] = VOID
-    return labels
+def read_values(path: Path) -> tuple[NDArray[Any], NDArray[np.uint8] | None]:
+    """A target's exact values, (H, W) or (H, W, channels), and its (256, 3) palette, if any."""
+    if path.suffix.lower() == ".npy":
+        with reading(path):
+            mapped = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+            check_size(path, mapped.shape)
+            require(
+                mapped.dtype.kind in "biuf" and mapped.ndim in (2, 3) and mapped.size > 0,
+                f"{path} holds {mapped.dtype} of shape {mapped.shape}. Save numbers, as (H, W).",
+            )
+            return np.array(mapped[0] if mapped.ndim == 3 and len(mapped) == 1 else mapped), None
+
+    image, palette = _decode(path, exact=True), None
+    if image.mode == "P":
+        colours, palette = image.getpalette() or [], np.zeros((256, 3), np.uint8)
+        palette.flat[: len(colours)] = colours
+    values = np.asarray(image)
+    return values[..., :-1] if image.mode in ("LA", "RGBA") else values, palette
 
 
-def read_depth(path: Path, units_per_metre: float | None) -> NDArray[np.float32]:
-    """Depth in metres, with HOLE where there is none."""
-    values = _single_channel(path, "depth")
-    if values.dtype.kind != "f":
-        if units_per_metre is None:
-            raise UserError(f"{path} holds integers of no known scale. Declare units_per_metre.")
-        require(
-            values.itemsize > 1 or units_per_metre < 255,
-            f"{path} has 8 bits, too few for depth at {units_per_metre:g} units per metre. "
-            "It may be a picture of the depth map; use the 16-bit file.",
-        )
-        values = values / units_per_metre
-    return np.where(np.isfinite(values) & (values > 0), values, HOLE).astype(np.float32)
-
-
-def _single_channel(path: Path, meaning: str) -> NDArray[Any]:
-    values = np.asarray(_decode(path))
-    require(
-        values.ndim == 2,
-        f"{path} is a colour image. Save it with one channel that holds each pixel's {meaning}.",
-    )
-    return values
-
-
-def _decode(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as image:
-            image.load()
-            return ImageOps.exif_transpose(image)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {path} ({error}). Replace or remove it.") from error
+def _decode(path: Path, exact: bool = False) -> Image.Image:
+    with reading(path, kind="image"), Image.open(path) as image:
+        check_size(path, image.size)
+        if exact:
+            require(
+                image.format not in ("JPEG", "MPO"),
+                f"{path} is a JPEG, whose compression has changed its values. "
+                "Export the target again as a PNG.",
+            )
+            require(
+                len(image.getbands()) == 1 or ";16" not in str(image.tile),  # Pillow keeps 8 bits
+                f"{path} has several channels of 16 bits. Save it with one channel.",
+            )
+        image.load()
+        return ImageOps.exif_transpose(image)

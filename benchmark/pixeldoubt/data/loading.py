@@ -1,9 +1,10 @@
 """Training batches, as a function of the seed and the step."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,40 +15,54 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from pixeldoubt.console import progress_bar
 from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.resizing import fitted, resize_photo, resize_target
-from pixeldoubt.data.sample import Frame, Photo, Sample, Split
-from pixeldoubt.data.spec import load_spec
+from pixeldoubt.data.sample import Photo, Sample, Split
+from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.spec_files import load_spec
 from pixeldoubt.errors import require
 from pixeldoubt.resampling import Size
 from pixeldoubt.seeding import seed_of
 from pixeldoubt.targets import MISSING
+from pixeldoubt.yaml_files import is_yaml
+
+_LARGEST = 480, 640
+_MEMORY = 4e9
+"""In bytes."""
 
 
 @dataclass
 class DataConfig:
     name: str = "scenes"
-    """The data set."""
+    """The data set: a name, or the YAML file of your own."""
     root: str | None = None
-    """Its folder. Null means $PIXELDOUBT_DATA/<name>."""
+    """Its folder. Null means $PIXELDOUBT_DATA/<name>, or the folder of that file."""
     size: tuple[int, int] | None = None
     """Images are scaled to as many pixels as this [height, width]. Null is the data set's own."""
     in_memory: bool = False
-    """Keep the decoded training set in memory."""
+    """Keep the decoded training set in memory, up to 4 GB of it."""
     workers: int = 0
     """Processes that prepare batches, for each rank."""
 
     def __post_init__(self) -> None:
-        require(min(self.working_size) > 0, f"data.size must be positive, not {self.size}.")
+        require(min(self.size or [1]) > 0, f"data.size must be positive, not {self.size}.")
         require(self.workers >= 0, f"data.workers cannot be {self.workers}.")
-        if self.root is not None:  # the run keeps it, and may be evaluated from another folder
+        # The run keeps these paths, and may be evaluated from another folder.
+        if self.root is not None:
             self.root = str(Path(self.root).expanduser().absolute())
+        if is_yaml(self.name):
+            self.name = str(Path(self.name).expanduser().absolute())
 
-    @property
-    def working_size(self) -> Size:
-        own = load_spec(self.name).size
-        return self.size or own
+    @cached_property
+    def spec(self) -> Spec:
+        return load_spec(self.name)
+
+    def working_size(self, image: Photo) -> Size:
+        """The size at which a network sees an image. If none is set, only a large one shrinks."""
+        size = image.shape[0], image.shape[1]
+        return fitted(size, self.size or self.spec.size or min(size, _LARGEST, key=math.prod))
 
 
 def as_tensor(images: Photo) -> Tensor:
@@ -67,15 +82,18 @@ class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
         self._frames, self._config, self._seed = split.frames, config, seed
         self._augment = Augmentation(augmentation, split.spec.task)
         self._missing = MISSING[split.spec.task]
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            fingerprints, self._kept = zip(*pool.map(self._check, self._frames), strict=True)
-        self.fingerprint = combined(fingerprints)
+        self._kept: dict[int, Sample] = {}
+        first = self.sample(0)
+        self._room = config.in_memory * _MEMORY // (first.image.nbytes + first.target.nbytes)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress_bar() as progress:
+            checked = pool.map(self._check, range(len(self)))
+            self.fingerprint = combined(progress.track(checked, len(self), description="Reading"))
 
     def __len__(self) -> int:
         return len(self._frames)
 
     def sample(self, index: int) -> Sample:
-        return self._kept[index] or self._fit(self._frames[index].read())
+        return self._kept.get(index) or self._fit(self._frames[index].read())
 
     def batches(
         self, steps: range, batch_size: int, rank: int = 0, ranks: int = 1
@@ -104,13 +122,15 @@ class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
         targets = _stack([sample.target for sample in samples], self._missing)
         return as_tensor(images), torch.from_numpy(targets)
 
-    def _check(self, frame: Frame) -> tuple[Fingerprint, Sample | None]:
+    def _check(self, index: int) -> Fingerprint:
+        frame = self._frames[index]
         sample = frame.read()
-        kept = self._fit(sample) if self._config.in_memory else None
-        return fingerprint_of(frame.id, sample), kept
+        if index < self._room:
+            self._kept[index] = self._fit(sample)
+        return fingerprint_of(frame.id, sample)
 
     def _fit(self, sample: Sample) -> Sample:
-        size = fitted(sample.image, self._config.working_size)
+        size = self._config.working_size(sample.image)
         return Sample(resize_photo(sample.image, size), resize_target(sample.target, size))
 
 

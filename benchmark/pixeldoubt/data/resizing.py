@@ -14,11 +14,8 @@ def scaled(size: Size, factor: float) -> Size:
     return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
-def fitted(image: Photo, working_size: Size | None) -> Size:
-    """The size that has the image's shape and as many pixels as `working_size`."""
-    size = image.shape[0], image.shape[1]
-    if working_size is None:
-        return size
+def fitted(size: Size, working_size: Size) -> Size:
+    """The size that has the shape of `size` and as many pixels as `working_size`."""
     return scaled(size, math.sqrt(math.prod(working_size) / math.prod(size)))
 
 

@@ -1,13 +1,16 @@
 """What adapters yield."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.data.spec import Spec
+from pixeldoubt.errors import require
 
 Photo = NDArray[np.uint8]
 """RGB, (H, W, 3)."""
@@ -22,6 +25,8 @@ class Sample:
     """(H, W), where it is known: the entropy of the label in nats, or σ of depth in metres."""
     unseen: NDArray[np.bool_] | None = None
     """(H, W), where it is known: the pixels of objects of a kind that training never shows."""
+    stray_pixels: int = 0
+    """How many pixels are void because their colour is no class's."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,19 @@ class Split:
     spec: Spec
     name: str
     frames: list[Frame]
+    unpaired: list[Path] = field(default_factory=list)
+    """Images without a target, and targets without an image."""
     complete: bool = True
     """Whether these are the official frames, all of them and no others."""
     notes: list[str] = field(default_factory=list)
-    """What the user and the record must be told about this copy."""
+    """What the user and the record must be told about this copy. They name no path."""
+    copy: dict[str, str] = field(default_factory=dict)
+    """For the record: its `layout` and, for NYUv2, whether `depth` is raw or in-painted."""
+
+    def __post_init__(self) -> None:
+        for frame_id, count in Counter(frame.id for frame in self.frames).most_common(1):
+            require(
+                count == 1,
+                f"This copy of {self.spec.name} has {count} {self.name} frames with the id "
+                f"'{frame_id}'. Keep one of them.",
+            )

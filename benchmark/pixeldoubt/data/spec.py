@@ -1,18 +1,16 @@
-"""The facts about a data set, from `datasets/<name>/dataset.yaml`."""
+"""The facts about a data set."""
 
+import colorsys
 from dataclasses import dataclass, field
-from functools import cache
+from pathlib import Path
 from typing import Literal
 
-import yaml
-
-from pixeldoubt.errors import look_up, unknown
-from pixeldoubt.files import SHIPPED, check_format
+from pixeldoubt.errors import look_up
+from pixeldoubt.files import SHIPPED
 from pixeldoubt.resampling import Size
 from pixeldoubt.targets import Task
 
-FORMAT = 1
-_FOLDER = SHIPPED / "datasets"
+DATASETS = SHIPPED / "datasets"
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,9 @@ class Protocol:
     """[first, past the last], in a frame of the data set's own size."""
     columns: list[int] | None = None
     depth_range: list[float] | None = None
-    """Only targets strictly inside it count, and predictions are clamped to it. In metres."""
+    """Only targets strictly inside it count. In metres."""
+    clamp: bool = True
+    """Whether predictions are clamped to that range before their errors are taken."""
     average: Literal["pixel", "image"] = "pixel"
     """How depth errors are averaged. Every other metric pools all pixels."""
 
@@ -40,35 +40,66 @@ class Protocol:
 class Spec:
     name: str
     task: Task
-    size: Size
-    splits: dict[str, int]
-    """The number of frames in each split of a whole copy."""
-    protocols: dict[str, Protocol]
+    size: Size | None = None
+    splits: dict[str, int | None] = field(default_factory=dict)
+    """The number of frames in each split of a whole copy, where there is an official one."""
+    protocols: dict[str, Protocol] = field(default_factory=lambda: {"full": Protocol("full")})
+    validation_split: str = "val"
+    """The split that training is followed on."""
+    reported_split: str = "test"
+    refused_splits: dict[str, str] = field(default_factory=dict)
+    """Splits that a copy has but that must not be scored, with the reason."""
+    shares_files_with: str | None = None
+    """The data set whose folder, frame lists and downloads serve this one too."""
+    obtain: str = ""
+    """How to get it, where that is not `data download`."""
+
     classes: list[str] = field(default_factory=list)
     palette: list[list[int]] = field(default_factory=list)
+    label_ids: dict[str, list[int]] = field(default_factory=dict)
+    """The publisher's values for each class, where they are not its index."""
+    label_colours: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    """For each class and for `void`, the publisher's names and colours that it takes in."""
     ignore: list[int] = field(default_factory=list)
-    """The values that mean void in the label files."""
+    """The values that mean void in label files that hold class indices."""
+
     units_per_metre: float | None = None
+    usual_depth: tuple[float, float] = (0.1, 200)
+    """A median depth outside this range, in metres, points to a wrong scale."""
+
+    @property
+    def family(self) -> str:
+        return self.shares_files_with or self.name
+
+    @property
+    def void_classes(self) -> list[str]:
+        """The classes whose own value is ignored, such as an `unlabelled` at index 0."""
+        return [name for index, name in enumerate(self.classes) if index in self.ignore]
+
+    @property
+    def class_colours(self) -> list[list[int]]:
+        return self.palette or [_distinct_colour(index) for index in range(len(self.classes))]
 
     def protocol(self, name: str | None = None) -> Protocol:
         """The named protocol, or else the first."""
         return look_up(f"{self.name} protocol", name or next(iter(self.protocols)), self.protocols)
 
     def official_ids(self, split: str) -> list[str]:
-        return (_FOLDER / self.name / f"{split}.txt").read_text(encoding="utf-8").split()
+        return (DATASETS / self.family / f"{split}.txt").read_text(encoding="utf-8").split()
 
 
-def dataset_names() -> list[str]:
-    return sorted(path.parent.name for path in _FOLDER.glob("*/dataset.yaml"))
+@dataclass(frozen=True, kw_only=True)
+class OwnSpec(Spec):
+    """A user's own data set."""
+
+    file: Path
+    folders: dict[str, tuple[Path, Path]]
+    """Each split's images and targets, relative to the file."""
+    target_suffix: str = ""
+    blocks: Literal["images", "folders"] = "images"
 
 
-@cache
-def load_spec(name: str) -> Spec:
-    if name not in dataset_names():
-        raise unknown("data set", name, dataset_names())
-    path = _FOLDER / name / "dataset.yaml"
-    facts = yaml.safe_load(path.read_bytes())
-    check_format(path, facts.pop("format"), FORMAT)
-    facts["size"] = tuple(facts["size"])
-    facts["protocols"] = {key: Protocol(key, **rules) for key, rules in facts["protocols"].items()}
-    return Spec(name, **facts)
+def _distinct_colour(index: int) -> list[int]:
+    """Hues a golden angle apart, at three levels of lightness."""
+    colour = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.5, 0.32, 0.7)[index % 3], 0.75)
+    return [round(255 * part) for part in colour]

@@ -2,18 +2,21 @@
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixeldoubt.data import Spec, Split, load_spec, open_split
+from pixeldoubt.console import say
+from pixeldoubt.data import Spec, Split, load_spec, open_copy
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Example, Scorer
 from pixeldoubt.metrics import Curve, estimate, stacked, summed
 from pixeldoubt.runs import Run
 from pixeldoubt.runs.provenance import code_version, hardware
+from pixeldoubt.yaml_files import is_yaml
 
 FORMAT = 1
 EXAMPLES = 8
@@ -34,7 +37,8 @@ class Evaluation:
     """A run, a split, a protocol and a number of samples. Making one checks all the inputs.
 
     Args:
-        dataset: By default, the one that the run was trained on.
+        split: By default, the one that the data set's scores are reported on.
+        dataset: A name or a YAML file; by default, the one that the run was trained on.
         root: Its folder; by default the one that the run was trained from.
         protocol: By default, the data set's first.
         samples: T; by default the recipe's.
@@ -43,15 +47,19 @@ class Evaluation:
     def __init__(
         self,
         run: Run,
-        split: str = "test",
+        split: str | None = None,
         dataset: str | None = None,
         root: str | None = None,
         protocol: str | None = None,
         samples: int | None = None,
         world: World | None = None,
     ) -> None:
-        trained_on = run.recipe.spec
-        spec = load_spec(dataset or trained_on.name)
+        trained_on, source = run.recipe.spec, run.recipe.data.name
+        require(
+            bool(dataset) or not is_yaml(source) or Path(source).is_file(),
+            f"This run was trained on {source}, which is not there now. Pass it as --dataset.",
+        )
+        spec = load_spec(dataset or source)
         require(
             (spec.task, spec.classes) == (trained_on.task, trained_on.classes),
             f"This run predicts the targets of {trained_on.name}, which are not those of "
@@ -60,9 +68,12 @@ class Evaluation:
         self.run, self.world = run, world or World(run.model.device)
         self.protocol = spec.protocol(protocol)
         self.samples = run.model.predictor(samples).sampler.samples
-        if root is None and spec is trained_on:
+        if root is None and dataset in (None, source):
             root = run.recipe.data.root
-        self.split: Split = open_split(spec.name, split, root)
+        copy = open_copy(dataset or source, root)
+        for remark in copy.remarks:
+            say(remark)
+        self.split: Split = copy.split(split or spec.reported_split)
         self._scorer = Scorer(self.split, self.protocol, self.world)
         self.fingerprint = self._scorer.check_files()
 
@@ -100,6 +111,7 @@ class Evaluation:
             "seed": self.run.recipe.seed,
             "pixels": int(total["pixels"]),
             "blocks": len(set(blocks)),
+            "copy": self.split.copy,
             "complete": self.split.complete and self.run.training["complete"],
             "shift": self._shift(),
             "notes": self._notes(len(set(blocks))),
@@ -125,7 +137,7 @@ class Evaluation:
         )
 
     def _shift(self) -> dict[str, str] | None:
-        trained_on = self.run.recipe.data.name
+        trained_on = self.run.recipe.spec.name
         return None if trained_on == self.split.spec.name else {"trained_on": trained_on}
 
     def _notes(self, blocks: int) -> list[str]:

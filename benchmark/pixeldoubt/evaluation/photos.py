@@ -1,18 +1,23 @@
-"""Predictions for a user's own photos, one `<id>.npz` each."""
+"""Predictions for a user's own photos, one `<id>.npz` or one PNG of label ids each."""
 
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image, PngImagePlugin
 
-from pixeldoubt.data.images import SUFFIXES, add_image, find_images
+from pixeldoubt.data import read_photo
+from pixeldoubt.data.finding import IMAGES, add_file, find_files
 from pixeldoubt.errors import require
 from pixeldoubt.files import replacing
 from pixeldoubt.inference import Prediction
+from pixeldoubt.runs import Run
 
 FORMAT = 1
+_RUN = "pixeldoubt run"
 _STORED = "prediction", "aleatoric", "epistemic"
 
 
@@ -21,12 +26,12 @@ def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
     photos: dict[str, Path] = {}
     for source in sources:
         require(source.exists(), f"There is no file or folder {source}. Check the path.")
-        found = find_images(source) if source.is_dir() else {source.stem: source}
+        found = find_files(source) if source.is_dir() else {source.stem: source}
         if source.resolve() in out.resolve().parents:
             found = {k: p for k, p in found.items() if out.resolve() not in p.resolve().parents}
-        require(bool(found), f"{source} holds no images ({', '.join(sorted(SUFFIXES))}).")
+        require(bool(found), f"{source} holds no images ({', '.join(sorted(IMAGES))}).")
         for photo_id, path in found.items():
-            add_image(photos, photo_id, path)
+            add_file(photos, photo_id, path)
     return photos
 
 
@@ -54,6 +59,36 @@ def save_maps(path: Path, maps: Prediction, run_id: str) -> None:
 def load_maps(path: Path) -> Prediction:
     with np.load(path) as arrays:
         return Prediction(*(torch.from_numpy(arrays[name]) for name in _STORED))
+
+
+def check_free_for_labels(out: Path, photos: dict[str, Path], run: Run) -> None:
+    require(bool(run.recipe.spec.classes), "This run predicts depth. Leave out --label-ids.")
+    for path in (out / f"{photo_id}.png" for photo_id in photos):
+        require(
+            not path.exists() or _labelled_by(path) == run.id,
+            f"{path} exists, and does not hold this run's label ids. Choose another --out.",
+        )
+
+
+def save_label_ids(path: Path, run: Run, photo: Path, key: str, samples: int | None) -> None:
+    """Write the labels that `eval` would score, as the values that the publisher gives them."""
+    spec, image = run.recipe.spec, read_photo(photo)
+    # Only where each class is one value: NYUv2's 40 are groups, and go by their index.
+    values = [ids[0] for ids in spec.label_ids.values() if len(ids) == 1]
+    if len(values) != len(spec.classes):
+        values = list(range(len(spec.classes)))
+    size = image.shape[0], image.shape[1]
+    labels = run.model.predictor(samples)(run.model.input(image), key, size=size).prediction
+    text = PngImagePlugin.PngInfo()
+    text.add_text(_RUN, run.id)
+    with replacing(path) as temporary:
+        Image.fromarray(np.array(values, np.uint8)[labels.cpu()]).save(temporary, pnginfo=text)
+
+
+def _labelled_by(path: Path) -> str | None:
+    with suppress(OSError), Image.open(path) as image:
+        return image.info.get(_RUN)
+    return None
 
 
 def _made_by(path: Path) -> str | None:

@@ -11,7 +11,7 @@ from pixeldoubt.console import progress_bar
 from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import require
+from pixeldoubt.errors import UserError, require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
 from pixeldoubt.resampling import size_of
@@ -19,8 +19,8 @@ from pixeldoubt.runs import Model
 from pixeldoubt.targets import Task
 
 _METRICS: dict[Task, Callable[[Spec, Protocol], Metrics[Any]]] = {
-    "segmentation": lambda spec, _: SegmentationMetrics(spec.classes),
-    "depth": lambda _, protocol: DepthMetrics(protocol.depth_range, protocol.average),
+    "segmentation": lambda spec, _: SegmentationMetrics(spec.classes, spec.void_classes),
+    "depth": lambda _, rules: DepthMetrics(rules.depth_range, rules.average, rules.clamp),
 }
 
 
@@ -84,12 +84,12 @@ class Scorer:
         sample = frame.read()
         target = torch.from_numpy(sample.target).to(self.world.device)
         spec, protocol = self.split.spec, self.protocol
-        require(
-            size_of(target) == spec.size or not (protocol.rows or protocol.columns),
-            f"Frame '{frame.id}' is {target.shape[1]}×{target.shape[0]}, but the crop of the "
-            f"{protocol.name} protocol is for {spec.size[1]}×{spec.size[0]}. "
-            f"Use a copy of {spec.name} at its own size.",
-        )
+        if spec.size and size_of(target) != spec.size and (protocol.rows or protocol.columns):
+            raise UserError(
+                f"Frame '{frame.id}' is {target.shape[1]}×{target.shape[0]}, but the crop of the "
+                f"{protocol.name} protocol is for {spec.size[1]}×{spec.size[0]}. "
+                f"Use a copy of {spec.name} at its own size."
+            )
         region = torch.zeros_like(target, dtype=torch.bool)
         region[protocol.region] = True
         return sample, target, region & self.metrics.valid(target)

@@ -10,7 +10,7 @@ from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.prediction import Prediction
 from pixeldoubt.inference.sampling import WeightSampler
 from pixeldoubt.likelihoods import Likelihood
-from pixeldoubt.resampling import size_of
+from pixeldoubt.resampling import Size, size_of
 from pixeldoubt.seeding import seed_of, seeded
 
 
@@ -20,15 +20,18 @@ class Predictor:
     likelihood: Likelihood[Any]
     seed: int = 0
 
-    def __call__(self, image: Tensor, key: str = "", target: Tensor | None = None) -> Prediction:
+    def __call__(
+        self, image: Tensor, key: str = "", target: Tensor | None = None, size: Size | None = None
+    ) -> Prediction:
         """Predict one image, in memory that does not grow with the number of samples.
 
         Args:
             image: (3, H, W), as the network takes it.
             key: The image's id. With the seed, it decides every random draw.
             target: If given, the maps have its size, and depth can be scored against it.
+            size: The size of the maps where there is no target; by default the image's.
         """
-        size = size_of(image if target is None else target)
+        size = size or size_of(image if target is None else target)
 
         def distributions() -> Iterator[Any]:
             for output in self.outputs(image, key):

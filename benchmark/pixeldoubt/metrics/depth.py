@@ -22,9 +22,9 @@ class DepthMetrics(Metrics[DepthPrediction]):
     """The field's depth errors, and the likelihood and coverage of the predicted distribution.
 
     Args:
-        depth_range: Only targets strictly inside it count, and for the errors, predictions are
-            clamped to it. In metres.
+        depth_range: Only targets strictly inside it count. In metres.
         average: Whether the errors pool all pixels, or are found for each image and then averaged.
+        clamp: Whether predictions are clamped to the range for the errors.
     """
 
     headline = "abs_rel", "nll", "coverage_95"
@@ -33,9 +33,11 @@ class DepthMetrics(Metrics[DepthPrediction]):
         self,
         depth_range: Sequence[float] | None = None,
         average: Literal["pixel", "image"] = "pixel",
+        clamp: bool = True,
     ) -> None:
         self.nearest, self.farthest = depth_range or (-math.inf, math.inf)
         self.per_image = average == "image"
+        self.clamp = clamp
 
     def valid(self, target: Tensor) -> Tensor:
         return has_depth(target) & (target > self.nearest) & (target < self.farthest)
@@ -51,7 +53,9 @@ class DepthMetrics(Metrics[DepthPrediction]):
         if prediction.log_density is None or prediction.cdf is None:
             raise ValueError("To be scored, a depth prediction must be made with its target.")
         truth = target[valid].double()
-        estimate = prediction.prediction[valid].double().clamp(self.nearest, self.farthest)
+        estimate = prediction.prediction[valid].double()
+        if self.clamp:
+            estimate = estimate.clamp(self.nearest, self.farthest)
         positive = estimate.clamp(min=_LEAST_DEPTH)
         factor = torch.maximum(positive / truth, truth / positive)
         errors = {

@@ -1,6 +1,6 @@
 """Accuracy and calibration of class probabilities."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
@@ -18,10 +18,13 @@ _DIAGNOSTICS = "logit_variance", "logit_sigma"
 
 
 class SegmentationMetrics(Metrics[SegmentationPrediction]):
+    """`unscored` names classes that no label can have. They get no IoU, even if predicted."""
+
     headline = "miou", "nll", "ece"
 
-    def __init__(self, classes: Sequence[str]) -> None:
+    def __init__(self, classes: Sequence[str], unscored: Collection[str] = ()) -> None:
         self.classes = list(classes)
+        self._scored = np.array([name not in unscored for name in classes])
 
     def valid(self, target: Tensor) -> Tensor:
         return has_label(target)
@@ -82,7 +85,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
 
     def _values(self, total: Statistics) -> dict[str, float]:
         pixels, correct = total["pixels"], total["class_correct"]
-        union = total["class_labelled"] + total["class_predicted"] - correct
+        union = (total["class_labelled"] + total["class_predicted"] - correct) * self._scored
         iou = ratios(correct, union)
         _, every = self.curves(total)
         gaps = (every.observed - every.expected)[every.counts > 0]

@@ -1,10 +1,8 @@
 """A frozen encoder's features, kept on disk for later runs and seeds."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
@@ -12,7 +10,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from pixeldoubt.errors import UserError
-from pixeldoubt.files import replacing
+from pixeldoubt.files import cache_folder, replacing
 
 
 def digest(*tensors: Tensor) -> str:
@@ -31,8 +29,7 @@ class FeatureCache:
     """
 
     def __init__(self, encoder: str) -> None:
-        root = os.environ.get("PIXELDOUBT_CACHE") or Path.home() / ".cache" / "pixeldoubt"
-        self.folder = Path(root) / "features" / encoder
+        self.folder = cache_folder() / "features" / encoder
         self.computed = 0
         """How many images were not in the cache."""
 

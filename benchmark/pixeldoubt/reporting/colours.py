@@ -90,7 +90,7 @@ class Colouring(ABC):
 class SegmentationColouring(Colouring):
     def scale(self, title: str) -> Scale:
         if title in ("truth", "prediction"):
-            return _categories(self.spec.classes, np.array(self.spec.palette) / 255)
+            return _categories(self.spec.classes, np.array(self.spec.class_colours) / 255)
         if title == "error":
             return _categories(["right", "wrong"], ["#ffffff", "#c1272d"])
         return self._linear("magma", "entropy (nats)", title)

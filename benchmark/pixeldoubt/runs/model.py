@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pixeldoubt.data import Photo
 from pixeldoubt.data.loading import as_tensor
-from pixeldoubt.data.resizing import fitted, resize_photo
+from pixeldoubt.data.resizing import resize_photo
 from pixeldoubt.errors import require
 from pixeldoubt.inference import MCDropout, Predictor, SinglePass
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
@@ -44,7 +44,7 @@ class Model(nn.Module):
 
     def input(self, image: Photo) -> Tensor:
         """A photo as the network was trained to see one: (3, h, w), at the working size."""
-        size = fitted(image, self.recipe.data.working_size)
+        size = self.recipe.data.working_size(image)
         return as_tensor(resize_photo(image, size)).to(self.device)
 
     def use_cache(self) -> FeatureCache | None:

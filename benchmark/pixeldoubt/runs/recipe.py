@@ -5,12 +5,13 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from pixeldoubt.data import Spec, load_spec
+from pixeldoubt.data import Spec
 from pixeldoubt.data.augmentation import AugmentationConfig
 from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods import LIKELIHOODS, LikelihoodConfig
 from pixeldoubt.models import ModelConfig
+from pixeldoubt.yaml_files import is_yaml
 
 _CIRCUMSTANTIAL = {
     "name",
@@ -89,7 +90,7 @@ class Recipe:
         suitable = [name for name, kind in LIKELIHOODS.items() if kind.task == self.spec.task]
         require(
             self.likelihood.name in suitable,
-            f"{self.data.name} is a {self.spec.task} data set, which '{self.likelihood.name}' "
+            f"{self.spec.name} is a {self.spec.task} data set, which '{self.likelihood.name}' "
             f"does not suit. Set likelihood.name to one of: {', '.join(suitable)}.",
         )
         require(
@@ -100,14 +101,18 @@ class Recipe:
 
     @property
     def spec(self) -> Spec:
-        return load_spec(self.data.name)
+        return self.data.spec
 
     def as_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))  # tuples become lists
 
     def essentials(self) -> dict[str, Any]:
         """The values, by dotted key, that make this the run that it is."""
-        flat = flattened(self.as_json())
+        flat, spec = flattened(self.as_json()), self.spec
+        if is_yaml(self.data.name):  # where that file is does not matter, and what it says does
+            size = self.data.size or spec.size
+            flat |= {"data.name": spec.name, "data.size": size and list(size)}
+            flat |= {"data.classes": spec.classes}
         return {key: value for key, value in flat.items() if key not in _CIRCUMSTANTIAL}
 
 

@@ -10,13 +10,16 @@ from typing import Any, get_args, get_type_hints
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, set_parsing_settings
 
+from pixeldoubt.data import Spec
 from pixeldoubt.errors import UserError, require, unknown
 from pixeldoubt.files import SHIPPED, check_format
 from pixeldoubt.runs.recipe import Recipe, flattened
+from pixeldoubt.yaml_files import is_yaml, read_yaml
 
 FORMAT = 1
 OPTIONS = "model.options"
 """The key whose value is a mapping. `model.options.NAME` sets one entry and keeps the rest."""
+_TRAINED_ON = "trained_on"
 _CONFIGS = SHIPPED / "configs"
 _SECTIONS: dict[str, Any] = {
     name: kind for name, kind in get_type_hints(Recipe).items() if is_dataclass(kind)
@@ -44,11 +47,31 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
             would be on the command line.
     """
     name, path = _locate(source)
-    settings = {"name": name} | _read(path)
+    return _build({"name": name} | _read(path)[0], path, overrides or {})
+
+
+def load_stored_recipe(path: Path) -> Recipe:
+    """A run's config.yaml. It opens even if the YAML file of a user's own data set is gone."""
+    settings, facts = _read(path)
+    spec = Spec(**facts | {"size": facts["size"] and tuple(facts["size"])}) if facts else None
+    return _build(settings, path, {}, spec)
+
+
+def dump_recipe(recipe: Recipe) -> str:
+    settings = {"format": FORMAT, **recipe.as_json()}
+    if is_yaml(recipe.data.name):
+        keys = "name", "task", "size", "classes", "ignore"
+        settings[_TRAINED_ON] = {key: getattr(recipe.spec, key) for key in keys}
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def _build(
+    settings: dict[str, Any], path: Path, overrides: Mapping[str, Any], spec: Spec | None = None
+) -> Recipe:
     defaults = flattened(asdict(Recipe()))
     parser = _parser()
     values = dict(defaults)
-    for origin, given in (f" in {path}", settings), ("", overrides or {}):
+    for origin, given in (f" in {path}", settings), ("", overrides):
         for key, value in given.items():
             if key.startswith(f"{OPTIONS}."):
                 option = key.removeprefix(f"{OPTIONS}.")
@@ -63,12 +86,9 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         section: kind(**{key: values[f"{section}.{key}"] for key in get_type_hints(kind)})
         for section, kind in _SECTIONS.items()
     }
+    if spec:
+        sections["data"].spec = spec
     return Recipe(values["name"], values["seed"], **sections)
-
-
-def dump_recipe(recipe: Recipe) -> str:
-    settings = {"format": FORMAT, **recipe.as_json()}
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 def _parser() -> ArgumentParser:
@@ -83,33 +103,27 @@ def _locate(source: str | Path) -> tuple[str, Path]:
     if isinstance(source, str) and source in shipped:
         return source, shipped[source]
     if not path.is_file():
-        require(path.suffix not in (".yaml", ".yml"), f"There is no file {path}. Check the path.")
+        require(not is_yaml(path), f"There is no file {path}. Check the path.")
         raise unknown("recipe", str(source), shipped)
     return path.stem, path
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            settings = yaml.load(file, _Loader)
-    except (OSError, yaml.YAMLError) as error:
-        raise UserError(f"Cannot read {path}. Correct this: {error}") from error
-    require(isinstance(settings, dict), f"{path} is not a recipe: write its keys as `key: value`.")
-    check_format(path, settings.pop("format", FORMAT), FORMAT)
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """A file's values by dotted key, and the facts of its data set if a run wrote any there."""
+    given = read_yaml(path)
+    require(isinstance(given, dict), f"{path} is not a recipe: write its keys as `key: value`.")
+    require(
+        not {"task", "splits"} <= given.keys(),
+        f"{path} describes a data set. Give a recipe for its task, and the file after it: "
+        f"{'nyuv2' if given.get('task') == 'depth' else 'camvid'}/quick --dataset {path}",
+    )
+    check_format(path, given.pop("format", FORMAT), FORMAT)
+    facts = given.pop(_TRAINED_ON, None)
     # A section whose keys are all commented out is null.
-    return flattened({k: v for k, v in settings.items() if not (k in _SECTIONS and v is None)})
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would drop the first value without a word."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if (text := str(key.value)) in seen:
-                raise yaml.MarkedYAMLError(f"'{text}' is given twice", key.start_mark)
-            seen.add(text)
-        return super().construct_mapping(node, deep)
+    settings = flattened({k: v for k, v in given.items() if not (k in _SECTIONS and v is None)})
+    if is_yaml(dataset := str(settings.get("data.name"))):  # as seen from the recipe
+        settings["data.name"] = str(path.parent / Path(dataset).expanduser())
+    return settings, facts
 
 
 def _converted(parser: ArgumentParser, key: str, value: Any, origin: str) -> Any:

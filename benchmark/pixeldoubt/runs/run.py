@@ -14,7 +14,7 @@ from pixeldoubt.inference import Prediction
 from pixeldoubt.models.feature_cache import digest
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.recipe import Recipe
-from pixeldoubt.runs.recipe_files import load_recipe
+from pixeldoubt.runs.recipe_files import load_stored_recipe
 from pixeldoubt.runs.tensor_files import load_tensors, save_tensors
 
 
@@ -51,14 +51,14 @@ class RunFolder:
         try:
             # A run's own config starts with its format; a recipe that a user keeps here does not.
             is_ours = self.config.read_bytes().startswith(b"format:")
-            stored = load_recipe(self.config).essentials()
+            stored = load_stored_recipe(self.config).essentials()
         except UserError:
             is_ours = False
         require(is_ours, f"{self.path} holds a config.yaml that is not of a run of ours. {fix}")
         changes = [
-            f"{key} is {stored[key]} there and {value} here"
+            f"{key} is {stored.get(key)} there and {value} here"
             for key, value in recipe.essentials().items()
-            if value != stored[key]
+            if value != stored.get(key)
         ]
         require(not changes, f"{self.path} holds a different run: {'; '.join(changes)}. {fix}")
 
@@ -128,7 +128,7 @@ def load_run(path: Path | str, device: torch.device | str | None = None) -> Run:
         f"{path} has not finished training. Give the same train command again to resume it.",
     )
     weights, facts = load_tensors(folder.weights)
-    recipe = load_recipe(folder.config)
+    recipe = load_stored_recipe(folder.config)
     require(
         facts["recipe"].items() <= recipe.essentials().items(),
         f"{folder.config} is not the recipe that these weights were trained with. Undo the edit.",

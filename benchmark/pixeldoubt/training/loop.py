@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.console import progress_bar, say
-from pixeldoubt.data import open_split
+from pixeldoubt.data import open_copy
 from pixeldoubt.data.loading import TrainingSet
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
@@ -57,17 +57,17 @@ class Trainer:
     def __init__(self, recipe: Recipe, folder: RunFolder, world: World) -> None:
         self._clock, self._code = time.perf_counter(), code_version()
         self.recipe, self.folder, self.world = recipe, folder, world
-        self.split = open_split(recipe.data.name, "train", recipe.data.root)
-        held_out = open_split(recipe.data.name, "val", recipe.data.root)
+        copy = open_copy(recipe.data.name, recipe.data.root)
+        self.split, held_out = copy.split("train"), copy.split(recipe.spec.validation_split)
         self.notes = list(dict.fromkeys(self.split.notes + held_out.notes + recipe.model.notes()))
-        for note in self.notes:
+        for note in copy.remarks + self.notes:
             say(note)
         for key in recipe.likelihood.unused():
             say(f"likelihood.{key} has no effect on {recipe.likelihood.name}.")
 
         resuming = folder.checkpoint.exists()
         self.model = Model(recipe, download=not (resuming or folder.weights.exists()))
-        say(f"Reading {len(self.split.frames)} training frames of {recipe.data.name}.")
+        say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
         self.data = TrainingSet(self.split, recipe.data, recipe.augmentation, recipe.seed)
         folder.check_same_data(self.data.fingerprint.content)
         self.scorer = Scorer(held_out, recipe.spec.protocol(), world)
@@ -111,7 +111,8 @@ class Trainer:
 
     def finish(self) -> None:
         training = {
-            "dataset": self.recipe.data.name,
+            "dataset": self.recipe.spec.name,
+            "copy": self.split.copy,
             "images": len(self.split.frames),
             "validation_images": len(self.scorer.split.frames),
             "fingerprint": self.data.fingerprint.targets,

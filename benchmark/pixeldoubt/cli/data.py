@@ -1,0 +1,144 @@
+"""pixeldoubt data"""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import rich
+from rich.table import Table
+from rich.text import Text
+
+from pixeldoubt.cli.parser import Parser
+from pixeldoubt.data import Spec, load_spec, open_copy
+from pixeldoubt.data.download import download, offers
+from pixeldoubt.data.spec_files import dataset_names
+from pixeldoubt.errors import UserError, look_up
+from pixeldoubt.evaluation.inspection import Inspection, inspect_copy
+from pixeldoubt.files import cache_folder, check_writable
+from pixeldoubt.reporting import save_png
+from pixeldoubt.reporting.contact_sheet import draw_contact_sheet
+
+_ERRORS_SHOWN = 20
+
+
+def main(arguments: Sequence[str]) -> None:
+    actions = {"list": _list, "download": _download, "check": _check}
+    if not arguments or arguments[0] in ("-h", "--help"):
+        parser = Parser("data")
+        parser.add_argument("action", choices=actions, help="each has its own --help")
+        parser.parse(arguments[:1])
+    look_up("data command", arguments[0], actions)(arguments[1:])
+
+
+def _list(arguments: Sequence[str]) -> None:
+    Parser("data list", "Show each data set, and look for it in $PIXELDOUBT_DATA.").parse(arguments)
+    rows = [
+        (spec.name, spec.task, _presence(spec), _how_to_get(spec))
+        for spec in map(load_spec, dataset_names())
+    ]
+    rich.print(_table(["data set", "task", "here", "how to get it"], rows))
+    print("\nCopies are looked for in $PIXELDOUBT_DATA/<name>; for any other, pass --data.root.")
+
+
+def _presence(spec: Spec) -> str:
+    try:
+        copy = open_copy(spec.name)
+    except UserError:
+        return "no"
+    whole = all(split.frames and split.complete for split in copy.splits.values())
+    return f"{'yes' if whole else 'in part'} ({copy.layout})"
+
+
+def _how_to_get(spec: Spec) -> str:
+    if not (copies := list(offers(spec))):
+        return spec.obtain
+    return f"pixeldoubt data download {spec.name}" + "".join(f" [--copy {x}]" for x in copies[1:])
+
+
+def _download(arguments: Sequence[str]) -> None:
+    parser = Parser("data download", "Download a data set, verify it and unpack it.")
+    parser.add_argument("name", metavar="NAME")
+    parser.add_root("a new or empty folder (default: $PIXELDOUBT_DATA/NAME)")
+    parser.add_argument("--copy", metavar="NAME", help="for nyuv2: official (default) or lossy")
+    parser.add_argument("--mirror", metavar="URL", help="a folder that serves the same files")
+    flags = parser.parse(arguments)
+    spec = load_spec(flags.name)
+    folder = download(spec, flags.root and Path(flags.root), flags.copy, flags.mirror)
+    print(f"Next: pixeldoubt data check {spec.name} --data.root {folder}")
+
+
+def _check(arguments: Sequence[str]) -> None:
+    flags = _check_flags(arguments)
+    out = flags.out or cache_folder() / "checks"
+    check_writable(out)
+    inspection = inspect_copy(open_copy(flags.dataset, flags.root), flags.split)
+    spec, sheet = inspection.copy.spec, None
+    if any(inspection.readable.values()):
+        sheet = out / f"{spec.name}-contact-sheet.png"
+        save_png(sheet, draw_contact_sheet(spec, inspection.readable))
+
+    if flags.json:
+        json.dump(inspection.as_json() | {"contact_sheet": sheet and str(sheet)}, sys.stdout)
+        print()
+    else:
+        _print(inspection, sheet)
+    if errors := inspection.errors:
+        listed = "".join(f"\n  {error}" for error in errors[:_ERRORS_SHOWN])
+        more = "\n  --json lists them all." if errors[_ERRORS_SHOWN:] else ""
+        raise UserError(f"{len(errors)} frame(s) cannot be used:{listed}{more}")
+
+
+def _check_flags(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = Parser("data check", "Read a whole copy of a data set, and say what is amiss.")
+    parser.add_argument("dataset", metavar="NAME|FILE", help="a name, or your own set's YAML file")
+    parser.add_root("(default: $PIXELDOUBT_DATA/NAME, or the file's folder)")
+    parser.add_argument("--split", help="(default: all)")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="for the contact sheet (default: in the cache)"
+    )
+    return parser.parse(arguments)
+
+
+def _print(inspection: Inspection, sheet: Path | None) -> None:
+    copy, splits = inspection.copy, inspection.splits
+    print(f"{copy.spec.name}: layout '{copy.layout}'{f', in {copy.folder}' if copy.folder else ''}")
+    columns = [_column(copy.spec, figures) for figures in splits.values()]
+    titles = dict.fromkeys(title for column in columns for title in column)
+    rich.print(_table(["", *splits], ([t, *(c.get(t, "–") for c in columns)] for t in titles)))
+    for warning in inspection.warnings:
+        print(f"! {warning}")
+    if sheet:
+        print(f"Contact sheet: {sheet}")
+    if not (inspection.warnings or inspection.errors):
+        print("Nothing is amiss.")
+
+
+def _column(spec: Spec, figures: dict[str, Any]) -> dict[str, str]:
+    official, sizes = figures["official_images"], figures["sizes"]
+    column = {
+        "images": f"{figures['images']}{f' of {official}' if official else ''}",
+        "size": f"{sizes[0][1]}×{sizes[0][0]}" if len(sizes) == 1 else f"{len(sizes)} sizes",
+        "valid pixels": f"{figures['valid_share']:.2%}",
+        "fingerprint": figures["fingerprint"] or "–",
+    }
+    if "depth" in figures:
+        column["depth"] = figures["depth"]
+    if figures.get("depth_mean"):
+        column["mean depth"] = f"{figures['depth_mean']:.4g} m"
+    if figures.get("depth_range"):
+        column["measured depths"] = "{:.3g} to {:.4g} m".format(*figures["depth_range"])
+    shares = zip(spec.classes, figures.get("class_shares", ()), strict=False)
+    return column | {f"  {name}": f"{share:.2%}" for name, share in shares}
+
+
+def _table(titles: list[str], rows: Iterable[Iterable[str]]) -> Table:
+    table = Table(box=None)
+    for title in titles:
+        table.add_column(Text(title), overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table

@@ -1,0 +1,50 @@
+"""Frames that are an image file and a target file."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from pixeldoubt.data.finding import Files
+from pixeldoubt.data.images import read_photo
+from pixeldoubt.data.sample import Frame, Photo, Sample
+from pixeldoubt.errors import require
+
+ReadPair = Callable[[Path, Path], Sample]
+
+
+def paired(
+    images: Files, targets: Files, read: ReadPair, block_of: Callable[[str], str] = str
+) -> tuple[list[Frame], list[Path]]:
+    """The frames whose id has both files, and the files that are left over."""
+    frames = [
+        Frame(key, block_of(key), partial(read, path, targets[key]))
+        for key, path in images.items()
+        if key in targets
+    ]
+    unpaired = [path for key, path in images.items() if key not in targets]
+    return frames, unpaired + [path for key, path in targets.items() if key not in images]
+
+
+def pair_reader(read_target: Callable[..., NDArray[Any]], *arguments: Any) -> ReadPair:
+    """Reads the photo, and the target with `read_target(path, *arguments)`."""
+    return partial(_read_pair, read_target, arguments)
+
+
+def photo_for(target: NDArray[Any], image_path: Path, target_path: Path) -> Photo:
+    image = read_photo(image_path)
+    require(
+        image.shape[:2] == target.shape,
+        f"{target_path} is {target.shape[1]}×{target.shape[0]}, but its image {image_path} is "
+        f"{image.shape[1]}×{image.shape[0]}. Replace the one whose size is wrong.",
+    )
+    return image
+
+
+def _read_pair(
+    read_target: Callable[..., NDArray[Any]], arguments: tuple[Any, ...], image: Path, path: Path
+) -> Sample:
+    target = read_target(path, *arguments)
+    return Sample(photo_for(target, image, path), target)

@@ -1,0 +1,25 @@
+# The combined model on a frozen DINOv2, for a CPU: camvid/quick, carried over and not tuned.
+data:
+  name: nyuv2-seg
+  size: [252, 336]
+  in_memory: true
+model:
+  encoder: facebook/dinov2-small
+  decoder: light
+  options:
+    blocks: [5, 8, 11]
+    widths: [128, 64, 24]
+    detail: 16
+  pretrained: true
+  cache_features: true
+  stride: 4
+  dropout: 0.02
+likelihood:
+  name: logit_noise
+train:
+  steps: 3200
+  batch_size: 2
+  learning_rate: 0.008
+  validate_every: 1600
+  validation_samples: 2
+  checkpoint_every: 250
