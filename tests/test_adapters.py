@@ -52,7 +52,7 @@ def test_a_clean_copy(made):
 
 
 def test_a_copy_as_people_have_it(made, tmp_path):
-    """From a folder too high, through links, in capitals, and among an operating system's litter."""
+    """From a folder too high, through links, in capitals, and among a file manager's litter."""
     store = shutil.move(made.root, tmp_path / "store")
     for path in list(store.rglob("*")):
         if path.is_dir():

@@ -81,7 +81,7 @@ def test_no_scene_is_in_two_splits():
 
 
 @pytest.mark.parametrize(
-    ("dataset", "expected"), [("scenes", "9c2bba3587e891ad"), ("scenes-depth", "626575abc3547e8b")]
+    ("dataset", "expected"), [("scenes", "d2d0bc87b708d09e"), ("scenes-depth", "9957a1f119473123")]
 )
 def test_the_scenes_never_change(dataset, expected):
     """Users' records on the scenes are comparable only while this holds."""

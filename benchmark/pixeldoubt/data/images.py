@@ -25,11 +25,12 @@ _DECODING_ERRORS = OSError, SyntaxError, ValueError, EOFError, KeyError, IndexEr
 @contextmanager
 def reading(path: Path, *errors: type[Exception], kind: str = "file") -> Iterator[None]:
     """Turn whatever a decoder raises into an error that names the file."""
+    caught: tuple[type[Exception], ...] = (*_DECODING_ERRORS, *errors)
     try:
         yield
     except UserError:
         raise
-    except (*_DECODING_ERRORS, *errors) as error:
+    except caught as error:
         cause = "it is empty" if path.is_file() and not path.stat().st_size else error
         raise UserError(
             f"Cannot read the {kind} {path} ({cause}). Replace or remove it."

@@ -47,7 +47,7 @@ class Measurement(NamedTuple):
 def open_split(spec: Spec, name: str) -> Split:
     frames = [
         Frame(f"{name}-{index:04d}", str(index), partial(_scene, spec, name, index))
-        for index in range(spec.splits[name])
+        for index in range(spec.splits[name] or 0)
     ]
     return Split(spec, name, frames)
 
@@ -90,6 +90,7 @@ _MEASURE: dict[Task, Callable[[Street, np.random.Generator], Measurement]] = {
 
 
 def _scene(spec: Spec, split: str, index: int) -> Sample:
+    assert spec.size
     rng = np.random.default_rng(seed_of("scene", split, index))
     street = draw_street(rng, spec.size, unfamiliar=split == "ood")
     colour = _blurred(street.colour) + rng.normal(0, _SENSOR_NOISE, street.colour.shape)

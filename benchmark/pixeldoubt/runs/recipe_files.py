@@ -53,8 +53,9 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
 def load_stored_recipe(path: Path) -> Recipe:
     """A run's config.yaml. It opens even if the YAML file of a user's own data set is gone."""
     settings, facts = _read(path)
-    spec = Spec(**facts | {"size": facts["size"] and tuple(facts["size"])}) if facts else None
-    return _build(settings, path, {}, spec)
+    if facts and facts["size"]:
+        facts["size"] = tuple(facts["size"])
+    return _build(settings, path, {}, Spec(**facts) if facts else None)
 
 
 def dump_recipe(recipe: Recipe) -> str:
