@@ -73,7 +73,9 @@ def train_command(dataset, root, out, **overrides):
 def read_log(run):
     """The log without its timings."""
     entries = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
-    return [{key: value for key, value in entry.items() if key != "seconds"} for entry in entries]
+    return [
+        {key: value for key, value in entry.items() if "seconds" not in key} for entry in entries
+    ]
 
 
 def snapshot(folder):

@@ -34,7 +34,7 @@ def gradients_with_a_void_image(world, camvid):
     images, labels = torch.rand(2, 3, 8, 8), torch.randint(11, (2, 8, 8))
     labels[0] = VOID
     mine = slice(world.rank, None, world.size)
-    update = Optimiser(model, world).update(1, images[mine], labels[mine])
+    update = Optimiser(model, world).update(1, [(images[mine], labels[mine])])
     return {"loss": torch.tensor(update.loss)} | {k: p.grad for k, p in model.named_parameters()}
 
 
@@ -42,7 +42,7 @@ def losses_on_the_same_batch(world, camvid):
     model, losses = Model(small_recipe("camvid", camvid)), []
     model.register_forward_hook(lambda _, __, output: losses.append(output[0].item()))
     torch.manual_seed(0)
-    Optimiser(model, world).update(1, torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64)))
+    Optimiser(model, world).update(1, [(torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64)))])
     return world.gather(losses)
 
 
@@ -57,6 +57,7 @@ def main(out, camvid, nyuv2, *runs):
             unused = small_recipe("camvid", camvid, model__encoder="efficientnet-b0")
             train(unused, out / "efficientnet", world)
             frozen = small_recipe("nyuv2", nyuv2, model__freeze_encoder=True, likelihood__name="l1")
+            frozen.eval.samples = 2
             train(frozen, out / "frozen", world)
             found["losses"] = losses_on_the_same_batch(world, camvid)
             gradients = gradients_with_a_void_image(world, camvid)

@@ -15,7 +15,7 @@ EVERYTHING = AugmentationConfig(zoom=(0.5, 2), rotation=20, crop=(24, 32), colou
 def batches(root, steps, augmentation=EVERYTHING, workers=0, seed=0, size=3, **ranks):
     config = DataConfig("camvid", size=(48, 64), workers=workers)
     data = TrainingSet(open_split("camvid", "train", root), config, augmentation, seed)
-    return list(data.batches(steps, size, **ranks))
+    return [batch for passes in data.batches(steps, size, **ranks) for batch in passes]
 
 
 def test_draws_vary_by_epoch_and_seed_but_not_by_worker_count(camvid):

@@ -103,4 +103,4 @@ def test_the_commands_run_under_torchrun(camvid, tmp_path):
     printed = torchrun(2, "-m", "pixeldoubt", "eval", tmp_path, "--out", tmp_path / "scored")
     assert printed.count("Report:") == 1
     record = json.loads((tmp_path / "scored/result.json").read_text())
-    assert record["training"]["hardware"]["ranks"] == record["hardware"]["ranks"] == 2
+    assert record["training"]["jobs"][0]["hardware"]["ranks"] == record["hardware"]["ranks"] == 2

@@ -27,14 +27,16 @@ LIGHT = {
 def test_every_likelihood_learns_and_evaluates(name, camvid, nyuv2, tmp_path):
     dataset = ("nyuv2", nyuv2) if LIKELIHOODS[name].task == "depth" else ("camvid", camvid)
     settings = {"train__steps": 12, "train__validate_every": 6, "data__in_memory": True}
+    settings["eval__samples"] = 2  # with which a baseline's scale is fitted in the end
     train(small_recipe(*dataset, likelihood__name=name, **settings), tmp_path)
     log = read_log(tmp_path)
     assert [entry["step"] for entry in log if "validation" in entry] == [6, 12]
     assert log[-1]["loss"] < log[0]["loss"]
 
-    # The saved run is the model that was last validated.
-    found = Evaluation(load_run(tmp_path), "val", samples=2).perform().record["metrics"]
-    assert {name: metric["value"] for name, metric in found.items()} == log[-1]["validation"]
+    # The saved run is the model that was validated.
+    record = Evaluation(load_run(tmp_path), "val").perform().record
+    found, kept = record["metrics"], log[record["training"]["kept_step"] - 1]
+    assert {name: metric["value"] for name, metric in found.items()} == kept["validation"]
     assert found["epistemic_mean"]["value"] > 0
 
 
@@ -122,7 +124,7 @@ def test_a_gpu_trains_in_half_precision_and_its_run_opens_on_a_cpu(camvid, tmp_p
     records = [
         Evaluation(load_run(tmp_path, device)).perform().record for device in ("cuda", "cpu")
     ]
-    assert records[0]["training"]["precision"] != "float32"
+    assert records[0]["training"]["jobs"][0]["precision"] != "float32"
     assert records[0]["metrics"]["nll"] == pytest.approx(records[1]["metrics"]["nll"], rel=1e-2)
 
 

@@ -1,14 +1,45 @@
-"""Mistakes that the user can put right."""
+"""Mistakes that the user can put right, and other ends that need no traceback."""
 
+import signal
+import sys
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the fix; the command line exits with 2."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal asked for a stop, and the work so far has been saved."""
+
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.number = number
+
+
+class Exit(NamedTuple):
+    status: int
+    message: str
+
+    def show(self) -> None:
+        print(f"pixeldoubt: {self.message}", file=sys.stderr, flush=True)
+
+
+def explain(error: BaseException) -> Exit | None:
+    """How a command ends on this error. None for a fault of ours, which needs its traceback."""
+    if isinstance(error, UserError):
+        return Exit(2, str(error))
+    if isinstance(error, OSError) and error.filename is not None:
+        return Exit(2, f"Cannot use {error.filename}: {error.strerror}.")
+    if isinstance(error, Interrupted):
+        return Exit(128 + error.number, str(error))
+    if isinstance(error, KeyboardInterrupt):
+        return Exit(128 + signal.SIGINT, "Interrupted.")
+    return None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:

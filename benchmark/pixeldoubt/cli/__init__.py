@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from pixeldoubt.errors import UserError, look_up
+from pixeldoubt.errors import explain, look_up
 
 COMMANDS = {
     "demo": "Train and evaluate both tasks on generated scenes, offline, in a few minutes.",
@@ -27,17 +27,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             look_up("command", command, COMMANDS)
             import_module(f"{__name__}.{command}").main(rest)  # only now is torch imported
-    except UserError as error:
-        print(f"pixeldoubt: {error}", file=sys.stderr)
-        return 2
-    except OSError as error:
-        if error.filename is None:
+    except (Exception, KeyboardInterrupt) as error:
+        if not (ending := explain(error)):
             raise
-        print(f"pixeldoubt: Cannot use {error.filename}: {error.strerror}.", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("pixeldoubt: Interrupted.", file=sys.stderr)
-        return 130
+        ending.show()
+        return ending.status
     return 0
 
 

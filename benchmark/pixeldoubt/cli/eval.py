@@ -50,4 +50,6 @@ def evaluate(evaluation: Evaluation, out: Path | None = None) -> Path | None:
     rich.print(terminal_table(record))
     for note in record["notes"]:
         say(note)
+    for warning in record["warnings"]:
+        say(f"Warning from training: {warning['message']}")
     return write_report(out, result)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.distributed import joined
+from pixeldoubt.reporting import draw_maps
 from pixeldoubt.runs import load_recipe
 from pixeldoubt.runs.recipe_files import OPTIONS, recipe_keys, shipped_recipes
 from pixeldoubt.training import train
@@ -36,6 +37,6 @@ def main(arguments: Sequence[str]) -> None:
         group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar="VALUE", help=meaning)
     flags = parser.parse(arguments)
 
-    recipe = load_recipe(flags.recipe, {k: v for k, v in vars(flags).items() if k in keys})
     with joined(flags.device) as world:
-        train(recipe, flags.out, world, flags.stop_at)
+        recipe = load_recipe(flags.recipe, {k: v for k, v in vars(flags).items() if k in keys})
+        train(recipe, flags.out, world, flags.stop_at, draw_maps)

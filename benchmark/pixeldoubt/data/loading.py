@@ -1,7 +1,8 @@
 """Training batches, as a function of the seed and the step."""
 
 import math
-from collections.abc import Iterator
+import signal
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -22,11 +23,16 @@ from pixeldoubt.data.resizing import fitted, resize_photo, resize_target
 from pixeldoubt.data.sample import Photo, Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.spec_files import load_spec
+from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.resampling import Size
 from pixeldoubt.seeding import seed_of
+from pixeldoubt.signals import STOP_SIGNALS
 from pixeldoubt.targets import MISSING
 from pixeldoubt.yaml_files import is_yaml
+
+Batch = tuple[Tensor, Tensor]
+"""Images, (B, 3, H, W), and targets, (B, H, W)."""
 
 _LARGEST = 480, 640
 _MEMORY = 4e9
@@ -70,24 +76,35 @@ def as_tensor(images: Photo) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(images)).movedim(-1, -3) / 255
 
 
-class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
+class TrainingSet(Dataset[Batch]):
     """A split at its working size.
 
-    Making one reads every frame, so that a bad file stops a run before its first step.
+    Making one has the ranks read every frame between them, so that a bad file stops a run before
+    its first step.
     """
 
     def __init__(
-        self, split: Split, config: DataConfig, augmentation: AugmentationConfig, seed: int
+        self,
+        split: Split,
+        config: DataConfig,
+        augmentation: AugmentationConfig,
+        seed: int,
+        world: World | None = None,
     ) -> None:
         self._frames, self._config, self._seed = split.frames, config, seed
         self._augment = Augmentation(augmentation, split.spec.task)
         self._missing = MISSING[split.spec.task]
         self._kept: dict[int, Sample] = {}
         first = self.sample(0)
-        self._room = config.in_memory * _MEMORY // (first.image.nbytes + first.target.nbytes)
+        room = int(config.in_memory * _MEMORY // (first.image.nbytes + first.target.nbytes))
+        world, indices = world or World(), list(range(len(self)))
+        mine = world.share(indices)
+        wanted = sorted({*mine, *indices[:room]})
         with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress_bar() as progress:
-            checked = pool.map(self._check, range(len(self)))
-            self.fingerprint = combined(progress.track(checked, len(self), description="Reading"))
+            checked = pool.map(lambda index: self._check(index, keep=index < room), wanted)
+            shown = progress.track(checked, len(wanted), description="Reading")
+            found = dict(zip(wanted, shown, strict=True))
+        self.fingerprint = combined(world.gather([found[index] for index in mine]))
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -95,37 +112,60 @@ class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
     def sample(self, index: int) -> Sample:
         return self._kept.get(index) or self._fit(self._frames[index].read())
 
-    def batches(
-        self, steps: range, batch_size: int, rank: int = 0, ranks: int = 1
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """This rank's share of each step's batch: images (B, 3, H, W) and targets (B, H, W).
+    def indices(self, positions: range) -> list[int]:
+        """The samples that come up in a stretch of training, which is counted in images."""
+        return sorted({self._index_at(position) for position in positions[: 2 * len(self)]})
 
-        Steps count from 0. The epochs run on without a break, each in its own order.
+    def batches(
+        self, steps: range, batch_size: int, rank: int = 0, ranks: int = 1, passes: int = 1
+    ) -> Generator[list[Batch], None, None]:
+        """This rank's passes for each step. Close it, to stop the workers.
+
+        Steps count from 0. The epochs run on without a break, each in its own order. A batch is
+        dealt out into `ranks × passes` parts. One that gets no image still has to be run, since
+        the ranks keep in step, so it repeats an image with no target.
         """
-        shares = (range(s * batch_size + rank, (s + 1) * batch_size, ranks) for s in steps)
-        yield from DataLoader(
+        count = ranks * passes
+
+        def positions(step: int, part: int) -> range:
+            first = step * batch_size + part % batch_size
+            return range(first, (step + 1) * batch_size if part < batch_size else first, count)
+
+        loader = DataLoader(
             self,
             batch_size=None,
-            sampler=shares,
+            sampler=(positions(step, part) for step in steps for part in range(rank, count, ranks)),
             num_workers=self._config.workers,
-            worker_init_fn=_single_threaded,
+            worker_init_fn=_start_worker,
         )
+        parts: Any = iter(loader)
+        try:
+            for _ in steps:
+                yield [next(parts) for _ in range(passes)]
+        finally:
+            if loader.num_workers:  # they ignore the SIGTERM with which Python would end them
+                parts._shutdown_workers()
 
-    def __getitem__(self, positions: range) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, positions: range) -> Batch:
         samples = []
-        for position in positions:
-            epoch, offset = divmod(position, len(self._frames))
-            index = int(_order(self._seed, epoch, len(self._frames))[offset])
-            key = self._seed, epoch, self._frames[index].id
+        for position in positions or [positions.start]:
+            index = self._index_at(position)
+            key = self._seed, position // len(self), self._frames[index].id
             samples.append(self._augment(self.sample(index), *key))
         images = _stack([sample.image for sample in samples], 0)
         targets = _stack([sample.target for sample in samples], self._missing)
+        if not positions:
+            targets[:] = self._missing
         return as_tensor(images), torch.from_numpy(targets)
 
-    def _check(self, index: int) -> Fingerprint:
+    def _index_at(self, position: int) -> int:
+        epoch, offset = divmod(position, len(self))
+        return int(_order(self._seed, epoch, len(self))[offset])
+
+    def _check(self, index: int, keep: bool) -> Fingerprint:
         frame = self._frames[index]
         sample = frame.read()
-        if index < self._room:
+        if keep:
             self._kept[index] = self._fit(sample)
         return fingerprint_of(frame.id, sample)
 
@@ -147,5 +187,9 @@ def _stack(arrays: list[NDArray[Any]], padding: float) -> NDArray[Any]:
     return batch
 
 
-def _single_threaded(_worker: int) -> None:
+def _start_worker(_worker: int) -> None:
     cv2.setNumThreads(0)  # a forked worker cannot use its parent's thread pool
+    # A cluster signals every process of a job. A worker that died of it would take its rank along
+    # before that had saved.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

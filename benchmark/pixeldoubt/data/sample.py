@@ -60,3 +60,8 @@ class Split:
                 f"This copy of {self.spec.name} has {count} {self.name} frames with the id "
                 f"'{frame_id}'. Keep one of them.",
             )
+
+    def evenly(self, count: int) -> list[Frame]:
+        """Up to `count` frames, at even steps from the first to the last."""
+        last = len(self.frames) - 1
+        return [self.frames[i] for i in np.linspace(0, last, min(count, last + 1), dtype=int)]

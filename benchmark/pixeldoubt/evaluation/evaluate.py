@@ -15,6 +15,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Example, Scorer
 from pixeldoubt.metrics import Curve, estimate, stacked, summed
 from pixeldoubt.runs import Run
+from pixeldoubt.runs.log import Entry
 from pixeldoubt.runs.provenance import code_version, hardware
 from pixeldoubt.yaml_files import is_yaml
 
@@ -31,6 +32,8 @@ class Result:
     per_image: dict[str, NDArray[Any]]
     curves: list[Curve]
     examples: list[Example]
+    log: list[Entry]
+    """Of the run's training."""
 
 
 class Evaluation:
@@ -66,6 +69,7 @@ class Evaluation:
             f"{spec.name}. Choose another --dataset, or use predict to see its maps there.",
         )
         self.run, self.world = run, world or World(run.model.device)
+        self._log = run.log()
         self.protocol = spec.protocol(protocol)
         self.samples = run.model.predictor(samples).sampler.samples
         if root is None and dataset in (None, source):
@@ -95,11 +99,11 @@ class Evaluation:
         """Score every valid pixel. All ranks must call this, and all get the result."""
         frames = self.split.frames
         ids, blocks = [frame.id for frame in frames], [frame.block for frame in frames]
-        shown = {ids[i] for i in np.linspace(0, len(ids) - 1, EXAMPLES, dtype=int)}
 
-        code, cache = code_version(), self.run.model.use_cache()
+        model, code = self.run.model, code_version()
+        cache = model.use_cache(read_only=not self.world.is_first_on_node)
         start = time.perf_counter()
-        scored = self._scorer.score(self.run.model, self.samples, shown)
+        scored = self._scorer.score(model, model.predictor(self.samples), EXAMPLES)
         seconds = time.perf_counter() - start
 
         statistics = [frame.statistics for frame in scored]
@@ -115,6 +119,7 @@ class Evaluation:
             "complete": self.split.complete and self.run.training["complete"],
             "shift": self._shift(),
             "notes": self._notes(len(set(blocks))),
+            "warnings": self.run.warnings,
             "method": self._method(),
             "metrics": estimate(self._scorer.metrics, statistics, blocks),
             "settings": self.run.recipe.essentials(),
@@ -134,6 +139,7 @@ class Evaluation:
             per_image | stacked(statistics),
             self._scorer.metrics.curves(total),
             [frame.example for frame in scored if frame.example],
+            self._log,
         )
 
     def _shift(self) -> dict[str, str] | None:
@@ -142,6 +148,11 @@ class Evaluation:
 
     def _notes(self, blocks: int) -> list[str]:
         notes = [*self.run.training["notes"], *self.split.notes]
+        if origin := self.run.training["started_from"]:
+            notes.append(
+                f"Training started from the weights of {origin['recipe']}, after its "
+                f"{origin['kept_step']} steps on {origin['dataset']}."
+            )
         if blocks < _ENOUGH_BLOCKS:
             notes.append(
                 f"The images form only {blocks} independent block(s), too few for an interval "
@@ -156,7 +167,7 @@ class Evaluation:
             "weight_samples": "mc_dropout" if recipe.model.dropout else None,
             "encoder": recipe.model.encoder,
             "decoder": recipe.model.decoder,
-            "pretrained": recipe.model.pretrained,
+            "pretrained": self.run.pretrained,
             "parameters": sum(p.numel() for p in parameters),
             "trained_parameters": sum(p.numel() for p in parameters if p.requires_grad),
         }

@@ -1,6 +1,6 @@
 """Running a model over the frames of a split."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,8 @@ from pixeldoubt.console import progress_bar
 from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import UserError, require
-from pixeldoubt.inference import Prediction
+from pixeldoubt.errors import UserError
+from pixeldoubt.inference import Prediction, Predictor
 from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model
@@ -26,6 +26,10 @@ _METRICS: dict[Task, Callable[[Spec, Protocol], Metrics[Any]]] = {
 
 def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
     return _METRICS[spec.task](spec, protocol)
+
+
+class NotFiniteError(UserError):
+    """Every rank raises it together, so a caller may go on."""
 
 
 @dataclass(frozen=True)
@@ -51,28 +55,34 @@ class Scorer:
         self.split, self.protocol, self.world = split, protocol, world
         self.metrics = metrics_for(split.spec, protocol)
 
-    def score(self, model: Model, samples: int, examples: Collection[str] = ()) -> list[Scored]:
-        """The statistics of every frame, and the maps of those whose id is in `examples`."""
-        predictor = model.predictor(samples)
-        results = []
+    def score(self, model: Model, predictor: Predictor, examples: int = 0) -> list[Scored]:
+        """The statistics of every frame, and the maps of some at even steps through the split."""
+        frames = self.split.frames
+        shown = {frame.id for frame in self.split.evenly(examples)}
         with progress_bar() as progress:
-            frames = self.world.share(self.split.frames)
-            for frame in progress.track(frames, description=f"Scoring {self.split.name}"):
-                sample, target, region = self.read(frame)
-                prediction = predictor(model.input(sample.image), frame.id, target)
-                require(
-                    bool((prediction.prediction + prediction.total).isfinite().all()),
-                    f"The prediction for '{frame.id}' is not finite, so training has diverged. "
-                    "Train again with a lower train.learning_rate.",
-                )
-                unseen = None if sample.unseen is None else region.new_tensor(sample.unseen)
-                statistics = self.metrics.statistics(prediction, target, region, unseen)
-                example = None
-                if frame.id in examples:
-                    maps = prediction.maps(size_of(target))
-                    example = Example(frame.id, sample.image, maps, target.cpu())
-                results.append(Scored(statistics, example))
-        return self.world.gather(results)
+            mine = progress.track(
+                self.world.share(frames), description=f"Scoring {self.split.name}"
+            )
+            results = [self._score(model, predictor, frame, frame.id in shown) for frame in mine]
+        results = self.world.gather(results)
+        if None in results:
+            raise NotFiniteError(
+                f"The prediction for '{frames[results.index(None)].id}' is not finite, so training "
+                "has diverged. Train again with a lower train.learning_rate."
+            )
+        return [result for result in results if result]
+
+    def _score(self, model: Model, predictor: Predictor, frame: Frame, show: bool) -> Scored | None:
+        sample, target, region = self.read(frame)
+        prediction = predictor(model.input(sample.image), frame.id, target)
+        if not (prediction.prediction + prediction.total).isfinite().all():
+            return None
+        unseen = None if sample.unseen is None else region.new_tensor(sample.unseen)
+        statistics = self.metrics.statistics(prediction, target, region, unseen)
+        if not show:
+            return Scored(statistics, None)
+        maps = prediction.maps(size_of(target))
+        return Scored(statistics, Example(frame.id, sample.image, maps, target.cpu()))
 
     def check_files(self) -> Fingerprint:
         """Read every frame, so that a bad file stops a long job at its start."""

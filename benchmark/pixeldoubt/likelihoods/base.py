@@ -1,7 +1,7 @@
 """The contract of a likelihood."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,14 @@ from pixeldoubt.resampling import Size
 from pixeldoubt.targets import Task
 
 DistributionT = TypeVar("DistributionT")
+
+
+class Noise(NamedTuple):
+    """The noise that a head has learnt. Both tensors are (B, H, W)."""
+
+    sigma: Tensor
+    """The standard deviation of what is modelled: depth, log depth, or the noisiest logit."""
+    at_bound: Tensor
 
 
 class Likelihood(nn.Module, ABC, Generic[DistributionT]):
@@ -49,6 +57,10 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
         with torch.autocast(output.device.type, enabled=False):
             output = self._checked(output)
             return self._distribution(output, size or (output.shape[2], output.shape[3]))
+
+    def noise(self, output: Tensor, size: Size) -> Noise | None:
+        """For following a run's health. None if the head learns no noise."""
+        return None
 
     def initial_output(self, targets: Tensor) -> Tensor:
         """A (channels,) output to start training from, given some valid targets, (N,)."""

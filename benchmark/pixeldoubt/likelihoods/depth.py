@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pixeldoubt.errors import require
-from pixeldoubt.likelihoods.base import Likelihood
+from pixeldoubt.likelihoods.base import Likelihood, Noise
 from pixeldoubt.likelihoods.bounds import bounded
 from pixeldoubt.likelihoods.distributions import (
     DepthDistribution,
@@ -23,6 +23,7 @@ from pixeldoubt.targets import has_depth
 
 LOG_SCALE_BOUNDS = (math.log(1e-4), math.log(1e4))
 """A scale stays between 0.1 mm and 10 km, so that no loss or gradient overflows."""
+_NEAR_BOUND = math.log(1.02)
 
 
 class DepthLikelihood(Likelihood[DepthDistribution]):
@@ -85,6 +86,14 @@ class LearntScale(DepthLikelihood):
         require(floor is None or floor > 0, f"likelihood.floor must be positive, not {floor}.")
         self.beta = beta
         self.floor = floor
+
+    def noise(self, output: Tensor, size: Size) -> Noise:
+        log_scale = self._log_scale(resample(output, size))
+        low, high = LOG_SCALE_BOUNDS
+        if self.floor is not None:
+            low = math.log(self.floor / self.sigma_per_scale)
+        at_bound = (log_scale < low + _NEAR_BOUND) | (log_scale > high - _NEAR_BOUND)
+        return Noise(log_scale.exp() * self.sigma_per_scale, at_bound)
 
     def _log_scale(self, output: Tensor) -> Tensor:
         low, high = LOG_SCALE_BOUNDS

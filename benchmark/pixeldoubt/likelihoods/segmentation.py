@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pixeldoubt.errors import require
-from pixeldoubt.likelihoods.base import Likelihood
+from pixeldoubt.likelihoods.base import Likelihood, Noise
 from pixeldoubt.likelihoods.distributions import ClassDistribution
 from pixeldoubt.resampling import Size, resample, size_of, upsample_chosen
 from pixeldoubt.targets import VOID, has_label
 
 _RAREST = 1e-3  # the frequency assumed for a class that a few targets happen to lack
 _INITIAL_RAW_SIGMA = -3.0  # σ = 0.05
+_NO_SIGMA = 0.01  # moves no probability by as much as 0.0001
 _TINY = 1e-30  # keeps log p and 1/p finite in float32
 
 
@@ -101,6 +102,10 @@ class LogitNoise(SegmentationLikelihood):
         output = super().initial_output(targets)
         output[self.classes :] = _INITIAL_RAW_SIGMA
         return output
+
+    def noise(self, output: Tensor, size: Size) -> Noise:
+        sigma = resample(self._sigma(output).amax(1, keepdim=True), size)[:, 0]
+        return Noise(sigma, at_bound=sigma < _NO_SIGMA)
 
     def _sigma(self, output: Tensor) -> Tensor:
         return F.softplus(output[:, self.classes :])

@@ -36,6 +36,7 @@ class Curve:
 class Metrics(ABC, Generic[PredictionT]):
     headline: ClassVar[tuple[str, ...]]
     """The few metrics by which to follow a run."""
+    error_name: ClassVar[str]
 
     def statistics(
         self,
@@ -78,6 +79,14 @@ class Metrics(ABC, Generic[PredictionT]):
                 values[f"epistemic_{name}"] = mean
             values["epistemic_ratio"] = ratio(values["epistemic_unseen"], values["epistemic_seen"])
         return values
+
+    @abstractmethod
+    def error(self, values: dict[str, float]) -> float:
+        """How wrong the prediction itself is. Unlike a loss, no claim of noise can lower it."""
+
+    @abstractmethod
+    def looks_calibrated(self, values: dict[str, float]) -> bool:
+        """Whether the uncertainty is at least roughly large enough for the errors."""
 
     @abstractmethod
     def valid(self, target: Tensor) -> Tensor: ...

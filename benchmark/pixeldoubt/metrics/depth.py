@@ -28,6 +28,7 @@ class DepthMetrics(Metrics[DepthPrediction]):
     """
 
     headline = "abs_rel", "nll", "coverage_95"
+    error_name = "abs_rel"
 
     def __init__(
         self,
@@ -38,6 +39,12 @@ class DepthMetrics(Metrics[DepthPrediction]):
         self.nearest, self.farthest = depth_range or (-math.inf, math.inf)
         self.per_image = average == "image"
         self.clamp = clamp
+
+    def error(self, values: dict[str, float]) -> float:
+        return values["abs_rel"]
+
+    def looks_calibrated(self, values: dict[str, float]) -> bool:
+        return values["coverage_95"] >= 0.8
 
     def valid(self, target: Tensor) -> Tensor:
         return has_depth(target) & (target > self.nearest) & (target < self.farthest)

@@ -21,10 +21,17 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
     """`unscored` names classes that no label can have. They get no IoU, even if predicted."""
 
     headline = "miou", "nll", "ece"
+    error_name = "1 − miou"
 
     def __init__(self, classes: Sequence[str], unscored: Collection[str] = ()) -> None:
         self.classes = list(classes)
         self._scored = np.array([name not in unscored for name in classes])
+
+    def error(self, values: dict[str, float]) -> float:
+        return 1 - values["miou"]
+
+    def looks_calibrated(self, values: dict[str, float]) -> bool:
+        return values["ece"] <= 0.15
 
     def valid(self, target: Tensor) -> Tensor:
         return has_label(target)

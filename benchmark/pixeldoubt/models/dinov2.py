@@ -72,6 +72,7 @@ class FrozenDinov2(nn.Module):
         self.cache = FeatureCache(f"dinov2-{weights}")
         return self.cache
 
+    @torch.compiler.disable  # it reads and writes files
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Patch tokens (B, channels, H/14, W/14) and the class token (B, channels, 1, 1)."""
         tokens = torch.stack(

@@ -32,6 +32,7 @@ class FeatureCache:
         self.folder = cache_folder() / "features" / encoder
         self.computed = 0
         """How many images were not in the cache."""
+        self.read_only = False
 
     def get(self, image: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
         path = self.folder / f"{digest(image)}.safetensors"
@@ -39,6 +40,8 @@ class FeatureCache:
             return load(path.read_bytes())["features"].to(image.device)
         features = compute(image)
         self.computed += 1
+        if self.read_only:
+            return features
         try:
             with replacing(path) as temporary:
                 temporary.write_bytes(save({"features": features}))

@@ -104,6 +104,9 @@ class LightNetwork(Network):
     def use_cache(self) -> FeatureCache:
         return self.encoder.dinov2.use_cache()
 
+    def fill_cache(self, images: Tensor) -> None:
+        self.encoder.dinov2(self._normalised(images))
+
     def encode(self, images: Tensor) -> Features:
         return self.encoder(images)
 

@@ -81,6 +81,10 @@ class Network(nn.Module, ABC):
         """Keep a frozen encoder's features on disk from now on, if this network can."""
         return None
 
+    def fill_cache(self, images: Tensor) -> None:
+        """Compute the features that the cache lacks, and change nothing else."""
+        raise NotImplementedError
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         if self._frozen_encoder:

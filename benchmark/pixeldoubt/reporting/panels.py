@@ -5,18 +5,30 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
+from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.evaluation import Example
-from pixeldoubt.reporting.colours import NO_TARGET, Colouring
+from pixeldoubt.reporting.colours import NO_TARGET, Colouring, colouring_for
 from pixeldoubt.reporting.keys import DPI, draw_key, key_height
 
 # In pixels.
 _TILE, _TALLEST_TILE = 384, 640
 _GAP, _TITLE = 8, 30
+
+
+def draw_maps(spec: Spec, examples: Sequence[Example]) -> dict[str, Photo]:
+    """A panel for each example, by id, as pixels and on shared scales."""
+    colouring, pictures = colouring_for(spec, examples), {}
+    for example in examples:
+        canvas = FigureCanvasAgg(draw_panel([example], colouring))
+        canvas.draw()
+        pictures[example.id] = np.array(canvas.buffer_rgba())[..., :3]
+    return pictures
 
 
 def draw_panel(examples: Sequence[Example], colouring: Colouring, tile: int = _TILE) -> Figure:

@@ -9,11 +9,13 @@ from matplotlib.figure import Figure
 
 from pixeldoubt.evaluation import Result
 from pixeldoubt.evaluation.records import MAPS, REPORT
+from pixeldoubt.evaluation.scoring import metrics_for
 from pixeldoubt.files import replacing, write_text
 from pixeldoubt.reporting.colours import colouring_for
 from pixeldoubt.reporting.panels import draw_panel
 from pixeldoubt.reporting.reliability import draw_reliability
 from pixeldoubt.reporting.tables import heading, metric_rows
+from pixeldoubt.reporting.training_curves import draw_training
 
 _TEMPLATES = Environment(
     loader=PackageLoader("pixeldoubt.reporting"),
@@ -38,9 +40,17 @@ def write_report(folder: Path, result: Result) -> Path:
         per_class=per_class,
         reliability=_data_url(_png(draw_reliability(result.curves))),
         panels=panels,
+        training=result.log and _data_url(_png(_draw_training(result))),
     )
     write_text(folder / REPORT, page)
     return folder / REPORT
+
+
+def _draw_training(result: Result) -> Figure:
+    record, error_name = result.record, metrics_for(result.spec, result.spec.protocol()).error_name
+    return draw_training(
+        result.log, error_name, record["training"]["kept_step"], record["warnings"]
+    )
 
 
 def save_png(path: Path, figure: Figure) -> bytes:

@@ -47,6 +47,9 @@ class Model(nn.Module):
         size = self.recipe.data.working_size(image)
         return as_tensor(resize_photo(image, size)).to(self.device)
 
-    def use_cache(self) -> FeatureCache | None:
+    def use_cache(self, read_only: bool = False) -> FeatureCache | None:
         """Cache features if the recipe asks for it. Call this once the weights are loaded."""
-        return self.network.use_cache() if self.recipe.model.cache_features else None
+        cache = self.network.use_cache() if self.recipe.model.cache_features else None
+        if cache:
+            cache.read_only = read_only
+        return cache

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from pixeldoubt.data import Spec
@@ -20,8 +21,14 @@ _CIRCUMSTANTIAL = {
     "data.workers",
     "model.cache_features",
     "train.checkpoint_every",
+    "train.micro_batch_size",
+    "train.compile",
+    "wandb.enabled",
+    "wandb.project",
+    "wandb.entity",
+    "wandb.offline",
 }
-"""Keys that change neither the weights nor the log, and so may change when a run resumes."""
+"""Keys that fit a run to its machine and leave its meaning alone. They may change on resuming."""
 
 
 @dataclass
@@ -32,6 +39,8 @@ class TrainConfig:
     """Updates of the weights."""
     batch_size: int = 8
     """Images in a step, over all ranks together."""
+    micro_batch_size: int | None = None
+    """The most images that a rank takes in one pass. Gradients accumulate over its passes."""
     learning_rate: float = 1e-3
     """The rate at the end of the warm-up."""
     warmup: float = 0.05
@@ -42,6 +51,12 @@ class TrainConfig:
     """The greatest norm of the gradient. Null does not clip."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """Of the network; the loss is float32. auto is half precision on a GPU only."""
+    compile: bool = False
+    """Train through torch.compile."""
+    start_from: str | None = None
+    """The folder of a finished run, whose weights this one starts from."""
+    keep: Literal["best", "last"] = "best"
+    """The run's weights: those with the best validation miou or abs_rel, or the last."""
     validate_every: int = 500
     """Steps between validations. The last step always has one."""
     validation_samples: int = 4
@@ -51,13 +66,15 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         counts = "steps", "batch_size", "validate_every", "validation_samples", "checkpoint_every"
-        for key in *counts, "learning_rate", "clip_norm":
+        for key in *counts, "micro_batch_size", "learning_rate", "clip_norm":
             value = getattr(self, key)
             require(
                 value is None or 0 < value < math.inf, f"train.{key} must be positive, not {value}."
             )
         require(0 <= self.warmup <= 1, f"train.warmup is a share from 0 to 1, not {self.warmup}.")
         require(self.weight_decay >= 0, f"train.weight_decay cannot be {self.weight_decay}.")
+        if self.start_from is not None:
+            self.start_from = str(Path(self.start_from).expanduser().resolve())
 
 
 @dataclass
@@ -69,6 +86,20 @@ class EvalConfig:
 
     def __post_init__(self) -> None:
         require(self.samples >= 1, f"eval.samples must be at least 1, not {self.samples}.")
+
+
+@dataclass
+class WandbConfig:
+    """Weights & Biases. log.jsonl is written either way."""
+
+    enabled: bool = False
+    """Send it the recipe, curves, maps and calibration table."""
+    project: str = "pixeldoubt"
+    """The project that the run goes into."""
+    entity: str | None = None
+    """The user or team. Null is your default."""
+    offline: bool = False
+    """Only write to RUN/wandb, for `wandb sync`. That is also done with no key or no network."""
 
 
 @dataclass
@@ -85,6 +116,7 @@ class Recipe:
     likelihood: LikelihoodConfig = field(default_factory=LikelihoodConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
 
     def __post_init__(self) -> None:
         suitable = [name for name, kind in LIKELIHOODS.items() if kind.task == self.spec.task]
@@ -113,6 +145,8 @@ class Recipe:
             size = self.data.size or spec.size
             flat |= {"data.name": spec.name, "data.size": size and list(size)}
             flat |= {"data.classes": spec.classes}
+        if self.train.start_from:  # likewise; training checks that its weights are the same
+            flat |= {"train.start_from": Path(self.train.start_from).name}
         return {key: value for key, value in flat.items() if key not in _CIRCUMSTANTIAL}
 
 

@@ -12,10 +12,14 @@ from pixeldoubt.errors import UserError, require
 from pixeldoubt.files import check_writable
 from pixeldoubt.inference import Prediction
 from pixeldoubt.models.feature_cache import digest
+from pixeldoubt.runs.log import Entry, read_log
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.runs.recipe_files import load_stored_recipe
 from pixeldoubt.runs.tensor_files import load_tensors, save_tensors
+
+Warnings = list[dict[str, Any]]
+"""What went wrong in training: each has a `kind`, a `step` and a `message`."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,12 @@ class RunFolder:
     def log(self) -> Path:
         return self.path / "log.jsonl"
 
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step:09d}.safetensors"
+
+    def checkpoints(self) -> list[Path]:
+        """Those that are there, oldest first."""
+        return sorted(self.checkpoint(0).parent.glob("step-*.safetensors"))
 
     @property
     def weights(self) -> Path:
@@ -45,7 +52,7 @@ class RunFolder:
             check_writable(self.path)
         fix = "Choose another --out, or delete this one."
         if not self.config.exists():
-            for file in self.log, self.checkpoint, self.weights:
+            for file in self.log, self.weights, *self.checkpoints():
                 require(not file.exists(), f"{self.path} already holds a {file.name}. {fix}")
             return
         try:
@@ -62,24 +69,16 @@ class RunFolder:
         ]
         require(not changes, f"{self.path} holds a different run: {'; '.join(changes)}. {fix}")
 
-    def check_same_data(self, content_hash: str) -> None:
-        """Refuse if the run that is here, finished or not, was trained on anything else."""
-        if stored := next(
-            (file for file in (self.weights, self.checkpoint) if file.exists()), None
-        ):
-            require(
-                load_tensors(stored)[1]["content_hash"] == content_hash,
-                f"{self.path} holds a run on other training data. "
-                "Set --data.root to that copy, or choose another --out.",
-            )
-
-    def save_model(self, model: Model, content_hash: str, training: dict[str, Any]) -> None:
+    def save_model(
+        self, model: Model, content_hash: str, training: dict[str, Any], warnings: Warnings
+    ) -> None:
         weights = model.state_dict()
         facts = {
             "id": digest(*weights.values()),
             "recipe": model.recipe.essentials(),
             "content_hash": content_hash,
             "training": training,
+            "warnings": warnings,
         }
         save_tensors(self.weights, weights, facts)
 
@@ -92,10 +91,22 @@ class Run:
     """A hash of the weights."""
     training: dict[str, Any]
     """What it was trained on, with what code, and at what cost."""
+    warnings: Warnings
 
     @property
     def recipe(self) -> Recipe:
         return self.model.recipe
+
+    @property
+    def pretrained(self) -> bool:
+        """Whether it descends from an encoder's published weights."""
+        origin = self.training["started_from"]
+        return origin["pretrained"] if origin else self.recipe.model.pretrained
+
+    def log(self) -> list[Entry]:
+        """An entry for each step of training; none if the run was copied without its log."""
+        path = RunFolder(self.folder).log
+        return read_log(path) if path.exists() else []
 
     def predict(
         self, image: Photo | Path | str, samples: int | None = None, key: str = ""
@@ -136,4 +147,4 @@ def load_run(path: Path | str, device: torch.device | str | None = None) -> Run:
     model = Model(recipe, download=False)
     model.load_state_dict(weights)
     model.to(device or choose_device()).eval()
-    return Run(folder.path, model, facts["id"], facts["training"])
+    return Run(folder.path, model, facts["id"], facts["training"], facts["warnings"])

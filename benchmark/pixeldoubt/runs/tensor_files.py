@@ -1,5 +1,6 @@
-"""Tensors and a few facts about them, in a file that is never unpickled."""
+"""Tensors and a few facts about them, in a file that is never unpickled and knows its checksum."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,23 +12,42 @@ from torch import Tensor
 
 from pixeldoubt.errors import UserError
 from pixeldoubt.files import check_format, replacing
+from pixeldoubt.models.feature_cache import digest
 
 FORMAT = 1
+
+
+class DamagedError(UserError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Restore it, or train again.")
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> None:
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    metadata = {"pixeldoubt": json.dumps({"format": FORMAT, **facts})}
-    with replacing(path) as temporary:
+    text = json.dumps({"format": FORMAT, **facts})
+    metadata = {"pixeldoubt": text, "checksum": _checksum(copies, text)}
+    with replacing(path, durable=True) as temporary:
         temporary.write_bytes(save(copies, metadata))
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    path.open("rb").close()  # safetensors would call a file that is not ours to read "missing"
     try:
         with safe_open(path, framework="pt") as file:
-            facts = json.loads((file.metadata() or {}).get("pixeldoubt", "{}"))
-            check_format(path, facts.pop("format", None), FORMAT)
-            return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot read {path} ({error}). Restore it, or train again.") from error
+        raise DamagedError(path, error) from error
+    text = metadata.get("pixeldoubt", "")
+    if metadata.get("checksum") != _checksum(tensors, text):
+        raise DamagedError(path, "it does not match its checksum")
+    facts = json.loads(text)
+    check_format(path, facts.pop("format"), FORMAT)
+    return tensors, facts
+
+
+def _checksum(tensors: Mapping[str, Tensor], text: str) -> str:
+    """Every later format must keep this, or its files would pass for damaged ones here."""
+    listing = "".join(f"{name} {digest(tensors[name])}\n" for name in sorted(tensors))
+    return hashlib.sha256((listing + text).encode()).hexdigest()

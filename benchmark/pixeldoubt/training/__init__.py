@@ -1,5 +1,5 @@
-"""The loop, its checkpoints and its log."""
+"""The loop, its checkpoints, its log and the run's health."""
 
-from pixeldoubt.training.loop import train
+from pixeldoubt.training.job import train
 
 __all__ = ["train"]

@@ -1,18 +1,37 @@
-"""log.jsonl: one line for each step."""
+"""The log while a run trains."""
 
 import json
 from pathlib import Path
-from typing import Any
 
-from pixeldoubt.files import write_text
-
-
-def rewind_log(path: Path, step: int) -> None:
-    """Drop the lines after a checkpoint's step, since those steps will be taken again."""
-    lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
-    write_text(path, "".join(lines[:step]))
+from pixeldoubt.files import write_text, writing
+from pixeldoubt.runs.log import Entry, line_of
 
 
-def append_log(path: Path, entry: dict[str, Any]) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(entry, allow_nan=False) + "\n")
+class Log:
+    """Every rank keeps the entries, and one has the file.
+
+    A checkpoint holds the log up to its step, and the file is written afresh from that on resuming.
+    So whatever a kill or a full disk did to it, no step ends up missing or doubled.
+    """
+
+    def __init__(self, path: Path | None, text: str = "") -> None:
+        self._path, self._lines = path, text.splitlines(keepends=True)
+        self.entries: list[Entry] = [json.loads(line) for line in self._lines]
+        del self._lines[-1:]  # a checkpoint is taken before its step's entry is closed
+        if path:
+            write_text(path, "".join(self._lines))
+
+    def open(self, entry: Entry) -> None:
+        """Begin a step's entry. More may be added to it until it is closed."""
+        self.entries.append(entry)
+
+    def close(self) -> None:
+        self._lines.append(line_of(self.entries[-1]))
+        if self._path:
+            with writing(self._path), self._path.open("a", encoding="utf-8") as file:
+                file.write(self._lines[-1])
+
+    @property
+    def text(self) -> str:
+        """With the entry that is open."""
+        return "".join([*self._lines, line_of(self.entries[-1])])

@@ -1,147 +1,202 @@
 """The training loop, for both tasks."""
 
 import time
-from dataclasses import asdict, replace
-from pathlib import Path
+from contextlib import closing
+from dataclasses import asdict
 from typing import Any
 
 from pixeldoubt.console import progress_bar, say
-from pixeldoubt.data import open_copy
-from pixeldoubt.data.loading import TrainingSet
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.scoring import Scorer
 from pixeldoubt.files import write_text
-from pixeldoubt.runs import Model, Recipe, RunFolder
-from pixeldoubt.runs.provenance import code_version, hardware
+from pixeldoubt.runs import RunFolder
+from pixeldoubt.runs.provenance import hardware
 from pixeldoubt.runs.recipe_files import dump_recipe
-from pixeldoubt.training.checkpoint import Progress, load_checkpoint, save_checkpoint
-from pixeldoubt.training.log import append_log, rewind_log
+from pixeldoubt.signals import StopRequest
+from pixeldoubt.training import health, tracking
+from pixeldoubt.training.checkpoint import Checkpoint, Checkpoints, Progress
+from pixeldoubt.training.inputs import Inputs
+from pixeldoubt.training.log import Log
 from pixeldoubt.training.optimiser import Optimiser
-from pixeldoubt.training.preparation import rehearse, start_from_data
-from pixeldoubt.training.validation import validate
-
-
-def train(
-    recipe: Recipe, out: Path | str, world: World | None = None, stop_at: int | None = None
-) -> None:
-    """Train a recipe into a folder, or resume the run that is there.
-
-    Args:
-        stop_at: Save and return after this step, leaving the run to be resumed.
-    """
-    world, folder, steps = world or World(), RunFolder(Path(out)), recipe.train.steps
-    require(stop_at is None or stop_at > 0, f"--stop-at must be positive, not {stop_at}.")
-    require(
-        recipe.train.batch_size >= world.size,
-        f"A batch of {recipe.train.batch_size} cannot be shared by {world.size} ranks. "
-        "Raise train.batch_size, or start fewer processes.",
-    )
-    folder.check_free_for(recipe)
-    finished = folder.weights.exists()
-    trainer = Trainer(recipe, folder, world)  # for a finished run too, to check its data
-    if finished:
-        say(f"{out} has finished its {steps} steps already.")
-        return
-    trainer.train_to(min(stop_at or steps, steps))
-    if trainer.progress.step == steps:
-        trainer.finish()
-        say(f"Trained in {trainer.progress.seconds:.0f} s. Next: pixeldoubt eval {out}")
-    else:
-        say(f"Stopped after step {trainer.progress.step} of {steps}. Run it again to resume.")
+from pixeldoubt.training.preparation import fill_cache
+from pixeldoubt.training.validation import Validation, Validator
 
 
 class Trainer:
-    """Making one reads and checks every input. Nothing is written before `train_to`."""
+    """Takes up a run where it stands. The caller must hold its folder."""
 
-    def __init__(self, recipe: Recipe, folder: RunFolder, world: World) -> None:
-        self._clock, self._code = time.perf_counter(), code_version()
-        self.recipe, self.folder, self.world = recipe, folder, world
-        copy = open_copy(recipe.data.name, recipe.data.root)
-        self.split, held_out = copy.split("train"), copy.split(recipe.spec.validation_split)
-        self.notes = list(dict.fromkeys(self.split.notes + held_out.notes + recipe.model.notes()))
-        for note in copy.remarks + self.notes:
-            say(note)
-        for key in recipe.likelihood.unused():
-            say(f"likelihood.{key} has no effect on {recipe.likelihood.name}.")
-
-        resuming = folder.checkpoint.exists()
-        self.model = Model(recipe, download=not (resuming or folder.weights.exists()))
-        say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
-        self.data = TrainingSet(self.split, recipe.data, recipe.augmentation, recipe.seed)
-        folder.check_same_data(self.data.fingerprint.content)
-        self.scorer = Scorer(held_out, recipe.spec.protocol(), world)
-        self.scorer.check_files()
-        start_from_data(self.model, self.data)
-        rehearse(self.model.to(world.device), self.data, recipe.train.batch_size // world.size)
-
+    def __init__(self, inputs: Inputs, folder: RunFolder, world: World) -> None:
+        self.inputs, self.folder, self.world = inputs, folder, world
+        self.model, self.config = inputs.model, inputs.recipe.train
         self.optimiser = Optimiser(self.model, world)
-        self.progress = Progress(self.data.fingerprint.content)
-        if resuming:
-            self.progress = load_checkpoint(folder.checkpoint, self.optimiser)
-        self.cache = self.model.use_cache()
-        self._features_before = self.progress.features_computed
-        world.barrier()  # all have looked at the folder before the first rank writes to it
+        self.validator = Validator(self.model, inputs.scorer, inputs.constant)
+        self.checkpoints = Checkpoints(folder, self.optimiser)
+        self.tracker: tracking.Tracker | None = None
+        self.summary: dict[str, Any] | None = None
+        """Set when the run has finished."""
 
-    def train_to(self, last: int) -> None:
-        config, world, first = self.recipe.train, self.world, self.progress.step
+        stored = self.checkpoints.restore()
+        state = stored or Checkpoint(Progress(inputs.data.fingerprint.content, inputs.started_from))
+        self.progress, self._best = state.progress, state.best
+        inputs.check_same(self.progress.content_hash, stored and self.progress.started_from)
+        require(
+            len(set(world.gather([self.progress.step]))) == 1 and bool(stored or inputs.is_new),
+            f"The ranks do not all see the same checkpoints in {folder.path}. "
+            "Put it on a file system that every node shares.",
+        )
+        if world.is_main:
+            write_text(folder.config, dump_recipe(inputs.recipe), durable=True)
+        self.log = Log(folder.log if world.is_main else None, state.log)
+
+        self._cache = self.model.use_cache(read_only=not world.is_first_on_node)
+        if self._cache and world.greatest(not world.is_first_on_node):
+            size = self.config.batch_size
+            positions = range(self.progress.step * size, self.config.steps * size)
+            fill_cache(self.model, inputs.data, positions, world)
+        self._features_before = self.progress.features_computed
+        self._seconds_before = self.progress.seconds
+
+    def train_to(self, last: int, request: StopRequest) -> int:
+        """Gives the number of the signal that stopped it first, or 0."""
+        config, world, first = self.config, self.world, self.progress.step
         if first:
             say(f"Resuming after step {first}.")
-        if world.is_main:
-            write_text(self.folder.config, dump_recipe(self.recipe))
-            rewind_log(self.folder.log, first)
+            self._conclude_step()
+        if first < last:
+            self._note_job()
 
-        batches = self.data.batches(range(first, last), config.batch_size, world.rank, world.size)
-        with progress_bar() as bar:
+        batches = self.inputs.data.batches(
+            range(first, last), config.batch_size, world.rank, world.size, self.inputs.passes
+        )
+        with progress_bar() as bar, closing(batches):
             task = bar.add_task("Training", total=config.steps, completed=first)
-            for step, (images, targets) in enumerate(batches, start=first + 1):
-                update = self.optimiser.update(step, images, targets)
-                entry: dict[str, Any] = {"step": step, **asdict(update)}
-                if step % config.validate_every == 0 or step == config.steps:
-                    entry["validation"] = validate(self.model, self.scorer, step == config.steps)
-                    say(f"Step {step} of {config.steps}: {self._summary(entry['validation'])}")
-                self._advance(step)
-                if world.is_main:
-                    append_log(
-                        self.folder.log, entry | {"seconds": round(self.progress.seconds, 2)}
-                    )
-                if step % config.checkpoint_every == 0 or step == last:
-                    self._checkpoint()
-                bar.update(task, completed=step, description=f"Training, loss {update.loss:7.4f}")
+            for step in range(first + 1, last + 1):
+                began = time.perf_counter()
+                passes = next(batches)
+                loaded = time.perf_counter()
+                update = self.optimiser.update(step, passes)
+                self.progress.step = step
+                self.log.open({"step": step, **asdict(update), **self._times(began, loaded)})
 
-    def finish(self) -> None:
-        training = {
-            "dataset": self.recipe.spec.name,
-            "copy": self.split.copy,
-            "images": len(self.split.frames),
-            "validation_images": len(self.scorer.split.frames),
-            "fingerprint": self.data.fingerprint.targets,
-            "complete": self.split.complete,
-            "notes": self.notes,
-            "precision": str(self.optimiser.dtype).removeprefix("torch."),
-            "code": self._code,
+                # Before validation too, which may outlast the notice that a cluster gives.
+                signal = world.greatest(request.number)
+                if signal or step == last or step % config.checkpoint_every == 0 or self._is_due():
+                    self._checkpoint()
+                if signal:
+                    self.log.close()
+                    return signal
+                self._conclude_step()
+                shown = "skipped" if update.loss is None else f"loss {update.loss:7.4f}"
+                bar.update(task, completed=step, description=f"Training, {shown}")
+        if self.progress.step == config.steps:
+            self._finish()
+        return 0
+
+    def _is_due(self) -> bool:
+        """Whether this step is validated."""
+        step = self.progress.step
+        return step % self.config.validate_every == 0 or step == self.config.steps
+
+    def _conclude_step(self) -> None:
+        """All of a step that comes after its checkpoint, and so is done again on resuming."""
+        log, stalled = self.log.entries, health.has_stalled(self.log.entries, self.config.steps)
+        entry = log[-1]
+        validation = self._validate() if self._is_due() and not stalled else None
+        if validation or entry["skipped"] == "not_finite":
+            told = {kind for earlier in log for kind in earlier.get("warnings", ())}
+            for finding in self._findings():
+                if finding.kind not in told:
+                    entry.setdefault("warnings", {})[finding.kind] = finding.message
+                    say(f"Warning: {finding.message}")
+        self.log.close()
+        if self.tracker:
+            self.tracker.send(entry, validation)
+        require(
+            not stalled,
+            f"Training diverged: no step up to {entry['step']} has been finite for "
+            f"{min(health.PATIENCE, len(log))} steps. Train again in another --out, with a lower "
+            "train.learning_rate or a higher train.precision.",
+        )
+
+    def _validate(self) -> Validation:
+        step, metrics = self.progress.step, self.inputs.scorer.metrics
+        found = self.validator.validate(tracking.EXAMPLES * self.inputs.recipe.wandb.enabled)
+        self.log.entries[-1] |= {"validation": found.metrics, "health": found.health}
+        if self.config.keep == "best" and health.best_step(self.log.entries) == step:
+            frozen = {name for name, p in self.model.named_parameters() if not p.requires_grad}
+            weights = self.model.state_dict().items()
+            self._best = {k: x.to("cpu", copy=True) for k, x in weights if k not in frozen}
+        shown = ((name, found.metrics.get(name)) for name in metrics.headline)
+        scores = ", ".join(f"{name} {value:.4f}" for name, value in shown if value is not None)
+        say(f"Step {step} of {self.config.steps}: validation {scores or 'has no score'}")
+        return found
+
+    def _findings(self) -> list[health.Finding]:
+        error_name = self.inputs.scorer.metrics.error_name
+        return health.diagnose(self.log.entries, self.inputs.recipe, error_name)
+
+    def _times(self, began: float, loaded: float) -> dict[str, float]:
+        self._update_clock()
+        return {
+            "data_seconds": round(loaded - began, 4),
+            "step_seconds": round(time.perf_counter() - loaded, 4),
+            "seconds": round(self.progress.seconds, 2),
+        }
+
+    def _update_clock(self) -> None:
+        self.progress.seconds = self._seconds_before + time.perf_counter() - self.inputs.began
+
+    def _count_features(self) -> None:
+        if self._cache:
+            computed = sum(self.world.gather([self._cache.computed]))
+            self.progress.features_computed = self._features_before + computed
+
+    def _note_job(self) -> None:
+        job = {
+            "code": self.inputs.code,
             "hardware": hardware(self.world),
+            "precision": str(self.optimiser.dtype).removeprefix("torch."),
+            "passes": self.inputs.passes,
+            "compiled": self.config.compile,
+        }
+        jobs = self.progress.jobs
+        if not (jobs and job.items() <= jobs[-1].items()):
+            jobs.append({"first_step": self.progress.step + 1, **job})
+
+    def _checkpoint(self) -> None:
+        self._count_features()
+        if self.world.is_main:
+            self.checkpoints.save(Checkpoint(self.progress, self.log.text, self._best))
+
+    def _finish(self) -> None:
+        inputs, progress, log = self.inputs, self.progress, self.log.entries
+        kept = (self._best and health.best_step(log)) or progress.step
+        require(
+            log[kept - 1]["health"]["finite"],
+            "Training diverged: its predictions on the validation split are not finite. Train "
+            "again in another --out, with a lower train.learning_rate.",
+        )
+        self.model.load_state_dict(self._best, strict=False)
+        self.validator.fit_scale(inputs.recipe.eval.samples)
+        self._count_features()
+        self._update_clock()
+
+        warnings = [asdict(finding) for finding in self._findings()]
+        training = {
+            **inputs.facts(),
+            "started_from": progress.started_from,
+            "kept_step": kept,
+            "jobs": progress.jobs,
             "cost": {
-                "seconds": round(self.progress.seconds, 1),
-                "features_computed": self.cache and self.progress.features_computed,
+                "seconds": round(progress.seconds, 1),
+                "features_computed": self._cache and progress.features_computed,
             },
         }
         if self.world.is_main:
-            self.folder.save_model(self.model, self.progress.content_hash, training)
-        self.world.barrier()
-
-    def _advance(self, step: int) -> None:
-        previous, self._clock = self._clock, time.perf_counter()
-        seconds = self.progress.seconds + self._clock - previous
-        self.progress = replace(self.progress, step=step, seconds=seconds)
-
-    def _checkpoint(self) -> None:
-        if self.cache:
-            computed = self._features_before + sum(self.world.gather([self.cache.computed]))
-            self.progress = replace(self.progress, features_computed=computed)
-        if self.world.is_main:
-            save_checkpoint(self.folder.checkpoint, self.optimiser, self.progress)
-
-    def _summary(self, values: dict[str, float | None]) -> str:
-        shown = ((name, values[name]) for name in self.scorer.metrics.headline)
-        return "validation " + ", ".join(f"{k} {v:.4f}" for k, v in shown if v is not None)
+            self.folder.save_model(self.model, progress.content_hash, training, warnings)
+            self.checkpoints.prune()
+        self.summary = {"kept_step": kept, "warnings": [found["message"] for found in warnings]}
+        if kept != progress.step:
+            say(f"Keeping the weights of step {kept}, which validated best.")
+        if warnings:
+            say(f"The record will carry warnings of: {', '.join(w['kind'] for w in warnings)}.")

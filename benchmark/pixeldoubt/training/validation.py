@@ -1,39 +1,134 @@
-"""Scores on the validation split, during training."""
+"""Scores on the validation split, and the signs of health that a loss would not show."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pixeldoubt.data import Frame
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.scoring import Scorer
+from pixeldoubt.evaluation.scoring import Example, NotFiniteError, Scorer
+from pixeldoubt.inference import Predictor
 from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
-from pixeldoubt.metrics import summed
+from pixeldoubt.metrics import Curve, summed
+from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model
+from pixeldoubt.runs.log import finite
+
+_PROBED_FRAMES, _PROBED_PIXELS = 16, 4096
+_QUANTILES = 1, 10, 50, 90, 99
 
 
-def validate(model: Model, scorer: Scorer, final: bool) -> dict[str, float | None]:
-    """The metrics of `eval` on every rank, after fitting the scale of a baseline that has one."""
-    samples = model.recipe.train.validation_samples
-    scorer.world.copy_from_main(model.buffers())  # each rank's BatchNorm has seen its own images
-    if isinstance(model.likelihood, ConstantScale):
-        # The mean of a few samples still holds some of their spread, which is not noise.
-        enough = model.recipe.eval.samples if final else samples
-        model.likelihood.fit_scale(_mean_loss(model, scorer, enough))
-    total = summed([frame.statistics for frame in scorer.score(model, samples)])
-    values = scorer.metrics.values(total)
-    return {name: value if math.isfinite(value) else None for name, value in values.items()}
+@dataclass(frozen=True)
+class Validation:
+    metrics: dict[str, float | None]
+    """Those of `eval`. Empty if a prediction was not finite."""
+    health: dict[str, Any]
+    curves: list[Curve] = field(default_factory=list)
+    examples: list[Example] = field(default_factory=list)
 
 
-def _mean_loss(model: Model, scorer: Scorer, samples: int) -> float:
-    """The loss of the samples' mean output, which leaves their spread to count as epistemic."""
-    predictor = model.predictor(samples)
-    sums = []
-    for frame in scorer.world.share(scorer.split.frames):
-        sample, target, valid = scorer.read(frame)
-        outputs = RunningMean()
-        for output in predictor.outputs(model.input(sample.image), frame.id):
-            outputs.add(output)
-        total, count = model.likelihood.summed_loss(outputs.mean, target[None], valid[None])
-        sums.append((float(total), int(count)))
-    totals, counts = zip(*scorer.world.gather(sums), strict=True)
-    require(any(counts), "The validation split has no valid depth to fit a scale on. Check it.")
-    return sum(totals) / sum(counts)
+class Validator:
+    """Every method is collective, and gives the same on every rank.
+
+    Args:
+        constant: The (channels,) output of the constant predictor that a run must beat.
+    """
+
+    def __init__(self, model: Model, scorer: Scorer, constant: Tensor) -> None:
+        self._model, self._scorer, self._world = model, scorer, scorer.world
+        self._constant, self._constant_error = constant, math.nan
+
+    def validate(self, examples: int = 0) -> Validation:
+        model, metrics = self._model, self._scorer.metrics
+        samples = model.recipe.train.validation_samples
+        self._world.copy_from_main(model.buffers())  # each rank's BatchNorm has seen its own images
+        self.fit_scale(samples)
+        try:
+            scored = self._scorer.score(model, model.predictor(samples), examples)
+        except NotFiniteError:
+            return Validation({}, {"finite": False, "error": None})
+        total = summed([frame.statistics for frame in scored])
+        values = metrics.values(total)
+        health = {
+            "finite": True,
+            "error": finite(metrics.error(values)),
+            "constant_error": finite(self._error_of_constant()),
+            "looks_calibrated": metrics.looks_calibrated(values),
+        }
+        return Validation(
+            {name: finite(value) for name, value in values.items()},
+            health | self._probe(),
+            metrics.curves(total),
+            [frame.example for frame in scored if frame.example],
+        )
+
+    def fit_scale(self, samples: int) -> None:
+        """Give a baseline its one scale, from the loss of the mean of so many outputs.
+
+        The samples' spread is left to count as epistemic. The mean of a few still holds some of it.
+        """
+        model, scorer, sums = self._model, self._scorer, []
+        if not isinstance(model.likelihood, ConstantScale):
+            return
+        for frame in self._world.share(scorer.split.frames):
+            sample, target, valid = scorer.read(frame)
+            outputs = RunningMean()
+            for output in model.predictor(samples).outputs(model.input(sample.image), frame.id):
+                outputs.add(output)
+            total, count = model.likelihood.summed_loss(outputs.mean, target[None], valid[None])
+            sums.append((float(total), int(count)))
+        totals, counts = zip(*self._world.gather(sums), strict=True)
+        require(any(counts), "The validation split has no valid depth to fit a scale on. Check it.")
+        model.likelihood.fit_scale(sum(totals) / sum(counts))
+
+    def _error_of_constant(self) -> float:
+        if math.isnan(self._constant_error):
+            predictor = Predictor(_Constant(self._constant), self._model.likelihood)
+            scored, metrics = self._scorer.score(self._model, predictor), self._scorer.metrics
+            values = metrics.values(summed([frame.statistics for frame in scored]))
+            self._constant_error = metrics.error(values)
+        return self._constant_error
+
+    def _probe(self) -> dict[str, Any]:
+        """Look at the head's own output, on some valid pixels of some frames."""
+        frames = self._world.share(self._scorer.split.evenly(_PROBED_FRAMES))
+        are_same, noises = zip(*self._world.gather([self._look(f) for f in frames]), strict=True)
+        signs = {"identical_passes": all(are_same)} if self._model.recipe.model.dropout else {}
+        sigma, at_bound = np.concatenate(noises, axis=1)
+        if not sigma.size:
+            return signs
+        quantiles = dict(zip(_QUANTILES, np.percentile(sigma, _QUANTILES).tolist(), strict=True))
+        return signs | {
+            **{f"sigma_{percent:02d}": finite(value) for percent, value in quantiles.items()},
+            "sigma_at_bound": float(at_bound.mean()),
+            "weight_spread": finite((quantiles[99] / quantiles[1]) ** 2) if quantiles[1] else None,
+        }
+
+    def _look(self, frame: Frame) -> tuple[bool, NDArray[np.float64]]:
+        """Whether two passes are the same; and σ with whether it is at a bound, as (2, pixels)."""
+        model = self._model
+        sample, target, valid = self._scorer.read(frame)
+        outputs = list(model.predictor(2).outputs(model.input(sample.image), frame.id))
+        are_same = torch.equal(outputs[0], outputs[-1])
+        if (noise := model.likelihood.noise(outputs[0], size_of(target))) is None:
+            return are_same, np.empty((2, 0))
+        pixels = torch.cat([noise.sigma, noise.at_bound])[:, valid].double().cpu().numpy()
+        count = pixels.shape[1]
+        chosen = np.random.default_rng(0).choice(count, min(count, _PROBED_PIXELS), replace=False)
+        return are_same, pixels[:, chosen]
+
+
+@dataclass(frozen=True)
+class _Constant:
+    output: Tensor
+    samples: int = 1
+
+    def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
+        yield self.output.to(images).view(1, -1, 1, 1)

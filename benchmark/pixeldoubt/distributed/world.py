@@ -1,8 +1,7 @@
-"""The processes of a job: one, or as many as `torchrun` started."""
+"""A rank's place in its job, and what the ranks do together."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
@@ -31,11 +30,12 @@ def choose_device(name: Device = "auto") -> torch.device:
 
 @dataclass(frozen=True)
 class World:
-    """Every method is collective: all ranks must call it, in the same order."""
+    """Every method but `share` is collective: all ranks must call it, in the same order."""
 
     device: torch.device = field(default_factory=choose_device)
     rank: int = 0
     size: int = 1
+    is_first_on_node: bool = True
 
     @property
     def is_main(self) -> bool:
@@ -46,15 +46,24 @@ class World:
             dist.barrier()
 
     def sum(self, value: Tensor) -> Tensor:
-        total = value.detach().clone()
+        total = value.detach().to(self.device, copy=True)
         if self.size > 1:
             dist.all_reduce(total)
         return total
 
+    def greatest(self, value: int) -> int:
+        if self.size == 1:
+            return value
+        found = torch.tensor(value, device=self.device)
+        dist.all_reduce(found, dist.ReduceOp.MAX)
+        return int(found)
+
     def copy_from_main(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:
             for tensor in tensors:
-                dist.broadcast(tensor, src=0)
+                dense = tensor.detach().contiguous()
+                dist.broadcast(dense, src=0)
+                tensor.detach().copy_(dense)
 
     def share(self, items: list[T]) -> list[T]:
         """This rank's part of a list, with nothing repeated to even out the parts."""
@@ -67,20 +76,3 @@ class World:
             dist.all_gather_object(parts, results)
         count = sum(map(len, parts))
         return [parts[index % self.size][index // self.size] for index in range(count)]
-
-
-@contextmanager
-def joined(device: Device = "auto") -> Iterator[World]:
-    """Join the other ranks, if `torchrun` started any."""
-    chosen = choose_device(device)
-    if chosen.type == "cuda":
-        torch.cuda.set_device(chosen)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield World(chosen)
-        return
-    dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
-    world = World(chosen, dist.get_rank(), dist.get_world_size())
-    yield world
-    # Not after an error: the other ranks may never come, and torchrun stops them.
-    world.barrier()
-    dist.destroy_process_group()

@@ -1,0 +1,146 @@
+"""Whether a run has gone wrong, read from its log alone.
+
+Under a likelihood loss the variance sets each pixel's learning rate. Once the mean has been knocked
+away, σ can grow to match, and the loss and the coverage both look fine. So nothing here reads the
+loss.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from statistics import median
+
+from pixeldoubt.runs import Recipe
+from pixeldoubt.runs.log import Entry
+
+PATIENCE = 20
+"""Skipped steps in a row that stop a run. float16 may need 16 to find its loss scale."""
+_NEAR_CONSTANT = 0.95
+_FAR_ABOVE_BEST = 2.0
+_SPIKE, _SPIKE_WINDOW, _SPIKE_LEAST_WINDOW = 100.0, 50, 5
+_STUCK = 0.25
+_DEAD = 0.99
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    step: int
+    message: str
+
+
+def best_step(log: Sequence[Entry]) -> int | None:
+    """The validated step of the least error, and the latest of equals."""
+    errors = {entry["step"]: entry["health"]["error"] for entry in _measured(log)}
+    return min(reversed(errors), key=errors.__getitem__, default=None)
+
+
+def has_stalled(log: Sequence[Entry], steps: int) -> bool:
+    """Whether steps have been skipped for too long, or all through a run that is shorter."""
+    streak = list(takewhile(lambda entry: entry["skipped"], reversed(log[-PATIENCE:])))
+    return len(streak) >= min(PATIENCE, steps)
+
+
+def diagnose(log: Sequence[Entry], recipe: Recipe, error_name: str) -> list[Finding]:
+    """What is wrong at the latest validation, and what has happened to the gradient on the way."""
+    findings = [*_spikes(log), *_skipped(log)]
+    if measured := _measured(log):
+        findings += [*_poor_error(measured, recipe, error_name), *_noise(measured[-1], recipe)]
+    return findings
+
+
+def _measured(log: Sequence[Entry]) -> list[Entry]:
+    return [entry for entry in log if entry.get("health", {}).get("error") is not None]
+
+
+def _poor_error(measured: list[Entry], recipe: Recipe, name: str) -> Iterator[Finding]:
+    step, health = measured[-1]["step"], measured[-1]["health"]
+    error, constant = health["error"], health["constant_error"]
+    least, when = min((entry["health"]["error"], entry["step"]) for entry in measured)
+    has_learnt = least < _NEAR_CONSTANT * constant
+    if has_learnt and error > _FAR_ABOVE_BEST * least:
+        verdict = f"far above the {least:.3g} of step {when}"
+    elif error >= _NEAR_CONSTANT * constant and (has_learnt or 2 * step >= recipe.train.steps):
+        verdict = f"no better than the {constant:.3g} of a constant predictor"
+    else:
+        return
+    symptom = f"validation {name} is {error:.3g} at step {step}, {verdict}."
+    if "sigma_50" in health and health["looks_calibrated"] and recipe.spec.task == "depth":
+        yield Finding(
+            "collapse",
+            step,
+            f"The run has collapsed: {symptom} σ is large enough to match, so its coverage looks "
+            "fine and means nothing. Lower train.learning_rate, set train.clip_norm, or use "
+            "beta_nll or a likelihood.floor. A very short run may only need more train.steps.",
+        )
+    else:
+        yield Finding(
+            "poor_fit",
+            step,
+            f"The run has failed to fit: {symptom} Lower train.learning_rate or, if the error is "
+            "still falling, raise train.steps. `data check` shows if the targets are at fault.",
+        )
+
+
+def _noise(entry: Entry, recipe: Recipe) -> Iterator[Finding]:
+    step, health = entry["step"], entry["health"]
+    share = health.get("sigma_at_bound", 0)
+    if recipe.spec.task == "segmentation" and share >= _DEAD:
+        yield Finding(
+            "dead_logit_noise",
+            step,
+            f"The logit noise has died: σ is under 0.01 on {share:.0%} of the pixels at step "
+            f"{step}, so this is a plain softmax. Report it as one, or train again with a lower "
+            "train.learning_rate or more likelihood.draws.",
+        )
+    if recipe.spec.task == "depth" and share >= _STUCK:
+        yield Finding(
+            "sigma_at_bound",
+            step,
+            f"σ is stuck at a bound on {share:.0%} of the pixels at step {step}, where the "
+            "aleatoric map shows the bound and not the noise. Lower likelihood.floor if it is set; "
+            "otherwise lower train.learning_rate, and check that depth is in metres.",
+        )
+    if health.get("identical_passes"):
+        yield Finding(
+            "identical_passes",
+            step,
+            f"MC dropout passes are identical at step {step}, so epistemic uncertainty is 0. "
+            "Either model.dropout is too small to drop anything, or the layers before it have "
+            "died: lower train.learning_rate.",
+        )
+
+
+def _spikes(log: Sequence[Entry]) -> Iterator[Finding]:
+    taken = [entry for entry in log if entry["gradient_norm"]]
+    norms = [entry["gradient_norm"] for entry in taken]
+    ratios = {
+        taken[i]["step"]: norms[i] / median(norms[max(i - _SPIKE_WINDOW, 0) : i])
+        for i in range(_SPIKE_LEAST_WINDOW, len(norms))
+    }
+    if spikes := [step for step, ratio in ratios.items() if ratio > _SPIKE]:
+        yield Finding(
+            "gradient_spike",
+            spikes[0],
+            f"The gradient spiked on {len(spikes)} step(s), first at step {spikes[0]}, to as much "
+            f"as {max(ratios.values()):.3g} times its recent median. If the validation error rose "
+            "afterwards, lower train.learning_rate, set train.clip_norm or, for depth, use "
+            "beta_nll or a likelihood.floor.",
+        )
+
+
+def _skipped(log: Sequence[Entry]) -> Iterator[Finding]:
+    if steps := [entry["step"] for entry in log if entry["skipped"] == "not_finite"]:
+        yield Finding(
+            "not_finite",
+            steps[0],
+            f"{len(steps)} step(s) were skipped, first step {steps[0]}, because the loss or the "
+            "gradient was not finite. Lower train.learning_rate, or raise train.precision.",
+        )
+    if steps := [entry["step"] for entry in log if not entry.get("health", {}).get("finite", True)]:
+        yield Finding(
+            "not_finite_validation",
+            steps[0],
+            f"Predictions on the validation split were not finite at step {steps[0]}. "
+            "Lower train.learning_rate.",
+        )

@@ -1,0 +1,83 @@
+"""All that a job trains with."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from pixeldoubt.console import say
+from pixeldoubt.data import open_copy
+from pixeldoubt.data.loading import TrainingSet
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation.scoring import Scorer
+from pixeldoubt.runs import Model, Recipe, RunFolder
+from pixeldoubt.runs.provenance import code_version
+from pixeldoubt.training.optimiser import synchronises_batch_norm
+from pixeldoubt.training.preparation import (
+    check_same_origin,
+    rehearse,
+    take_weights,
+    typical_output,
+)
+
+
+class Inputs:
+    """Making one reads and checks every input, and writes nothing to the run's folder."""
+
+    def __init__(self, recipe: Recipe, folder: RunFolder, world: World) -> None:
+        self.began, self.code = time.perf_counter(), code_version()
+        self.recipe, self._out, config = recipe, folder.path, recipe.train
+        copy = open_copy(recipe.data.name, recipe.data.root)
+        self.split, held_out = copy.split("train"), copy.split(recipe.spec.validation_split)
+        about_model = [] if config.start_from else recipe.model.notes()
+        self.notes = list(dict.fromkeys(self.split.notes + held_out.notes + about_model))
+        for note in copy.remarks + self.notes:
+            say(note)
+        for key in recipe.likelihood.unused():
+            say(f"likelihood.{key} has no effect on {recipe.likelihood.name}.")
+
+        self.is_new = not (folder.checkpoints() or folder.weights.exists())
+        download = self.is_new and world.is_main and not config.start_from
+        self.model = Model(recipe, download)  # the other ranks get their weights from this one
+        say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
+        self.data = TrainingSet(self.split, recipe.data, recipe.augmentation, recipe.seed, world)
+        self.scorer = Scorer(held_out, recipe.spec.protocol(), world)
+        self.scorer.check_files()
+
+        self.constant = typical_output(self.model, self.data)
+        self.model.network.start_from(self.constant)
+        self.started_from = None
+        if self.is_new and config.start_from:
+            self.started_from = take_weights(self.model, Path(config.start_from))
+        world.copy_from_main(self.model.to(world.device).state_dict().values())
+
+        share = math.ceil(config.batch_size / world.size)
+        self.passes = math.ceil(share / (config.micro_batch_size or share))
+        if (idle := world.size - config.batch_size) > 0:
+            say(f"A batch of {config.batch_size} leaves {idle} rank(s) no image of their own.")
+        fewest = max(config.batch_size // (self.passes * world.size), 1)
+        rehearse(
+            self.model, self.data, fewest * (world.size if synchronises_batch_norm(world) else 1)
+        )
+
+    def facts(self) -> dict[str, Any]:
+        """For the record."""
+        return {
+            "dataset": self.recipe.spec.name,
+            "copy": self.split.copy,
+            "images": len(self.split.frames),
+            "validation_images": len(self.scorer.split.frames),
+            "fingerprint": self.data.fingerprint.targets,
+            "complete": self.split.complete,
+            "notes": self.notes,
+        }
+
+    def check_same(self, content_hash: str, started_from: dict[str, Any] | None) -> None:
+        """Refuse a stored run, finished or not, that had other inputs under the same recipe."""
+        require(
+            content_hash == self.data.fingerprint.content,
+            f"{self._out} holds a run on other training data. "
+            "Set --data.root to that copy, or choose another --out.",
+        )
+        check_same_origin(self.recipe.train.start_from, started_from, self._out)

@@ -1,0 +1,82 @@
+"""A training job from end to end: its checks, its hold on the run's folder, and how it ends."""
+
+import signal
+from contextlib import ExitStack
+from pathlib import Path
+
+from pixeldoubt.console import say
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import Interrupted, UserError, require
+from pixeldoubt.files import remove_leftovers
+from pixeldoubt.runs import Recipe, RunFolder
+from pixeldoubt.runs.tensor_files import load_tensors
+from pixeldoubt.signals import deferring_signals
+from pixeldoubt.training.inputs import Inputs
+from pixeldoubt.training.lock import locked
+from pixeldoubt.training.loop import Trainer
+from pixeldoubt.training.tracking import DrawMaps, Tracker
+
+
+def train(
+    recipe: Recipe,
+    out: Path | str,
+    world: World | None = None,
+    stop_at: int | None = None,
+    draw_maps: DrawMaps | None = None,
+) -> None:
+    """Train a recipe into a folder, or resume the run that is there.
+
+    SIGTERM, SIGUSR1 and Ctrl-C save the run after the step in hand, and raise `Interrupted`.
+
+    Args:
+        stop_at: Save and return after this step, leaving the run to be resumed.
+        draw_maps: For map panels in wandb, pass `pixeldoubt.reporting.draw_maps`.
+    """
+    world, folder, steps = world or World(), RunFolder(Path(out)), recipe.train.steps
+    require(stop_at is None or stop_at > 0, f"--stop-at must be positive, not {stop_at}.")
+    folder.check_free_for(recipe)
+    inputs = Inputs(recipe, folder, world)  # for a finished run too, to check its data
+
+    with ExitStack() as stack:
+        if world.is_main and not folder.weights.exists():
+            stack.enter_context(locked(folder.path))
+            folder.check_free_for(recipe)  # another job may have come and gone since
+            remove_leftovers(folder.path)
+            remove_leftovers(folder.checkpoint(0).parent)
+        world.barrier()
+        if world.greatest(folder.weights.exists()):
+            _report_finished(inputs, folder, steps)
+            return
+
+        trainer = Trainer(inputs, folder, world)
+        if world.is_main and recipe.wandb.enabled:
+            trainer.tracker = tracker = Tracker(recipe, folder.path, draw_maps)
+            stack.callback(lambda: tracker.close(trainer.summary))
+        with deferring_signals() as request:
+            try:
+                number = trainer.train_to(min(stop_at or steps, steps), request)
+            except OSError as error:
+                if error.filename is None:
+                    raise
+                raise UserError(
+                    f"Cannot use {error.filename}: {error.strerror}. The last checkpoint is "
+                    "untouched. Put that right, and give the same command again to resume."
+                ) from error
+    world.barrier()
+
+    step = trainer.progress.step
+    paused = f"after step {step} of {steps}, and saved. Give the same command again to resume."
+    if number:
+        raise Interrupted(f"Stopped by {signal.Signals(number).name} {paused}", number)
+    if step < steps:
+        say(f"Stopped {paused}")
+    else:
+        say(f"Trained in {trainer.progress.seconds:.0f} s. Next: pixeldoubt eval {out}")
+
+
+def _report_finished(inputs: Inputs, folder: RunFolder, steps: int) -> None:
+    _, facts = load_tensors(folder.weights)
+    inputs.check_same(facts["content_hash"], facts["training"]["started_from"])
+    say(f"{folder.path} has finished its {steps} steps already.")
+    for warning in facts["warnings"]:
+        say(f"Warning: {warning['message']}")
