@@ -15,8 +15,8 @@ model:
   stride: 4
   dropout: 0.1
 likelihood:
-  name: laplace
-  beta: 1.0
+  name: beta_nll
+  beta: 0.5
   log_depth: true
 train:
   steps: 1000
