@@ -46,6 +46,7 @@ def test_a_bad_file_stops_training_before_it_starts(camvid, tmp_path, refused, s
     command = train_command("camvid", root, tmp_path / "run", train__steps=1, data__workers=1)
     label = save(max((root / f"{split}annot").iterdir()), np.full((48, 64), 40, np.uint8))
     assert f"{label} holds the label 40" in refused(*command)
+    shutil.copy(camvid / label.relative_to(root), label)
     (root / split / label.name).write_bytes(b"")
     assert f"Cannot read the image {root / split / label.name}" in refused(*command)
     assert not (tmp_path / "run").exists()

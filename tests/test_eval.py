@@ -56,7 +56,7 @@ def test_the_per_image_sums_and_the_table_give_the_record_again(scored):
 def test_the_report_stands_alone_and_keeps_text_as_text(scored):
     page = (scored / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="([^"]{,22})', page)
-    assert sources == ["data:image/png;base64,"] * 6  # the diagram and five panels
+    assert sources == ["data:image/png;base64,"] * 7  # two figures and five panels
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert len(list((scored / "maps").iterdir())) == 5
@@ -120,4 +120,4 @@ def test_an_edited_or_damaged_run_is_refused(segmentation_run, tmp_path, refused
     (run / "config.yaml").write_text(config.replace("dropout: 0.05", "dropout: 0.5"))
     assert "Undo the edit" in refused("eval", run)
     (run / "model.safetensors").write_bytes(b"\x80\x04N.")
-    assert "Cannot read" in refused("eval", run)
+    assert "is damaged" in refused("eval", run)

@@ -61,7 +61,7 @@ class Split:
                 f"'{frame_id}'. Keep one of them.",
             )
 
-    def evenly(self, count: int) -> list[Frame]:
-        """Up to `count` frames, at even steps from the first to the last."""
-        last = len(self.frames) - 1
-        return [self.frames[i] for i in np.linspace(0, last, min(count, last + 1), dtype=int)]
+
+def evenly(frames: list[Frame], count: int) -> list[Frame]:
+    """Up to `count` of them, at even steps from the first to the last."""
+    return [frames[i] for i in np.linspace(0, len(frames) - 1, min(count, len(frames)), dtype=int)]

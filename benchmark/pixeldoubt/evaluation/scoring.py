@@ -10,6 +10,7 @@ from torch import Tensor
 from pixeldoubt.console import progress_bar
 from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
+from pixeldoubt.data.sample import evenly
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import Prediction, Predictor
@@ -58,7 +59,7 @@ class Scorer:
     def score(self, model: Model, predictor: Predictor, examples: int = 0) -> list[Scored]:
         """The statistics of every frame, and the maps of some at even steps through the split."""
         frames = self.split.frames
-        shown = {frame.id for frame in self.split.evenly(examples)}
+        shown = {frame.id for frame in evenly(self.split.frames, examples)}
         with progress_bar() as progress:
             mine = progress.track(
                 self.world.share(frames), description=f"Scoring {self.split.name}"

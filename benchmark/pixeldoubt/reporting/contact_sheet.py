@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from pixeldoubt.data import Frame, Spec
 from pixeldoubt.data.resizing import resize_photo, resize_target, scaled
+from pixeldoubt.data.sample import evenly
 from pixeldoubt.evaluation import Example
 from pixeldoubt.inference import Prediction
 from pixeldoubt.reporting.colours import colouring_for
@@ -18,7 +19,7 @@ _TILE, _GAP, _CAPTION = 300, 8, 24  # in pixels
 def draw_contact_sheet(spec: Spec, splits: dict[str, list[Frame]]) -> Figure:
     """A row for each split, of frames at even steps through it. Void and holes stay bare."""
     rows = [
-        [_thumbnail(name, frames[index]) for index in _even_steps(len(frames))]
+        [_thumbnail(name, frame) for frame in evenly(frames, _COLUMNS)]
         for name, frames in splits.items()
         if frames
     ]
@@ -44,10 +45,6 @@ def draw_contact_sheet(spec: Spec, splits: dict[str, list[Frame]]) -> Figure:
     key_width = width if scale.names else 2 * _TILE
     draw_key(figure, scale, (width - key_width) // 2, key_width, key)
     return figure
-
-
-def _even_steps(count: int) -> list[int]:
-    return np.linspace(0, count - 1, min(count, _COLUMNS), dtype=int).tolist()
 
 
 def _thumbnail(split: str, frame: Frame) -> Example:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from pixeldoubt.runs.log import Entry
 
 _WARNING, _KEPT = "#c1272d", "#2a8a4a"
-_POINT = {"marker": "o", "markersize": 4}
+_POINT: dict[str, Any] = {"marker": "o", "markersize": 4}
 
 
 def draw_training(
@@ -23,7 +23,8 @@ def draw_training(
     def plot(axes: Axes, key: str, label: str, **style: Any) -> None:
         steps, values = _series(log, *key.split("/"))
         if np.isfinite(values).any():
-            axes.plot(steps, values, label=label, **{"linewidth": 1} | style)
+            style.setdefault("linewidth", 1)
+            axes.plot(steps, values, label=label, **style)
 
     plot(loss, "loss", "training batch")
     plot(error, "health/error", "this run", **_POINT)

@@ -38,7 +38,8 @@ class Trainer:
         stored = self.checkpoints.restore()
         state = stored or Checkpoint(Progress(inputs.data.fingerprint.content, inputs.started_from))
         self.progress, self._best = state.progress, state.best
-        inputs.check_same(self.progress.content_hash, stored and self.progress.started_from)
+        if stored:
+            inputs.check_same(self.progress.content_hash, self.progress.started_from)
         require(
             len(set(world.gather([self.progress.step]))) == 1 and bool(stored or inputs.is_new),
             f"The ranks do not all see the same checkpoints in {folder.path}. "

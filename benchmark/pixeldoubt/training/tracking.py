@@ -108,7 +108,7 @@ class Tracker:
 
 def _flat(entry: Entry) -> dict[str, Any]:
     """The numbers in an entry, under names such as validation/miou."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in entry.items():
         flat |= (
             {f"{key}/{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.data import Frame
+from pixeldoubt.data.sample import evenly
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Example, NotFiniteError, Scorer
 from pixeldoubt.inference import Predictor
@@ -98,7 +99,7 @@ class Validator:
 
     def _probe(self) -> dict[str, Any]:
         """Look at the head's own output, on some valid pixels of some frames."""
-        frames = self._world.share(self._scorer.split.evenly(_PROBED_FRAMES))
+        frames = self._world.share(evenly(self._scorer.split.frames, _PROBED_FRAMES))
         are_same, noises = zip(*self._world.gather([self._look(f) for f in frames]), strict=True)
         signs = {"identical_passes": all(are_same)} if self._model.recipe.model.dropout else {}
         sigma, at_bound = np.concatenate(noises, axis=1)
