@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -69,3 +70,19 @@ def refused(capsys):
         return message
 
     return run
+
+
+@pytest.fixture(scope="session")
+def wandb_variables(tmp_path_factory):
+    """An environment with no key, whose wandb server is a port of ours that refuses all calls."""
+    home = tmp_path_factory.mktemp("wandb")
+    folders = {f"WANDB_{kind}_DIR": str(home) for kind in ("CONFIG", "CACHE", "DATA")}
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield folders | {
+            "NETRC": str(home / "netrc"),
+            "WANDB_API_KEY": "",
+            "WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "WANDB_ERROR_REPORTING": "false",
+            "WANDB_MODE": "online",
+        }

@@ -11,6 +11,13 @@ from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.runs import load_recipe
 
 REPOSITORY = Path(__file__).parents[1]
+LIGHT = {
+    "model__encoder": "facebook/dinov2-small",
+    "model__decoder": "light",
+    "model__options": {"blocks": [0]},
+    "model__cache_features": True,
+    "model__stride": 4,
+}
 
 
 def save(path, array):

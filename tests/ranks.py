@@ -4,18 +4,24 @@ import json
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from helpers import make_camvid, make_nyuv2, small_recipe
+from helpers import LIGHT, make_camvid, make_nyuv2, small_recipe
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.runs import Model, load_run
+from pixeldoubt.models import feature_cache
+from pixeldoubt.runs import Model, RunFolder, load_run
 from pixeldoubt.targets import VOID
-from pixeldoubt.training import train
+from pixeldoubt.training import inputs, train
 from pixeldoubt.training.optimiser import Optimiser
+
+PLAIN = {"model__dropout": 0, "likelihood__name": "softmax", "train__clip_norm": None}
+BATCHES = [(5, None), (5, 2), (2, None)]
+"""Batch sizes and micro-batch sizes: uneven shares, uneven passes, and a rank with no image."""
 
 
 def records(world, run):
@@ -26,42 +32,93 @@ def records(world, run):
         return [Evaluation(run, root=x, world=world).perform().record for x in (None, single)]
 
 
+def gradients_after(model, world, passes):
+    update = Optimiser(model, world).update(1, passes)
+    found = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    return {"loss": torch.tensor(update.loss), **found}
+
+
+def gradients_of_first_batch(world, camvid, size, micro):
+    recipe = small_recipe(
+        "camvid", camvid, train__batch_size=size, train__micro_batch_size=micro, **PLAIN
+    )
+    given = inputs.Inputs(recipe, RunFolder(camvid / "no run"), world)
+    for name, module in list(given.model.named_modules()):
+        if isinstance(module, nn.BatchNorm2d):  # it sees only the images of its own pass
+            given.model.set_submodule(name, nn.GroupNorm(1, module.num_features))
+    (passes,) = given.data.batches(range(1), size, world.rank, world.size, given.passes)
+    return gradients_after(given.model, world, passes)
+
+
 def gradients_with_a_void_image(world, camvid):
-    settings = {"model__dropout": 0, "likelihood__name": "softmax", "train__clip_norm": None}
-    model = Model(small_recipe("camvid", camvid, **settings))
+    model = Model(small_recipe("camvid", camvid, **PLAIN))
     torch.manual_seed(0)
-    model.network = nn.Conv2d(3, 11, 1)  # without BatchNorm, which sees only its rank's images
+    model.network = nn.Conv2d(3, 11, 1)
     images, labels = torch.rand(2, 3, 8, 8), torch.randint(11, (2, 8, 8))
     labels[0] = VOID
     mine = slice(world.rank, None, world.size)
-    update = Optimiser(model, world).update(1, [(images[mine], labels[mine])])
-    return {"loss": torch.tensor(update.loss)} | {k: p.grad for k, p in model.named_parameters()}
+    return gradients_after(model, world, [(images[mine], labels[mine])])
+
+
+def same_batch():
+    torch.manual_seed(0)
+    return torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64))
 
 
 def losses_on_the_same_batch(world, camvid):
     model, losses = Model(small_recipe("camvid", camvid)), []
     model.register_forward_hook(lambda _, __, output: losses.append(output[0].item()))
-    torch.manual_seed(0)
-    Optimiser(model, world).update(1, [(torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64)))])
+    Optimiser(model, world).update(1, [same_batch()])
     return world.gather(losses)
+
+
+def step_that_is_not_finite_on_one_rank(world, camvid):
+    model, (images, labels) = Model(small_recipe("camvid", camvid)), same_batch()
+    before = feature_cache.digest(*model.state_dict().values())
+    images[0] = torch.nan if world.rank else 0
+    update = Optimiser(model, world).update(1, [(images, labels)])
+    is_unchanged = feature_cache.digest(*model.state_dict().values()) == before
+    return world.gather([(update.skipped, is_unchanged)])
+
+
+def who_downloads_and_caches(world, camvid, out):
+    with (
+        patch.object(inputs, "Model", wraps=Model) as build,
+        patch.object(feature_cache, "save", wraps=feature_cache.save) as write,
+    ):
+        train(small_recipe("camvid", camvid, **LIGHT), out, world)
+    return world.gather([(build.call_args.args[1], write.called)])
+
+
+def train_on_two(world, out, camvid, nyuv2):
+    recipe = small_recipe("camvid", camvid, data__workers=2, augmentation__rotation=10)
+    train(recipe, out / "straight", world)
+    train(recipe, out / "half", world, stop_at=2)
+    train(recipe, out / "resumed", world, stop_at=2)
+    recipe.wandb.enabled = True
+    train(recipe, out / "resumed", world)
+    unused = small_recipe("camvid", camvid, model__encoder="efficientnet-b0")
+    train(unused, out / "efficientnet", world)
+    frozen = small_recipe("nyuv2", nyuv2, model__freeze_encoder=True, likelihood__name="l1")
+    frozen.eval.samples = 2
+    train(frozen, out / "frozen", world)
+    save_file(gradients_with_a_void_image(world, camvid), out / f"void-{world.rank}.safetensors")
+    return {
+        "losses": losses_on_the_same_batch(world, camvid),
+        "skips": step_that_is_not_finite_on_one_rank(world, camvid),
+        "fetches": who_downloads_and_caches(world, camvid, out / "light"),
+    }
 
 
 def main(out, camvid, nyuv2, *runs):
     with joined("cpu") as world:
         found = {"records": [record for run in runs for record in records(world, run)]}
+        for size, micro in BATCHES:
+            gradients = gradients_of_first_batch(world, camvid, size, micro)
+            path = out / f"{size}-{micro}-{world.rank}.safetensors"
+            save_file({name: x.contiguous() for name, x in gradients.items()}, path)
         if world.size == 2:
-            recipe = small_recipe("camvid", camvid, data__workers=2, augmentation__rotation=10)
-            train(recipe, out / "straight", world)
-            train(recipe, out / "resumed", world, stop_at=2)
-            train(recipe, out / "resumed", world)
-            unused = small_recipe("camvid", camvid, model__encoder="efficientnet-b0")
-            train(unused, out / "efficientnet", world)
-            frozen = small_recipe("nyuv2", nyuv2, model__freeze_encoder=True, likelihood__name="l1")
-            frozen.eval.samples = 2
-            train(frozen, out / "frozen", world)
-            found["losses"] = losses_on_the_same_batch(world, camvid)
-            gradients = gradients_with_a_void_image(world, camvid)
-            save_file(gradients, out / f"gradients-{world.rank}.safetensors")
+            found |= train_on_two(world, out, camvid, nyuv2)
         if world.is_main:
             (out / "found.json").write_text(json.dumps(found))
 

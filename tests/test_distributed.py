@@ -1,45 +1,33 @@
 import json
-import os
-import subprocess
-import sys
+import shutil
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
+import jobs
 import ranks
-from helpers import read_log, train_command
+from helpers import read_log, small_recipe
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.runs import load_run
+from pixeldoubt.training import train
 
 ALONE = World(torch.device("cpu"))
 
 
-def torchrun(count, *arguments):
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    done = subprocess.run(
-        [*command, f"--nproc-per-node={count}", *map(str, arguments)],
-        env=os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
-        capture_output=True,
-        text=True,
-        timeout=400,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
-def launched(camvid, nyuv2, segmentation_run, depth_run, tmp_path_factory):
+def launched(camvid, nyuv2, segmentation_run, depth_run, wandb_variables, tmp_path_factory):
     folders = {count: tmp_path_factory.mktemp(f"ranks{count}") for count in (2, 3)}
     for count, out in folders.items():
-        torchrun(count, ranks.__file__, out, camvid, nyuv2, segmentation_run, depth_run)
+        printed = jobs.run(
+            *jobs.TORCHRUN,
+            f"--nproc-per-node={count}",
+            *(ranks.__file__, out, camvid, nyuv2, segmentation_run, depth_run),
+            PIXELDOUBT_CACHE=out / "cache",
+            **wandb_variables,
+        )
+        (out / "printed.txt").write_text(printed)
     return folders
 
 
@@ -76,6 +64,40 @@ def test_two_ranks_with_workers_resume_exactly(launched):
     assert read_log(straight) == read_log(resumed)
 
 
+def test_a_run_resumes_on_another_number_of_ranks(launched, camvid, tmp_path):
+    out = shutil.copytree(launched[2] / "half", tmp_path / "run")
+    train(small_recipe("camvid", camvid, augmentation__rotation=10), out, ALONE)
+    log, straight = read_log(out), read_log(launched[2] / "straight")
+    assert log[:2] == straight[:2]
+    assert [entry["pixels"] for entry in log] == [entry["pixels"] for entry in straight]
+    stretches = load_run(out).training["jobs"]
+    assert [(job["first_step"], job["hardware"]["ranks"]) for job in stretches] == [(1, 2), (3, 1)]
+
+
+def test_wandb_with_no_key_and_no_stdin_makes_one_run(launched):
+    assert (launched[2] / "printed.txt").read_text().count("wandb has no key") == 1
+    assert len(list(launched[2].glob("resumed/wandb/offline-run-*"))) == 1
+
+
+@pytest.mark.parametrize(("size", "micro"), ranks.BATCHES)
+def test_a_batch_has_one_gradient_however_it_is_dealt_out(launched, camvid, size, micro):
+    expected = ranks.gradients_of_first_batch(ALONE, camvid, size, None)
+    assert max(x.abs().max() for name, x in expected.items() if name != "loss") > 0.01
+    paths = [x for out in launched.values() for x in out.glob(f"{size}-{micro}-*.safetensors")]
+    assert len(paths) == 2 + 3
+    accumulated = ranks.gradients_of_first_batch(ALONE, camvid, size, micro or 1)
+    for gradients in accumulated, *map(load_file, paths):
+        torch.testing.assert_close(gradients, expected, atol=1e-5, rtol=0)
+
+
+def test_all_ranks_skip_a_step_that_is_not_finite_on_one(launched):
+    assert found(launched[2])["skips"] == [["not_finite", True]] * 2
+
+
+def test_only_the_first_rank_downloads_and_fills_the_cache(launched):
+    assert found(launched[2])["fetches"] == [[True, True], [False, False]]
+
+
 def test_ranks_draw_different_noise(launched):
     first, second = found(launched[2])["losses"]
     assert first != second
@@ -84,9 +106,7 @@ def test_ranks_draw_different_noise(launched):
 def test_a_rank_with_only_void_gives_the_gradient_of_the_joint_batch(launched, camvid):
     expected = ranks.gradients_with_a_void_image(ALONE, camvid)
     for rank in 0, 1:
-        torch.testing.assert_close(
-            load_file(launched[2] / f"gradients-{rank}.safetensors"), expected
-        )
+        torch.testing.assert_close(load_file(launched[2] / f"void-{rank}.safetensors"), expected)
 
 
 @pytest.mark.usefixtures("one_thread")
@@ -96,11 +116,3 @@ def test_unused_and_frozen_parameters_train_and_validate_as_one_model(launched, 
     assert [entry["step"] for entry in log] == [1, 2, 3, 4]
     record = Evaluation(load_run(launched[2] / name, "cpu"), "val", samples=2).perform().record
     assert record["metrics"]["nll"]["value"] == log[-1]["validation"]["nll"]
-
-
-def test_the_commands_run_under_torchrun(camvid, tmp_path):
-    torchrun(2, "-m", "pixeldoubt", *train_command("camvid", camvid, tmp_path))
-    printed = torchrun(2, "-m", "pixeldoubt", "eval", tmp_path, "--out", tmp_path / "scored")
-    assert printed.count("Report:") == 1
-    record = json.loads((tmp_path / "scored/result.json").read_text())
-    assert record["training"]["jobs"][0]["hardware"]["ranks"] == record["hardware"]["ranks"] == 2

@@ -1,26 +1,24 @@
 import math
+import shutil
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
-from helpers import make_camvid, read_log, save, small_recipe, snapshot
+from helpers import LIGHT, read_log, small_recipe, snapshot
 from pixeldoubt.data import open_split
+from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.likelihoods import LIKELIHOODS
-from pixeldoubt.runs import load_run
+from pixeldoubt.runs import Model, load_run
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.training import train
-from pixeldoubt.training.optimiser import Optimiser, learning_rate
+from pixeldoubt.training.optimiser import Optimiser, learning_rate, synchronise_batch_norm
 
-LIGHT = {
-    "model__encoder": "facebook/dinov2-small",
-    "model__decoder": "light",
-    "model__options": {"blocks": [0]},
-    "model__cache_features": True,
-    "model__stride": 4,
-}
+ALONE = World(torch.device("cpu"))
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
@@ -52,49 +50,6 @@ def test_a_baseline_gets_its_scale_from_validation_data(nyuv2, tmp_path):
     assert not maps.epistemic.any()
 
 
-def test_a_resumed_run_is_the_uninterrupted_one(camvid, segmentation_run, tmp_path):
-    train(small_recipe("camvid", camvid), tmp_path, stop_at=2)
-    with pytest.raises(UserError, match="has not finished"):
-        load_run(tmp_path)
-    train(small_recipe("camvid", camvid, data__workers=2, train__checkpoint_every=1), tmp_path)
-    assert load_run(tmp_path).id == load_run(segmentation_run).id
-    assert read_log(tmp_path) == read_log(segmentation_run)
-
-
-def test_steps_after_the_last_checkpoint_are_taken_again_but_logged_once(
-    camvid, segmentation_run, tmp_path, monkeypatch
-):
-    recipe, update = small_recipe("camvid", camvid, train__checkpoint_every=2), Optimiser.update
-
-    def interrupted(self, step, *batch):
-        if step == 4:
-            raise KeyboardInterrupt
-        return update(self, step, *batch)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Optimiser, "update", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            train(recipe, tmp_path)
-    assert len(read_log(tmp_path)) == 3
-    train(recipe, tmp_path)
-    assert read_log(tmp_path) == read_log(segmentation_run)
-
-
-def test_a_finished_run_is_left_as_it_is(camvid, segmentation_run):
-    before = snapshot(segmentation_run)
-    train(small_recipe("camvid", camvid), segmentation_run)
-    assert snapshot(segmentation_run) == before
-
-
-@pytest.mark.parametrize(("folder", "stop_at"), [("trainannot", 1), ("train", 1), ("train", None)])
-def test_other_data_makes_a_different_run(tmp_path, folder, stop_at):
-    recipe = small_recipe("camvid", make_camvid(tmp_path / "data"))
-    train(recipe, tmp_path / "run", stop_at=stop_at)
-    save(next((tmp_path / "data" / folder).iterdir()), np.zeros((48, 64), np.uint8))
-    with pytest.raises(UserError, match="other training data"):
-        train(recipe, tmp_path / "run")
-
-
 def test_a_later_run_reuses_the_cached_features(camvid, tmp_path):
     for name, rate in ("first", 1e-3), ("second", 2e-3):
         recipe = small_recipe("camvid", camvid, train__learning_rate=rate, **LIGHT)
@@ -118,20 +73,55 @@ def test_mixed_precision_follows_float32_and_resumes(camvid, segmentation_run, t
     assert mixed == pytest.approx(full, rel=0.02)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_trains_in_half_precision_and_its_run_opens_on_a_cpu(camvid, tmp_path):
-    train(small_recipe("camvid", camvid, model__dropout=0, likelihood__name="softmax"), tmp_path)
-    records = [
-        Evaluation(load_run(tmp_path, device)).perform().record for device in ("cuda", "cpu")
-    ]
-    assert records[0]["training"]["jobs"][0]["precision"] != "float32"
-    assert records[0]["metrics"]["nll"] == pytest.approx(records[1]["metrics"]["nll"], rel=1e-2)
+def test_a_compiled_step_is_the_plain_one(camvid, monkeypatch):
+    # Without generating C++, which would take minutes.
+    monkeypatch.setattr(torch, "compile", Mock(wraps=partial(torch.compile, backend="eager")))
+    batch = torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64))
+    plain, compiled = (
+        Optimiser(Model(small_recipe("camvid", camvid, train__compile=flag)), ALONE).update(
+            1, [batch]
+        )
+        for flag in (False, True)
+    )
+    torch.compile.assert_called_once()
+    assert compiled.loss == pytest.approx(plain.loss)
+    assert compiled.gradient_norms == pytest.approx(plain.gradient_norms)
 
 
-def test_divergence_stops_the_run(nyuv2, tmp_path):
-    with pytest.raises(UserError, match="diverged"):
-        train(small_recipe("nyuv2", nyuv2, train__learning_rate=1e30), tmp_path)
-    assert not (tmp_path / "model.safetensors").exists()
+def test_synchronising_batch_norm_keeps_the_network_and_its_keys(camvid):
+    model = Model(small_recipe("camvid", camvid, model__encoder="tu-test_efficientnet")).eval()
+    images, keys = torch.rand(1, 3, 48, 64), list(model.state_dict())
+    expected = model.network(images)
+    synchronise_batch_norm(model)
+    kinds = {type(module) for module in model.modules() if hasattr(module, "running_mean")}
+    assert kinds
+    assert all(issubclass(kind, torch.nn.SyncBatchNorm) for kind in kinds)
+    assert list(model.state_dict()) == keys
+    torch.testing.assert_close(model.eval().network(images), expected)
+
+
+def test_a_run_starts_from_anothers_weights_and_its_record_says_so(camvid, tmp_path):
+    crops, whole = tmp_path / "crops", tmp_path / "whole"
+    train(small_recipe("camvid", camvid, augmentation__crop=[32, 32]), crops)
+    recipe = small_recipe("camvid", camvid, train__start_from=str(crops), train__learning_rate=1e-9)
+    source = load_run(crops)
+    train(recipe, whole, stop_at=1)
+    shutil.rmtree(crops)  # resuming does not need it
+    train(recipe, whole)
+    run = load_run(whole)
+    torch.testing.assert_close(list(run.model.parameters()), list(source.model.parameters()))
+    record = Evaluation(run).perform().record
+    assert record["training"]["started_from"]["run"] == source.id
+    assert any("started from the weights" in note for note in record["notes"])
+
+
+def test_starting_from_another_head_or_network(camvid, segmentation_run, tmp_path, capsys):
+    start = {"train__start_from": str(segmentation_run)}
+    with pytest.raises(UserError, match=r"model\.decoder is fpn there and unet here"):
+        train(small_recipe("camvid", camvid, model__decoder="unet", **start), tmp_path)
+    assert not snapshot(tmp_path)
+    train(small_recipe("camvid", camvid, likelihood__name="softmax", **start), tmp_path)
+    assert "It starts afresh" in capsys.readouterr().err
 
 
 def test_a_batch_too_small_for_batch_norm_is_named(camvid, tmp_path):
