@@ -77,12 +77,8 @@ def test_a_compiled_step_is_the_plain_one(camvid, monkeypatch):
     # Without generating C++, which would take minutes.
     monkeypatch.setattr(torch, "compile", Mock(wraps=partial(torch.compile, backend="eager")))
     batch = torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64))
-    plain, compiled = (
-        Optimiser(Model(small_recipe("camvid", camvid, train__compile=flag)), ALONE).update(
-            1, [batch]
-        )
-        for flag in (False, True)
-    )
+    recipes = (small_recipe("camvid", camvid, train__compile=flag) for flag in (False, True))
+    plain, compiled = (Optimiser(Model(recipe), ALONE).update(1, [batch]) for recipe in recipes)
     torch.compile.assert_called_once()
     assert compiled.loss == pytest.approx(plain.loss)
     assert compiled.gradient_norms == pytest.approx(plain.gradient_norms)
