@@ -52,7 +52,7 @@ def test_a_real_collapse_is_flagged_in_the_log_the_record_and_the_report(tmp_pat
     assert "The run has collapsed" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("seed", "name"), enumerate(["gaussian", "laplace", "beta_nll"]))
+@pytest.mark.parametrize(("seed", "name"), [(0, "gaussian"), (1, "laplace"), (2, "beta_nll")])
 def test_a_healthy_run_raises_no_warning_and_logs_its_signs(tmp_path, seed, name):
     settings = SHORT | {"seed": seed, "likelihood.name": name}
     train(load_recipe("scenes-depth/quick", settings), tmp_path)

@@ -90,6 +90,7 @@ class Tracker:
                     run = start(resume="allow")
                     say(f"wandb: {run.url}")
                     return run
+                wandb.teardown()  # or the failed start would keep its hold on the id
             say(f"wandb {cause}. It is writing to {id_file.parent}, for `wandb sync` to send.")
         return start() if wandb.setup().settings.mode == "disabled" else start(mode="offline")
 
