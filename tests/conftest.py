@@ -13,6 +13,9 @@ from pixeldoubt.training import train
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# As each rank has. The number of threads can change the last bit of a float32 sum.
+torch.set_num_threads(1)
+
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path_factory, monkeypatch):

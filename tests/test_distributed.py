@@ -31,15 +31,6 @@ def launched(camvid, nyuv2, segmentation_run, depth_run, wandb_variables, tmp_pa
     return folders
 
 
-@pytest.fixture
-def one_thread():
-    """As each rank has: the number of threads can change the last bit of a float32 sum."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def found(folder):
     return json.loads((folder / "found.json").read_text())
 
@@ -48,7 +39,6 @@ def without_circumstances(record):
     return {key: value for key, value in record.items() if key not in ("hardware", "cost", "code")}
 
 
-@pytest.mark.usefixtures("one_thread")
 def test_any_number_of_ranks_gives_the_same_record(launched, segmentation_run, depth_run):
     alone = [*ranks.records(ALONE, segmentation_run), *ranks.records(ALONE, depth_run)]
     assert [record["images"] for record in alone] == [5, 1, 3, 1]
@@ -109,7 +99,6 @@ def test_a_rank_with_only_void_gives_the_gradient_of_the_joint_batch(launched, c
         torch.testing.assert_close(load_file(launched[2] / f"void-{rank}.safetensors"), expected)
 
 
-@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("name", ["efficientnet", "frozen"])
 def test_unused_and_frozen_parameters_train_and_validate_as_one_model(launched, name):
     log = read_log(launched[2] / name)
