@@ -22,5 +22,5 @@ lint: install
 	$(BIN)/mypy
 
 format: install
-	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .

@@ -25,6 +25,8 @@ from pixeldoubt.cli import COMMANDS, demo, main
         ("train scenes/tiny --out x --model.options.activation relu", "Unknown option"),
         (f"train scenes/tiny --out {'x' * 300}", "too long"),
         ("eval nowhere", "not a run"),
+        ("train scenes/tiny --out x --lr 3", "Unknown flag '--lr'. --help describes them."),
+        ("train scenes/tiny --out x --data.root streets", "scenes is generated"),
         ("eval RUN --split tset", "Did you mean 'test'"),
         ("eval RUN --protocol eigen", "Choose from: full"),
         ("eval RUN --dataset scenes", "not those of scenes"),

@@ -55,7 +55,7 @@ def test_the_per_image_sums_and_the_table_give_the_record_again(scored):
 
 def test_the_report_stands_alone_and_keeps_text_as_text(scored):
     page = (scored / "report.html").read_text()
-    sources = re.findall(r'(?:src|href)="([^"]{,22})', page)
+    sources = re.findall(r'(?:src|href)="(?!#)([^"]{,22})', page)
     assert sources == ["data:image/png;base64,"] * 7  # two figures and five panels
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
@@ -104,6 +104,24 @@ def test_another_data_set_is_a_shift_and_unseen_objects_are_scored(depth_run):
     record = Evaluation(load_run(depth_run), "ood", "scenes-depth", samples=2).perform().record
     assert record["shift"] == {"trained_on": "nyuv2"}
     assert record["metrics"]["epistemic_ratio"]["value"] > 0
+
+
+@pytest.mark.parametrize(("source", "use"), [("train", "training"), ("val", "validation")])
+def test_an_image_that_the_run_has_met_is_noted(segmentation_run, camvid, tmp_path, source, use):
+    root, run = shutil.copytree(camvid, tmp_path / "data"), load_run(segmentation_run)
+    shutil.copy(next((root / source).iterdir()), next((root / "test").iterdir()))
+
+    def leaks(split):
+        notes = Evaluation(run, split, root=str(root), samples=2).perform().record["notes"]
+        return [note for note in notes if "were used for" in note]
+
+    assert leaks("test") == [f"1 of these images were used for {use}, which flatters the scores."]
+    assert leaks(source) == []
+
+
+def test_one_sample_of_dropout_is_noted(segmentation_run):
+    record = Evaluation(load_run(segmentation_run), samples=1).perform().record
+    assert any("one random dropout mask" in note for note in record["notes"])
 
 
 def test_a_bad_frame_leaves_no_result(segmentation_run, camvid, tmp_path, refused):

@@ -2,11 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
+from scipy.optimize import minimize_scalar
 
 from helpers import read_log, small_recipe
 from pixeldoubt.cli import main
+from pixeldoubt.data import open_split
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.runs import load_recipe, load_run
@@ -70,6 +73,16 @@ def test_a_healthy_run_raises_no_warning_and_logs_its_signs(tmp_path, seed, name
     assert min(last["data_seconds"], last["step_seconds"]) > 0
 
 
+@pytest.mark.parametrize("log_depth", [False, True])
+def test_no_flat_output_beats_the_constant_predictor(tmp_path, log_depth):
+    settings = {"train.steps": 1, "likelihood.log_depth": log_depth}
+    train(load_recipe("scenes-depth/tiny", settings), tmp_path)
+    depths = [frame.read().target for frame in open_split("scenes-depth", "val").frames]
+    depths = np.concatenate([depth[depth > 0] for depth in depths])
+    least = minimize_scalar(lambda flat: np.mean(abs(flat - depths) / depths), bounds=(1, 100)).fun
+    assert read_log(tmp_path)[-1]["health"]["constant_error"] == pytest.approx(least, rel=0.01)
+
+
 @pytest.mark.parametrize(("keep", "kept"), [("best", 40), ("last", 60)])
 def test_the_weights_are_chosen_by_validation_error(tmp_path, harm, keep, kept):
     def knock_the_mean_away(step, model, _):
@@ -94,10 +107,11 @@ def test_a_sigma_that_is_stuck_at_its_floor(nyuv2, tmp_path, harm):
     assert read_log(tmp_path)[-1]["health"]["sigma_50"] == pytest.approx(0.5, rel=1e-3)
 
 
-def test_logit_noise_that_has_died(camvid, tmp_path, harm):
-    harm(lambda _, model, __: list(model.network.head.parameters())[-1][11:].fill_(-50))
+@pytest.mark.parametrize(("raw", "is_dead"), [(-50, True), (-4, True), (0, False)])
+def test_logit_noise_that_has_no_effect(camvid, tmp_path, harm, raw, is_dead):
+    harm(lambda _, model, __: list(model.network.head.parameters())[-1][11:].fill_(raw))
     train(small_recipe("camvid", camvid), tmp_path)
-    assert "dead_logit_noise" in kinds(tmp_path)
+    assert ("dead_logit_noise" in kinds(tmp_path)) == is_dead
 
 
 @pytest.mark.parametrize(("rate", "is_flagged"), [(1e-12, True), (0, False), (0.05, False)])
@@ -128,12 +142,12 @@ def test_predictions_that_are_not_finite_never_make_a_finished_run(nyuv2, tmp_pa
     assert not (tmp_path / "model.safetensors").exists()
 
 
-def diagnosis(errors=(), norms=(), calibrated=True):
+def diagnosis(errors=(), norms=(), calibrated=True, at_bound=()):
     """Of a log of 100 steps, validated every 25, where a constant predictor's error is 1."""
     log = [{"step": step, "gradient_norm": 1, "skipped": None} for step in range(1, 101)]
     for entry, error in zip(log[24::25], errors, strict=False):
         signs = {"error": error, "constant_error": 1, "looks_calibrated": calibrated}
-        entry["health"] = signs | {"sigma_50": 1}
+        entry["health"] = signs | {"sigma_50": 1, "sigma_at_bound": entry["step"] in at_bound}
     for step, norm in dict(norms).items():
         log[step - 1]["gradient_norm"] = norm
     recipe = load_recipe("scenes-depth/tiny", {"train.steps": 100})
@@ -149,6 +163,8 @@ def diagnosis(errors=(), norms=(), calibrated=True):
         ({"errors": [1.2, 0.99, 0.5]}, []),  # only a slow start
         ({"errors": [0.2, 0.39]}, []),
         ({"errors": [0.2, 0.41]}, [("collapse", 50)]),
+        ({"errors": [0.2, 0.3], "at_bound": [25]}, [("sigma_at_bound", 25)]),  # the kept weights
+        ({"errors": [0.3, 0.2], "at_bound": [25]}, []),
         ({"norms": {1: 1e6, 60: 99}}, []),
         ({"norms": {60: 101, 70: 1e4}}, [("gradient_spike", 60)]),
     ],

@@ -154,10 +154,12 @@ def test_a_finished_run_is_left_as_it_is(camvid, segmentation_run):
     assert snapshot(segmentation_run) == before
 
 
-@pytest.mark.parametrize(("folder", "stop_at"), [("trainannot", 1), ("train", 1), ("train", None)])
+@pytest.mark.parametrize(
+    ("folder", "stop_at"), [("trainannot", 1), ("train", 1), ("train", None), ("valannot", 1)]
+)
 def test_other_data_makes_a_different_run(tmp_path, folder, stop_at):
     recipe = small_recipe("camvid", make_camvid(tmp_path / "data"))
     train(recipe, tmp_path / "run", stop_at=stop_at)
     save(next((tmp_path / "data" / folder).iterdir()), np.zeros((48, 64), np.uint8))
-    with pytest.raises(UserError, match="other training data"):
+    with pytest.raises(UserError, match="other training or validation data"):
         train(recipe, tmp_path / "run")

@@ -47,7 +47,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     names = sorted(known)
     message = f"Unknown {kind} '{name}'."
     listed = len(names) <= 16
-    if nearest := get_close_matches(name, names, n=1, cutoff=0.6 if listed else 0):
+    if nearest := get_close_matches(name, names, n=1, cutoff=0.6 if listed else 0.5):
         message += f" Did you mean '{nearest[0]}'?"
     if listed:
         message += f" Choose from: {', '.join(names)}."

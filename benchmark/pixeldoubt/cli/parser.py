@@ -35,7 +35,8 @@ class Parser(argparse.ArgumentParser):
         for argument in arguments:
             flag = argument.partition("=")[0]
             if flag.startswith("--") and flag not in flags:
-                raise unknown("flag", flag, flags)
+                error = unknown("flag", flag, set(flags) - {"-h", "--help"})
+                raise UserError(f"{error} --help describes them.")
         return self.parse_args(arguments)
 
     def error(self, message: str) -> NoReturn:

@@ -40,6 +40,11 @@ def open_copy(dataset: str | Path, root: Path | str | None = None) -> Copy:
     """
     spec = load_spec(dataset)
     if spec.name in GENERATED:
+        require(
+            root is None,
+            f"{spec.name} is generated, and reads nothing from {root}. Leave out --data.root, or "
+            "name the data set in that folder with --dataset.",
+        )
         splits = [scenes.open_split(spec, name) for name in spec.splits]
         return _copy(spec, "generated", None, splits, [])
 

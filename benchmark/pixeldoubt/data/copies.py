@@ -60,7 +60,7 @@ class Copy:
         raise UserError(message)
 
     def _hold_out(self, name: str) -> Split:
-        """Every tenth block or, with too few blocks, the last tenth: neighbours stay together."""
+        """Every tenth block of several frames, or else the last tenth: neighbours stay together."""
         train = self._stored("train")
         frames, blocks = train.frames, sorted({frame.block for frame in train.frames})
         require(len(frames) > 1, "One frame cannot both train and validate. Add more.")

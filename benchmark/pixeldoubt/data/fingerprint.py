@@ -9,26 +9,31 @@ from numpy.typing import NDArray
 
 from pixeldoubt.data.sample import Sample
 
+_DIGITS = 16
+
 
 class Fingerprint(NamedTuple):
     targets: str
     """Of the decoded targets alone. Scores are comparable where this is equal."""
     content: str
     """Of the ids and the decoded images too. A run or a result is repeatable where this is."""
+    images: frozenset[str]
+    """One for each decoded image, by which to know it in another split."""
 
 
 def fingerprint_of(frame_id: str, sample: Sample) -> Fingerprint:
-    target = digest_of(sample.target)
-    return Fingerprint(target, f"{frame_id}/{digest_of(sample.image)}/{target}")
+    image, target = digest_of(sample.image), digest_of(sample.target)
+    return Fingerprint(target, f"{frame_id}/{image}/{target}", frozenset([image[:_DIGITS]]))
 
 
 def combined(frames: Iterable[Fingerprint]) -> Fingerprint:
     """The fingerprint of a set of frames, in any order."""
-    targets, content = (
-        hashlib.sha256("".join(sorted(parts)).encode()).hexdigest()[:16]
-        for parts in zip(*frames, strict=True)
-    )
-    return Fingerprint(targets, content)
+    targets, contents, images = zip(*frames, strict=True)
+    return Fingerprint(_of_all(targets), _of_all(contents), frozenset().union(*images))
+
+
+def _of_all(parts: Iterable[str]) -> str:
+    return hashlib.sha256("".join(sorted(parts)).encode()).hexdigest()[:_DIGITS]
 
 
 def digest_of(array: NDArray[Any]) -> str:

@@ -116,7 +116,7 @@ class Evaluation:
             "pixels": int(total["pixels"]),
             "blocks": len(set(blocks)),
             "copy": self.split.copy,
-            "complete": self.split.complete and self.run.training["complete"],
+            "complete": self.split.complete and self.run.training["complete"] and not self._leaks(),
             "shift": self._shift(),
             "notes": self._notes(len(set(blocks))),
             "warnings": self.run.warnings,
@@ -146,8 +146,19 @@ class Evaluation:
         trained_on = self.run.recipe.spec.name
         return None if trained_on == self.split.spec.name else {"trained_on": trained_on}
 
+    def _leaks(self) -> list[str]:
+        """Images that the run has met before, in a split whose name does not say so."""
+        own = {"training": "train", "validation": self.split.spec.validation_split}
+        return [
+            f"{count} of these images were used for {use}, which flatters the scores."
+            for use, images in self.run.seen.items()
+            if self.split.name != own[use] and (count := len(images & self.fingerprint.images))
+        ]
+
     def _notes(self, blocks: int) -> list[str]:
-        notes = [*self.run.training["notes"], *self.split.notes]
+        notes = [*self._leaks(), *self.run.training["notes"], *self.split.notes]
+        if self.samples == 1 and self.run.recipe.model.dropout:
+            notes.append("One sample is one random dropout mask, and has no epistemic uncertainty.")
         if origin := self.run.training["started_from"]:
             notes.append(
                 f"Training started from the weights of {origin['recipe']}, after its "

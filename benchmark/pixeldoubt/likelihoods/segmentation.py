@@ -16,7 +16,7 @@ from pixeldoubt.targets import VOID, has_label
 
 _RAREST = 1e-3  # the frequency assumed for a class that a few targets happen to lack
 _INITIAL_RAW_SIGMA = -3.0  # σ = 0.05
-_NO_SIGMA = 0.01  # moves no probability by as much as 0.0001
+_NO_SIGMA = 0.1  # moves no probability by as much as 0.002
 _TINY = 1e-30  # keeps log p and 1/p finite in float32
 
 

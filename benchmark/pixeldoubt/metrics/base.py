@@ -85,6 +85,10 @@ class Metrics(ABC, Generic[PredictionT]):
         """How wrong the prediction itself is. Unlike a loss, no claim of noise can lower it."""
 
     @abstractmethod
+    def best_constant(self, targets: Tensor) -> Tensor:
+        """The one prediction with the least `error` on some valid targets, (N,)."""
+
+    @abstractmethod
     def looks_calibrated(self, values: dict[str, float]) -> bool:
         """Whether the uncertainty is at least roughly large enough for the errors."""
 

@@ -43,6 +43,12 @@ class DepthMetrics(Metrics[DepthPrediction]):
     def error(self, values: dict[str, float]) -> float:
         return values["abs_rel"]
 
+    def best_constant(self, targets: Tensor) -> Tensor:
+        """The median weighted by 1/depth, which can be far nearer than the median."""
+        depths = targets.sort().values
+        weights = depths.double().reciprocal().cumsum(0)
+        return depths[torch.searchsorted(weights, weights[-1] / 2)]
+
     def looks_calibrated(self, values: dict[str, float]) -> bool:
         return values["coverage_95"] >= 0.8
 

@@ -30,6 +30,9 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
     def error(self, values: dict[str, float]) -> float:
         return 1 - values["miou"]
 
+    def best_constant(self, targets: Tensor) -> Tensor:
+        return targets.long().bincount().argmax()
+
     def looks_calibrated(self, values: dict[str, float]) -> bool:
         return values["ece"] <= 0.15
 

@@ -20,6 +20,8 @@ from pixeldoubt.runs.tensor_files import load_tensors, save_tensors
 
 Warnings = list[dict[str, Any]]
 """What went wrong in training: each has a `kind`, a `step` and a `message`."""
+Seen = dict[str, frozenset[str]]
+"""Hashes of the images that a run has used, for `training` and for `validation`."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,12 @@ class RunFolder:
         require(not changes, f"{self.path} holds a different run: {'; '.join(changes)}. {fix}")
 
     def save_model(
-        self, model: Model, content_hash: str, training: dict[str, Any], warnings: Warnings
+        self,
+        model: Model,
+        content_hash: str,
+        training: dict[str, Any],
+        warnings: Warnings,
+        seen: Seen,
     ) -> None:
         weights = model.state_dict()
         facts = {
@@ -79,6 +86,7 @@ class RunFolder:
             "content_hash": content_hash,
             "training": training,
             "warnings": warnings,
+            "seen": {use: sorted(images) for use, images in seen.items()},
         }
         save_tensors(self.weights, weights, facts)
 
@@ -92,6 +100,7 @@ class Run:
     training: dict[str, Any]
     """What it was trained on, with what code, and at what cost."""
     warnings: Warnings
+    seen: Seen
 
     @property
     def recipe(self) -> Recipe:
@@ -147,4 +156,5 @@ def load_run(path: Path | str, device: torch.device | str | None = None) -> Run:
     model = Model(recipe, download=False)
     model.load_state_dict(weights)
     model.to(device or choose_device()).eval()
-    return Run(folder.path, model, facts["id"], facts["training"], facts["warnings"])
+    seen = {use: frozenset(images) for use, images in facts["seen"].items()}
+    return Run(folder.path, model, facts["id"], facts["training"], facts["warnings"], seen)

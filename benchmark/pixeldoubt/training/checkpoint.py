@@ -22,7 +22,7 @@ from pixeldoubt.training.optimiser import Optimiser
 @dataclass
 class Progress:
     content_hash: str
-    """Of the training set."""
+    """Of the training and validation splits."""
     started_from: dict[str, Any] | None = None
     step: int = 0
     seconds: float = 0.0

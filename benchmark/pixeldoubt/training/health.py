@@ -42,25 +42,34 @@ def has_stalled(log: Sequence[Entry], steps: int) -> bool:
 
 
 def diagnose(log: Sequence[Entry], recipe: Recipe, error_name: str) -> list[Finding]:
-    """What is wrong at the latest validation, and what has happened to the gradient on the way."""
+    """What is wrong at the latest validation or with the weights to be kept, one of each kind.
+
+    And what has happened to the gradient on the way.
+    """
     findings = [*_spikes(log), *_skipped(log)]
     if measured := _measured(log):
-        findings += [*_poor_error(measured, recipe, error_name), *_noise(measured[-1], recipe)]
-    return findings
+        is_late = 2 * measured[-1]["step"] >= recipe.train.steps
+        findings += _poor_error(measured, recipe, error_name, is_late)
+        findings += _noise(measured[-1], recipe, is_late)
+        if recipe.train.keep == "best" and (best := best_step(log)):
+            findings += _noise(log[best - 1], recipe, is_late)
+    return list({finding.kind: finding for finding in findings}.values())
 
 
 def _measured(log: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in log if entry.get("health", {}).get("error") is not None]
 
 
-def _poor_error(measured: list[Entry], recipe: Recipe, name: str) -> Iterator[Finding]:
+def _poor_error(
+    measured: list[Entry], recipe: Recipe, name: str, is_late: bool
+) -> Iterator[Finding]:
     step, health = measured[-1]["step"], measured[-1]["health"]
     error, constant = health["error"], health["constant_error"]
     least, when = min((entry["health"]["error"], entry["step"]) for entry in measured)
     has_learnt = least < _NEAR_CONSTANT * constant
     if has_learnt and error > _FAR_ABOVE_BEST * least:
         verdict = f"far above the {least:.3g} of step {when}"
-    elif error >= _NEAR_CONSTANT * constant and (has_learnt or 2 * step >= recipe.train.steps):
+    elif error >= _NEAR_CONSTANT * constant and (has_learnt or is_late):
         verdict = f"no better than the {constant:.3g} of a constant predictor"
     else:
         return
@@ -82,14 +91,15 @@ def _poor_error(measured: list[Entry], recipe: Recipe, name: str) -> Iterator[Fi
         )
 
 
-def _noise(entry: Entry, recipe: Recipe) -> Iterator[Finding]:
+def _noise(entry: Entry, recipe: Recipe, is_late: bool) -> Iterator[Finding]:
     step, health = entry["step"], entry["health"]
     share = health.get("sigma_at_bound", 0)
-    if recipe.spec.task == "segmentation" and share >= _DEAD:
+    # Logit noise starts out too small to matter, so it is given half of the run to grow.
+    if recipe.spec.task == "segmentation" and share >= _DEAD and is_late:
         yield Finding(
             "dead_logit_noise",
             step,
-            f"The logit noise has died: σ is under 0.01 on {share:.0%} of the pixels at step "
+            f"The logit noise is dead: σ is under 0.1 on {share:.0%} of the pixels at step "
             f"{step}, so this is a plain softmax. Report it as one, or train again with a lower "
             "train.learning_rate or more likelihood.draws.",
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from pixeldoubt.console import say
 from pixeldoubt.data import open_copy
+from pixeldoubt.data.fingerprint import combined
 from pixeldoubt.data.loading import TrainingSet
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
@@ -43,10 +44,17 @@ class Inputs:
         say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
         self.data = TrainingSet(self.split, recipe.data, recipe.augmentation, recipe.seed, world)
         self.scorer = Scorer(held_out, recipe.spec.protocol(), world)
-        self.scorer.check_files()
+        self._validation = self.scorer.check_files()
+        self.content_hash = combined([self.data.fingerprint, self._validation]).content
+        self.seen = {
+            "training": self.data.fingerprint.images,
+            "validation": self._validation.images,
+        }
+        if shared := len(self.seen["training"] & self.seen["validation"]):
+            self.notes.append(f"{shared} validation image(s) are in the training split too.")
+            say(self.notes[-1])
 
-        self.constant = typical_output(self.model, self.data)
-        self.model.network.start_from(self.constant)
+        self.model.network.start_from(typical_output(self.model, self.data))
         self.started_from = None
         if self.is_new and config.start_from:
             self.started_from = take_weights(self.model, Path(config.start_from))
@@ -69,6 +77,7 @@ class Inputs:
             "images": len(self.split.frames),
             "validation_images": len(self.scorer.split.frames),
             "fingerprint": self.data.fingerprint.targets,
+            "validation_fingerprint": self._validation.targets,
             "complete": self.split.complete,
             "notes": self.notes,
         }
@@ -76,8 +85,8 @@ class Inputs:
     def check_same(self, content_hash: str, started_from: dict[str, Any] | None) -> None:
         """Refuse a stored run, finished or not, that had other inputs under the same recipe."""
         require(
-            content_hash == self.data.fingerprint.content,
-            f"{self._out} holds a run on other training data. "
+            content_hash == self.content_hash,
+            f"{self._out} holds a run on other training or validation data. "
             "Set --data.root to that copy, or choose another --out.",
         )
         check_same_origin(self.recipe.train.start_from, started_from, self._out)

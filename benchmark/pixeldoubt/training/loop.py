@@ -29,14 +29,14 @@ class Trainer:
         self.inputs, self.folder, self.world = inputs, folder, world
         self.model, self.config = inputs.model, inputs.recipe.train
         self.optimiser = Optimiser(self.model, world)
-        self.validator = Validator(self.model, inputs.scorer, inputs.constant)
+        self.validator = Validator(self.model, inputs.scorer)
         self.checkpoints = Checkpoints(folder, self.optimiser)
         self.tracker: tracking.Tracker | None = None
         self.summary: dict[str, Any] | None = None
         """Set when the run has finished."""
 
         stored = self.checkpoints.restore()
-        state = stored or Checkpoint(Progress(inputs.data.fingerprint.content, inputs.started_from))
+        state = stored or Checkpoint(Progress(inputs.content_hash, inputs.started_from))
         self.progress, self._best = state.progress, state.best
         if stored:
             inputs.check_same(self.progress.content_hash, self.progress.started_from)
@@ -194,7 +194,9 @@ class Trainer:
             },
         }
         if self.world.is_main:
-            self.folder.save_model(self.model, progress.content_hash, training, warnings)
+            self.folder.save_model(
+                self.model, progress.content_hash, training, warnings, inputs.seen
+            )
             self.checkpoints.prune()
         self.summary = {"kept_step": kept, "warnings": [found["message"] for found in warnings]}
         if kept != progress.step:

@@ -17,7 +17,7 @@ _HEAD = "head."
 
 
 def typical_output(model: Model, data: TrainingSet) -> Tensor:
-    """The (channels,) output of a constant predictor: the median depth, or the classes' shares.
+    """The (channels,) output that gives the median depth, or the classes' shares.
 
     A new network begins there, which Adam's small steps would take long to reach.
     """

@@ -1,26 +1,24 @@
 """Scores on the validation split, and the signs of health that a loss would not show."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from pixeldoubt.data import Frame
 from pixeldoubt.data.sample import evenly
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Example, NotFiniteError, Scorer
-from pixeldoubt.inference import Predictor
 from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
 from pixeldoubt.metrics import Curve, summed
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model
 from pixeldoubt.runs.log import finite
+from pixeldoubt.training.baseline import constant_error
 
 _PROBED_FRAMES, _PROBED_PIXELS = 16, 4096
 _QUANTILES = 1, 10, 50, 90, 99
@@ -36,15 +34,10 @@ class Validation:
 
 
 class Validator:
-    """Every method is collective, and gives the same on every rank.
+    """Every method is collective, and gives the same on every rank."""
 
-    Args:
-        constant: The (channels,) output of the constant predictor that a run must beat.
-    """
-
-    def __init__(self, model: Model, scorer: Scorer, constant: Tensor) -> None:
+    def __init__(self, model: Model, scorer: Scorer) -> None:
         self._model, self._scorer, self._world = model, scorer, scorer.world
-        self._constant, self._constant_error = constant, math.nan
 
     def validate(self, examples: int = 0) -> Validation:
         model, metrics = self._model, self._scorer.metrics
@@ -60,7 +53,7 @@ class Validator:
         health = {
             "finite": True,
             "error": finite(metrics.error(values)),
-            "constant_error": finite(self._error_of_constant()),
+            "constant_error": finite(self._constant_error),
             "looks_calibrated": metrics.looks_calibrated(values),
         }
         return Validation(
@@ -89,13 +82,9 @@ class Validator:
         require(any(counts), "The validation split has no valid depth to fit a scale on. Check it.")
         model.likelihood.fit_scale(sum(totals) / sum(counts))
 
-    def _error_of_constant(self) -> float:
-        if math.isnan(self._constant_error):
-            predictor = Predictor(_Constant(self._constant), self._model.likelihood)
-            scored, metrics = self._scorer.score(self._model, predictor), self._scorer.metrics
-            values = metrics.values(summed([frame.statistics for frame in scored]))
-            self._constant_error = metrics.error(values)
-        return self._constant_error
+    @cached_property
+    def _constant_error(self) -> float:
+        return constant_error(self._model, self._scorer)
 
     def _probe(self) -> dict[str, Any]:
         """Look at the head's own output, on some valid pixels of some frames."""
@@ -124,12 +113,3 @@ class Validator:
         count = pixels.shape[1]
         chosen = np.random.default_rng(0).choice(count, min(count, _PROBED_PIXELS), replace=False)
         return are_same, pixels[:, chosen]
-
-
-@dataclass(frozen=True)
-class _Constant:
-    output: Tensor
-    samples: int = 1
-
-    def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
-        yield self.output.to(images).view(1, -1, 1, 1)

@@ -1,0 +1,42 @@
+"""The constant predictor, which a run must beat to have learnt anything."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pixeldoubt.data.sample import evenly
+from pixeldoubt.evaluation.scoring import Scorer
+from pixeldoubt.inference import Predictor
+from pixeldoubt.likelihoods import AbsoluteError, Likelihood, Softmax
+from pixeldoubt.metrics import summed
+from pixeldoubt.runs import Model
+
+_FRAMES, _PIXELS = 64, 4096
+
+
+def constant_error(model: Model, scorer: Scorer) -> float:
+    """The error of the one class or depth that suits this split best. All ranks must call it."""
+    spec, metrics, found = scorer.split.spec, scorer.metrics, []
+    for frame in evenly(scorer.split.frames, _FRAMES):
+        _, target, valid = scorer.read(frame)
+        found.append(target[valid][:: max(int(valid.sum()) // _PIXELS, 1)].cpu())
+
+    # Not the model's own likelihood: in log depth, its σ would move the prediction.
+    plain: Likelihood[Any] = AbsoluteError() if spec.task == "depth" else Softmax(len(spec.classes))
+    output = torch.zeros(plain.channels)
+    if len(targets := torch.cat(found)):
+        output = plain.initial_output(metrics.best_constant(targets)[None])
+    scored = scorer.score(model, Predictor(_Constant(output), plain))
+    return metrics.error(metrics.values(summed([frame.statistics for frame in scored])))
+
+
+@dataclass(frozen=True)
+class _Constant:
+    output: Tensor
+    samples: int = 1
+
+    def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
+        yield self.output.to(images).view(1, -1, 1, 1)
