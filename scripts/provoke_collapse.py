@@ -3,7 +3,7 @@
     python scripts/provoke_collapse.py --out runs/health
 
 Trains scenes-depth/quick on ten seeds, with the three likelihoods that learn a σ in turn, and then
-with the Gaussian at too high a learning rate and no clipping. Prints each run's last validation and
+with the Gaussian at learning rates far too high and no clipping. Prints each run's last validation and
 its warnings.
 """
 
@@ -33,7 +33,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--rates", type=float, nargs="*", default=[1.0])
+    parser.add_argument("--rates", type=float, nargs="*", default=[1.0, 3.0, 10.0])
     flags = parser.parse_args()
 
     runs: dict[str, dict[str, Any]] = {}
