@@ -3,8 +3,8 @@
     python scripts/provoke_collapse.py --out runs/health
 
 Trains scenes-depth/quick on ten seeds, with the three likelihoods that learn a σ in turn, and then
-with the Gaussian at learning rates far too high and no clipping. Prints each run's last validation and
-its warnings.
+with the Gaussian at learning rates far too high and no clipping. Prints each run's last validation
+and its warnings.
 """
 
 import argparse
