@@ -133,3 +133,15 @@ def test_the_schedule_warms_up_and_then_follows_a_cosine():
     config = TrainConfig(steps=110, learning_rate=2, warmup=1 / 11)
     rates = [learning_rate(config, step) for step in (1, 10, 11, 61, 110)]
     assert rates == pytest.approx([0.2, 2, 2, 1, 1 + math.cos(0.99 * math.pi)])
+
+
+def test_batch_norm_is_frozen_for_the_last_steps_and_the_weights_are_not(camvid):
+    model = Model(small_recipe("camvid", camvid, train__frozen_norm=0.5), download=False)
+    optimiser, changed = Optimiser(model, ALONE), []
+    norm = next(module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d))
+    for step in range(1, 5):
+        mean, weight = norm.running_mean.clone(), norm.weight.clone()
+        optimiser.update(step, [(torch.rand(2, 3, 48, 64), torch.zeros(2, 48, 64).long())])
+        changed.append(not torch.equal(mean, norm.running_mean))
+        assert not torch.equal(weight, norm.weight)
+    assert changed == [True, True, False, False]

@@ -19,6 +19,7 @@ train:
   steps: 3200
   batch_size: 2
   learning_rate: 0.008
+  frozen_norm: 0.25  # two frames are too few for BatchNorm
   validate_every: 1600
   validation_samples: 2
   checkpoint_every: 250

@@ -45,6 +45,8 @@ class TrainConfig:
     """The rate at the end of the warm-up."""
     warmup: float = 0.05
     """The share of the steps over which the rate rises."""
+    frozen_norm: float = 0.0
+    """The share of the steps, at the end, in which BatchNorm keeps to its running statistics."""
     weight_decay: float = 0.05
     """Applied to kernels and matrices, not to biases or normalisation."""
     clip_norm: float | None = 1.0
@@ -72,6 +74,10 @@ class TrainConfig:
                 value is None or 0 < value < math.inf, f"train.{key} must be positive, not {value}."
             )
         require(0 <= self.warmup <= 1, f"train.warmup is a share from 0 to 1, not {self.warmup}.")
+        require(
+            0 <= self.frozen_norm <= 1,
+            f"train.frozen_norm is a share from 0 to 1, not {self.frozen_norm}.",
+        )
         require(self.weight_decay >= 0, f"train.weight_decay cannot be {self.weight_decay}.")
         if self.start_from is not None:
             self.start_from = str(Path(self.start_from).expanduser().resolve())

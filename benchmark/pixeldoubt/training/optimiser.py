@@ -89,6 +89,8 @@ class Optimiser:
         for group in self.adam.param_groups:
             group["lr"] = rate
         self.model.train()
+        if step > self.config.steps - round(self.config.frozen_norm * self.config.steps):
+            _freeze_batch_norm(self.model)
         self.adam.zero_grad()
         buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
 
@@ -129,6 +131,12 @@ class Optimiser:
                 self.scaler.scale(share * world.size).backward()
             loss += share.detach()
         return float(world.sum(loss)), pixels
+
+
+def _freeze_batch_norm(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.eval()
 
 
 def _norm(parameters: list[nn.Parameter]) -> float:
