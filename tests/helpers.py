@@ -18,6 +18,11 @@ LIGHT = {
     "model__cache_features": True,
     "model__stride": 4,
 }
+NARROW = {
+    "model.options.decoder_pyramid_channels": 16,
+    "model.options.decoder_segmentation_channels": 32,
+}
+"""The tiny recipes' decoder with few channels, which most tests can do with."""
 
 
 def save(path, array):
@@ -65,6 +70,8 @@ def small_settings(dataset, root, **overrides):
         "data.size": [48, 64],
         "train.steps": 4,
     }
+    if "model__decoder" not in overrides:
+        settings |= NARROW
     return base, settings | {key.replace("__", "."): value for key, value in overrides.items()}
 
 

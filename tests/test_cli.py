@@ -6,6 +6,7 @@ import pytest
 
 from helpers import save, snapshot, train_command
 from pixeldoubt.cli import COMMANDS, demo, main
+from pixeldoubt.runs import load_recipe
 
 
 @pytest.mark.parametrize(
@@ -79,9 +80,8 @@ def test_help(command, capsys):
 def test_the_demo_works_offline_and_says_where_its_reports_are(tmp_path, monkeypatch, capsys):
     attempts = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])
-    monkeypatch.setattr(
-        demo, "RECIPES", {"segmentation": "scenes/tiny", "depth": "scenes-depth/tiny"}
-    )
+    brief = {"train.steps": 2, "data.size": [32, 48], "eval.samples": 2}
+    monkeypatch.setattr(demo, "load_recipe", lambda name: load_recipe(name, brief))
     assert main(["demo", "--out", str(tmp_path)]) == 0
     reports, printed = list(tmp_path.rglob("report.html")), capsys.readouterr().out
     assert len(reports) == 4

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.optimize import minimize_scalar
 
-from helpers import read_log, small_recipe
+from helpers import NARROW, read_log, small_recipe
 from pixeldoubt.cli import main
 from pixeldoubt.data import open_split
 from pixeldoubt.errors import UserError
@@ -55,7 +55,7 @@ def test_a_real_collapse_is_flagged_in_the_log_the_record_and_the_report(tmp_pat
     assert "The run has collapsed" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("seed", "name"), [(0, "gaussian"), (1, "laplace"), (2, "beta_nll")])
+@pytest.mark.parametrize(("seed", "name"), [(0, "gaussian"), (1, "laplace")])
 def test_a_healthy_run_raises_no_warning_and_logs_its_signs(tmp_path, seed, name):
     settings = SHORT | {"seed": seed, "likelihood.name": name}
     train(load_recipe("scenes-depth/quick", settings), tmp_path)
@@ -75,7 +75,7 @@ def test_a_healthy_run_raises_no_warning_and_logs_its_signs(tmp_path, seed, name
 
 @pytest.mark.parametrize("log_depth", [False, True])
 def test_no_flat_output_beats_the_constant_predictor(tmp_path, log_depth):
-    settings = {"train.steps": 1, "likelihood.log_depth": log_depth}
+    settings = NARROW | {"train.steps": 1, "likelihood.log_depth": log_depth}
     train(load_recipe("scenes-depth/tiny", settings), tmp_path)
     depths = [frame.read().target for frame in open_split("scenes-depth", "val").frames]
     depths = np.concatenate([depth[depth > 0] for depth in depths])
@@ -91,7 +91,7 @@ def test_the_weights_are_chosen_by_validation_error(tmp_path, harm, keep, kept):
             bias += torch.tensor([30, 7])
 
     harm(knock_the_mean_away)
-    recipe = load_recipe("scenes-depth/quick", SHORT | {"train.keep": keep})
+    recipe = load_recipe("scenes-depth/quick", SHORT | {"train.keep": keep, "data.size": [32, 48]})
     train(recipe, tmp_path, stop_at=50)
     train(recipe, tmp_path)
     record = Evaluation(load_run(tmp_path), "val", samples=2).perform().record

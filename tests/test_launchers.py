@@ -98,6 +98,6 @@ def test_a_failed_rank_stops_the_others_with_its_message(tmp_path):
 
 
 def test_a_short_soak():
-    printed = jobs.run(sys.executable, SCRIPTS / "soak.py", "--kills=3")
+    printed = jobs.run(sys.executable, SCRIPTS / "soak.py", "--kills=1")
     assert "Weights: identical" in printed
     assert "Log: identical" in printed

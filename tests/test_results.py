@@ -38,6 +38,7 @@ def test_the_demos_depth_model_recovers_both_kinds_of_uncertainty(tmp_path):
     train(load_recipe("scenes-depth/quick"), tmp_path)
     record = Evaluation(load_run(tmp_path), "ood").perform().record
     assert record["metrics"]["epistemic_ratio"]["value"] >= 2
+    assert not record["warnings"]
 
     script = [sys.executable, REPOSITORY / "scripts/noise_recovery.py", tmp_path, "--split=val"]
     first_line = subprocess.check_output(script, text=True).splitlines()[0]
