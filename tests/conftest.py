@@ -8,6 +8,8 @@ from hypothesis import settings
 
 from helpers import make_camvid, make_nyuv2, small_recipe
 from pixeldoubt.cli import main
+from pixeldoubt.data import scenes
+from pixeldoubt.data.sample import Split
 from pixeldoubt.training import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -45,6 +47,16 @@ def depth_run(nyuv2, tmp_path_factory):
     out = tmp_path_factory.mktemp("depth_run")
     train(small_recipe("nyuv2", nyuv2), out)
     return out
+
+
+@pytest.fixture
+def few_scenes(monkeypatch):
+    """Cuts every split of the generated scenes to an eighth."""
+
+    def cut(spec, name, frames):
+        return Split(spec, name, frames[::8])
+
+    monkeypatch.setattr(scenes, "Split", cut)
 
 
 @pytest.fixture

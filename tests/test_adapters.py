@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from copies import MAKERS
-from helpers import snapshot
+from helpers import NARROW, snapshot
 from pixeldoubt.data import load_spec, open_copy
 from pixeldoubt.data.catalogue import GENERATED, LAYOUTS
 from pixeldoubt.data.spec_files import dataset_names
@@ -90,7 +90,7 @@ def test_it_trains_and_evaluates_without_writing_to_the_copy(made, tmp_path):
     before = snapshot(made.root)
     base = "scenes-depth/tiny" if spec.task == "depth" else "scenes/tiny"
     settings = {"data.name": made.dataset, "data.root": str(made.root), "data.size": [32, 32]}
-    train(load_recipe(base, settings | {"train.steps": 2}), tmp_path / "run")
+    train(load_recipe(base, NARROW | settings | {"train.steps": 2}), tmp_path / "run")
     record = Evaluation(load_run(tmp_path / "run"), samples=2).perform().record
 
     assert record["images"] == len(made.targets[spec.reported_split])

@@ -77,6 +77,7 @@ def test_help(command, capsys):
     assert "--help" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("few_scenes")
 def test_the_demo_works_offline_and_says_where_its_reports_are(tmp_path, monkeypatch, capsys):
     attempts = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])

@@ -18,6 +18,8 @@ from pixeldoubt.training.optimiser import Optimiser
 
 SHORT = {"train.steps": 60, "train.validate_every": 20, "data.in_memory": True}
 
+pytestmark = pytest.mark.usefixtures("few_scenes")
+
 
 def kinds(run):
     return [warning["kind"] for warning in load_run(run).warnings]
