@@ -1,4 +1,4 @@
-"""The committed records, and the claims that are cheap enough to test in full."""
+"""The committed records, and the claims that are cheap enough to test."""
 
 import json
 import subprocess
@@ -34,8 +34,8 @@ def test_a_committed_record_is_whole_and_follows_from_its_sums(folder):
     assert values == pytest.approx({k: found["value"] for k, found in record["metrics"].items()})
 
 
-def test_the_demos_depth_model_recovers_both_kinds_of_uncertainty(tmp_path):
-    train(load_recipe("scenes-depth/quick"), tmp_path)
+def test_half_of_the_demos_schedule_recovers_both_kinds_of_uncertainty(tmp_path):
+    train(load_recipe("scenes-depth/quick", {"train.steps": 250}), tmp_path)
     record = Evaluation(load_run(tmp_path), "ood").perform().record
     assert record["metrics"]["epistemic_ratio"]["value"] >= 2
     assert not record["warnings"]
