@@ -15,7 +15,7 @@ from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
 
 RECORDS = sorted((REPOSITORY / "results/records").iterdir())
-VARIANTS = {"camvid-quick-unfrozen", "nyuv2-quick-laplace"}  # the others are as shipped
+VARIANTS = {"camvid-quick-unfrozen"}  # the others are as shipped
 
 
 @pytest.mark.parametrize("folder", RECORDS, ids=lambda folder: folder.name)
