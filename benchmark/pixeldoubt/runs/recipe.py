@@ -73,11 +73,9 @@ class TrainConfig:
             require(
                 value is None or 0 < value < math.inf, f"train.{key} must be positive, not {value}."
             )
-        require(0 <= self.warmup <= 1, f"train.warmup is a share from 0 to 1, not {self.warmup}.")
-        require(
-            0 <= self.frozen_norm <= 1,
-            f"train.frozen_norm is a share from 0 to 1, not {self.frozen_norm}.",
-        )
+        for key in "warmup", "frozen_norm":
+            share = getattr(self, key)
+            require(0 <= share <= 1, f"train.{key} is a share from 0 to 1, not {share}.")
         require(self.weight_decay >= 0, f"train.weight_decay cannot be {self.weight_decay}.")
         if self.start_from is not None:
             self.start_from = str(Path(self.start_from).expanduser().resolve())
