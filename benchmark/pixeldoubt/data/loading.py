@@ -4,7 +4,7 @@ import math
 import signal
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from pixeldoubt.data.sample import Photo, Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.spec_files import load_spec
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import require
+from pixeldoubt.errors import require, unknown
 from pixeldoubt.resampling import Size
 from pixeldoubt.seeding import seed_of
 from pixeldoubt.signals import STOP_SIGNALS
@@ -47,6 +47,10 @@ class DataConfig:
     """Its folder. Null means $PIXELDOUBT_DATA/<name>, or the folder of that file."""
     size: tuple[int, int] | None = None
     """Images are scaled to as many pixels as this [height, width]. Null is the data set's own."""
+    fraction: float = 1.0
+    """The share of the training frames to use. Under one seed, fractions are nested."""
+    held_out: list[str] = field(default_factory=list)
+    """Classes whose labels training never sees. eval scores their pixels as unfamiliar."""
     in_memory: bool = False
     """Keep the decoded training set in memory, up to 4 GB of it."""
     workers: int = 0
@@ -55,6 +59,11 @@ class DataConfig:
     def __post_init__(self) -> None:
         require(min(self.size or [1]) > 0, f"data.size must be positive, not {self.size}.")
         require(self.workers >= 0, f"data.workers cannot be {self.workers}.")
+        require(
+            0 < self.fraction <= 1,
+            f"data.fraction must be above 0 and at most 1, not {self.fraction}.",
+        )
+        self.held_out = sorted(set(self.held_out))
         # The run keeps these paths, and may be evaluated from another folder.
         if self.root is not None:
             self.root = str(Path(self.root).expanduser().absolute())
@@ -64,6 +73,17 @@ class DataConfig:
     @cached_property
     def spec(self) -> Spec:
         return load_spec(self.name)
+
+    def check_held_out(self) -> None:
+        classes = self.spec.classes
+        for name in self.held_out:
+            require(bool(classes), f"{self.spec.name} has no classes. Leave out data.held_out.")
+            if name not in classes:
+                raise unknown("class in data.held_out", name, classes)
+        require(
+            not self.held_out or len(classes) - len(self.held_out) >= 2,
+            "data.held_out must leave at least two classes to learn.",
+        )
 
     def working_size(self, image: Photo) -> Size:
         """The size at which a network sees an image. If none is set, only a large one shrinks."""
@@ -94,6 +114,7 @@ class TrainingSet(Dataset[Batch]):
         self._frames, self._config, self._seed = split.frames, config, seed
         self._augment = Augmentation(augmentation, split.spec.task)
         self._missing = MISSING[split.spec.task]
+        self._classes = len(split.spec.classes)
         self._kept: dict[int, Sample] = {}
         first = self.sample(0)
         room = int(config.in_memory * _MEMORY // (first.image.nbytes + first.target.nbytes))
@@ -104,7 +125,11 @@ class TrainingSet(Dataset[Batch]):
             checked = pool.map(lambda index: self._check(index, keep=index < room), wanted)
             shown = progress.track(checked, len(wanted), description="Reading")
             found = dict(zip(wanted, shown, strict=True))
-        self.fingerprint = combined(world.gather([found[index] for index in mine]))
+        fingerprints, counts = zip(*world.gather([found[index] for index in mine]), strict=True)
+        self.fingerprint = combined(fingerprints)
+        pixels = np.sum(counts, axis=0)
+        self.class_shares: list[float] = (pixels / max(pixels.sum(), 1)).tolist()
+        """Of the labelled pixels. Empty for depth."""
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -162,12 +187,13 @@ class TrainingSet(Dataset[Batch]):
         epoch, offset = divmod(position, len(self))
         return int(_order(self._seed, epoch, len(self))[offset])
 
-    def _check(self, index: int, keep: bool) -> Fingerprint:
+    def _check(self, index: int, keep: bool) -> tuple[Fingerprint, NDArray[np.int64]]:
         frame = self._frames[index]
         sample = frame.read()
         if keep:
             self._kept[index] = self._fit(sample)
-        return fingerprint_of(frame.id, sample)
+        counts = [np.count_nonzero(sample.target == label) for label in range(self._classes)]
+        return fingerprint_of(frame.id, sample), np.array(counts, np.int64)
 
     def _fit(self, sample: Sample) -> Sample:
         size = self._config.working_size(sample.image)

@@ -129,6 +129,7 @@ class Recipe:
             f"{self.spec.name} is a {self.spec.task} data set, which '{self.likelihood.name}' "
             f"does not suit. Set likelihood.name to one of: {', '.join(suitable)}.",
         )
+        self.data.check_held_out()
         require(
             self.augmentation.repeats or not self.model.cache_features,
             "With any augmentation but mirroring, no image comes twice and the feature cache "

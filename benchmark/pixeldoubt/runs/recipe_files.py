@@ -21,6 +21,7 @@ OPTIONS = "model.options"
 """The key whose value is a mapping. `model.options.NAME` sets one entry and keeps the rest."""
 _TRAINED_ON = "trained_on"
 _CONFIGS = SHIPPED / "configs"
+STUDIES = _CONFIGS / "studies"
 _SECTIONS: dict[str, Any] = {
     name: kind for name, kind in get_type_hints(Recipe).items() if is_dataclass(kind)
 }
@@ -28,7 +29,7 @@ _SECTIONS: dict[str, Any] = {
 
 def shipped_recipes() -> dict[str, Path]:
     paths = sorted(_CONFIGS.glob("*/*.yaml"))
-    return {f"{path.parent.name}/{path.stem}": path for path in paths}
+    return {f"{path.parent.name}/{path.stem}": path for path in paths if path.parent != STUDIES}
 
 
 def recipe_keys() -> dict[str, str]:

@@ -9,6 +9,7 @@ from pixeldoubt.console import say
 from pixeldoubt.data import open_copy
 from pixeldoubt.data.fingerprint import combined
 from pixeldoubt.data.loading import TrainingSet
+from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Scorer
@@ -30,9 +31,13 @@ class Inputs:
         self.began, self.code = time.perf_counter(), code_version()
         self.recipe, self._out, config = recipe, folder.path, recipe.train
         copy = open_copy(recipe.data.name, recipe.data.root)
-        self.split, held_out = copy.split("train"), copy.split(recipe.spec.validation_split)
+        self.split, validation = (
+            without_classes(copy.split(name), recipe.data.held_out)
+            for name in ("train", recipe.spec.validation_split)
+        )
+        self.split = fraction_of(self.split, recipe.data.fraction, recipe.seed)
         about_model = [] if config.start_from else recipe.model.notes()
-        self.notes = list(dict.fromkeys(self.split.notes + held_out.notes + about_model))
+        self.notes = list(dict.fromkeys(self.split.notes + validation.notes + about_model))
         for note in copy.remarks + self.notes:
             say(note)
         for key in recipe.likelihood.unused():
@@ -43,7 +48,7 @@ class Inputs:
         self.model = Model(recipe, download)  # the other ranks get their weights from this one
         say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
         self.data = TrainingSet(self.split, recipe.data, recipe.augmentation, recipe.seed, world)
-        self.scorer = Scorer(held_out, recipe.spec.protocol(), world)
+        self.scorer = Scorer(validation, recipe.spec.protocol(), world)
         self._validation = self.scorer.check_files()
         self.content_hash = combined([self.data.fingerprint, self._validation]).content
         self.seen = {
@@ -78,6 +83,7 @@ class Inputs:
             "validation_images": len(self.scorer.split.frames),
             "fingerprint": self.data.fingerprint.targets,
             "validation_fingerprint": self._validation.targets,
+            "class_shares": self.data.class_shares,
             "complete": self.split.complete,
             "notes": self.notes,
         }
