@@ -13,6 +13,10 @@ class UserError(ValueError):
     """Bad input. The message names the cause and the fix; the command line exits with 2."""
 
 
+class UnfinishedError(Exception):
+    """The command did what it could, and has said what it could not. It exits with 1."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal asked for a stop, and the work so far has been saved."""
 
@@ -33,6 +37,8 @@ def explain(error: BaseException) -> Exit | None:
     """How a command ends on this error. None for a fault of ours, which needs its traceback."""
     if isinstance(error, UserError):
         return Exit(2, str(error))
+    if isinstance(error, UnfinishedError):
+        return Exit(1, str(error))
     if isinstance(error, OSError) and error.filename is not None:
         return Exit(2, f"Cannot use {error.filename}: {error.strerror}.")
     if isinstance(error, Interrupted):

@@ -1,8 +1,11 @@
 """The files that ship with the package, and writing that cannot leave half a file."""
 
+import csv
+import io
+import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -62,12 +65,25 @@ def write_text(path: Path, text: str, durable: bool = False) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
-def check_writable(folder: Path) -> None:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """An undefined number is an empty cell. Text that a spreadsheet would run gets a leading '."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, str):
+            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerows(map(cell, row) for row in (header, *rows))
+    return table.getvalue()
+
+
+def check_writable(folder: Path, flag: str = "--out") -> None:
     """Refuse an output folder before the work is done, without creating it."""
     path = folder.absolute()
     nearest = next(ancestor for ancestor in (path, *path.parents) if ancestor.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise UserError(f"{nearest} is not a folder that can be written to. Choose another --out.")
+        raise UserError(f"{nearest} is not a folder that can be written to. Choose another {flag}.")
 
 
 def check_format(path: Path, found: object, supported: int) -> None:

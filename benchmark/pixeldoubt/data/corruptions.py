@@ -63,6 +63,9 @@ class Corruption:
         look_up("corruption", self.name, CORRUPTIONS)
         require(self.severity in SEVERITIES, f"A severity is from 1 to 5, not {self.severity}.")
 
+    def __str__(self) -> str:
+        return f"{self.name}{self.severity}"
+
     def __call__(self, photo: Photo, key: str) -> Photo:
         """The draws depend on the image's id alone, so every method meets the same damage."""
         damage, strengths = CORRUPTIONS[self.name]

@@ -27,6 +27,10 @@ class Sample:
     """(H, W), where it is known: the pixels of objects of a kind that training never shows."""
     stray_pixels: int = 0
     """How many pixels are void because their colour is no class's."""
+    true_labels: NDArray[Any] | None = None
+    """(H, W), where it is known: the class of what each pixel shows, without noise."""
+    true_depth: NDArray[Any] | None = None
+    """(H, W), where it is known: its distance in metres, which for the sky is infinite."""
 
 
 @dataclass(frozen=True)

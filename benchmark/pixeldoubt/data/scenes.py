@@ -96,7 +96,14 @@ def _scene(spec: Spec, split: str, index: int) -> Sample:
     colour = _blurred(street.colour) + rng.normal(0, _SENSOR_NOISE, street.colour.shape)
     image = (255 * colour.clip(0, 1)).round().astype(np.uint8)
     target, noise, unseen = _MEASURE[spec.task](street, rng)
-    return Sample(image, target, noise.astype(np.float32), unseen if split == "ood" else None)
+    return Sample(
+        image,
+        target,
+        noise.astype(np.float32),
+        unseen if split == "ood" else None,
+        true_labels=street.label,
+        true_depth=street.depth,
+    )
 
 
 def _blurred(values: NDArray[Any]) -> NDArray[Any]:

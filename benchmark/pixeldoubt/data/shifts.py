@@ -34,7 +34,13 @@ def without_classes(split: Split, names: Collection[str]) -> Split:
 
 def without_targets(split: Split, spec: Spec) -> Split:
     """The images alone, for a model that predicts the targets of another data set, `spec`."""
+    spec = replace(spec, name=split.spec.name, size=split.spec.size)
     return replace(_changed(split, partial(_hide_target, spec)), spec=spec)
+
+
+def all_unseen(split: Split) -> Split:
+    """Every pixel is marked as unseen, for a model that was trained on another data set."""
+    return _changed(split, _mark_all)
 
 
 def corrupted(split: Split, corruption: Corruption) -> Split:
@@ -49,7 +55,8 @@ def _hide_classes(labels: list[int], frame: Frame) -> Sample:
     sample = frame.read()
     hidden = np.isin(sample.target, labels)
     unseen = hidden if sample.unseen is None else hidden | sample.unseen
-    return replace(sample, target=np.where(hidden, np.uint8(VOID), sample.target), unseen=unseen)
+    target = np.where(hidden, np.uint8(VOID), sample.target)
+    return replace(sample, target=target, unseen=unseen, noise=None)
 
 
 def _hide_target(spec: Spec, frame: Frame) -> Sample:
@@ -58,6 +65,12 @@ def _hide_target(spec: Spec, frame: Frame) -> Sample:
     return Sample(sample.image, np.full(sample.target.shape, MISSING[spec.task], kind))
 
 
+def _mark_all(frame: Frame) -> Sample:
+    sample = frame.read()
+    return replace(sample, unseen=np.ones(sample.target.shape, bool))
+
+
 def _damage(corruption: Corruption, frame: Frame) -> Sample:
     sample = frame.read()
-    return replace(sample, image=corruption(sample.image, frame.id))
+    # The known noise is that of a clean image.
+    return replace(sample, image=corruption(sample.image, frame.id), noise=None)

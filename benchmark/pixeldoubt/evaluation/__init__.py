@@ -1,6 +1,8 @@
-"""Runs a model over a split, and writes the result record."""
+"""Scores a run or stored predictions on a split, and writes the result record."""
 
-from pixeldoubt.evaluation.evaluate import Evaluation, Result
-from pixeldoubt.evaluation.scoring import Example
+from pixeldoubt.evaluation.assessment import Assessment, Result
+from pixeldoubt.evaluation.evaluate import Evaluation
+from pixeldoubt.evaluation.examples import Example
+from pixeldoubt.evaluation.submission import Declared, Submission
 
-__all__ = ["Evaluation", "Example", "Result"]
+__all__ = ["Assessment", "Declared", "Evaluation", "Example", "Result", "Submission"]

@@ -1,50 +1,42 @@
-"""Evaluating a run: from a split to a result record."""
+"""Evaluating a run, on its own data or under a shift."""
 
+import copy
+import math
+import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, Self
 
 from pixeldoubt.console import say
-from pixeldoubt.data import Spec, Split, load_spec, open_copy
+from pixeldoubt.data import Split, load_spec, open_copy
+from pixeldoubt.data.corruptions import Corruption
+from pixeldoubt.data.sample import evenly
+from pixeldoubt.data.shifts import all_unseen, corrupted, without_classes, without_targets
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.scoring import Example, Scorer
-from pixeldoubt.metrics import Curve, estimate, stacked, summed
+from pixeldoubt.evaluation.assessment import EXAMPLES, Assessment, Result
+from pixeldoubt.evaluation.export import exporting
+from pixeldoubt.evaluation.home import Home
+from pixeldoubt.evaluation.scoring import Scorer, predicting, suite_for
 from pixeldoubt.runs import Run
-from pixeldoubt.runs.log import Entry
-from pixeldoubt.runs.provenance import code_version, hardware
 from pixeldoubt.yaml_files import is_yaml
 
-FORMAT = 1
-EXAMPLES = 8
-_ENOUGH_BLOCKS = 10
+_MOST_TIMED = 5
 
 
-@dataclass(frozen=True)
-class Result:
-    spec: Spec
-    record: dict[str, Any]
-    """The content of result.json."""
-    per_image: dict[str, NDArray[Any]]
-    curves: list[Curve]
-    examples: list[Example]
-    log: list[Entry]
-    """Of the run's training."""
-
-
-class Evaluation:
-    """A run, a split, a protocol and a number of samples. Making one checks all the inputs.
+class Evaluation(Assessment):
+    """A run, a split, a protocol and a number of samples.
 
     Args:
         split: By default, the one that the data set's scores are reported on.
-        dataset: A name or a YAML file; by default, the one that the run was trained on.
+        dataset: A name or a YAML file; by default, the one that the run was trained on. If its
+            targets are not of the run's kind, only its images are used.
         root: Its folder; by default the one that the run was trained from.
         protocol: By default, the data set's first.
         samples: T; by default the recipe's.
+        examples: How many images are kept to be looked at.
+        export: A folder for the weight samples of each image, as `score` reads them.
     """
 
     def __init__(
@@ -56,95 +48,123 @@ class Evaluation:
         protocol: str | None = None,
         samples: int | None = None,
         world: World | None = None,
+        examples: int = EXAMPLES,
+        export: Path | None = None,
     ) -> None:
         trained_on, source = run.recipe.spec, run.recipe.data.name
         require(
             bool(dataset) or not is_yaml(source) or Path(source).is_file(),
             f"This run was trained on {source}, which is not there now. Pass it as --dataset.",
         )
-        spec = load_spec(dataset or source)
+        spec, world = load_spec(dataset or source), world or World(run.model.device)
+        rules = spec.protocol(protocol)
+        self._labels_apply = (spec.task, spec.classes) == (trained_on.task, trained_on.classes)
+        self._is_foreign = spec.name != trained_on.name
         require(
-            (spec.task, spec.classes) == (trained_on.task, trained_on.classes),
-            f"This run predicts the targets of {trained_on.name}, which are not those of "
-            f"{spec.name}. Choose another --dataset, or use predict to see its maps there.",
+            self._labels_apply or self._is_foreign,
+            f"The task or the classes of {spec.name} have changed since this run was trained. "
+            "Restore them, or give the changed data set another name.",
         )
-        self.run, self.world = run, world or World(run.model.device)
-        self._log = run.log()
-        self.protocol = spec.protocol(protocol)
+        self.run, self._log, self._export = run, run.log(), export
         self.samples = run.model.predictor(samples).sampler.samples
+        self._corruption: Corruption | None = None
         if root is None and dataset in (None, source):
             root = run.recipe.data.root
-        copy = open_copy(dataset or source, root)
-        for remark in copy.remarks:
+        found = open_copy(dataset or source, root)
+        for remark in found.remarks:
             say(remark)
-        self.split: Split = copy.split(split or spec.reported_split)
-        self._scorer = Scorer(self.split, self.protocol, self.world)
-        self.fingerprint = self._scorer.check_files()
+        super().__init__(found.split(split or spec.reported_split), rules, world, examples)
+        self._home = Home(run, self.samples, world, None if self._is_foreign else found)
+
+        if self._labels_apply:
+            self.split = without_classes(self.split, run.recipe.data.held_out)
+        else:
+            self.split = without_targets(self.split, trained_on)
+        if self._is_foreign:
+            self.split = all_unseen(self.split)
+
+    def under(self, corruption: Corruption) -> Self:
+        """The same evaluation, with every image damaged."""
+        other = copy.copy(self)
+        other._corruption, other.split = corruption, corrupted(self.split, corruption)
+        return other
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """The fields of the record that tell this evaluation from any other."""
-        return {
-            "run": self.run.id,
-            "dataset": self.split.spec.name,
-            "split": self.split.name,
-            "protocol": self.protocol.name,
-            "samples": self.samples,
-            "images": len(self.split.frames),
-            "fingerprint": self.fingerprint.targets,
-            "content_hash": self.fingerprint.content,
-        }
+    def source(self) -> str:
+        return self.run.id
 
-    def perform(self) -> Result:
-        """Score every valid pixel. All ranks must call this, and all get the result."""
-        frames = self.split.frames
-        ids, blocks = [frame.id for frame in frames], [frame.block for frame in frames]
+    @property
+    def shift(self) -> dict[str, Any] | None:
+        shift: dict[str, Any] = {}
+        if self._is_foreign:
+            shift["trained_on"] = self.run.recipe.spec.name
+        if held_out := self.run.recipe.data.held_out:
+            shift["held_out"] = held_out
+        if self._corruption:
+            shift |= {"corruption": self._corruption.name, "severity": self._corruption.severity}
+        return shift or None
 
-        model, code = self.run.model, code_version()
-        cache = model.use_cache(read_only=not self.world.is_first_on_node)
-        start = time.perf_counter()
-        scored = self._scorer.score(model, model.predictor(self.samples), EXAMPLES)
-        seconds = time.perf_counter() - start
-
-        statistics = [frame.statistics for frame in scored]
-        total = summed(statistics)
-        record = {
-            "format": FORMAT,
-            **self.identity,
-            "recipe": self.run.recipe.name,
-            "seed": self.run.recipe.seed,
-            "pixels": int(total["pixels"]),
-            "blocks": len(set(blocks)),
-            "copy": self.split.copy,
-            "complete": self.split.complete and self.run.training["complete"] and not self._leaks(),
-            "shift": self._shift(),
-            "notes": self._notes(len(set(blocks))),
-            "warnings": self.run.warnings,
-            "method": self._method(),
-            "metrics": estimate(self._scorer.metrics, statistics, blocks),
-            "settings": self.run.recipe.essentials(),
-            "training": self.run.training,
-            "code": code,
-            "hardware": hardware(self.world),
-            "cost": {
-                "seconds": round(seconds, 1),
-                "seconds_per_image": round(seconds / len(frames), 4),
-                "features_computed": cache and sum(self.world.gather([cache.computed])),
-            },
-        }
-        per_image = {"format": np.array(FORMAT), "ids": np.array(ids), "blocks": np.array(blocks)}
-        return Result(
-            self.split.spec,
-            record,
-            per_image | stacked(statistics),
-            self._scorer.metrics.curves(total),
-            [frame.example for frame in scored if frame.example],
-            self._log,
+    @property
+    def default_folder(self) -> Path:
+        name = "{dataset}-{split}-{protocol}-T{samples}".format(**self.identity)
+        return (
+            self.run.folder / "eval" / (f"{name}-{self._corruption}" if self._corruption else name)
         )
 
-    def _shift(self) -> dict[str, str] | None:
-        trained_on = self.run.recipe.spec.name
-        return None if trained_on == self.split.spec.name else {"trained_on": trained_on}
+    def perform(self) -> Result:
+        model, predictor = self.run.model, self.run.model.predictor(self.samples)
+        predict = plain = predicting(model, predictor)
+        if self._export:
+            predict = exporting(self._export, self.split, model, predictor, self.identity)
+        familiar = self._home.reported if self._is_foreign else None
+        facts = self._facts(familiar)
+
+        # Damaged images would only fill the cache, for they never come again.
+        cache = model.use_cache(not self.world.is_first_on_node or bool(self._corruption))
+        threshold = self._home.mean_uncertainty if self._labels_apply else None
+        if self._labels_apply and threshold is None:
+            facts["notes"].append("pavpu needs this run's validation data, which is not at hand.")
+        shares = self.run.training.get("class_shares", ())
+        suite = suite_for(self.split.spec, self.protocol, threshold, shares)
+        result = self._measure(suite, predict, facts, familiar and (familiar, plain))
+
+        cost = result.record["cost"]
+        cost["features_computed"] = cache and sum(self.world.gather([cache.computed]))
+        if cache:
+            cache.bypassed = True
+        cost["seconds_per_image"] = self._seconds_per_image()
+        return replace(result, log=self._log)
+
+    def _seconds_per_image(self) -> float:
+        """The median time from a decoded photo to its maps, on some of the images."""
+        model, frames, times = self.run.model, self.split.frames, []
+        for frame in evenly(frames, min(math.ceil(len(frames) / 20), _MOST_TIMED)):
+            sample, start = frame.read(), time.perf_counter()
+            size = sample.target.shape[0], sample.target.shape[1]
+            model.predictor(self.samples)(model.input(sample.image), size=size).total.cpu()
+            times.append(time.perf_counter() - start)
+        return float(f"{statistics.median(times):.3g}")
+
+    def _facts(self, familiar: Split | None) -> dict[str, Any]:
+        run, leaks = self.run, self._leaks()
+        negatives = None
+        if familiar:
+            found = Scorer(familiar, familiar.spec.protocol(), self.world).check_files()
+            negatives = {"split": familiar.name, "fingerprint": found.targets}
+        return {
+            "recipe": run.recipe.name,
+            "seed": run.recipe.seed,
+            "complete": run.training["complete"]
+            and not leaks
+            and (familiar or self.split).complete,
+            "notes": [*leaks, *self._notes(familiar)],
+            "warnings": run.warnings,
+            "method": self._method(),
+            "settings": run.recipe.essentials(),
+            "training": run.training,
+            "familiar": negatives,
+            "cost": {},
+        }
 
     def _leaks(self) -> list[str]:
         """Images that the run has met before, in a split whose name does not say so."""
@@ -155,8 +175,17 @@ class Evaluation:
             if self.split.name != own[use] and (count := len(images & self.fingerprint.images))
         ]
 
-    def _notes(self, blocks: int) -> list[str]:
-        notes = [*self._leaks(), *self.run.training["notes"], *self.split.notes]
+    def _notes(self, familiar: Split | None) -> list[str]:
+        notes, home = list(self.run.training["notes"]), self.run.recipe.spec.name
+        if not self._labels_apply:
+            notes.append(
+                f"The targets of {self.split.spec.name} are not those of {home}, so only "
+                "uncertainty is scored."
+            )
+        if familiar:
+            notes += familiar.notes
+        elif self._is_foreign:
+            notes.append(f"The ood metrics need images of {home}, which are not at hand.")
         if self.samples == 1 and self.run.recipe.model.dropout:
             notes.append("One sample is one random dropout mask, and has no epistemic uncertainty.")
         if origin := self.run.training["started_from"]:
@@ -164,12 +193,7 @@ class Evaluation:
                 f"Training started from the weights of {origin['recipe']}, after its "
                 f"{origin['kept_step']} steps on {origin['dataset']}."
             )
-        if blocks < _ENOUGH_BLOCKS:
-            notes.append(
-                f"The images form only {blocks} independent block(s), too few for an interval "
-                "that can be trusted."
-            )
-        return list(dict.fromkeys(notes))
+        return notes
 
     def _method(self) -> dict[str, Any]:
         recipe, parameters = self.run.recipe, list(self.run.model.parameters())

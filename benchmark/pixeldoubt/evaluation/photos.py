@@ -45,7 +45,7 @@ def check_free_for(out: Path, photos: dict[str, Path], run_id: str) -> None:
         )
         for path in arrays, panel:
             require(
-                not path.exists() or _made_by(arrays) == run_id,
+                not path.exists() or stored_text(arrays, "run") == run_id,
                 f"{path} exists, and is not from this run. Choose another --out.",
             )
 
@@ -91,9 +91,10 @@ def _labelled_by(path: Path) -> str | None:
     return None
 
 
-def _made_by(path: Path) -> str | None:
+def stored_text(path: Path, name: str) -> str | None:
+    """The mark that says what wrote a .npz, or None for a file that is not one of ours."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            return str(arrays["run"])
+            return str(arrays[name])
     except (OSError, ValueError, KeyError, zipfile.BadZipFile):
         return None

@@ -1,27 +1,36 @@
-"""The files of a result: result.json, per_image.npz and calibration.csv."""
+"""The files of a result."""
 
-import csv
-import io
 import json
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.evaluation.evaluate import Result
-from pixeldoubt.files import replacing, write_text
+from pixeldoubt.evaluation.array_files import ArrayFile
+from pixeldoubt.evaluation.assessment import FORMAT, Result
+from pixeldoubt.evaluation.examples import save_examples
+from pixeldoubt.files import check_format, csv_text, replacing, write_text
+from pixeldoubt.metrics.bootstrap import RESAMPLES
+from pixeldoubt.metrics.sketches import Floats
 
-RECORD, PER_IMAGE, CALIBRATION = "result.json", "per_image.npz", "calibration.csv"
+RECORD, PER_IMAGE, EXAMPLE_MAPS = "result.json", "per_image.npz", "examples.npz"
+CALIBRATION, SPARSIFICATION = "calibration.csv", "sparsification.csv"
 REPORT, MAPS = "report.html", "maps"
+
+PER_IMAGE_BYTES = 300_000
+_MOST_BYTES = 2**28
+_STEPS, _UNDEFINED = 2047, -32768
+"""A replicate is stored as its distance from the value, in steps of the greatest distance."""
 
 
 def check_free_for(folder: Path, identity: dict[str, Any]) -> None:
     """Refuse a folder in which this evaluation would overwrite anything but itself."""
     fix = "Choose another --out, or delete this one."
     if not (folder / RECORD).exists():
-        for name in PER_IMAGE, CALIBRATION, REPORT, MAPS:
+        for name in PER_IMAGE, EXAMPLE_MAPS, CALIBRATION, SPARSIFICATION, REPORT, MAPS:
             require(not (folder / name).exists(), f"{folder} already holds {name}. {fix}")
         return
     try:
@@ -39,13 +48,79 @@ def check_free_for(folder: Path, identity: dict[str, Any]) -> None:
 def write_record(folder: Path, result: Result) -> None:
     text = json.dumps(result.record, indent=1, ensure_ascii=False, allow_nan=False)
     write_text(folder / RECORD, text + "\n")
-    with replacing(folder / PER_IMAGE) as temporary:
-        np.savez_compressed(temporary, **result.per_image)  # type: ignore[arg-type]
+    _write_per_image(folder / PER_IMAGE, result)
+    save_examples(folder / EXAMPLE_MAPS, result.spec, result.examples)
 
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(["curve", "expected", "observed", "count"])
-    for curve in result.curves:
-        for *point, count in zip(curve.expected, curve.observed, curve.counts, strict=True):
-            writer.writerow([curve.name, *("" if math.isnan(x) else x for x in point), count])
-    write_text(folder / CALIBRATION, table.getvalue())
+    rows = [
+        [curve.name, *point]
+        for curve in result.curves
+        for point in zip(curve.expected, curve.observed, curve.counts, strict=True)
+    ]
+    write_text(folder / CALIBRATION, csv_text(["curve", "expected", "observed", "count"], rows))
+    rows = [
+        [curve.ranking, *point]
+        for curve in result.retention
+        for point in zip(curve.kept, curve.error, curve.precision, strict=True)
+    ]
+    write_text(folder / SPARSIFICATION, csv_text(["ranking", "kept", "error", "precision"], rows))
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[dict[str, Any]]:
+    """A folder's record. If the block finds something amiss in it, that is blamed on the files."""
+    path = folder / RECORD
+    require(path.is_file(), f"{folder} holds no {RECORD}. Give a folder that eval or score wrote.")
+    try:
+        record = json.loads(path.read_bytes())
+        check_format(path, record["format"], FORMAT)
+        yield record
+    except UserError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{path} or a file beside it is damaged, or is not one of ours ({error!r}). "
+            "Write it again with eval or score."
+        ) from error
+
+
+def read_replicates(folder: Path, record: dict[str, Any]) -> dict[str, Floats]:
+    """The bootstrap replicates of the metrics that are of the whole split and have a value."""
+    file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
+    check_format(file.path, file.load("format").item(), FORMAT)
+    names, steps = file.load("replicate_names").tolist(), file.load("replicates")
+    values, units = file.load("replicate_values"), file.load("replicate_units")
+    require(
+        dict(zip(names, values.tolist(), strict=True)) == _overall(record),
+        f"{file.path} does not belong to the {RECORD} beside it. Copy both from one evaluation.",
+    )
+    steps = np.where(steps == _UNDEFINED, np.nan, steps).reshape(len(names), RESAMPLES)
+    return dict(zip(names, values[:, None] + units[:, None] * steps, strict=True))
+
+
+def _overall(record: dict[str, Any]) -> dict[str, float]:
+    values = {name: found["value"] for name, found in record["metrics"].items()}
+    return {name: value for name, value in values.items() if "/" not in name and value is not None}
+
+
+def _write_per_image(path: Path, result: Result) -> None:
+    """Where the sums of many images would break the limit on size, the largest are left out."""
+    values = _overall(result.record)
+    distances = np.array([result.replicates[name] - value for name, value in values.items()])
+    distances = distances.reshape(len(values), RESAMPLES)
+    is_defined = np.isfinite(distances)
+    units = np.abs(distances).max(1, where=is_defined, initial=1e-300) / _STEPS
+    steps = np.where(is_defined, (distances / units[:, None]).round(), _UNDEFINED)
+    arrays = result.per_image | {
+        "format": FORMAT,
+        "replicate_names": list(values),
+        "replicate_values": list(values.values()),
+        "replicate_units": units,
+        "replicates": steps.astype(np.int16),
+    }
+    sums = [name for name in result.per_image if name not in ("ids", "blocks")]
+    sums.sort(key=lambda name: arrays[name].nbytes)
+    with replacing(path) as temporary:
+        np.savez_compressed(temporary, **arrays)
+        while sums and temporary.stat().st_size >= PER_IMAGE_BYTES:
+            del arrays[sums.pop()]
+            np.savez_compressed(temporary, **arrays)

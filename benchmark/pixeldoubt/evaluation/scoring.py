@@ -1,6 +1,6 @@
-"""Running a model over the frames of a split."""
+"""Predicting the frames of a split, and reducing each to its statistics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,34 +13,52 @@ from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.sample import evenly
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
+from pixeldoubt.evaluation.examples import Example, thinned
 from pixeldoubt.inference import Prediction, Predictor
-from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
+from pixeldoubt.metrics import (
+    DepthMetrics,
+    DepthSuite,
+    Metrics,
+    SegmentationMetrics,
+    SegmentationSuite,
+    Statistics,
+    Suite,
+    Truth,
+)
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model
-from pixeldoubt.targets import Task
+from pixeldoubt.targets import MISSING, Task
 
-_METRICS: dict[Task, Callable[[Spec, Protocol], Metrics[Any]]] = {
-    "segmentation": lambda spec, _: SegmentationMetrics(spec.classes, spec.void_classes),
-    "depth": lambda _, rules: DepthMetrics(rules.depth_range, rules.average, rules.clamp),
+Predict = Callable[[str, Photo, Tensor], Prediction]
+"""From an image's id, the image and its target."""
+Reduce = Callable[[Any, Truth], Statistics]
+
+_SUITES: dict[Task, Callable[[Spec, Protocol, float | None, Sequence[float]], Suite[Any]]] = {
+    "segmentation": lambda spec, _, threshold, shares: SegmentationSuite(
+        SegmentationMetrics(spec.classes, spec.void_classes), threshold, shares
+    ),
+    "depth": lambda _, rules, threshold, __: DepthSuite(
+        DepthMetrics(rules.depth_range, rules.average, rules.clamp), threshold
+    ),
 }
 
 
+def suite_for(
+    spec: Spec, protocol: Protocol, threshold: float | None = None, shares: Sequence[float] = ()
+) -> Suite[Any]:
+    return _SUITES[spec.task](spec, protocol, threshold, shares)
+
+
 def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
-    return _METRICS[spec.task](spec, protocol)
+    return suite_for(spec, protocol).metrics
+
+
+def predicting(model: Model, predictor: Predictor) -> Predict:
+    return lambda key, image, target: predictor(model.input(image), key, target)
 
 
 class NotFiniteError(UserError):
     """Every rank raises it together, so a caller may go on."""
-
-
-@dataclass(frozen=True)
-class Example:
-    """An image with its maps, to be looked at."""
-
-    id: str
-    image: Photo
-    prediction: Prediction
-    target: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -56,15 +74,20 @@ class Scorer:
         self.split, self.protocol, self.world = split, protocol, world
         self.metrics = metrics_for(split.spec, protocol)
 
-    def score(self, model: Model, predictor: Predictor, examples: int = 0) -> list[Scored]:
-        """The statistics of every frame, and the maps of some at even steps through the split."""
-        frames = self.split.frames
+    def score(
+        self, predict: Predict, examples: int = 0, reduce: Reduce | None = None
+    ) -> list[Scored]:
+        """The statistics of every frame, and the maps of some at even steps through the split.
+
+        By default the statistics are those of the task's own `Metrics`.
+        """
+        frames, reduce = self.split.frames, reduce or self._own_statistics
         shown = {frame.id for frame in evenly(self.split.frames, examples)}
         with progress_bar() as progress:
             mine = progress.track(
                 self.world.share(frames), description=f"Scoring {self.split.name}"
             )
-            results = [self._score(model, predictor, frame, frame.id in shown) for frame in mine]
+            results = [self._score(predict, reduce, frame, frame.id in shown) for frame in mine]
         results = self.world.gather(results)
         if None in results:
             raise NotFiniteError(
@@ -73,17 +96,20 @@ class Scorer:
             )
         return [result for result in results if result]
 
-    def _score(self, model: Model, predictor: Predictor, frame: Frame, show: bool) -> Scored | None:
-        sample, target, region = self.read(frame)
-        prediction = predictor(model.input(sample.image), frame.id, target)
+    def _own_statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
+        return self.metrics.statistics(prediction, truth.target, truth.region)
+
+    def _score(self, predict: Predict, reduce: Reduce, frame: Frame, show: bool) -> Scored | None:
+        sample, target, valid = self.read(frame)
+        prediction = predict(frame.id, sample.image, target)
         if not (prediction.prediction + prediction.total).isfinite().all():
             return None
-        unseen = None if sample.unseen is None else region.new_tensor(sample.unseen)
-        statistics = self.metrics.statistics(prediction, target, region, unseen)
+        known = sample.unseen, sample.noise, sample.true_labels, sample.true_depth
+        statistics = reduce(prediction, Truth(target, self._region(target), *known))
         if not show:
             return Scored(statistics, None)
-        maps = prediction.maps(size_of(target))
-        return Scored(statistics, Example(frame.id, sample.image, maps, target.cpu()))
+        scored = target.masked_fill(~valid, MISSING[self.split.spec.task])
+        return Scored(statistics, thinned(frame.id, sample.image, prediction, scored))
 
     def check_files(self) -> Fingerprint:
         """Read every frame, so that a bad file stops a long job at its start."""
@@ -101,6 +127,9 @@ class Scorer:
                 f"{protocol.name} protocol is for {spec.size[1]}×{spec.size[0]}. "
                 f"Use a copy of {spec.name} at its own size."
             )
+        return sample, target, self.metrics.counted(target, self._region(target))
+
+    def _region(self, target: Tensor) -> Tensor:
         region = torch.zeros_like(target, dtype=torch.bool)
-        region[protocol.region] = True
-        return sample, target, region & self.metrics.valid(target)
+        region[self.protocol.region] = True
+        return region

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -53,6 +54,11 @@ def entropy(probabilities: Tensor) -> Tensor:
     return -probabilities.clamp(min=1e-30).log_().mul_(probabilities).sum(1)
 
 
+def _aleatoric(uncertainty: Tensor, epistemic: Tensor | None) -> Tensor:
+    """A sample's own uncertainty, less the part that it calls epistemic."""
+    return uncertainty if epistemic is None else (uncertainty - epistemic).clamp(min=0)
+
+
 def combine_classes(
     samples: Iterable[ClassDistribution], target: Tensor | None = None
 ) -> SegmentationPrediction:
@@ -65,7 +71,7 @@ def combine_classes(
     logits = RunningVariance()
     for sample in samples:
         probabilities.add(sample.probabilities)
-        entropies.add(entropy(sample.probabilities))
+        entropies.add(_aleatoric(entropy(sample.probabilities), sample.epistemic))
         if sample.logits is not None:
             logits.add(sample.logits)
         if sample.logit_sigma is not None:
@@ -96,23 +102,31 @@ def combine_depths(
     density and distribution function there, which two moments could not give.
     """
     predictions, variances, cdf = RunningVariance(), RunningMean(), RunningMean()
+    own_epistemic, dof = RunningMean(), RunningMean()
     log_sum = torch.tensor(-math.inf)
     if target is not None:
         target = target.masked_fill(~has_depth(target), 1)
     for sample in samples:
         predictions.add(sample.prediction)
-        variances.add(sample.variance)
+        variances.add(_aleatoric(sample.variance, sample.epistemic))
+        if sample.epistemic is not None:
+            own_epistemic.add(sample.epistemic)
+        if (family := sample.family).dof is not None:
+            dof.add(family.dof)
         if target is not None:
             cdf.add(sample.cdf(target))
             density = sample.log_density(target)
             log_sum = torch.logaddexp(density, log_sum.to(density))
 
     (mean,), (aleatoric,), (epistemic,) = predictions.mean, variances.mean, predictions.variance
+    if own_epistemic.count:
+        epistemic = epistemic + own_epistemic.mean[0]
+    if dof.count:
+        family = replace(family, dof=dof.mean[0])
     if target is None:
-        return DepthPrediction(mean, aleatoric, epistemic)
-    return DepthPrediction(
-        mean, aleatoric, epistemic, log_sum[0] - math.log(cdf.count), cdf.mean[0]
-    )
+        return DepthPrediction(mean, aleatoric, epistemic, family=family)
+    log_density = log_sum[0] - math.log(cdf.count)
+    return DepthPrediction(mean, aleatoric, epistemic, log_density, cdf.mean[0], family)
 
 
 COMBINE: dict[Task, Callable[[Iterable[Any], Tensor | None], Prediction]] = {

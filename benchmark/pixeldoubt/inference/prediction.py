@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from pixeldoubt.likelihoods.families import Family
 from pixeldoubt.resampling import Size, resample
 
 
@@ -16,6 +17,9 @@ class Prediction:
     """The class index, or depth in metres."""
     aleatoric: Tensor
     epistemic: Tensor
+    diagnostics: dict[str, Tensor] = field(default_factory=dict, kw_only=True)
+    """For segmentation, `logit_variance` over the samples and the learnt `logit_sigma`, as means
+    over the classes."""
 
     @property
     def total(self) -> Tensor:
@@ -37,8 +41,6 @@ class Prediction:
 class SegmentationPrediction(Prediction):
     probabilities: Tensor
     """(C, H, W), the mean over the weight samples."""
-    diagnostics: dict[str, Tensor] = field(default_factory=dict)
-    """`logit_variance` over the samples, and the learnt `logit_sigma`; means over the classes."""
 
     def _resized_prediction(self, size: Size) -> Tensor:
         # A class at a time, since all the probabilities of a camera's photo fill gigabytes.
@@ -57,6 +59,8 @@ class DepthPrediction(Prediction):
 
     log_density: Tensor | None = None
     cdf: Tensor | None = None
+    family: Family = field(default_factory=Family)
+    """Of the samples' distributions."""
 
 
 def _resized(plane: Tensor, size: Size) -> Tensor:

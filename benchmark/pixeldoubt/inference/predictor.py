@@ -32,15 +32,15 @@ class Predictor:
             size: The size of the maps where there is no target; by default the image's.
         """
         size = size or size_of(image if target is None else target)
+        return COMBINE[self.likelihood.task](self.distributions(image, key, size), target)
 
-        def distributions() -> Iterator[Any]:
-            for output in self.outputs(image, key):
-                # The same noise for every sample, or its sampling error would pass for epistemic.
-                with seeded(image.device, self.seed, key, "noise"):
-                    distribution = self.likelihood.distribution(output, size)
-                yield distribution
-
-        return COMBINE[self.likelihood.task](distributions(), target)
+    def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
+        """What each weight sample says of each pixel, as a batch of one."""
+        for output in self.outputs(image, key):
+            # The same noise for every sample, or its sampling error would pass for epistemic.
+            with seeded(image.device, self.seed, key, "noise"):
+                distribution = self.likelihood.distribution(output, size)
+            yield distribution
 
     def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
         """The head's output under each weight sample, (1, channels, h, w)."""

@@ -2,10 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
+from scipy.special import stdtr
 from torch import Tensor
+
+from pixeldoubt.likelihoods.families import Family
 
 
 @dataclass(frozen=True)
@@ -16,10 +19,20 @@ class ClassDistribution:
     """(B, C, h, w), at the head's resolution and without noise."""
     logit_sigma: Tensor | None = None
     """(B, C, h, w), the learnt standard deviation of the logits."""
+    epistemic: Tensor | None = None
+    """(B, H, W), the part of the entropy that a one-pass method puts down to its ignorance."""
 
 
+@dataclass(frozen=True)
 class DepthDistribution(ABC):
     """A distribution over a real number for each pixel. Every tensor is (B, H, W)."""
+
+    epistemic: Tensor | None = field(default=None, kw_only=True)
+    """The part of the variance that a one-pass method puts down to its ignorance."""
+
+    @property
+    @abstractmethod
+    def family(self) -> Family: ...
 
     @property
     @abstractmethod
@@ -47,11 +60,16 @@ class LocationScale(DepthDistribution):
         return self.location
 
     def _standardised(self, value: Tensor) -> Tensor:
-        return (value - self.location) * torch.exp(-self.log_scale)
+        residual = value - self.location
+        return torch.where(
+            residual == 0, 0, residual * torch.exp(-self.log_scale)
+        )  # at a scale of 0
 
 
 class Normal(LocationScale):
     """The scale is the standard deviation, σ."""
+
+    family = Family("gaussian")
 
     @property
     def variance(self) -> Tensor:
@@ -67,6 +85,8 @@ class Normal(LocationScale):
 class DoubleExponential(LocationScale):
     """The Laplace distribution. The scale is the mean absolute deviation, b."""
 
+    family = Family("laplace")
+
     @property
     def variance(self) -> Tensor:
         return 2 * torch.exp(2 * self.log_scale)
@@ -80,10 +100,43 @@ class DoubleExponential(LocationScale):
 
 
 @dataclass(frozen=True)
+class StudentT(LocationScale):
+    dof: Tensor
+    """The degrees of freedom. Only above 2 is there a variance."""
+
+    @property
+    def family(self) -> Family:
+        return Family("student_t", dof=self.dof)
+
+    @property
+    def variance(self) -> Tensor:
+        return torch.exp(2 * self.log_scale) / (1 - 2 / self.dof)
+
+    def log_density(self, value: Tensor) -> Tensor:
+        dof, power = self.dof, (self.dof + 1) / 2
+        constant = power.lgamma() - (dof / 2).lgamma() - (math.pi * dof).log() / 2
+        return (
+            constant - power * (self._standardised(value).square() / dof).log1p() - self.log_scale
+        )
+
+    def cdf(self, value: Tensor) -> Tensor:
+        standardised = self._standardised(value)
+        return standardised.new_tensor(stdtr(self.dof.cpu().numpy(), standardised.cpu().numpy()))
+
+
+@dataclass(frozen=True)
 class Exponentiated(DepthDistribution):
     """The distribution of depth in metres, when that of its logarithm is `base`."""
 
     base: DepthDistribution
+
+    def __post_init__(self) -> None:
+        if (of_logarithm := self.base.epistemic) is not None:
+            object.__setattr__(self, "epistemic", self.prediction.square() * of_logarithm)
+
+    @property
+    def family(self) -> Family:
+        return replace(self.base.family, logarithmic=True)
 
     @property
     def prediction(self) -> Tensor:
@@ -101,3 +154,18 @@ class Exponentiated(DepthDistribution):
 
     def cdf(self, value: Tensor) -> Tensor:
         return self.base.cdf(value.log())
+
+
+def with_moments(
+    family: Family, mean: Tensor, variance: Tensor, epistemic: Tensor | None = None
+) -> DepthDistribution:
+    """The member of a family. If that is logarithmic, these are the moments of log depth."""
+    found: DepthDistribution
+    if family.dof is not None:
+        log_scale = (variance * (1 - 2 / family.dof)).log() / 2
+        found = StudentT(mean, log_scale, family.dof, epistemic=epistemic)
+    elif family.shape == "laplace":
+        found = DoubleExponential(mean, (variance / 2).log() / 2, epistemic=epistemic)
+    else:
+        found = Normal(mean, variance.log() / 2, epistemic=epistemic)
+    return Exponentiated(found) if family.logarithmic else found

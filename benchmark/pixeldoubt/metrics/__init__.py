@@ -1,17 +1,26 @@
 """Per-image statistics, and metrics as pure functions of their sum."""
 
-from pixeldoubt.metrics.base import Curve, Metrics, Statistics, stacked, summed
+from pixeldoubt.metrics.base import Curve, Metrics
 from pixeldoubt.metrics.bootstrap import Estimate, estimate
 from pixeldoubt.metrics.depth import DepthMetrics
+from pixeldoubt.metrics.pixels import Truth
+from pixeldoubt.metrics.ranking import Retention
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
+from pixeldoubt.metrics.suite import DepthSuite, SegmentationSuite, Suite
+from pixeldoubt.metrics.sums import Statistics, stacked, summed
 
 __all__ = [
     "Curve",
     "DepthMetrics",
+    "DepthSuite",
     "Estimate",
     "Metrics",
+    "Retention",
     "SegmentationMetrics",
+    "SegmentationSuite",
     "Statistics",
+    "Suite",
+    "Truth",
     "estimate",
     "stacked",
     "summed",

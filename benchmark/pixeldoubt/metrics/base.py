@@ -1,24 +1,16 @@
-"""The contract of a task's metrics.
+"""The contract of a task's own metrics, which are cheap enough to follow training with."""
 
-An image is reduced to a few int64 counts and float64 sums, and every metric is a pure function
-of the sum of those over images. That is what lets a score cover every pixel in flat memory, come
-out the same on any number of ranks, and be resampled for an interval.
-"""
-
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.inference import Prediction
+from pixeldoubt.metrics.sums import Statistics, exact_sum, ratio
 
-Statistics = dict[str, NDArray[Any]]
 PredictionT = TypeVar("PredictionT", bound=Prediction)
 
 
@@ -39,33 +31,20 @@ class Metrics(ABC, Generic[PredictionT]):
     error_name: ClassVar[str]
 
     def statistics(
-        self,
-        prediction: PredictionT,
-        target: Tensor,
-        region: Tensor | None = None,
-        unseen: Tensor | None = None,
+        self, prediction: PredictionT, target: Tensor, region: Tensor | None = None
     ) -> Statistics:
-        """Reduce one image. All maps are (H, W).
-
-        Args:
-            region: If given, only the valid pixels inside this mask count.
-            unseen: The pixels of unfamiliar objects, to be compared with the other valid ones.
-        """
+        """Reduce one image. All maps are (H, W). Given a `region`, only pixels inside it count."""
         if prediction.prediction.shape != target.shape:
             raise ValueError(
                 f"The prediction is {tuple(prediction.prediction.shape)}, "
                 f"but the target is {tuple(target.shape)}"
             )
-        valid = self.valid(target) if region is None else self.valid(target) & region
+        valid = self.counted(target, region)
         sums = self._sums(prediction, target, valid) | {
             "pixels": valid.sum(),
             "aleatoric": exact_sum(prediction.aleatoric[valid]),
             "epistemic": exact_sum(prediction.epistemic[valid]),
         }
-        if unseen is not None:
-            for name, mask in ("unseen", unseen), ("seen", valid & ~unseen):
-                sums[f"{name}_pixels"] = mask.sum()
-                sums[f"{name}_epistemic"] = exact_sum(prediction.epistemic[mask])
         return {name: value.cpu().numpy() for name, value in sums.items()}
 
     def values(self, total: Statistics) -> dict[str, float]:
@@ -73,12 +52,10 @@ class Metrics(ABC, Generic[PredictionT]):
         values = self._values(total)
         for kind in "aleatoric", "epistemic":
             values[f"{kind}_mean"] = ratio(total[kind], total["pixels"])
-        if "unseen_pixels" in total:
-            for name in "unseen", "seen":
-                mean = ratio(total[f"{name}_epistemic"], total[f"{name}_pixels"])
-                values[f"epistemic_{name}"] = mean
-            values["epistemic_ratio"] = ratio(values["epistemic_unseen"], values["epistemic_seen"])
         return values
+
+    def counted(self, target: Tensor, region: Tensor | None) -> Tensor:
+        return self.valid(target) if region is None else self.valid(target) & region
 
     @abstractmethod
     def error(self, values: dict[str, float]) -> float:
@@ -105,30 +82,3 @@ class Metrics(ABC, Generic[PredictionT]):
 
     @abstractmethod
     def _values(self, total: Statistics) -> dict[str, float]: ...
-
-
-def stacked(images: Sequence[Statistics]) -> Statistics:
-    """Statistics with a leading axis of images."""
-    return {name: np.stack([image[name] for image in images]) for name in images[0]}
-
-
-def summed(images: Sequence[Statistics]) -> Statistics:
-    return {name: values.sum(0) for name, values in stacked(images).items()}
-
-
-def exact_sum(values: Tensor) -> Tensor:
-    return values.sum(dtype=torch.float64)
-
-
-def ratio(numerator: Any, denominator: Any) -> float:
-    return float(numerator / denominator) if denominator else math.nan
-
-
-def ratios(numerators: NDArray[Any], denominators: NDArray[Any]) -> NDArray[np.float64]:
-    return numerators / np.where(denominators, denominators, np.nan)
-
-
-def bin_index(values: Tensor, bins: int) -> Tensor:
-    """Which of `bins` equal bins (low, high] of [0, 1] each value is in. 0 is in the first."""
-    # In float64 the product is exact, so a value on an edge cannot be rounded across it.
-    return (values.double() * bins).ceil_().clamp_(1, bins).long() - 1

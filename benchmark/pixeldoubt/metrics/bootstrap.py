@@ -1,15 +1,20 @@
 """Intervals that say how much a score owes to the choice of test images."""
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any, TypedDict
+from dataclasses import dataclass
+from typing import Protocol, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pixeldoubt.metrics.base import Metrics, Statistics, stacked, summed
+from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.metrics.sums import Statistics, summed_by
 
 RESAMPLES = 1000
+_AT_ONCE = 50
+_MOST_UNDEFINED = 0.2
+"""A metric that more resamples lack rests on one block, whose spread cannot be known."""
 
 
 class Estimate(TypedDict):
@@ -20,8 +25,29 @@ class Estimate(TypedDict):
     high: float | None
 
 
+class Scores(Protocol):
+    def values(self, total: Statistics) -> dict[str, float]: ...
+
+
+@dataclass(frozen=True)
+class Resampled:
+    total: Statistics
+    values: dict[str, float]
+    replicates: dict[str, Floats]
+    """Each metric in each resample. The draws depend on the blocks' names alone, so the replicates
+    of two methods on one split are paired."""
+
+    def estimates(self) -> dict[str, Estimate]:
+        found = {}
+        for name, value in self.values.items():
+            is_defined = math.isfinite(value)
+            low, high = (is_defined and interval(self.replicates[name])) or (None, None)
+            found[name] = Estimate(value=value if is_defined else None, low=low, high=high)
+        return found
+
+
 def estimate(
-    metrics: Metrics[Any], images: Sequence[Statistics], blocks: Sequence[Hashable] | None = None
+    metrics: Scores, images: Sequence[Statistics], blocks: Sequence[Hashable] | None = None
 ) -> dict[str, Estimate]:
     """Every metric, with a percentile bootstrap interval. One block alone gives no interval.
 
@@ -29,22 +55,50 @@ def estimate(
         images: Each image's statistics.
         blocks: Each image's block; by default its own. Blocks are resampled whole.
     """
-    members = defaultdict(list)
-    for block, image in zip(range(len(images)) if blocks is None else blocks, images, strict=True):
-        members[block].append(image)
-    by_block = stacked([summed(block) for block in members.values()])
+    return resample(metrics, images, [range(len(images)) if blocks is None else blocks]).estimates()
 
-    rng, count = np.random.default_rng(0), len(members)
-    replicates = []
-    for _ in range(RESAMPLES if count > 1 else 0):
-        chosen = rng.integers(count, size=count)
-        replicates.append(metrics.values({k: sums[chosen].sum(0) for k, sums in by_block.items()}))
 
-    estimates = {}
-    for name, value in metrics.values(summed(images)).items():
-        defined = [r[name] for r in replicates if math.isfinite(r[name])]
-        low, high = np.quantile(defined, [0.025, 0.975]).tolist() if defined else (None, None)
-        estimates[name] = Estimate(
-            value=value if math.isfinite(value) else None, low=low, high=high
-        )
-    return estimates
+def resample(
+    metrics: Scores, images: Sequence[Statistics], splits: Sequence[Sequence[Hashable]]
+) -> Resampled:
+    """`splits` has the images' blocks, in a list for each split. Each is resampled apart."""
+    groups: list[int] = []
+    sizes: list[int] = []
+    for blocks in splits:
+        index = {block: sum(sizes) + i for i, block in enumerate(sorted(set(blocks), key=str))}
+        groups += [index[block] for block in blocks]
+        sizes.append(len(index))
+    by_block = summed_by(images, groups)
+    total = {name: sums.sum(0) for name, sums in by_block.items()}
+    values = metrics.values(total)
+    if min(sizes) < 2:
+        return Resampled(total, values, dict.fromkeys(values, np.full(RESAMPLES, np.nan)))
+
+    draws = np.concatenate([_draw(size, stream) for stream, size in enumerate(sizes)], axis=1)
+    distinct, which = np.unique(draws, axis=0, return_inverse=True)
+    rows = []
+    for some in np.split(distinct, range(_AT_ONCE, len(distinct), _AT_ONCE)):
+        totals = {name: np.tensordot(some, sums, 1) for name, sums in by_block.items()}
+        for row in range(len(some)):
+            found = metrics.values({name: sums[row] for name, sums in totals.items()})
+            rows.append(np.array([found[name] for name in values]))
+    return Resampled(total, values, dict(zip(values, np.array(rows)[which.ravel()].T, strict=True)))
+
+
+def interval(replicates: Floats) -> tuple[float, float] | None:
+    defined = replicates[np.isfinite(replicates)]
+    if len(defined) <= (1 - _MOST_UNDEFINED) * len(replicates):
+        return None
+    low, high = np.quantile(defined, [0.025, 0.975]).tolist()
+    return low, high
+
+
+def random_integers(seed: int, *shape: int) -> NDArray[np.uint64]:
+    """The same in every release of numpy, which promises that of raw bits alone."""
+    return np.random.PCG64(seed).random_raw(shape)
+
+
+def _draw(blocks: int, stream: int) -> Floats:
+    """(resamples, blocks): how often each block is drawn. Stored replicates rest on these."""
+    chosen = (random_integers(stream, RESAMPLES, blocks) % blocks).astype(np.intp)
+    return np.array([np.bincount(row, minlength=blocks) for row in chosen], np.float64)

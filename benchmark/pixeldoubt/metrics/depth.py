@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.inference import DepthPrediction
-from pixeldoubt.metrics.base import Curve, Metrics, Statistics, bin_index, exact_sum, ratio, ratios
+from pixeldoubt.metrics.base import Curve, Metrics
+from pixeldoubt.metrics.sums import Statistics, bin_index, exact_sum, ratio, ratios
 from pixeldoubt.targets import has_depth
 
 _LEVELS = 100
@@ -60,17 +61,22 @@ class DepthMetrics(Metrics[DepthPrediction]):
         counts = np.full(len(levels), total["pixels"])
         return [Curve("coverage", levels, ratios(total["levels"].cumsum()[:-1], counts), counts)]
 
+    def compared(
+        self, prediction: DepthPrediction, target: Tensor, valid: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """At each valid pixel: the depth that is scored, the target, and their ratio from 1 up."""
+        truth, estimate = target[valid].double(), prediction.prediction[valid].double()
+        if self.clamp:
+            estimate = estimate.clamp(self.nearest, self.farthest)
+        positive = estimate.clamp(min=_LEAST_DEPTH)
+        return estimate, truth, torch.maximum(positive / truth, truth / positive)
+
     def _sums(
         self, prediction: DepthPrediction, target: Tensor, valid: Tensor
     ) -> dict[str, Tensor]:
         if prediction.log_density is None or prediction.cdf is None:
             raise ValueError("To be scored, a depth prediction must be made with its target.")
-        truth = target[valid].double()
-        estimate = prediction.prediction[valid].double()
-        if self.clamp:
-            estimate = estimate.clamp(self.nearest, self.farthest)
-        positive = estimate.clamp(min=_LEAST_DEPTH)
-        factor = torch.maximum(positive / truth, truth / positive)
+        estimate, truth, factor = self.compared(prediction, target, valid)
         errors = {
             "abs_rel": ((estimate - truth).abs() / truth).sum(),
             "rmse": (estimate - truth).square().sum(),

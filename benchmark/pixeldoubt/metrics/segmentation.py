@@ -8,7 +8,8 @@ from torch import Tensor
 
 from pixeldoubt.errors import require
 from pixeldoubt.inference import SegmentationPrediction
-from pixeldoubt.metrics.base import Curve, Metrics, Statistics, bin_index, exact_sum, ratio, ratios
+from pixeldoubt.metrics.base import Curve, Metrics
+from pixeldoubt.metrics.sums import Statistics, bin_index, exact_sum, ratio, ratios
 from pixeldoubt.targets import VOID, has_label
 
 TOP_CLASS_BINS = 15

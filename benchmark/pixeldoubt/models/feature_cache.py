@@ -33,8 +33,11 @@ class FeatureCache:
         self.computed = 0
         """How many images were not in the cache."""
         self.read_only = False
+        self.bypassed = False
 
     def get(self, image: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        if self.bypassed:
+            return compute(image)
         path = self.folder / f"{digest(image)}.safetensors"
         with suppress(OSError, SafetensorError):  # absent or damaged
             return load(path.read_bytes())["features"].to(image.device)

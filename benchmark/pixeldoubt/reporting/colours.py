@@ -44,9 +44,10 @@ class Colouring(ABC):
         self.spec = spec
         self._ranges: dict[str, tuple[float, float]] = {}
         for example in examples:
-            valid = ... if example.target is None else self._valid(example.target).numpy()
-            for title, layer in self.layers(example).items():
-                if (values := layer[valid]).size:
+            layers = self.layers(example) | {"total": example.prediction.total.numpy()}
+            valid = np.isfinite(layers.get("truth", np.nan))
+            for title, layer in layers.items():
+                if (values := layer[valid if valid.any() else np.isfinite(layer)]).size:
                     low, high = np.quantile(values, [_CLIPPED, 1 - _CLIPPED]).tolist()
                     least, most = self._ranges.get(title, (math.inf, -math.inf))
                     self._ranges[title] = min(low, least), max(high, most)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from pixeldoubt.data import Frame
 from pixeldoubt.data.sample import evenly
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.scoring import Example, NotFiniteError, Scorer
+from pixeldoubt.evaluation import Example
+from pixeldoubt.evaluation.scoring import NotFiniteError, Scorer, predicting
 from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
 from pixeldoubt.metrics import Curve, summed
@@ -45,7 +46,7 @@ class Validator:
         self._world.copy_from_main(model.buffers())  # each rank's BatchNorm has seen its own images
         self.fit_scale(samples)
         try:
-            scored = self._scorer.score(model, model.predictor(samples), examples)
+            scored = self._scorer.score(predicting(model, model.predictor(samples)), examples)
         except NotFiniteError:
             return Validation({}, {"finite": False, "error": None})
         total = summed([frame.statistics for frame in scored])

@@ -1,0 +1,141 @@
+"""What evaluating a run and scoring stored predictions share: from a split to a result."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pixeldoubt.data import Protocol, Spec, Split
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation.examples import Example
+from pixeldoubt.evaluation.scoring import Predict, Scorer
+from pixeldoubt.metrics import Curve, Retention, Statistics, Suite, stacked
+from pixeldoubt.metrics.bootstrap import resample
+from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.runs.log import Entry
+from pixeldoubt.runs.provenance import code_version, hardware
+
+FORMAT = 1
+EXAMPLES, MOST_EXAMPLES = 10, 200
+_ENOUGH_BLOCKS = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    spec: Spec
+    record: dict[str, Any]
+    """The content of result.json."""
+    per_image: Statistics
+    """The `ids`, the `blocks`, and each image's small sums."""
+    replicates: dict[str, Floats]
+    """Each metric in each bootstrap resample."""
+    curves: list[Curve]
+    retention: list[Retention]
+    examples: list[Example]
+    log: Sequence[Entry] = ()
+    """Of the run's training."""
+
+
+class Assessment(ABC):
+    """Making one checks all the inputs that can be checked before the work."""
+
+    samples: int
+
+    def __init__(self, split: Split, protocol: Protocol, world: World, examples: int) -> None:
+        require(
+            0 <= examples <= MOST_EXAMPLES,
+            f"--examples must be from 0 to {MOST_EXAMPLES}, not {examples}.",
+        )
+        self.split, self.protocol, self.world, self._examples = split, protocol, world, examples
+        self.fingerprint = Scorer(split, protocol, world).check_files()
+        self._code = code_version()
+
+    @property
+    @abstractmethod
+    def source(self) -> str:
+        """A hash of what makes the predictions."""
+
+    @property
+    def shift(self) -> dict[str, Any] | None:
+        return None
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The fields of the record that tell this evaluation from any other."""
+        return {
+            "run": self.source,
+            "dataset": self.split.spec.name,
+            "split": self.split.name,
+            "protocol": self.protocol.name,
+            "shift": self.shift,
+            "samples": self.samples,
+            "images": len(self.split.frames),
+            "fingerprint": self.fingerprint.targets,
+            "content_hash": self.fingerprint.content,
+        }
+
+    @abstractmethod
+    def perform(self) -> Result:
+        """Score every valid pixel. All ranks must call this, and all get the result."""
+
+    def _measure(
+        self,
+        suite: Suite[Any],
+        predict: Predict,
+        facts: dict[str, Any],
+        familiar: tuple[Split, Predict] | None = None,
+    ) -> Result:
+        """Score the split, and make its record.
+
+        Args:
+            facts: What the record says of the method.
+            familiar: The negatives of the `ood_*` metrics, where they are not in the split itself.
+        """
+        start, frames = time.perf_counter(), self.split.frames
+        scorer = Scorer(self.split, self.protocol, self.world)
+        scored = scorer.score(predict, self._examples, suite.statistics)
+        images = [frame.statistics for frame in scored]
+        ids, blocks = [frame.id for frame in frames], [frame.block for frame in frames]
+        sums = stacked([{k: x for k, x in image.items() if "/" not in k} for image in images])
+        splits = [blocks]
+        if familiar:
+            split, predict = familiar
+            scorer = Scorer(split, split.spec.protocol(), self.world)
+            images += [frame.statistics for frame in scorer.score(predict, reduce=suite.familiar)]
+            splits.append([frame.block for frame in split.frames])
+        found = resample(suite, images, splits)
+
+        total, count = found.total, len(set(blocks))
+        pixels = total["pixels"] or total.get("unfamiliar_pixels", [0, 0])[1]
+        notes = [*facts["notes"], *self.split.notes]
+        if count < _ENOUGH_BLOCKS:
+            notes.append(
+                f"The images form only {count} independent block(s), too few for an interval "
+                "that can be trusted."
+            )
+        record = {
+            "format": FORMAT,
+            **self.identity,
+            "task": self.split.spec.task,
+            "pixels": int(pixels),
+            "blocks": count,
+            "copy": self.split.copy,
+            **facts,
+            "complete": self.split.complete and facts["complete"],
+            "notes": list(dict.fromkeys(notes)),
+            "code": self._code,
+            "hardware": hardware(self.world),
+            "cost": {"seconds": round(time.perf_counter() - start, 1), **facts["cost"]},
+            "metrics": found.estimates(),
+        }
+        return Result(
+            self.split.spec,
+            record,
+            {"ids": ids, "blocks": blocks, **sums},
+            found.replicates,
+            suite.metrics.curves(total),
+            suite.sparsification.curves(total),
+            [frame.example for frame in scored if frame.example],
+        )

@@ -1,0 +1,66 @@
+"""The images that are kept to be looked at, and examples.npz."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixeldoubt.data import Photo, Spec
+from pixeldoubt.data.resizing import resize_photo
+from pixeldoubt.evaluation.array_files import ArrayFile
+from pixeldoubt.files import check_format, replacing
+from pixeldoubt.inference import Prediction
+from pixeldoubt.resampling import size_of
+
+FORMAT = 1
+_LONGEST_SIDE = 512
+_MOST_BYTES = 2**30
+_MAPS = "prediction", "aleatoric", "epistemic"
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image with its maps."""
+
+    id: str
+    image: Photo
+    prediction: Prediction
+    target: Tensor | None = None
+    step: int = 1
+    """The maps hold every so-manyth row and column."""
+
+
+def thinned(key: str, image: Photo, prediction: Prediction, target: Tensor) -> Example:
+    """A small example. Pixels are picked and not blended, so each value is one that was scored."""
+    step = math.ceil(max(target.shape) / _LONGEST_SIDE)
+    planes = target, *(getattr(prediction, name) for name in _MAPS)
+    target, *maps = (plane[::step, ::step].float().cpu().clone() for plane in planes)
+    return Example(key, resize_photo(image, size_of(target)), Prediction(*maps), target, step)
+
+
+def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
+    arrays = {"format": np.array(FORMAT), "ids": np.array([example.id for example in examples])}
+    arrays["steps"] = np.array([example.step for example in examples])
+    arrays |= {"classes": np.array(spec.classes), "palette": np.array(spec.class_colours)}
+    for index, example in enumerate(examples):
+        planes = example.target, *(getattr(example.prediction, name) for name in _MAPS)
+        arrays |= {f"image_{index}": example.image, f"maps_{index}": np.array(planes)}
+    with replacing(path) as temporary:
+        np.savez_compressed(temporary, **arrays)  # type: ignore[arg-type]
+
+
+def load_examples(path: Path) -> tuple[Spec, list[Example]]:
+    """The examples, with as much of their data set's facts as it takes to draw them."""
+    load = ArrayFile(path, _MOST_BYTES).load
+    check_format(path, load("format").item(), FORMAT)
+    examples = []
+    for index, (key, step) in enumerate(zip(load("ids"), load("steps"), strict=True)):
+        target, *maps = torch.from_numpy(load(f"maps_{index}"))
+        image = load(f"image_{index}")
+        examples.append(Example(str(key), image, Prediction(*maps), target, int(step)))
+    classes, palette = load("classes").tolist(), load("palette").tolist()
+    return Spec("", "segmentation" if classes else "depth", classes=classes, palette=palette), examples

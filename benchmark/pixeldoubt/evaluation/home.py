@@ -1,0 +1,49 @@
+"""The data that a run was trained on, which some metrics need beside the split that they score."""
+
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from pixeldoubt.data import Copy, Split, open_copy
+from pixeldoubt.data.shifts import without_classes
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import UserError
+from pixeldoubt.evaluation.scoring import Scorer, predicting
+from pixeldoubt.metrics import summed
+from pixeldoubt.runs import Run
+
+
+class Home:
+    """Without a `copy`, it is looked for where the run was trained from, or as usual."""
+
+    def __init__(self, run: Run, samples: int, world: World, copy: Copy | None = None) -> None:
+        self._run, self._samples, self._world, self._copy = run, samples, world, copy
+        if copy is None:
+            name, root = run.recipe.data.name, run.recipe.data.root
+            with suppress(UserError):
+                self._copy = open_copy(name, root if root and Path(root).exists() else None)
+
+    @property
+    def reported(self) -> Split | None:
+        """The split that the data set's scores are reported on, if it is at hand."""
+        return self._copy and self._split(self._copy, self._copy.spec.reported_split)
+
+    @cached_property
+    def mean_uncertainty(self) -> float | None:
+        """Of the total, on the very data that training validated on. All ranks must ask."""
+        split = self._copy and self._split(self._copy, self._copy.spec.validation_split)
+        if not split:
+            return None
+        scorer, model = Scorer(split, split.spec.protocol(), self._world), self._run.model
+        if scorer.check_files().targets != self._run.training["validation_fingerprint"]:
+            return None
+        scored = scorer.score(predicting(model, model.predictor(self._samples)))
+        total = summed([frame.statistics for frame in scored])
+        if not total["pixels"]:
+            return None
+        return float((total["aleatoric"] + total["epistemic"]) / total["pixels"])
+
+    def _split(self, copy: Copy, name: str) -> Split | None:
+        with suppress(UserError):
+            return without_classes(copy.split(name), self._run.recipe.data.held_out)
+        return None

@@ -1,0 +1,31 @@
+"""Calibration class by class, since the large and easy classes hide the rest in `ece`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pixeldoubt.metrics.pixels import Measure, Pixels
+from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS
+from pixeldoubt.metrics.sums import Statistics, ratio, ratios
+
+
+class ClassCalibration(Measure):
+    """`ece/<class>` is `ece` on the pixels that are predicted to be of that class."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = classes
+
+    def statistics(self, pixels: Pixels) -> Statistics:
+        values, count = pixels.values, len(self.classes)
+        cells = values["prediction"] * TOP_CLASS_BINS + values["confidence_bin"]
+        excess = values["confidence"] - ~values["wrong"]
+        sums = np.bincount(cells, excess, count * TOP_CLASS_BINS).astype(np.float64)
+        return {"overconfidence/class": sums.reshape(count, TOP_CLASS_BINS)}
+
+    def values(self, total: Statistics) -> dict[str, float]:
+        predicted = total["class_predicted"]
+        errors = ratios(np.abs(total["overconfidence/class"]).sum(1), predicted)
+        return {
+            "ece_by_class": ratio(np.nansum(errors), np.count_nonzero(predicted)),
+            **{f"ece/{name}": x for name, x in zip(self.classes, errors.tolist(), strict=True)},
+        }

@@ -1,0 +1,64 @@
+"""One image as the measures of a suite see it, and their contract."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pixeldoubt.metrics.sketches import Floats, Indices
+from pixeldoubt.metrics.sums import Statistics
+
+KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epistemic"}
+"""The kinds of uncertainty, each with its suffix in the names of metrics."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What is known of an image. Every map is (H, W)."""
+
+    target: Tensor
+    region: Tensor | None = None
+    """If given, only pixels inside this mask count."""
+    unseen: NDArray[np.bool_] | None = None
+    """The pixels of something that training never showed, whether or not they have a target."""
+    noise: NDArray[Any] | None = None
+    """The entropy of the label in nats, or σ of depth in metres."""
+    true_labels: NDArray[Any] | None = None
+    """Without the target's noise, as is `true_depth`."""
+    true_depth: NDArray[Any] | None = None
+
+
+@dataclass
+class Pixels:
+    truth: Truth
+    target: NDArray[Any]
+    """(H, W), on the CPU as is all that follows."""
+    valid: NDArray[np.bool_]
+    """(H, W): inside the region, and with a target."""
+    maps: dict[str, Floats]
+    """(H, W): each kind of uncertainty, and the prediction's diagnostics."""
+    values: dict[str, NDArray[Any]]
+    """For each valid pixel: the maps, the `loss` that `ause` ranks, whether it is `wrong`, and
+    whatever else the task's measures need."""
+    _orders: dict[str, Indices] = field(default_factory=dict)
+
+    def order(self, name: str) -> Indices:
+        """What sorts these values. Measures share it, since sorting is most of their work."""
+        if name not in self._orders:
+            self._orders[name] = self.values[name].argsort()
+        return self._orders[name]
+
+
+class Measure(ABC):
+    """A family of metrics. Its statistics have names of their own, with a slash in those of the
+    large ones, which are not stored."""
+
+    @abstractmethod
+    def statistics(self, pixels: Pixels) -> Statistics: ...
+
+    @abstractmethod
+    def values(self, total: Statistics) -> dict[str, float]:
+        """From statistics summed over images. An undefined metric is NaN."""

@@ -1,0 +1,98 @@
+"""Does uncertainty put the worst pixels first? All pixels of a split are ranked together.
+
+Histograms run from the most certain bin to the least. Within a bin, and so within a tie, every
+pixel counts with the bin's mean error.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.integrate import trapezoid
+from scipy.special import digamma
+
+from pixeldoubt.metrics.pixels import KINDS, Measure, Pixels
+from pixeldoubt.metrics.sketches import Floats, Ranked
+from pixeldoubt.metrics.sums import Statistics, ratio, ratios
+
+_KEPT = np.arange(100, 0, -1) / 100
+_PARTS = 512, 256, 256
+_KEYS = {kind: kind for kind in KINDS} | {"oracle": "loss"}
+
+
+@dataclass(frozen=True)
+class Retention:
+    """How good the pixels are that remain when the most uncertain are dropped."""
+
+    ranking: str
+    """A kind of uncertainty, or `oracle` for the true error."""
+    kept: Floats
+    error: Floats
+    """The Brier score, or the RMSE in metres."""
+    precision: Floats
+    """The share that is right: of the true class, or within a factor of 1.25."""
+
+
+class Sparsification(Measure):
+    """`ause` (Gustafsson et al. 2020), `error_auroc` and `aurc`.
+
+    Args:
+        power: Turns a mean `loss` into the error: 1 for the Brier score, ½ for the RMSE.
+    """
+
+    def __init__(self, power: float) -> None:
+        self.power = power
+
+    def statistics(self, pixels: Pixels) -> Statistics:
+        found, values = {}, pixels.values
+        for ranking, key in _KEYS.items():
+            order = pixels.order(key)
+            weights = np.ones_like(order, bool), values["loss"][order], values["wrong"][order]
+            found[f"ranked/{ranking}"] = Ranked.of(values[key][order], weights, _PARTS)
+        return found
+
+    def values(self, total: Statistics) -> dict[str, float]:
+        errors = {curve.ranking: curve.error for curve in self.curves(total)}
+        best = errors.pop("oracle")
+        count, _, wrong = total["ranked/total"]
+        return {
+            **{
+                f"ause{KINDS[kind]}": ratio(trapezoid(error - best, dx=0.01).clip(0), best[0])
+                for kind, error in errors.items()
+            },
+            "error_auroc": auroc(_exact_rest(count, wrong), wrong),
+            "aurc": _aurc(count, wrong),
+        }
+
+    def curves(self, total: Statistics) -> list[Retention]:
+        curves = []
+        for ranking in _KEYS:
+            count, *sums = np.insert(total[f"ranked/{ranking}"].cumsum(1), 0, 0, axis=1)
+            kept = _KEPT * count[-1]
+            loss, wrong = (ratios(np.interp(kept, count, running), kept) for running in sums)
+            curves.append(Retention(ranking, _KEPT, loss**self.power, 1 - wrong))
+        return curves
+
+
+def auroc(negatives: Floats, positives: Floats) -> float:
+    """The chance that a positive lies in a later bin than a negative. A tie counts half."""
+    beaten = negatives.cumsum() - negatives / 2
+    return ratio((positives * beaten).sum(), negatives.sum() * positives.sum())
+
+
+def _exact_rest(whole: Floats, part: Floats) -> Floats:
+    """The difference, which is nothing at all where only rounding keeps it from 0."""
+    rest = whole - part
+    return rest if rest.sum() >= 0.5 else np.zeros_like(rest)
+
+
+def _aurc(count: Floats, wrong: Floats) -> float:
+    """The mean, over k, of the share that is wrong among the k most certain pixels."""
+    if not (filled := count > 0).any():
+        return math.nan
+    count, wrong = count[filled], wrong[filled]
+    before, wrong_before = count.cumsum() - count, wrong.cumsum() - wrong
+    # Inside a bin that share is rate + offset/k, and a sum of 1/k is a difference of digammas.
+    offset = wrong_before - wrong / count * before
+    harmonic = digamma(before + count + 1) - digamma(before + 1)
+    return ratio((wrong + offset * harmonic).sum(), count.sum())

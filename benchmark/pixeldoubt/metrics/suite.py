@@ -1,0 +1,206 @@
+"""Every metric of a task: its own cheap `Metrics`, and the measures that sort or stratify."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Generic
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
+from pixeldoubt.metrics import strata
+from pixeldoubt.metrics.base import Metrics, PredictionT
+from pixeldoubt.metrics.breakdowns import Breakdowns
+from pixeldoubt.metrics.class_calibration import ClassCalibration
+from pixeldoubt.metrics.depth import DepthMetrics
+from pixeldoubt.metrics.patches import PAvPU
+from pixeldoubt.metrics.pixels import Measure, Pixels, Truth
+from pixeldoubt.metrics.poggi import Poggi
+from pixeldoubt.metrics.ranking import Sparsification
+from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS, SegmentationMetrics
+from pixeldoubt.metrics.separation import NoiseError, RankCorrelation
+from pixeldoubt.metrics.sums import Statistics, bin_index, ratio
+from pixeldoubt.metrics.unfamiliar import Unfamiliar
+
+_WIDTHS = {"width_68": 0.68, "width_95": 0.95}
+
+
+class Suite(ABC, Generic[PredictionT]):
+    """Use it as a `Metrics`: `statistics` for each image, and then `estimate`."""
+
+    def __init__(
+        self,
+        metrics: Metrics[PredictionT],
+        power: float,
+        threshold: float | None,
+        own: Sequence[Measure],
+    ) -> None:
+        self.metrics, self.sparsification = metrics, Sparsification(power)
+        self._unfamiliar = Unfamiliar()
+        self._measures = [
+            self.sparsification,
+            PAvPU(threshold),
+            RankCorrelation("kind_correlation", "aleatoric", "epistemic"),
+            RankCorrelation("noise_correlation", "aleatoric", "noise"),
+            NoiseError(power),
+            *own,
+            self._unfamiliar,
+        ]
+
+    def statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
+        found = self.metrics.statistics(prediction, truth.target, truth.region)
+        pixels = self._pixels(prediction, truth)
+        for measure in self._measures:
+            found |= measure.statistics(pixels)
+        return found
+
+    def familiar(self, prediction: PredictionT, truth: Truth) -> Statistics:
+        """Of an image that serves only as the negatives of the `ood_*` metrics."""
+        nothing = np.zeros(truth.target.shape, bool)
+        pixels = self._pixels(prediction, Truth(truth.target, truth.region, nothing))
+        return self._unfamiliar.statistics(pixels)
+
+    def values(self, total: Statistics) -> dict[str, float]:
+        values = self.metrics.values(total)
+        for measure in self._measures:
+            values |= measure.values(total)
+        if not total["pixels"]:  # images without targets are described by their uncertainty alone
+            unseen = [name for name in values if name.endswith("_unseen") and "/" not in name]
+            values |= {name.replace("_unseen", "_mean"): values[name] for name in unseen}
+        return values
+
+    @abstractmethod
+    def _per_pixel(
+        self, prediction: PredictionT, target: Tensor, valid: Tensor
+    ) -> dict[str, Tensor]:
+        """The task's own entries of `Pixels.values`."""
+
+    def _pixels(self, prediction: PredictionT, truth: Truth) -> Pixels:
+        counted = self.metrics.counted(truth.target, truth.region)
+        planes = {"aleatoric": prediction.aleatoric, "epistemic": prediction.epistemic}
+        planes |= prediction.diagnostics
+        maps = {name: plane.detach().cpu().double().numpy() for name, plane in planes.items()}
+        maps["total"] = maps["aleatoric"] + maps["epistemic"]
+
+        valid = counted.cpu().numpy()
+        values = {name: plane[valid] for name, plane in maps.items()}
+        if truth.noise is not None:
+            values["noise"] = truth.noise[valid].astype(np.float64)
+        own = self._per_pixel(prediction, truth.target, counted)
+        values |= {name: value.detach().cpu().numpy() for name, value in own.items()}
+        return Pixels(truth, truth.target.cpu().numpy(), valid, maps, values)
+
+
+class SegmentationSuite(Suite[SegmentationPrediction]):
+    """Every metric of class probabilities.
+
+    Args:
+        threshold: For `pavpu`, the mean total uncertainty on validation data.
+        class_shares: For the breakdown by rarity, each class's share of the training pixels.
+    """
+
+    def __init__(
+        self,
+        metrics: SegmentationMetrics,
+        threshold: float | None = None,
+        class_shares: Sequence[float] = (),
+    ) -> None:
+        def labels(pixels: Pixels) -> strata.Map:
+            return _first(pixels.truth.true_labels, pixels.target)
+
+        breakdowns = {
+            "boundary": strata.by_boundary(lambda x: strata.label_boundaries(labels(x))),
+            "size": strata.by_size(labels),
+            "depth": strata.by_depth(lambda pixels: pixels.truth.true_depth),
+            **({"rarity": strata.by_rarity(class_shares)} if len(class_shares) else {}),
+            "class": strata.by_class(metrics.classes),
+        }
+        quantities = "error", "aleatoric", "epistemic", "logit_sigma", "logit_variance"
+        own = ClassCalibration(metrics.classes), Breakdowns(quantities, breakdowns)
+        super().__init__(metrics, 1.0, threshold, own)
+
+    def _per_pixel(
+        self, prediction: SegmentationPrediction, target: Tensor, valid: Tensor
+    ) -> dict[str, Tensor]:
+        labels = target.long()
+        brier = torch.zeros_like(target, dtype=torch.float64)
+        for label, plane in enumerate(prediction.probabilities):  # no float64 copy of them all
+            gap = plane.double() - (labels == label).double()
+            brier.addcmul_(gap, gap)
+        confidence, predicted = (values[valid] for values in prediction.probabilities.max(0))
+        wrong = predicted != labels[valid]
+        return {
+            "loss": brier[valid],
+            "wrong": wrong,
+            "error": wrong,
+            "prediction": predicted,
+            "confidence": confidence.double(),
+            "confidence_bin": bin_index(confidence, TOP_CLASS_BINS),
+        }
+
+
+class DepthSuite(Suite[DepthPrediction]):
+    """`threshold`, for `pavpu`, is the mean total variance on validation data."""
+
+    metrics: DepthMetrics
+
+    def __init__(self, metrics: DepthMetrics, threshold: float | None = None) -> None:
+        def depth(pixels: Pixels) -> strata.Map:
+            measured = np.where(np.isfinite(pixels.target), pixels.target, 0)
+            return _first(pixels.truth.true_depth, measured)
+
+        breakdowns = {
+            "boundary": strata.by_boundary(lambda x: strata.depth_boundaries(depth(x))),
+            "size": strata.by_size(lambda pixels: pixels.truth.true_labels),
+            "depth": strata.by_depth(depth),
+        }
+        quantities = "error", "aleatoric", "epistemic", "aleatoric_relative", "epistemic_relative"
+        own = [
+            # Noise grows with distance, so this is what `noise_correlation` has to beat.
+            RankCorrelation("noise_correlation_of_depth", "prediction", "noise"),
+            _Means(["crps", *_WIDTHS]),
+            Poggi(),
+            Breakdowns(quantities, breakdowns),
+        ]
+        super().__init__(metrics, 0.5, threshold, own)
+
+    def _per_pixel(
+        self, prediction: DepthPrediction, target: Tensor, valid: Tensor
+    ) -> dict[str, Tensor]:
+        estimate, truth, factor = self.metrics.compared(prediction, target, valid)
+        mean, variance = prediction.prediction.double(), prediction.total.double()
+        return {
+            "loss": (estimate - truth).square(),
+            "wrong": factor >= 1.25,
+            "error": (estimate - truth).abs() / truth,
+            "factor": factor,
+            "prediction": estimate,
+            "aleatoric_relative": prediction.aleatoric[valid] / truth.square(),
+            "epistemic_relative": prediction.epistemic[valid] / truth.square(),
+            "crps": _gaussian_crps(truth - mean[valid], variance[valid].sqrt()),
+            **{k: prediction.family.width(p, mean, variance)[valid] for k, p in _WIDTHS.items()},
+        }
+
+
+class _Means(Measure):
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+
+    def statistics(self, pixels: Pixels) -> Statistics:
+        return {name: pixels.values[name].sum() for name in self.names}
+
+    def values(self, total: Statistics) -> dict[str, float]:
+        return {name: ratio(total[name], total["pixels"]) for name in self.names}
+
+
+def _gaussian_crps(residual: Tensor, sigma: Tensor) -> Tensor:
+    """Gneiting and Raftery (2007), section 4.2. At σ = 0 it is the absolute error."""
+    z = residual / sigma.clamp(min=1e-100)
+    density = torch.exp(-z.square() / 2) / math.sqrt(math.tau)
+    return residual * torch.erf(z / math.sqrt(2)) + sigma * (2 * density - 1 / math.sqrt(math.pi))
+
+
+def _first(known: Any, otherwise: strata.Map) -> strata.Map:
+    return otherwise if known is None else known
