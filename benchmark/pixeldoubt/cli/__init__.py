@@ -12,6 +12,10 @@ COMMANDS = {
     "train": "Train a recipe, or resume it.",
     "eval": "Score a run on a split, and write its record and report.",
     "predict": "Draw and save a run's maps for any photos.",
+    "score": "Give the same record and report to stored predictions, from any framework.",
+    "compare": "Show several evaluations side by side, in one page.",
+    "study": "Train and evaluate a grid of recipes, settings and seeds, or resume it.",
+    "leaderboard": "Rank result records, as Markdown, CSV, LaTeX and HTML.",
     "data": "List the data sets, download one, or check a copy.",
 }
 
@@ -36,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:13}{summary}" for name, summary in COMMANDS.items())
     return (
         "usage: pixeldoubt COMMAND ...\n\n"
         "Per-pixel aleatoric and epistemic uncertainty, for segmentation and depth.\n\n"

@@ -32,7 +32,8 @@ def main(arguments: Sequence[str]) -> None:
             train(recipe, flags.out / task, world)
             run = load_run(flags.out / task, world.device)
             for split, remark in SPLITS.items():
-                if report := evaluate(Evaluation(run, split, world=world)):
+                evaluation = Evaluation(run, split, world=world)
+                if report := evaluate(evaluation, evaluation.default_folder):
                     lines.append(f"Report on {task}{remark}:\n  {report.resolve()}")
     if lines:
         print("", *lines, sep="\n")

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import rich
 
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.console import say
+from pixeldoubt.data.corruptions import ALL, CORRUPTIONS, Corruption, corruptions_named
 from pixeldoubt.distributed import joined
-from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.evaluation.records import check_free_for, write_record
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation import Assessment, Evaluation
+from pixeldoubt.evaluation.records import REPORT, check_free_for, reading, write_record
 from pixeldoubt.files import check_writable
 from pixeldoubt.reporting import write_report
+from pixeldoubt.reporting.severity import CLEAN, write_severity
 from pixeldoubt.reporting.tables import heading, terminal_table
 from pixeldoubt.runs import load_run
 
@@ -19,26 +23,43 @@ from pixeldoubt.runs import load_run
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("eval")
     parser.add_run()
-    parser.add_argument("--split", help="(default: test; for Cityscapes, val)")
     parser.add_argument("--dataset", metavar="NAME|FILE", help="(default: its training data set)")
     parser.add_root("(default: the one it was trained from)")
-    parser.add_argument("--protocol", metavar="NAME", help="(default: the data set's first)")
+    parser.add_scoring()
+    parser.add_argument("--corruption", choices=[*CORRUPTIONS, ALL], help="damage the images")
+    parser.add_argument("--severity", type=int, metavar="N", help="1 to 5 (default: each in turn)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="(default: a folder in RUN/eval)")
+    parser.add_argument("--export", type=Path, metavar="DIR", help="save the samples for score")
     flags = parser.parse(arguments)
+    corruptions = corruptions_named(flags.corruption, flags.severity)
+    require(
+        len(corruptions) < 2 or not flags.export,
+        "--export saves one evaluation. Give it one --corruption and one --severity.",
+    )
 
     with joined(flags.device) as world:
-        run = load_run(flags.run, world.device)
         evaluation = Evaluation(
-            run, flags.split, flags.dataset, flags.root, flags.protocol, flags.samples, world
+            load_run(flags.run, world.device),
+            flags.split,
+            flags.dataset,
+            flags.root,
+            flags.protocol,
+            flags.samples,
+            world,
+            flags.examples,
+            flags.export,
         )
-        if report := evaluate(evaluation, flags.out):
+        if len(corruptions) > 1:
+            report = _sweep(evaluation, corruptions, flags.out)
+        else:
+            evaluation = evaluation.under(*corruptions) if corruptions else evaluation
+            report = evaluate(evaluation, flags.out or evaluation.default_folder)
+        if report:
             print(f"Report: {report}")
 
 
-def evaluate(evaluation: Evaluation, out: Path | None = None) -> Path | None:
-    """Evaluate, write the files and print the table. Returns the report, on the first rank."""
-    name = "{dataset}-{split}-{protocol}-T{samples}".format(**evaluation.identity)
-    out = out or evaluation.run.folder / "eval" / name
+def evaluate(evaluation: Assessment, out: Path, table: bool = True) -> Path | None:
+    """Evaluate, write the files and print the scores. Returns the report, on the first rank."""
     check_free_for(out, evaluation.identity)
     check_writable(out)
     result = evaluation.perform()
@@ -46,10 +67,32 @@ def evaluate(evaluation: Evaluation, out: Path | None = None) -> Path | None:
         return None
     write_record(out, result)
     record = result.record
-    print(f"{heading(record)}: {record['images']} images, T = {record['samples']}")
-    rich.print(terminal_table(record))
+    print(f"{heading(record)}: {record['images']} images, T = {record['samples']}", flush=True)
+    if table:
+        rich.print(terminal_table(record))
     for note in record["notes"]:
         say(note)
     for warning in record["warnings"]:
         say(f"Warning from training: {warning['message']}")
     return write_report(out, result)
+
+
+def _sweep(clean: Evaluation, corruptions: list[Corruption], out: Path | None) -> Path | None:
+    """Evaluate under each corruption in a folder of its own, unless that has been done."""
+    out, world = out or Path(f"{clean.default_folder}-corruptions"), clean.world
+    evaluations = {out / CLEAN: clean} | {out / str(x): clean.under(x) for x in corruptions}
+    for folder, evaluation in evaluations.items():
+        check_free_for(folder, evaluation.identity)
+    for folder, evaluation in evaluations.items():
+        if world.greatest(world.is_main and not (folder / REPORT).exists()):
+            evaluate(evaluation, folder, table=False)
+    if not world.is_main:
+        return None
+    return write_severity(
+        out, _record(out / CLEAN), {x: _record(out / str(x)) for x in corruptions}
+    )
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    with reading(folder) as record:
+        return record

@@ -8,6 +8,7 @@ from typing import NoReturn, get_args
 from pixeldoubt.cli import COMMANDS
 from pixeldoubt.distributed import Device
 from pixeldoubt.errors import UserError, unknown
+from pixeldoubt.evaluation.assessment import EXAMPLES
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,6 +29,17 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("run", type=Path, metavar="RUN", help="the folder that train wrote")
         self.add_argument(
             "--samples", type=int, metavar="T", help="dropout passes (default: the recipe's)"
+        )
+
+    def add_scoring(self) -> None:
+        self.add_argument("--split", help="(default: test; for Cityscapes, val)")
+        self.add_argument("--protocol", metavar="NAME", help="(default: the data set's first)")
+        self.add_argument(
+            "--examples",
+            type=int,
+            default=EXAMPLES,
+            metavar="N",
+            help="images to keep for the report (default: %(default)s)",
         )
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:

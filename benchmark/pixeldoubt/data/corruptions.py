@@ -14,7 +14,7 @@ from pixeldoubt.data.sample import Photo
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.seeding import seed_of
 
-SEVERITIES = range(1, 6)
+SEVERITIES, ALL = range(1, 6), "all"
 _FOG_GREY, _FOG_PATCHES = 215, (4, 5)
 
 
@@ -72,3 +72,15 @@ class Corruption:
         rng = np.random.default_rng(seed_of("corruption", self.name, key))
         damaged = damage(photo, strengths[self.severity - 1], rng)
         return damaged.round().clip(0, 255).astype(np.uint8)
+
+
+def corruptions_named(name: str | None, severity: int | None) -> list[Corruption]:
+    """One corruption, `all` or none; at one severity, or else at each."""
+    if name is None:
+        require(severity is None, "A severity needs a corruption. Name one, or leave it out.")
+        return []
+    require(name != ALL or severity is None, "All corruptions run at every severity. Name one.")
+    names = CORRUPTIONS if name == ALL else [name]
+    return [
+        Corruption(x, y) for x in names for y in (SEVERITIES if severity is None else [severity])
+    ]

@@ -126,7 +126,7 @@ class Evaluation(Assessment):
             facts["notes"].append("pavpu needs this run's validation data, which is not at hand.")
         shares = self.run.training.get("class_shares", ())
         suite = suite_for(self.split.spec, self.protocol, threshold, shares)
-        result = self._measure(suite, predict, facts, familiar and (familiar, plain))
+        result = self._measure(suite, predict, facts, (familiar, plain) if familiar else None)
 
         cost = result.record["cost"]
         cost["features_computed"] = cache and sum(self.world.gather([cache.computed]))

@@ -63,4 +63,6 @@ def load_examples(path: Path) -> tuple[Spec, list[Example]]:
         image = load(f"image_{index}")
         examples.append(Example(str(key), image, Prediction(*maps), target, int(step)))
     classes, palette = load("classes").tolist(), load("palette").tolist()
-    return Spec("", "segmentation" if classes else "depth", classes=classes, palette=palette), examples
+    return Spec(
+        "", "segmentation" if classes else "depth", classes=classes, palette=palette
+    ), examples

@@ -26,12 +26,12 @@ class Home:
     @property
     def reported(self) -> Split | None:
         """The split that the data set's scores are reported on, if it is at hand."""
-        return self._copy and self._split(self._copy, self._copy.spec.reported_split)
+        return self._split(self._run.recipe.spec.reported_split)
 
     @cached_property
     def mean_uncertainty(self) -> float | None:
         """Of the total, on the very data that training validated on. All ranks must ask."""
-        split = self._copy and self._split(self._copy, self._copy.spec.validation_split)
+        split = self._split(self._run.recipe.spec.validation_split)
         if not split:
             return None
         scorer, model = Scorer(split, split.spec.protocol(), self._world), self._run.model
@@ -43,7 +43,8 @@ class Home:
             return None
         return float((total["aleatoric"] + total["epistemic"]) / total["pixels"])
 
-    def _split(self, copy: Copy, name: str) -> Split | None:
+    def _split(self, name: str) -> Split | None:
         with suppress(UserError):
-            return without_classes(copy.split(name), self._run.recipe.data.held_out)
+            if self._copy:
+                return without_classes(self._copy.split(name), self._run.recipe.data.held_out)
         return None

@@ -27,7 +27,7 @@ class Breakdowns(Measure):
         return found
 
     def values(self, total: Statistics) -> dict[str, float]:
-        values = {}
+        values: dict[str, float] = {}
         for name, strata in self.breakdowns.items():
             for quantity in "share", *self.quantities:
                 if (sums := total.get(f"{quantity}/{name}")) is not None:

@@ -1,10 +1,9 @@
-"""report.html, which needs no other file, and the maps in it."""
+"""report.html, which needs no other file, and the panels beside it."""
 
-import base64
 import io
+from dataclasses import replace
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from pixeldoubt.evaluation import Result
@@ -12,35 +11,42 @@ from pixeldoubt.evaluation.records import MAPS, REPORT
 from pixeldoubt.evaluation.scoring import metrics_for
 from pixeldoubt.files import replacing, write_text
 from pixeldoubt.reporting.colours import colouring_for
+from pixeldoubt.reporting.explorer import explorer_data
+from pixeldoubt.reporting.glossary import BREAKDOWNS
+from pixeldoubt.reporting.pages import data_url, render
 from pixeldoubt.reporting.panels import draw_panel
-from pixeldoubt.reporting.reliability import draw_reliability
-from pixeldoubt.reporting.tables import heading, metric_rows
-from pixeldoubt.reporting.training_curves import draw_training
-
-_TEMPLATES = Environment(
-    loader=PackageLoader("pixeldoubt.reporting"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
+from pixeldoubt.reporting.plots import (
+    breakdown_charts,
+    by_stratum,
+    reliability_charts,
+    retention_charts,
 )
+from pixeldoubt.reporting.tables import heading, metric_rows, row_of
+from pixeldoubt.reporting.training_curves import draw_training
 
 
 def write_report(folder: Path, result: Result) -> Path:
+    record, task, metrics = result.record, result.spec.task, result.record["metrics"]
     colouring = colouring_for(result.spec, result.examples)
-    panels = {}
     for example in result.examples:
-        png = save_png(folder / MAPS / f"{example.id}.png", draw_panel([example], colouring))
-        panels[example.id] = _data_url(png)
-    overall, per_class = metric_rows(result.record["metrics"])
-    page = _TEMPLATES.get_template("report.html").render(
-        title=heading(result.record),
-        record=result.record,
-        overall=overall,
-        per_class=per_class,
-        reliability=_data_url(_png(draw_reliability(result.curves))),
-        panels=panels,
-        training=result.log and _data_url(_png(_draw_training(result))),
+        shown = example if result.per_image["pixels"].any() else replace(example, target=None)
+        save_png(folder / MAPS / f"{example.id}.png", draw_panel([shown], colouring))
+    breakdowns = [
+        (title, [] if name == "class" else breakdown_charts(metrics, name, task), strata)
+        for name, title in BREAKDOWNS.items()
+        if (strata := by_stratum(metrics, name))
+    ]
+    page = render(
+        "report.html",
+        title=heading(record),
+        record=record,
+        explorer=explorer_data(result.spec, [record["recipe"]], [result.examples]),
+        rows=metric_rows(metrics),
+        row_of=row_of,
+        reliability=reliability_charts(result.curves),
+        retention=retention_charts(result.retention, task),
+        breakdowns=breakdowns,
+        training=result.log and data_url("image/png", _png(_draw_training(result))),
     )
     write_text(folder / REPORT, page)
     return folder / REPORT
@@ -49,22 +55,16 @@ def write_report(folder: Path, result: Result) -> Path:
 def _draw_training(result: Result) -> Figure:
     record, error_name = result.record, metrics_for(result.spec, result.spec.protocol()).error_name
     return draw_training(
-        result.log, error_name, record["training"]["kept_step"], record["warnings"]
+        list(result.log), error_name, record["training"]["kept_step"], record["warnings"]
     )
 
 
-def save_png(path: Path, figure: Figure) -> bytes:
-    png = _png(figure)
+def save_png(path: Path, figure: Figure) -> None:
     with replacing(path) as temporary:
-        temporary.write_bytes(png)
-    return png
+        temporary.write_bytes(_png(figure))
 
 
 def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi="figure")
     return buffer.getvalue()
-
-
-def _data_url(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

@@ -1,36 +1,13 @@
-"""Metrics as a person reads them."""
+"""Records as a person reads them."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
 from pixeldoubt.metrics import Estimate
-
-_MEANINGS = {
-    "miou": "Mean intersection over union. Higher is better.",
-    "accuracy": "Share of pixels that are right. Higher is better.",
-    "nll": "Negative log likelihood of the target, in nats. Lower is better.",
-    "brier": "Squared error of the probabilities, summed over classes. Lower is better.",
-    "ece": "Mean gap between confidence and accuracy. Lower is better.",
-    "calibration_mse": "Kendall and Gal's mean squared gap from the diagonal. Lower is better.",
-    "logit_variance_mean": "Variance of the logits over the weight samples.",
-    "logit_sigma_mean": "The learnt standard deviation of the logits.",
-    "abs_rel": "Absolute error over true depth. Lower is better.",
-    "rmse": "Root mean squared error, in metres. Lower is better.",
-    "log10": "Absolute error of log₁₀ depth. Lower is better.",
-    "delta1": "Share of pixels within a factor of 1.25. Higher is better.",
-    "delta2": "The same within 1.25².",
-    "delta3": "The same within 1.25³.",
-    "coverage_68": "Share of targets in the central 68% interval. Best at 0.68.",
-    "coverage_95": "Share of targets in the central 95% interval. Best at 0.95.",
-    "auce": "Mean gap between an interval's probability and its coverage. Lower is better.",
-    "aleatoric_mean": "Uncertainty put down to noise in the data, in the units of the maps.",
-    "epistemic_mean": "Uncertainty put down to the model's ignorance, in the same units.",
-    "epistemic_unseen": "Mean epistemic uncertainty on kinds of object that training never shows.",
-    "epistemic_seen": "The same on all other valid pixels.",
-    "epistemic_ratio": "The first over the second. Higher is better.",
-}
+from pixeldoubt.reporting.glossary import meaning_of
 
 
 class Row(NamedTuple):
@@ -40,30 +17,39 @@ class Row(NamedTuple):
     meaning: str
 
 
-def metric_rows(metrics: dict[str, Estimate]) -> tuple[list[Row], list[Row]]:
-    """The rows for the whole split, and those for single classes."""
-    rows = [
-        Row(
-            name,
-            _number(found["value"]),
-            "–" if found["low"] is None else f"{_number(found['low'])} to {_number(found['high'])}",
-            _MEANINGS.get(name, ""),
-        )
-        for name, found in metrics.items()
-    ]
-    return [r for r in rows if "/" not in r.name], [r for r in rows if "/" in r.name]
+def row_of(name: str, found: Estimate) -> Row:
+    interval = "–" if found["low"] is None else f"{number(found['low'])} to {number(found['high'])}"
+    return Row(name, number(found["value"]), interval, str(meaning_of(name)))
 
 
-def heading(record: dict[str, Any]) -> str:
-    return f"{record['recipe']} on {record['dataset']} {record['split']}"
+def metric_rows(metrics: Mapping[str, Estimate]) -> list[Row]:
+    """Those of the whole split that have a value."""
+    overall = {name: found for name, found in metrics.items() if "/" not in name}
+    return [row_of(name, found) for name, found in overall.items() if found["value"] is not None]
 
 
-def terminal_table(record: dict[str, Any]) -> Table:
+def setting_of(record: Mapping[str, Any]) -> str:
+    """What was scored: the data set, the split and any shift."""
+    shift, parts = record["shift"] or {}, ["{dataset} {split}".format(**record)]
+    if "trained_on" in shift:
+        parts.append(f"trained on {shift['trained_on']}")
+    if "held_out" in shift:
+        parts.append(f"{' and '.join(shift['held_out'])} held out")
+    if "corruption" in shift:
+        parts.append("{corruption} at severity {severity}".format(**shift))
+    return ", ".join(parts)
+
+
+def heading(record: Mapping[str, Any]) -> str:
+    return f"{record['recipe']} on {setting_of(record)}"
+
+
+def terminal_table(record: Mapping[str, Any]) -> Table:
     table = Table("metric", "value", "95% interval", box=None)
-    for row in metric_rows(record["metrics"])[0]:
+    for row in metric_rows(record["metrics"]):
         table.add_row(*map(Text, row[:3]))
     return table
 
 
-def _number(value: float | None) -> str:
-    return "–" if value is None else f"{value:#.4g}"
+def number(value: float | None, digits: int = 4) -> str:
+    return "–" if value is None else f"{value:#.{digits}g}".removesuffix(".")

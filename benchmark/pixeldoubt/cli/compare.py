@@ -1,0 +1,34 @@
+"""pixeldoubt compare"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pixeldoubt.cli.parser import Parser
+from pixeldoubt.errors import require
+from pixeldoubt.files import check_writable, write_text
+from pixeldoubt.reporting.comparison import comparison_page, is_comparison
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("compare")
+    parser.add_argument(
+        "folders", type=Path, nargs="+", metavar="EVALUATION", help="written by eval or score"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("comparison.html"),
+        metavar="FILE",
+        help="(default: %(default)s)",
+    )
+    flags = parser.parse(arguments)
+
+    out: Path = flags.out
+    require(out.suffix == ".html", f"--out is one page, so it must end in .html, unlike {out}.")
+    require(
+        not out.exists() or is_comparison(out),
+        f"{out} exists, and is not a comparison of ours. Choose another --out.",
+    )
+    check_writable(out.parent)
+    write_text(out, comparison_page(flags.folders))
+    print(f"Comparison: {out}")

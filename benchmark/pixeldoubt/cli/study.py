@@ -1,0 +1,155 @@
+"""pixeldoubt study"""
+
+import shutil
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from pixeldoubt.cli.eval import evaluate
+from pixeldoubt.cli.leaderboard import write_leaderboard
+from pixeldoubt.cli.parser import Parser
+from pixeldoubt.console import say
+from pixeldoubt.distributed import World, joined
+from pixeldoubt.errors import UnfinishedError, UserError, explain, require
+from pixeldoubt.evaluation import Evaluation
+from pixeldoubt.evaluation.records import PER_IMAGE, RECORD, reading
+from pixeldoubt.evaluation.studies import Cell, Target, load_study, shipped_studies
+from pixeldoubt.files import check_writable, replacing, write_text
+from pixeldoubt.reporting import draw_maps
+from pixeldoubt.reporting.leaderboard.entries import RECORDS
+from pixeldoubt.runs import RunFolder, load_run
+from pixeldoubt.training import train
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("study")
+    shipped = ", ".join(shipped_studies())
+    parser.add_argument("study", metavar="STUDY", help=f"a YAML file, or one of {shipped}")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="for the runs (default: runs/STUDY)"
+    )
+    parser.add_argument(
+        "--results", type=Path, metavar="DIR", help="for records and leaderboard (default: --out)"
+    )
+    parser.add_root("of the training data, for every cell")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="only list the cells and their state"
+    )
+    parser.add_argument("--cell", type=int, metavar="N", help="run this one alone, counting from 0")
+    parser.add_device()
+    flags = parser.parse(arguments)
+
+    name, cells = load_study(flags.study, flags.root)
+    out = flags.out or Path("runs", name)
+    results = flags.results or out
+    jobs = {index: _Job(cell, out, results) for index, cell in enumerate(cells)}
+    if flags.cell is not None:
+        require(flags.cell in jobs, f"--cell must be from 0 to {len(jobs) - 1}, not {flags.cell}.")
+        jobs = {flags.cell: jobs[flags.cell]}
+    if flags.dry_run:
+        for index, job in jobs.items():
+            print(f"{index:3}  {job.cell.name}  {job.state()}")
+        return
+
+    check_writable(out)
+    check_writable(results, "--results")
+    with joined(flags.device) as world:
+        failures = []
+        for index, job in jobs.items():
+            say(f"Cell {index} of 0 to {len(cells) - 1}: {job.cell.name}")
+            if reason := job.attempt(world):
+                failures.append(f"\n  {index} {job.cell.name}: {reason}")
+        if world.is_main and flags.cell is None and any((results / RECORDS).rglob(RECORD)):
+            write_leaderboard(results)
+    if failures:
+        raise UnfinishedError(
+            f"{len(failures)} of {len(jobs)} cell(s) failed. The same command tries them again, and "
+            f"{out / 'failures'} has the details.{''.join(failures)}"
+        )
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A cell, and where its files go."""
+
+    cell: Cell
+    out: Path
+    results: Path
+
+    @property
+    def _run(self) -> RunFolder:
+        return RunFolder(self.out / self.cell.name)
+
+    @property
+    def _failure(self) -> Path:
+        return self.out / "failures" / f"{self.cell.name}.txt"
+
+    def state(self) -> str:
+        try:
+            if not (missing := self._missing()):
+                return "done"
+            self._run.check_free_for(self.cell.recipe)
+        except UserError as error:
+            return f"blocked: {error}"
+        work = f"{len(missing)} evaluation(s)"
+        if not self._run.weights.exists():
+            verb = "resume" if self._run.checkpoints() else "train"
+            work = f"{verb} ({self.cell.recipe.train.steps} steps), then {work}"
+        return f"failed before; to do: {work}" if self._failure.exists() else f"to do: {work}"
+
+    def attempt(self, world: World) -> str | None:
+        """Do what is missing, and say why if that fails."""
+        try:
+            self._complete(world)
+        except Exception as error:
+            ending = explain(error)
+            reason = ending.message if ending else repr(error)
+            write_text(self._failure, f"{reason}\n" if ending else traceback.format_exc())
+            if world.size > 1:  # the other ranks may be waiting for this one, and cannot go on
+                raise
+            say(f"The cell failed. {reason}")
+            return reason
+        self._failure.unlink(missing_ok=True)
+        return None
+
+    def _complete(self, world: World) -> None:
+        missing = self._missing()
+        world.barrier()  # so that no rank looks after the first has begun to write
+        if not missing:
+            say("It is done already.")
+            return
+        train(self.cell.recipe, self._run.path, world, draw_maps=draw_maps)
+        run = load_run(self._run.path, world.device)
+        run.recipe.name, run.recipe.data.root = self.cell.recipe.name, self.cell.recipe.data.root
+
+        @cache
+        def clean(target: Target) -> Evaluation:
+            return Evaluation(run, *target, world)
+
+        for name in missing:
+            target, corruption = self.cell.scorings[name]
+            evaluation = clean(target).under(corruption) if corruption else clean(target)
+            if evaluate(evaluation, evaluation.default_folder, table=False):
+                for file in PER_IMAGE, RECORD:  # the record last, as it marks the work as done
+                    with replacing(self.results / RECORDS / name / file) as temporary:
+                        shutil.copyfile(evaluation.default_folder / file, temporary)
+
+    def _missing(self) -> list[str]:
+        """The records that are not there yet. One that is there must be of this very recipe."""
+        missing, wanted = [], self.cell.recipe.essentials()
+        for name in self.cell.scorings:
+            folder = self.results / RECORDS / name
+            if not (folder / RECORD).exists():
+                missing.append(name)
+                continue
+            with reading(folder) as record:
+                stored = record["settings"]
+                changes = [key for key, value in stored.items() if wanted.get(key) != value]
+            require(
+                bool(stored) and not changes,
+                f"{folder} holds a record with other settings ({', '.join(changes)}). Choose "
+                "another --out or --results, or delete it and its run.",
+            )
+        return missing

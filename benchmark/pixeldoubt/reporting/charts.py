@@ -1,0 +1,115 @@
+"""Small charts as SVG. Unlike matplotlib's, their bytes depend on the data alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Literal, NamedTuple
+
+from pixeldoubt.reporting.pages import render
+
+WIDTH = 380
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 366, 30, 222
+_UNDER_AXIS, _UNDER_NAMES, _LEGEND_ROW = 46, 70, 16
+_COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"
+"""Okabe and Ito's, which the colour-blind can tell apart."""
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    points: Sequence[Point]
+    style: Literal["line", "dots", "guide"] = "dots"
+    """Dots are joined too. A guide is a dashed line to compare with."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    names: Sequence[str] = ()
+    """If given, x counts these."""
+    log_x: bool = False
+    from_zero: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(_defined(each) for each in self.series if each.style != "guide")
+
+    @property
+    def height(self) -> int:
+        return self._legend_top + _LEGEND_ROW * sum(bool(each.label) for each in self.series)
+
+    @property
+    def _legend_top(self) -> int:
+        return _BOTTOM + (_UNDER_NAMES if self.names else _UNDER_AXIS)
+
+    def __html__(self) -> str:
+        points = [point for each in self.series for point in _defined(each)]
+        heights = [y for point in points for y in point[1:] if y is not None]
+        across = self._x_axis([point.x for point in points])
+        up = _linear([*heights, 0] if self.from_zero else heights, _BOTTOM, _TOP)
+        colours = cycle(enumerate(_COLOURS * 2))
+        drawn = []
+        for each in self.series:
+            index, colour = (0, "#888888") if each.style == "guide" else next(colours)
+            placed = [
+                (across.place(x), *(y if y is None else up.place(y) for y in ys))
+                for x, *ys in _defined(each)
+            ]
+            drawn.append((each, colour, "#fff" if index >= len(_COLOURS) else colour, placed))
+        box = {"left": _LEFT, "right": _RIGHT, "top": _TOP, "bottom": _BOTTOM, "width": WIDTH}
+        legend = {"legend_top": self._legend_top, "legend_row": _LEGEND_ROW}
+        return render("chart.svg", chart=self, across=across, up=up, drawn=drawn, **box, **legend)
+
+    def _x_axis(self, values: list[float]) -> "_Axis":
+        if self.names:
+            return _Axis(-0.5, len(self.names) - 0.5, _LEFT, _RIGHT, list(enumerate(self.names)))
+        if not self.log_x:
+            return _linear(values, _LEFT, _RIGHT)
+        low, high = min(values) / 1.6, max(values) * 1.6
+        steps = (1,) if high > 300 * low else (1, 2, 5)
+        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+        marks = [step * 10.0**power for power in powers for step in steps]
+        ticks = [(mark, f"{mark:g}") for mark in marks if low <= mark <= high]
+        return _Axis(low, high, _LEFT, _RIGHT, ticks, logarithmic=True)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    low: float
+    high: float
+    start: int
+    end: int
+    ticks: Sequence[tuple[float, str]]
+    logarithmic: bool = False
+
+    def place(self, value: float) -> float:
+        low, high, at = (
+            math.log(x) if self.logarithmic else x for x in (self.low, self.high, value)
+        )
+        return round(self.start + (at - low) / (high - low) * (self.end - self.start), 1)
+
+
+def _linear(values: Sequence[float], start: int, end: int) -> _Axis:
+    """From a round number to a round number, in at most seven steps."""
+    low, high = min(values), max(values)
+    span = max(high - low, abs(high) * 1e-3) or 1
+    power = 10.0 ** math.floor(math.log10(span / 5))
+    step = next(factor * power for factor in (1, 2, 5, 10) if span <= 5.001 * factor * power)
+    first = math.floor(low / step + 1e-6)
+    marks = [i * step for i in range(first, max(math.ceil(high / step - 1e-6), first + 1) + 1)]
+    return _Axis(marks[0], marks[-1], start, end, [(mark, f"{mark:g}") for mark in marks])
+
+
+def _defined(series: Series) -> list[Point]:
+    return [point for point in series.points if math.isfinite(point.x + point.y)]

@@ -1,0 +1,74 @@
+"""Several evaluations side by side, on the same images and colour scales."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pixeldoubt.data import Spec
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation import Example
+from pixeldoubt.evaluation.examples import load_examples
+from pixeldoubt.evaluation.records import EXAMPLE_MAPS, reading
+from pixeldoubt.reporting.explorer import explorer_data
+from pixeldoubt.reporting.pages import render
+from pixeldoubt.reporting.tables import Row, heading, metric_rows
+
+_TITLE = "Evaluations side by side"
+
+
+class _Stored(NamedTuple):
+    folder: Path
+    record: dict[str, Any]
+    title: str
+    details: str
+    spec: Spec
+    examples: dict[str, Example]
+    rows: dict[str, Row]
+
+
+def comparison_page(folders: Sequence[Path]) -> str:
+    first, *_ = stored = [_read(folder) for folder in folders]
+    for other in stored:
+        require(
+            (other.record["fingerprint"], other.spec.classes)
+            == (first.record["fingerprint"], first.spec.classes),
+            f"{other.folder} and {first.folder} were not scored on the same images and targets. "
+            "Compare evaluations of one split of one copy.",
+        )
+    ids = [key for key in first.examples if all(key in other.examples for other in stored)]
+    require(bool(ids), "These evaluations kept no image in common. Give them the same --examples.")
+
+    names = [f"{each.title} ({each.details})" for each in stored]
+    if len(set(names)) < len(names):
+        names = [f"{name}, in {each.folder}" for name, each in zip(names, stored, strict=True)]
+    examples = [[each.examples[key] for key in ids] for each in stored]
+    return render(
+        "comparison.html",
+        title=_TITLE,
+        columns=list(zip(names, stored, strict=True)),
+        metrics={name: row.meaning for each in stored for name, row in each.rows.items()},
+        explorer=explorer_data(first.spec, names, examples),
+    )
+
+
+def is_comparison(path: Path) -> bool:
+    with path.open("rb") as file:
+        return f"{_TITLE} · pixeldoubt</title>".encode() in file.read(1000)
+
+
+def _read(folder: Path) -> _Stored:
+    with reading(folder) as record:
+        require(
+            (folder / EXAMPLE_MAPS).is_file(),
+            f"{folder} holds a record without its maps. Give the folder that eval or score wrote.",
+        )
+        spec, examples = load_examples(folder / EXAMPLE_MAPS)
+        return _Stored(
+            folder,
+            record,
+            heading(record),
+            "{protocol}, T = {samples}, seed {seed}".format(**record),
+            spec,
+            {example.id: example for example in examples},
+            {row.name: row for row in metric_rows(record["metrics"])},
+        )

@@ -1,0 +1,11 @@
+- source: Kendall and Gal (2017)
+  link: https://arxiv.org/abs/1703.04977
+  differences: >-
+    Their network is an FC-DenseNet, trained from scratch on a GPU, and their files are the original
+    ones. They state neither the training set nor the protocol; the rows beside theirs use laina.
+  metrics: [abs_rel, rmse, log10, delta1]
+  methods:
+    baseline: [0.117, 0.517, 0.051, 0.802]
+    aleatoric: [0.112, 0.508, 0.046, 0.816]
+    epistemic: [0.114, 0.512, 0.049, 0.811]
+    both: [0.110, 0.506, 0.045, 0.817]
