@@ -94,3 +94,10 @@ def read_log(run):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def stored_sums(folder):
+    """The sums of per_image.npz, added up over the images."""
+    with np.load(folder / "per_image.npz") as arrays:
+        others = "format", "ids", "blocks", "replicate"
+        return {name: arrays[name].sum(0) for name in arrays if not name.startswith(others)}

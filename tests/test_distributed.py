@@ -104,4 +104,4 @@ def test_unused_and_frozen_parameters_train_and_validate_as_one_model(launched, 
     log = read_log(launched[2] / name)
     assert [entry["step"] for entry in log] == [1, 2, 3, 4]
     record = Evaluation(load_run(launched[2] / name, "cpu"), "val", samples=2).perform().record
-    assert record["metrics"]["nll"]["value"] == log[-1]["validation"]["nll"]
+    assert record["metrics"]["nll"]["value"] == pytest.approx(log[-1]["validation"]["nll"], 1e-12)

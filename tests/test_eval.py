@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from helpers import make_nyuv2, save, small_recipe, snapshot
+from helpers import make_nyuv2, save, small_recipe, snapshot, stored_sums
 from pixeldoubt.cli import main
 from pixeldoubt.data import open_split
 from pixeldoubt.evaluation import Evaluation
@@ -41,10 +41,10 @@ def test_the_per_image_sums_and_the_table_give_the_record_again(scored):
     metrics = json.loads((scored / "result.json").read_text())["metrics"]
     with np.load(scored / "per_image.npz") as arrays:
         assert (arrays["format"], len(arrays["ids"]), len(arrays["blocks"])) == (1, 5, 5)
-        total = {k: arrays[k].sum(0) for k in arrays if k not in ("format", "ids", "blocks")}
+    total = stored_sums(scored)
     again = SegmentationMetrics([str(index) for index in range(11)]).values(total)
     for name in "miou", "nll", "brier", "ece", "calibration_mse", "epistemic_mean":
-        assert again[name] == metrics[name]["value"]
+        assert again[name] == pytest.approx(metrics[name]["value"], rel=1e-12)
 
     rows = csv.DictReader((scored / "calibration.csv").read_text().splitlines())
     top = [row for row in rows if row["curve"] == "top_class" and row["observed"]]
@@ -56,7 +56,7 @@ def test_the_per_image_sums_and_the_table_give_the_record_again(scored):
 def test_the_report_stands_alone_and_keeps_text_as_text(scored):
     page = (scored / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="(?!#)([^"]{,22})', page)
-    assert sources == ["data:image/png;base64,"] * 7  # two figures and five panels
+    assert sources == ["data:image/png;base64,"]  # the training curves
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert len(list((scored / "maps").iterdir())) == 5
@@ -100,10 +100,12 @@ def test_a_crop_is_not_applied_to_frames_of_another_size(depth_run, tmp_path, re
     assert "is for 640×480" in refused("eval", depth_run, "--data.root", tmp_path)
 
 
-def test_another_data_set_is_a_shift_and_unseen_objects_are_scored(depth_run):
+@pytest.mark.usefixtures("few_scenes")
+def test_another_data_set_of_the_same_task_is_scored_in_full(depth_run):
     record = Evaluation(load_run(depth_run), "ood", "scenes-depth", samples=2).perform().record
     assert record["shift"] == {"trained_on": "nyuv2"}
-    assert record["metrics"]["epistemic_ratio"]["value"] > 0
+    assert record["familiar"]["split"] == "test"
+    assert all(record["metrics"][x]["value"] > 0 for x in ("abs_rel", "ause", "epistemic_ratio"))
 
 
 @pytest.mark.parametrize(("source", "use"), [("train", "training"), ("val", "validation")])

@@ -21,9 +21,9 @@ def segmentation(classes):
     return SegmentationMetrics([str(index) for index in range(classes)])
 
 
-def class_statistics(metrics, probabilities, labels, **masks):
+def class_statistics(metrics, probabilities, labels):
     prediction = combine_classes([ClassDistribution(torch.as_tensor(probabilities)[None])])
-    return metrics.statistics(prediction, torch.as_tensor(labels), **masks)
+    return metrics.statistics(prediction, torch.as_tensor(labels))
 
 
 def depth_statistics(metrics, mean, truth, sigma=1.0):
@@ -103,16 +103,6 @@ class TestSegmentation:
         with pytest.raises(UserError, match="labels from 0 to 1"):
             class_statistics(segmentation(2), [[[1.0]], [[0.0]]], [[2]])
 
-    def test_unseen_objects_are_compared_with_the_other_valid_pixels(self):
-        metrics, labels = segmentation(2), torch.tensor([[VOID, VOID, 0, 0]])
-        first = torch.tensor([[[[1.0, 1, 1, 1]], [[0.0, 0, 0, 0]]]])
-        second = torch.tensor([[[[0.0, 0, 0, 1]], [[1.0, 1, 1, 0]]]])
-        prediction = combine_classes(map(ClassDistribution, (first, second)))
-        unseen = torch.tensor([[True, False, False, False]])
-        found = metrics.values(metrics.statistics(prediction, labels, unseen=unseen))
-        assert found["epistemic_unseen"] == pytest.approx(math.log(2))
-        assert found["epistemic_ratio"] == pytest.approx(2)
-
 
 class TestDepth:
     @pytest.mark.parametrize(("average", "rmse"), [("image", 2.0), ("pixel", math.sqrt(5))])
@@ -187,3 +177,20 @@ class TestIntervals:
     def test_one_block_has_none(self):
         found = estimate(DepthMetrics(), self.images(), ["video"] * 60)["abs_rel"]
         assert found == {"value": pytest.approx(self.errors.mean()), "low": None, "high": None}
+
+    def test_hold_a_known_answer_95_times_in_100(self):
+        """The model claims 0.9, and is right on from 40% to 80% of the pixels of a block."""
+        rng, metrics, trials = np.random.default_rng(0), segmentation(2), 150
+        probabilities = torch.tensor([0.9, 0.1]).view(2, 1, 1).expand(2, 1, 20)
+        by_hits = [
+            class_statistics(metrics, probabilities, torch.arange(20)[None] >= hits)
+            for hits in range(21)
+        ]
+        true = {"accuracy": 0.6, "ece": 0.3, "brier": 0.66, "miou": 0.3}
+        covered = dict.fromkeys(true, 0)
+        for accuracies in rng.uniform(0.4, 0.8, (trials, 40)):
+            images = [by_hits[hits] for hits in rng.binomial(20, accuracies.repeat(3))]
+            found = estimate(metrics, images, np.arange(40).repeat(3).tolist())
+            for name, value in true.items():
+                covered[name] += found[name]["low"] <= value <= found[name]["high"]
+        assert all(0.9 <= count / trials <= 0.99 for count in covered.values()), covered

@@ -153,7 +153,7 @@ def test_a_run_outlives_the_place_of_its_data(tmp_path, refused):
     trained(moved, run)  # the same run
 
     moved.write_text(moved.read_text().replace("Tree", "Bush"))
-    assert "not those of" in refused("eval", run, "--dataset", moved)
+    assert "have changed" in refused("eval", run, "--dataset", moved)
     with pytest.raises(UserError, match=r"data\.classes is"):
         trained(moved, run)
 

@@ -74,3 +74,15 @@ def test_the_python_examples_run(depth_run, tmp_path, monkeypatch):
     assert names["maps"].epistemic.shape == (30, 40)
     assert names["loss"].isfinite()
     assert 0 <= names["scores"]["miou"]["value"] <= 1
+    assert 0 <= names["scores"]["ause"]["value"] <= 1
+
+
+def test_the_links_in_the_docs_lead_somewhere():
+    for page in REPOSITORY / "README.md", *REPOSITORY.glob("d*/**/*.md"):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page, file, anchor)

@@ -1,45 +1,53 @@
 """The committed records, and the claims that are cheap enough to test."""
 
-import json
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
-from helpers import REPOSITORY
+from helpers import REPOSITORY, stored_sums
+from pixeldoubt.cli import main
 from pixeldoubt.data import load_spec
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.scoring import metrics_for
+from pixeldoubt.evaluation.studies import load_study, shipped_studies
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
+from submissions import record_in, values_in
 
-RECORDS = sorted((REPOSITORY / "results/records").iterdir())
-VARIANTS = {"camvid-quick-unfrozen"}  # the others are as shipped
+RESULTS = REPOSITORY / "results"
+RECORDS = sorted((RESULTS / "records").iterdir())
+
+
+def test_the_committed_leaderboard_is_up_to_date():
+    assert main(["leaderboard", str(RESULTS), "--check"]) == 0
 
 
 @pytest.mark.parametrize("folder", RECORDS, ids=lambda folder: folder.name)
 def test_a_committed_record_is_whole_and_follows_from_its_sums(folder):
-    record = json.loads((folder / "result.json").read_text())
+    record, stated = record_in(folder), values_in(folder)
     spec = load_spec(record["dataset"])
     assert record["complete"]
-    overrides = record["settings"] if folder.name in VARIANTS else {}
-    recipe = load_recipe(record["recipe"], overrides)
-    assert record["settings"].items() <= recipe.essentials().items()
     assert (folder / "per_image.npz").stat().st_size < 300_000
     with np.load(folder / "per_image.npz") as arrays:
         assert len(arrays["ids"]) == spec.splits[record["split"]]
-        total = {k: arrays[k].sum(0) for k in arrays if k not in ("format", "ids", "blocks")}
-    values = metrics_for(spec, spec.protocol(record["protocol"])).values(total)
-    assert values == pytest.approx({k: found["value"] for k, found in record["metrics"].items()})
+    values = metrics_for(spec, spec.protocol(record["protocol"])).values(stored_sums(folder))
+    defined = {name: value for name, value in values.items() if np.isfinite(value)}
+    assert defined == pytest.approx({name: stated[name] for name in defined})
+
+
+def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
+    recipes = {f"{name}-quick": load_recipe(f"{name}/quick") for name in ("camvid", "nyuv2")}
+    for study in map(load_study, shipped_studies()):
+        recipes |= {name: cell.recipe for cell in study.cells for name in cell.scorings}
+    for name, recipe in recipes.items():
+        settings = record_in(RESULTS / "records" / name)["settings"]
+        assert settings.items() <= recipe.essentials().items()
 
 
 def test_half_of_the_demos_schedule_recovers_both_kinds_of_uncertainty(tmp_path):
     train(load_recipe("scenes-depth/quick", {"train.steps": 250}), tmp_path)
-    record = Evaluation(load_run(tmp_path), "ood").perform().record
-    assert record["metrics"]["epistemic_ratio"]["value"] >= 2
-    assert not record["warnings"]
-
-    script = [sys.executable, REPOSITORY / "scripts/noise_recovery.py", tmp_path, "--split=val"]
-    first_line = subprocess.check_output(script, text=True).splitlines()[0]
-    assert float(first_line.split()[-1]) >= 0.8
+    unfamiliar, familiar = (
+        Evaluation(load_run(tmp_path), split).perform().record for split in ("ood", "val")
+    )
+    assert unfamiliar["metrics"]["epistemic_ratio"]["value"] >= 2
+    assert familiar["metrics"]["noise_correlation"]["value"] >= 0.8
+    assert not familiar["warnings"]

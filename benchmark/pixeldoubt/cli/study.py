@@ -65,8 +65,8 @@ def main(arguments: Sequence[str]) -> None:
             write_leaderboard(results)
     if failures:
         raise UnfinishedError(
-            f"{len(failures)} of {len(jobs)} cell(s) failed. The same command tries them again, and "
-            f"{out / 'failures'} has the details.{''.join(failures)}"
+            f"{len(failures)} of {len(jobs)} cell(s) failed. The same command tries them again, "
+            f"and {out / 'failures'} has the details.{''.join(failures)}"
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pixeldoubt.errors import look_up, require
+from pixeldoubt.errors import require
 from pixeldoubt.evaluation.records import RECORD, read_replicates, reading
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.glossary import WORDS
@@ -72,7 +72,7 @@ def read_entries(results: Path) -> Iterator[Entry]:
 def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
     method, seconds = record["method"], record["cost"]["seconds_per_image"]
     replicates = read_replicates(path, record)
-    look_up(f"task in {path / RECORD}", record["task"], WORDS)
+    require(record["task"] in WORDS, f"{path / RECORD} is of an unknown task. Upgrade pixeldoubt.")
     timed_here = "{device}, {threads} thread(s)".format(**record["hardware"])
     return Entry(
         folder,

@@ -107,16 +107,9 @@ def _latex(tables: Sequence[Table]) -> Iterator[str]:
 def _csv(leaderboard: Leaderboard) -> str:
     """A line for each metric of each ranked method."""
     header = ["dataset", "scored_on", "protocol", "fingerprint", "method", "seeds", "pretrained"]
-    header += [
-        "parameters",
-        "passes",
-        "seconds_per_image",
-        "hardware",
-        "warnings",
-        "metric",
-        "mean",
-    ]
-    header += ["spread", "low", "high", "best_rank", "worst_rank", "gap", "gap_low", "gap_high"]
+    header += ["parameters", "passes", "seconds_per_image", "hardware", "warnings"]
+    header += ["metric", "mean", "spread", "low", "high"]
+    header += ["best_rank", "worst_rank", "gap", "gap_low", "gap_high"]
     rows = []
     for board in leaderboard.boards:
         contest = board.contest

@@ -1,0 +1,182 @@
+import io
+import re
+import zipfile
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from helpers import REPOSITORY, make_nyuv2, small_recipe
+from pixeldoubt.cli import main
+from pixeldoubt.evaluation import Evaluation, Submission
+from pixeldoubt.likelihoods import LIKELIHOODS
+from pixeldoubt.runs import load_run
+from pixeldoubt.training import train
+from submissions import SIZE, Small, record_in, values_in
+
+ONES, THIRDS = np.ones(SIZE), np.full((3, *SIZE), 1 / 3)
+NEED_A_RUN = "pavpu", "/rarity/", "logit_"
+
+
+@pytest.fixture
+def classes(tmp_path):
+    return Small(tmp_path / "classes", "segmentation")
+
+
+@pytest.fixture
+def depths(tmp_path):
+    return Small(tmp_path / "depths", "depth")
+
+
+@pytest.mark.parametrize(
+    ("name", "log_depth"), [*((name, False) for name in LIKELIHOODS), ("laplace", True)]
+)
+def test_an_export_scores_as_its_run_did(name, log_depth, camvid, tmp_path):
+    dataset, root, protocol, settings = "camvid", camvid, None, {"likelihood.name": name}
+    if LIKELIHOODS[name].task == "depth":
+        dataset, root, protocol = "nyuv2", make_nyuv2(tmp_path / "data", size=(48, 64)), "laina"
+        settings["likelihood.log_depth"] = log_depth
+    recipe = small_recipe(dataset, root, **settings)
+    train(recipe, tmp_path / "run")
+    run, folder = load_run(tmp_path / "run"), tmp_path / "export"
+    ours = Evaluation(run, protocol=protocol, samples=3, export=folder).perform().record
+    theirs = Submission(folder, dataset, root=str(root), protocol=protocol).perform().record
+
+    assert theirs.keys() == ours.keys()
+    for key in "fingerprint", "samples", "pixels", "protocol":
+        assert theirs[key] == ours[key]
+    assert theirs["metrics"]["pavpu"]["value"] is None
+    for metric, found in ours["metrics"].items():
+        if not any(part in metric for part in NEED_A_RUN):
+            assert theirs["metrics"][metric] == pytest.approx(found, rel=1e-3, abs=1e-5), metric
+
+
+def test_an_export_replaces_only_itself(segmentation_run, tmp_path, refused):
+    command = ["eval", segmentation_run, "--examples=0", "--export", tmp_path / "export"]
+    for _ in range(2):
+        assert main([*map(str, command), "--samples=2", f"--out={tmp_path / 'two'}"]) == 0
+    message = refused(*command, "--samples=3", "--out", tmp_path / "three")
+    assert "is not from this evaluation" in message
+
+
+def test_logits_and_probabilities_give_the_mean_of_the_samples(classes, tmp_path):
+    logits = classes.guessed()["logits"]
+    probabilities = special.softmax(logits, 2)
+    mean = probabilities.mean(1)
+    aleatoric = stats.entropy(probabilities, axis=2).mean()
+    expected = {
+        "nll": -np.log(np.take_along_axis(mean, classes.targets[:, None], 1)).mean(),
+        "aleatoric_mean": aleatoric,
+        "epistemic_mean": stats.entropy(mean, axis=1).mean() - aleatoric,
+    }
+    forms = {
+        "logits": ({"logits": logits}, 1e-9),
+        "big-endian": ({"probs": np.asfortranarray(probabilities, ">f4")}, 1e-5),
+        "half": ({"probs": probabilities.astype(np.float16)}, 1e-3),
+    }
+    for name, (arrays, tolerance) in forms.items():
+        found = classes.score(tmp_path / name, arrays)
+        assert {key: found[key] for key in expected} == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("prefix", ["", "log_"])
+@pytest.mark.parametrize(
+    ("shape", "unit"),
+    [("gaussian", stats.norm), ("laplace", stats.laplace), ("student_t", stats.t)],
+)
+def test_each_family_is_scored_as_its_mixture(depths, tmp_path, prefix, shape, unit):
+    arrays, more = depths.guessed(), {"dof": 4.5} if shape == "student_t" else {}
+    target, jacobian = depths.targets[:, None], 1
+    if prefix:
+        arrays["mean"], target, jacobian = np.log(arrays["mean"]), np.log(target), 1 / target
+    found = depths.score(tmp_path / "out", arrays, family=prefix + shape, **more)
+    scale = np.sqrt(arrays["variance"]) / unit.std(*more.values())
+    samples = unit(*more.values(), arrays["mean"], scale)
+    assert found["nll"] == pytest.approx(-np.log((samples.pdf(target) * jacobian).mean(1)).mean())
+    inside = abs(samples.cdf(target).mean(1) - 0.5) <= 0.34
+    assert found["coverage_68"] == pytest.approx(inside.mean())
+
+
+def test_a_one_pass_method_may_say_what_is_epistemic(classes, depths, tmp_path):
+    found = depths.score(tmp_path / "a", {}, mean=ONES, variance=4 * ONES, epistemic=ONES)
+    assert (found["aleatoric_mean"], found["epistemic_mean"]) == pytest.approx((3, 1))
+    found = classes.score(tmp_path / "b", {}, probs=THIRDS, epistemic=ONES / 4)
+    assert (found["aleatoric_mean"], found["epistemic_mean"]) == pytest.approx(
+        (np.log(3) - 0.25, 0.25)
+    )
+
+
+def test_the_record_says_what_its_author_declared(depths, tmp_path):
+    flags = "--name=Mine", "--seed=3", "--pretrained=false", "--parameters=7"
+    depths.score(tmp_path / "out", depths.guessed(), *flags, examples=1)
+    record = record_in(tmp_path / "out")
+    assert (record["recipe"], record["seed"], record["samples"]) == ("Mine", 3, 2)
+    assert record["method"] == {"pretrained": False, "parameters": 7}
+    names = {path.name for path in (tmp_path / "out").iterdir()}
+    assert names >= {"result.json", "per_image.npz", "calibration.csv", "report.html", "maps"}
+
+
+def spoilt(array, value):
+    array = array.copy()
+    array.flat[5] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("task", "arrays", "cause"),
+    [
+        ("classes", {"probs": THIRDS.transpose(1, 2, 0)}, "must be (3, H, W)"),
+        ("classes", {"probs": THIRDS[:, :4]}, "the target's is (8, 12)"),
+        ("classes", {"probs": spoilt(THIRDS, np.nan)}, "NaN"),
+        ("classes", {"probs": spoilt(THIRDS, 0.5)}, "not to 1"),
+        ("classes", {"probs": spoilt(THIRDS, -1)}, "Save logits as 'logits'"),
+        ("classes", {"logits": spoilt(THIRDS, np.inf)}, "infinity"),
+        ("classes", {"logits": THIRDS, "probs": THIRDS}, "either"),
+        ("classes", {"arr_0": THIRDS}, "holds 'arr_0'"),
+        ("classes", {"probs": THIRDS.astype(object)}, "pickled"),
+        ("classes", {"probs": THIRDS.astype(complex)}, "real numbers"),
+        ("classes", {"probs": np.stack([THIRDS] * 2)}, "same number"),
+        ("classes", {"probs": THIRDS, "epistemic": 2 * ONES}, "above the entropy"),
+        ("classes", {"probs": THIRDS, "format": 2}, "upgrade"),
+        ("depths", {"mean": ONES}, "'mean' and 'variance'"),
+        ("depths", {"mean": spoilt(ONES, np.nan), "variance": ONES}, "NaN"),
+        ("depths", {"mean": ONES, "variance": spoilt(ONES, -1)}, "negative"),
+        ("depths", {"mean": ONES, "variance": ONES.T}, "of shape (12, 8)"),
+        ("depths", {"mean": ONES, "variance": ONES, "family": "normal"}, "Unknown family"),
+        ("depths", {"mean": ONES, "variance": ONES, "family": "student_t"}, "'dof'"),
+        ("depths", {"mean": ONES, "variance": ONES, "family": "student_t", "dof": 2}, "2 or less"),
+        ("depths", {"mean": 900 * ONES, "variance": ONES, "family": "log_gaussian"}, "overflows"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_fault(task, arrays, cause, request, tmp_path, refused):
+    data = request.getfixturevalue(task)
+    path = data.submit(tmp_path / "mine", data.guessed(samples=1)) / "a/02.npz"
+    np.savez(path, **arrays)
+    message = refused(*data.command(tmp_path / "mine", tmp_path / "out"))
+    assert str(path) in message
+    assert cause in message
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_file_that_is_missing_damaged_or_vast_is_named(classes, tmp_path, refused):
+    path = classes.submit(tmp_path / "mine", classes.guessed()) / "a/01.npz"
+    command = classes.command(tmp_path / "mine", tmp_path / "out")
+    path.write_bytes(path.read_bytes()[:500])
+    assert f"{path} is damaged" in refused(*command)
+
+    header, declared = io.BytesIO(), {"descr": "<f4", "shape": (2, 3, 10**6, 10**6)}
+    np.lib.format.write_array_header_1_0(header, declared | {"fortran_order": False})
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("logits.npy", header.getvalue())
+    assert f"{path} declares 22,351.7 GiB" in refused(*command)
+    path.unlink()
+    assert f"{path} is missing" in refused(*command)
+
+
+@pytest.mark.usefixtures("few_scenes")
+def test_the_page_takes_a_model_to_a_record(tmp_path, monkeypatch):
+    page = (REPOSITORY / "docs/scoring.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
+    assert main([*re.search(r"^pixeldoubt (score.*)", page, re.M)[1].split(), "--examples=0"]) == 0
+    assert values_in(tmp_path / "runs/my-method")["aleatoric_mean"] == 90

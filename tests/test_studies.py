@@ -1,0 +1,132 @@
+import json
+import re
+import shutil
+
+import pytest
+
+import jobs
+from helpers import REPOSITORY, make_camvid, small_settings, snapshot
+from pixeldoubt.cli import main
+from pixeldoubt.evaluation.studies import load_study, shipped_studies
+from pixeldoubt.runs import load_run
+from pixeldoubt.training import train
+from submissions import record_in
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    """Writes a study on a few small images, beside them."""
+    monkeypatch.chdir(tmp_path)
+    make_camvid(tmp_path / "plans/data", test=1)
+
+    def write(**keys):
+        recipe, settings = small_settings("camvid", "data", train__steps=2, eval__samples=2)
+        path = tmp_path / "plans/mine.yaml"
+        path.write_text(json.dumps({"recipes": [recipe], "settings": settings} | keys))
+        return str(path)
+
+    return write
+
+
+def states(path, capsys):
+    capsys.readouterr()
+    assert main(["study", path, "--dry-run"]) == 0
+    return [line.split("  ")[-1] for line in capsys.readouterr().out.splitlines()]
+
+
+@pytest.mark.parametrize("name", shipped_studies())
+def test_a_shipped_study_has_the_four_models(name):
+    recipes = [cell.recipe for cell in load_study(name).cells]
+    assert len({(x.likelihood.name, x.model.dropout) for x in recipes}) == 4
+    assert len(recipes) == 4 * len({x.seed for x in recipes})
+
+
+def test_the_example_in_the_docs_is_a_study(tmp_path):
+    page = (REPOSITORY / "docs/studies.md").read_text()
+    (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    assert len(load_study(str(tmp_path / "mine.yaml")).cells) == 2 * 2 * 2 * 3
+
+
+def test_the_cells_are_the_product_of_the_axes(study):
+    path = study(
+        methods={"plain": {"likelihood": {"name": "softmax"}}, "noisy": None},
+        grid={"train.learning_rate": [0.1, 0.01]},
+        fractions=[0.5, 1],
+        seeds=[4, 5],
+        evaluations=[{"split": "val"}, {"corruption": "blur"}],
+    )
+    cells = load_study(path).cells
+    recipes = [cell.recipe for cell in cells]
+    points = {(x.likelihood.name, x.train.learning_rate, x.data.fraction, x.seed) for x in recipes}
+    assert len(cells) == len(points) == 16
+    assert len({recipe.name for recipe in recipes}) == 8
+    assert {len(cell.scorings) for cell in cells} == {1 + 5}
+
+
+def test_it_resumes_goes_past_a_failure_and_skips_what_is_done(study, tmp_path, capsys):
+    path, out = study(seeds=[0, 1, 2]), tmp_path / "runs/mine"
+    first, second, third = load_study(path).cells
+    assert states(path, capsys) == ["to do: train (2 steps), then 1 evaluation(s)"] * 3
+    assert not out.exists()
+
+    assert main(["study", path, "--cell=2"]) == 0
+    train(second.recipe, out / second.name, stop_at=1)
+    (out / first.name).write_text("in the way")
+    assert states(path, capsys)[1:] == ["to do: resume (2 steps), then 1 evaluation(s)", "done"]
+
+    done = snapshot(out / third.name)
+    assert main(["study", path]) == 1
+    assert f"0 {first.name}: " in capsys.readouterr().err.split("1 of 3 cell(s) failed")[1]
+    assert snapshot(out / third.name) == done
+    assert f"{second.name}-test" in (out / "leaderboard.md").read_text()
+
+    (out / first.name).unlink()
+    assert main(["study", path]) == 0
+    assert not list((out / "failures").iterdir())
+    assert [record_in(x)["seed"] for x in sorted((out / "records").iterdir())] == [0, 1, 2]
+
+
+def test_a_changed_study_does_not_pass_for_done(study, tmp_path, capsys):
+    assert main(["study", study()]) == 0
+    before = snapshot(tmp_path / "runs/mine/records")
+    shutil.rmtree(tmp_path / "runs/mine/scenes-tiny-seed0")
+    path = study(methods={"": {"train.learning_rate": 0.5}})
+    assert "other settings (train.learning_rate)" in states(path, capsys)[0]
+    assert main(["study", path]) == 1
+    assert snapshot(tmp_path / "runs/mine/records") == before
+
+
+def test_a_cell_runs_under_torchrun(study, tmp_path):
+    path = study(seeds=[0, 1])
+    jobs.run(*jobs.TORCHRUN, "--nproc-per-node=2", "-m", "pixeldoubt", "study", path, "--cell=1")
+    (folder,) = (tmp_path / "runs/mine/records").iterdir()
+    record = record_in(folder)
+    assert (record["seed"], record["hardware"]["ranks"]) == (1, 2)
+    assert record["run"] == load_run(tmp_path / "runs/mine/scenes-tiny-seed1").id
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"seed": [0]}, "Did you mean 'seeds'"),
+        ({"recipes": []}, "List its recipes"),
+        ({"seeds": []}, "no cell"),
+        ({"seeds": [0, 0]}, "share the name"),
+        ({"seeds": "0, 1"}, "whole number"),
+        ({"seeds": list(range(1001))}, "limit of 1,000"),
+        ({"fractions": [25]}, "fraction"),
+        ({"grid": {"train.learning_rat": [1]}}, "Did you mean 'train.learning_rate'"),
+        ({"grid": {"train.steps": [1]}}, "both in the grid"),
+        ({"methods": ["a", "b"]}, "`key: value`"),
+        ({"evaluations": [{"split": "tset"}]}, "Did you mean 'test'"),
+        ({"evaluations": [{"corruption": "fog", "severity": 6}]}, "from 1 to 5"),
+        ({"evaluations": [{}, {"split": "test"}]}, "listed twice"),
+        ({"format": 2}, "upgrade"),
+    ],
+)
+def test_a_mistake_is_found_before_any_work(study, tmp_path, refused, keys, message):
+    path = study(**keys)
+    said = refused("study", path)
+    assert path in said
+    assert message in said
+    assert not (tmp_path / "runs").exists()
