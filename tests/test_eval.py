@@ -104,7 +104,9 @@ def test_a_crop_is_not_applied_to_frames_of_another_size(depth_run, tmp_path, re
 def test_another_data_set_of_the_same_task_is_scored_in_full(depth_run):
     record = Evaluation(load_run(depth_run), "ood", "scenes-depth", samples=2).perform().record
     assert record["shift"] == {"trained_on": "nyuv2"}
-    assert record["familiar"]["split"] == "test"
+    own = Evaluation(load_run(depth_run), samples=2).perform().record  # under another depth range
+    seen, mean = record["metrics"]["aleatoric_seen"], own["metrics"]["aleatoric_mean"]
+    assert seen["value"] == pytest.approx(mean["value"])
     assert all(record["metrics"][x]["value"] > 0 for x in ("abs_rel", "ause", "epistemic_ratio"))
 
 

@@ -111,6 +111,15 @@ def test_one_name_with_other_settings_is_another_row(results):
     assert list(standings(results)) == ["best (T=1)", "close", "best (T=5)"]
 
 
+@pytest.mark.parametrize(("fraction", "rows"), [(1, 2), (0.5, 1)])
+def test_runs_on_other_training_data_are_not_seeds_of_one_method(results, fraction, rows):
+    for seed, name in enumerate(["best", "worse"]):
+        training = {"copy": {}, "images": 9, "fingerprint": name}
+        settings = {"data.fraction": fraction}
+        edit(results, name, recipe="mine", seed=seed, training=training, settings=settings)
+    assert len(standings(results).keys() - {"close"}) == rows
+
+
 def test_published_figures_stand_apart(results):
     edit(results, "best", dataset="nyuv2")
     files = leaderboard_files(read_leaderboard(results))

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 from helpers import REPOSITORY, make_nyuv2, small_recipe
 from pixeldoubt.cli import main
+from pixeldoubt.data.corruptions import Corruption
 from pixeldoubt.evaluation import Evaluation, Submission
 from pixeldoubt.likelihoods import LIKELIHOODS
 from pixeldoubt.runs import load_run
@@ -43,6 +44,7 @@ def test_an_export_scores_as_its_run_did(name, log_depth, camvid, tmp_path):
     theirs = Submission(folder, dataset, root=str(root), protocol=protocol).perform().record
 
     assert theirs.keys() == ours.keys()
+    assert "These are exported from an incomplete record." in theirs["notes"]
     for key in "fingerprint", "samples", "pixels", "protocol":
         assert theirs[key] == ours[key]
     assert theirs["metrics"]["pavpu"]["value"] is None
@@ -57,6 +59,13 @@ def test_an_export_replaces_only_itself(segmentation_run, tmp_path, refused):
         assert main([*map(str, command), "--samples=2", f"--out={tmp_path / 'two'}"]) == 0
     message = refused(*command, "--samples=3", "--out", tmp_path / "three")
     assert "is not from this evaluation" in message
+
+
+def test_an_export_does_not_lose_its_shift(segmentation_run, camvid, tmp_path, refused):
+    run, folder = load_run(segmentation_run), tmp_path / "export"
+    Evaluation(run, samples=2, export=folder).under(Corruption("fog", 5)).perform()
+    command = "score", folder, "--dataset=camvid", "--data.root", camvid, "--out", tmp_path / "out"
+    assert "exported under a shift" in refused(*command)
 
 
 def test_logits_and_probabilities_give_the_mean_of_the_samples(classes, tmp_path):

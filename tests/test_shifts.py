@@ -39,7 +39,7 @@ def test_damage_grows_with_severity_and_is_the_same_for_every_method(name):
 
 
 def test_a_sweep_draws_its_records_against_severity_and_resumes(segmentation_run, tmp_path):
-    command = ["eval", str(segmentation_run), "--samples=2", "--examples=0", "--corruption=fog"]
+    command = ["eval", str(segmentation_run), "--split=val", "--examples=0", "--corruption=fog"]
     assert main([*command, f"--out={tmp_path}"]) == 0
     clean, foggy = record_in(tmp_path / "clean"), record_in(tmp_path / "fog4")
     assert (clean["shift"], foggy["shift"]) == (None, {"corruption": "fog", "severity": 4})
@@ -55,6 +55,10 @@ def test_a_sweep_draws_its_records_against_severity_and_resumes(segmentation_run
     assert main([*command, f"--out={tmp_path}"]) == 0
     assert snapshot(tmp_path / "fog1") == before
     assert record_in(tmp_path / "fog4")["metrics"] == foggy["metrics"]
+
+    assert main([*command, "--corruption=jpeg", f"--out={tmp_path}"]) == 0
+    rows = csv.DictReader((tmp_path / "severity.csv").read_text().splitlines())
+    assert {row["corruption"] for row in rows} == {"fog", "jpeg"}
 
 
 def test_fractions_are_nested():

@@ -2,10 +2,11 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 import jobs
-from helpers import REPOSITORY, make_camvid, small_settings, snapshot
+from helpers import REPOSITORY, make_camvid, save, small_settings, snapshot
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation.studies import load_study, shipped_studies
 from pixeldoubt.runs import load_run
@@ -64,7 +65,7 @@ def test_the_cells_are_the_product_of_the_axes(study):
 
 
 def test_it_resumes_goes_past_a_failure_and_skips_what_is_done(study, tmp_path, capsys):
-    path, out = study(seeds=[0, 1, 2]), tmp_path / "runs/mine"
+    path, out = study(seeds=[0, 1, 2], fractions=[0.5]), tmp_path / "runs/mine"
     first, second, third = load_study(path).cells
     assert states(path, capsys) == ["to do: train (2 steps), then 1 evaluation(s)"] * 3
     assert not out.exists()
@@ -88,10 +89,19 @@ def test_it_resumes_goes_past_a_failure_and_skips_what_is_done(study, tmp_path, 
 
 def test_a_changed_study_does_not_pass_for_done(study, tmp_path, capsys):
     assert main(["study", study()]) == 0
+    data = (tmp_path / "plans/data").rename(tmp_path / "elsewhere")
+    assert states(study(), capsys) == ["done"]
+    for split, change in ("train", "the training data"), ("test", "the data that was scored"):
+        shutil.copytree(data, tmp_path / "plans/data", dirs_exist_ok=True)
+        assert states(study(), capsys) == ["done"]
+        save(min((tmp_path / f"plans/data/{split}annot").iterdir()), np.ones((48, 64), np.uint8))
+        assert f"this cell ({change})" in states(study(), capsys)[0]
+
+    shutil.copytree(data, tmp_path / "plans/data", dirs_exist_ok=True)
     before = snapshot(tmp_path / "runs/mine/records")
     shutil.rmtree(tmp_path / "runs/mine/scenes-tiny-seed0")
     path = study(methods={"": {"train.learning_rate": 0.5}})
-    assert "other settings (train.learning_rate)" in states(path, capsys)[0]
+    assert "this cell (train.learning_rate)" in states(path, capsys)[0]
     assert main(["study", path]) == 1
     assert snapshot(tmp_path / "runs/mine/records") == before
 

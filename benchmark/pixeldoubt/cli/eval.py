@@ -80,17 +80,18 @@ def evaluate(evaluation: Assessment, out: Path, table: bool = True) -> Path | No
 def _sweep(clean: Evaluation, corruptions: list[Corruption], out: Path | None) -> Path | None:
     """Evaluate under each corruption in a folder of its own, unless that has been done."""
     out, world = out or Path(f"{clean.default_folder}-corruptions"), clean.world
-    evaluations = {out / CLEAN: clean} | {out / str(x): clean.under(x) for x in corruptions}
-    for folder, evaluation in evaluations.items():
-        check_free_for(folder, evaluation.identity)
-    for folder, evaluation in evaluations.items():
-        if world.greatest(world.is_main and not (folder / REPORT).exists()):
-            evaluate(evaluation, folder, table=False)
+    every = corruptions_named(ALL, None)
+    evaluations = {CLEAN: clean} | {str(x): clean.under(x) for x in every}
+    for name, evaluation in evaluations.items():
+        check_free_for(out / name, evaluation.identity)
+    for name in CLEAN, *map(str, corruptions):
+        if world.greatest(world.is_main and not (out / name / REPORT).exists()):
+            evaluate(evaluations[name], out / name, table=False)
     if not world.is_main:
         return None
-    return write_severity(
-        out, _record(out / CLEAN), {x: _record(out / str(x)) for x in corruptions}
-    )
+    unfinished = {x.name for x in every if not (out / str(x) / REPORT).exists()}
+    records = {x: _record(out / str(x)) for x in every if x.name not in unfinished}
+    return write_severity(out, _record(out / CLEAN), records)
 
 
 def _record(folder: Path) -> dict[str, Any]:

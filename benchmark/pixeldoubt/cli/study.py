@@ -15,6 +15,7 @@ from pixeldoubt.distributed import World, joined
 from pixeldoubt.errors import UnfinishedError, UserError, explain, require
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.records import PER_IMAGE, RECORD, reading
+from pixeldoubt.evaluation.staleness import Staleness
 from pixeldoubt.evaluation.studies import Cell, Target, load_study, shipped_studies
 from pixeldoubt.files import check_writable, replacing, write_text
 from pixeldoubt.reporting import draw_maps
@@ -43,8 +44,8 @@ def main(arguments: Sequence[str]) -> None:
 
     name, cells = load_study(flags.study, flags.root)
     out = flags.out or Path("runs", name)
-    results = flags.results or out
-    jobs = {index: _Job(cell, out, results) for index, cell in enumerate(cells)}
+    results, staleness = flags.results or out, Staleness()
+    jobs = {index: _Job(cell, out, results, staleness) for index, cell in enumerate(cells)}
     if flags.cell is not None:
         require(flags.cell in jobs, f"--cell must be from 0 to {len(jobs) - 1}, not {flags.cell}.")
         jobs = {flags.cell: jobs[flags.cell]}
@@ -77,6 +78,7 @@ class _Job:
     cell: Cell
     out: Path
     results: Path
+    staleness: Staleness
 
     @property
     def _run(self) -> RunFolder:
@@ -137,19 +139,18 @@ class _Job:
                         shutil.copyfile(evaluation.default_folder / file, temporary)
 
     def _missing(self) -> list[str]:
-        """The records that are not there yet. One that is there must be of this very recipe."""
-        missing, wanted = [], self.cell.recipe.essentials()
-        for name in self.cell.scorings:
+        """The records that are not there yet. One that is there must be of this very cell."""
+        missing = []
+        for name, (target, _) in self.cell.scorings.items():
             folder = self.results / RECORDS / name
             if not (folder / RECORD).exists():
                 missing.append(name)
                 continue
             with reading(folder) as record:
-                stored = record["settings"]
-                changes = [key for key, value in stored.items() if wanted.get(key) != value]
+                changes = list(self.staleness.changes(record, self.cell.recipe, target))
             require(
-                bool(stored) and not changes,
-                f"{folder} holds a record with other settings ({', '.join(changes)}). Choose "
-                "another --out or --results, or delete it and its run.",
+                not changes,
+                f"{folder} holds a record that differs from this cell ({', '.join(changes)}). "
+                "Choose another --out or --results, or delete it and its run.",
             )
         return missing

@@ -16,7 +16,7 @@ from pixeldoubt.targets import MISSING, VOID
 def fraction_of(split: Split, fraction: float, seed: int) -> Split:
     """Under one seed, a smaller fraction lies inside every larger one.
 
-    Whole blocks are taken, because every fourth frame of a video shows nearly all that it does.
+    It goes block by block, because every fourth frame of a video shows nearly all that it does.
     """
     order = sorted(split.frames, key=lambda frame: seed_of("fraction", seed, frame.block))
     kept = {frame.id for frame in order[: max(round(fraction * len(order)), 1)]}

@@ -10,7 +10,7 @@ from pixeldoubt.data import Protocol, Spec, Split
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.examples import Example
-from pixeldoubt.evaluation.scoring import Predict, Scorer
+from pixeldoubt.evaluation.scoring import Predict, Scorer, suite_for
 from pixeldoubt.metrics import Curve, Retention, Statistics, Suite, stacked
 from pixeldoubt.metrics.bootstrap import resample
 from pixeldoubt.metrics.sketches import Floats
@@ -102,8 +102,10 @@ class Assessment(ABC):
         splits = [blocks]
         if familiar:
             split, predict = familiar
-            scorer = Scorer(split, split.spec.protocol(), self.world)
-            images += [frame.statistics for frame in scorer.score(predict, reduce=suite.familiar)]
+            rules = split.spec.protocol()  # which of its pixels count is for its own to say
+            reduce = suite_for(split.spec, rules).familiar
+            known = Scorer(split, rules, self.world).score(predict, reduce=reduce)
+            images += [frame.statistics for frame in known]
             splits.append([frame.block for frame in split.frames])
         found = resample(suite, images, splits)
 

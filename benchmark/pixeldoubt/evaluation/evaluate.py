@@ -23,6 +23,11 @@ from pixeldoubt.runs import Run
 from pixeldoubt.yaml_files import is_yaml
 
 _MOST_TIMED = 5
+_NO_VALIDATION = "pavpu needs this run's validation data, which is not at hand."
+_OTHER_VALIDATION = (
+    "pavpu needs this run's validation data, which is not in this copy. If this is another data "
+    "set of the same name, give it its own `name`, so that it counts as a shift."
+)
 
 
 class Evaluation(Assessment):
@@ -114,16 +119,17 @@ class Evaluation(Assessment):
     def perform(self) -> Result:
         model, predictor = self.run.model, self.run.model.predictor(self.samples)
         predict = plain = predicting(model, predictor)
-        if self._export:
-            predict = exporting(self._export, self.split, model, predictor, self.identity)
         familiar = self._home.reported if self._is_foreign else None
         facts = self._facts(familiar)
+        if self._export:
+            origin = self.identity | {"complete": facts["complete"]}
+            predict = exporting(self._export, self.split, model, predictor, origin)
 
         # Damaged images would only fill the cache, for they never come again.
         cache = model.use_cache(not self.world.is_first_on_node or bool(self._corruption))
         threshold = self._home.mean_uncertainty if self._labels_apply else None
         if self._labels_apply and threshold is None:
-            facts["notes"].append("pavpu needs this run's validation data, which is not at hand.")
+            facts["notes"].append(_NO_VALIDATION if self._is_foreign else _OTHER_VALIDATION)
         shares = self.run.training.get("class_shares", ())
         suite = suite_for(self.split.spec, self.protocol, threshold, shares)
         result = self._measure(suite, predict, facts, (familiar, plain) if familiar else None)

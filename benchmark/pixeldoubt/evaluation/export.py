@@ -48,10 +48,14 @@ _ARRAYS: dict[Task, Callable[[Any], Arrays]] = {"segmentation": _of_classes, "de
 
 
 def exporting(
-    folder: Path, split: Split, model: Model, predictor: Predictor, identity: dict[str, Any]
+    folder: Path, split: Split, model: Model, predictor: Predictor, origin: dict[str, Any]
 ) -> Predict:
-    """Predicts as usual, and writes each sample as it passes. Only its own files are replaced."""
-    mark = json.dumps(identity)
+    """Predicts as usual, and writes each sample as it passes. Only its own files are replaced.
+
+    Args:
+        origin: The evaluation's identity, and whether it is `complete`. Each file carries it.
+    """
+    mark = json.dumps(origin)
     check_writable(folder, "--export")
     for path in (folder / f"{frame.id}.npz" for frame in split.frames):
         require(

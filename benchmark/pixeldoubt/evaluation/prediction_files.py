@@ -1,5 +1,6 @@
 """One image's prediction from any framework, as a .npz."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,6 +66,16 @@ class PredictionFile(ABC):
                 f"{shapes[0]} or {shapes[1]}.",
             )
 
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What `eval --export` noted of its evaluation. Anyone else's file says nothing."""
+        if not {"format", "evaluation"} <= self.file.headers.keys():
+            return {}
+        try:
+            return dict(json.loads(self._single("evaluation", most_bytes=2**16)))
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{self.path} has an 'evaluation' that is not ours.") from error
+
     def read(self, target: Tensor) -> Prediction:
         self._require(
             self.size == size_of(target),
@@ -121,9 +132,9 @@ class PredictionFile(ABC):
         self._require(dtype.kind in "biuf", f"has '{name}' as {dtype}. Save real numbers.")
         return shape
 
-    def _single(self, name: str) -> Any:
+    def _single(self, name: str, most_bytes: int = 256) -> Any:
         shape, dtype = self.file.headers[name]
-        is_small = shape in ((), (1,)) and dtype.itemsize <= 256
+        is_small = shape in ((), (1,)) and dtype.itemsize <= most_bytes
         self._require(is_small, f"has '{name}' as {dtype} of shape {shape}. Save one short value.")
         value = self.file.load(name).item()
         return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -68,6 +68,15 @@ class Submission(Assessment):
                 f"{file.path} has {file.samples} sample(s), and {first.path} has {first.samples}. "
                 "Save the same number for every image.",
             )
+        self._is_complete = True
+        for file in self._files.values():
+            origin = file.origin
+            require(
+                not origin.get("shift"),
+                f"{file.path} was exported under a shift, and would be taken here for a plain "
+                "prediction. Use the record that eval wrote.",
+            )
+            self._is_complete &= bool(origin.get("complete", True))
         super().__init__(
             chosen, spec.protocol(protocol), world or World(torch.device("cpu")), examples
         )
@@ -82,8 +91,8 @@ class Submission(Assessment):
         facts = {
             "recipe": declared.name or self._folder.resolve().name,
             "seed": declared.seed,
-            "complete": True,
-            "notes": [],
+            "complete": self._is_complete,
+            "notes": [] if self._is_complete else ["These are exported from an incomplete record."],
             "warnings": [],
             "method": {"pretrained": declared.pretrained, "parameters": declared.parameters},
             "settings": {},

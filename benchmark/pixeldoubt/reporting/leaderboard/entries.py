@@ -102,12 +102,13 @@ def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
 
 
 def _traits(record: dict[str, Any]) -> dict[str, Any]:
-    traits = {"T": int(record["samples"])}
+    traits: dict[str, Any] = {"T": int(record["samples"])}
     if not (training := record["training"]):
         return traits | record["method"]
     # With the defaults filled in, a record from before a key was added joins those from after.
     settings = flattened(asdict(Recipe())) | record["settings"]
     kept = Recipe().essentials().keys() - {"seed", "eval.samples"}
-    return (
-        traits | {key: settings[key] for key in sorted(kept)} | {"training copy": training["copy"]}
-    )
+    traits |= {key: settings[key] for key in sorted(kept)}
+    traits |= {"training copy": training["copy"], "training images": training["images"]}
+    is_whole = settings["data.fraction"] == 1  # each seed draws a fraction of its own
+    return traits | {"training data": training["fingerprint"] if is_whole else "a fraction"}
