@@ -98,7 +98,7 @@ class Assessment(ABC):
         scored = scorer.score(predict, self._examples, suite.statistics)
         images = [frame.statistics for frame in scored]
         ids, blocks = [frame.id for frame in frames], [frame.block for frame in frames]
-        sums = stacked([{k: x for k, x in image.items() if "/" not in k} for image in images])
+        sums = stacked([{k: image[k] for k in image if "/" not in k} for image in images])
         splits = [blocks]
         if familiar:
             split, predict = familiar

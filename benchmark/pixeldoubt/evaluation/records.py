@@ -110,7 +110,8 @@ def _write_per_image(path: Path, result: Result) -> None:
     is_defined = np.isfinite(distances)
     units = np.abs(distances).max(1, where=is_defined, initial=1e-300) / _STEPS
     steps = np.where(is_defined, (distances / units[:, None]).round(), _UNDEFINED)
-    arrays: dict[str, Any] = result.per_image | {
+    arrays: dict[str, Any] = {
+        **result.per_image,
         "format": FORMAT,
         "replicate_names": list(values),
         "replicate_values": list(values.values()),

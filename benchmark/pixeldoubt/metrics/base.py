@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.inference import Prediction
-from pixeldoubt.metrics.sums import Statistics, exact_sum, ratio
+from pixeldoubt.metrics.sums import Packed, Statistics, exact_sum, ratio
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
 
@@ -45,7 +45,7 @@ class Metrics(ABC, Generic[PredictionT]):
             "aleatoric": exact_sum(prediction.aleatoric[valid]),
             "epistemic": exact_sum(prediction.epistemic[valid]),
         }
-        return {name: value.cpu().numpy() for name, value in sums.items()}
+        return Packed({name: value.cpu().numpy() for name, value in sums.items()})
 
     def values(self, total: Statistics) -> dict[str, float]:
         """Every metric, from statistics summed over images. An undefined one is NaN."""

@@ -21,7 +21,7 @@ from pixeldoubt.metrics.poggi import Poggi
 from pixeldoubt.metrics.ranking import Sparsification
 from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS, SegmentationMetrics
 from pixeldoubt.metrics.separation import NoiseError, RankCorrelation
-from pixeldoubt.metrics.sums import Statistics, bin_index, ratio
+from pixeldoubt.metrics.sums import Packed, Statistics, bin_index, ratio
 from pixeldoubt.metrics.unfamiliar import Unfamiliar
 
 _WIDTHS = {"width_68": 0.68, "width_95": 0.95}
@@ -50,17 +50,17 @@ class Suite(ABC, Generic[PredictionT]):
         ]
 
     def statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
-        found = self.metrics.statistics(prediction, truth.target, truth.region)
+        found = dict(self.metrics.statistics(prediction, truth.target, truth.region))
         pixels = self._pixels(prediction, truth)
         for measure in self._measures:
             found |= measure.statistics(pixels)
-        return found
+        return Packed(found)
 
     def familiar(self, prediction: PredictionT, truth: Truth) -> Statistics:
         """Of an image that serves only as the negatives of the `ood_*` metrics."""
         nothing = np.zeros(truth.target.shape, bool)
         pixels = self._pixels(prediction, Truth(truth.target, truth.region, nothing))
-        return self._unfamiliar.statistics(pixels)
+        return Packed(self._unfamiliar.statistics(pixels))
 
     def values(self, total: Statistics) -> dict[str, float]:
         values = self.metrics.values(total)

@@ -6,7 +6,9 @@ memory, come out the same on any number of ranks, and be resampled for an interv
 """
 
 import math
-from collections.abc import Sequence
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,30 @@ from torch import Tensor
 
 from pixeldoubt.metrics.sketches import Sketch
 
-Statistics = dict[str, Any]
+Statistics = Mapping[str, Any]
 """Arrays by name. Those of a single image may also be sketches."""
+
+
+class Packed(Statistics):
+    """One image's statistics in a single block of memory.
+
+    Dozens of small arrays, left between the large ones that made them, keep the allocator from
+    using that room again. It costs megabytes for each image.
+    """
+
+    def __init__(self, statistics: Statistics) -> None:
+        parts = [pickle.dumps(value) for value in statistics.values()]
+        spans = pairwise(accumulate(map(len, parts), initial=0))
+        self._spans, self._block = dict(zip(statistics, spans, strict=True)), b"".join(parts)
+
+    def __getitem__(self, name: str) -> Any:
+        return pickle.loads(self._block[slice(*self._spans[name])])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spans)
+
+    def __len__(self) -> int:
+        return len(self._spans)
 
 
 def summed_by(images: Sequence[Statistics], groups: Sequence[int]) -> Statistics:

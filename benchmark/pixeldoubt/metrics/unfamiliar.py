@@ -1,6 +1,7 @@
 """Does uncertainty pick out what training never showed? Those pixels are the positives."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Unfamiliar(Measure):
         unseen = truth.unseen if truth.region is None else truth.unseen & truth.region.cpu().numpy()
         counted = unseen | pixels.valid
         groups = ~unseen[counted], unseen[counted]
-        found: Statistics = {"unfamiliar_pixels": np.array([group.sum() for group in groups])}
+        found: dict[str, Any] = {"unfamiliar_pixels": np.array([x.sum() for x in groups])}
         for name, plane in pixels.maps.items():
             keys = plane[counted]
             found[f"unfamiliar_sums/{name}"] = np.array([keys[group].sum() for group in groups])
