@@ -59,7 +59,8 @@ def test_a_real_collapse_is_flagged_in_the_log_the_record_and_the_report(tmp_pat
 
 @pytest.mark.parametrize(("seed", "name"), [(0, "gaussian"), (1, "laplace")])
 def test_a_healthy_run_raises_no_warning_and_logs_its_signs(tmp_path, seed, name):
-    settings = SHORT | {"seed": seed, "likelihood.name": name}
+    # So short a run has next to no warm-up, and the recipe's rate can throw a Gaussian off.
+    settings = SHORT | {"seed": seed, "likelihood.name": name, "train.learning_rate": 0.003}
     train(load_recipe("scenes-depth/quick", settings), tmp_path)
     log = load_run(tmp_path).log()
     assert not kinds(tmp_path)

@@ -35,7 +35,7 @@ def depths(tmp_path):
 def test_an_export_scores_as_its_run_did(name, log_depth, camvid, tmp_path):
     dataset, root, protocol, settings = "camvid", camvid, None, {"likelihood.name": name}
     if LIKELIHOODS[name].task == "depth":
-        dataset, root, protocol = "nyuv2", make_nyuv2(tmp_path / "data", size=(48, 64)), "laina"
+        dataset, root, protocol = "nyuv2", make_nyuv2(tmp_path / "data", 2, 1, 2), "laina"
         settings["likelihood.log_depth"] = log_depth
     recipe = small_recipe(dataset, root, **settings)
     train(recipe, tmp_path / "run")
@@ -50,7 +50,11 @@ def test_an_export_scores_as_its_run_did(name, log_depth, camvid, tmp_path):
     assert theirs["metrics"]["pavpu"]["value"] is None
     for metric, found in ours["metrics"].items():
         if not any(part in metric for part in NEED_A_RUN):
-            assert theirs["metrics"][metric] == pytest.approx(found, rel=1e-3, abs=1e-5), metric
+            theirs_found, found = (
+                np.array([*theirs["metrics"][metric].values()], float),
+                np.array([*found.values()], float),
+            )
+            np.testing.assert_allclose(theirs_found, found, 1e-3, 1e-5, err_msg=metric)
 
 
 def test_an_export_replaces_only_itself(segmentation_run, tmp_path, refused):

@@ -174,8 +174,9 @@ def test_the_curves_of_what_is_kept(make):
     valid = case.valid
     for curve in case.suite.sparsification.curves(summed(case.images())):
         key = getattr(case, curve.ranking, case.loss)[valid]
-        error = oracles.retained(key, case.loss[valid]) ** case.power
-        assert curve.error[:90] == pytest.approx(error[:90], abs=0.005 * error[0])
+        loss = oracles.retained(key, case.loss[valid])
+        summed_loss = curve.kept * curve.error ** (1 / case.power)
+        assert summed_loss == pytest.approx(curve.kept * loss, abs=loss[0] / 256)
         precision = 1 - oracles.retained(key, case.wrong[valid])
         assert curve.precision[:90] == pytest.approx(precision[:90], abs=0.005)
 

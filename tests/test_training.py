@@ -34,7 +34,8 @@ def test_every_likelihood_learns_and_evaluates(name, camvid, nyuv2, tmp_path):
     # The saved run is the model that was validated.
     record = Evaluation(load_run(tmp_path), "val").perform().record
     found, kept = record["metrics"], log[record["training"]["kept_step"] - 1]
-    assert {name: metric["value"] for name, metric in found.items()} == kept["validation"]
+    assert {name: found[name]["value"] for name in kept["validation"]} == kept["validation"]
+    assert {"nll", "calibration_mse"} <= kept["validation"].keys()
     assert found["epistemic_mean"]["value"] > 0
 
 
