@@ -174,11 +174,13 @@ def test_the_curves_of_what_is_kept(make):
     valid = case.valid
     for curve in case.suite.sparsification.curves(summed(case.images())):
         key = getattr(case, curve.ranking, case.loss)[valid]
-        loss = oracles.retained(key, case.loss[valid])
-        summed_loss = curve.kept * curve.error ** (1 / case.power)
-        assert summed_loss == pytest.approx(curve.kept * loss, abs=loss[0] / 256)
-        precision = 1 - oracles.retained(key, case.wrong[valid])
-        assert curve.precision[:90] == pytest.approx(precision[:90], abs=0.005)
+        means = curve.error ** (1 / case.power), 1 - curve.precision
+        for found, values in zip(means, (case.loss[valid], case.wrong[valid]), strict=True):
+            running = np.insert(oracles.in_order(key, values).cumsum(), 0, 0) / values.sum()
+            kept = np.linspace(0, 1, len(running))
+            least, most = (np.interp(curve.kept + by, kept, running) + by for by in (-0.002, 0.002))
+            share = curve.kept * found / values.mean()
+            assert ((least <= share) & (share <= most)).all()
 
 
 @both_tasks
