@@ -103,12 +103,37 @@ def test_a_partial_copy_and_a_repeat_are_not_ranked(results):
     assert list(standings(results)) == ["close", "worse"]
     page = leaderboard_files(read_leaderboard(results))["leaderboard.md"]
     assert "Half is missing." in page
-    assert "It repeats the method of close" in page
+    assert "It repeats the predictions of the record close." in page
 
 
 def test_one_name_with_other_settings_is_another_row(results):
     edit(results, "worse", recipe="best", seed=1, samples=5)
     assert list(standings(results)) == ["best (T=1)", "close", "best (T=5)"]
+
+
+def test_predictions_in_another_family_are_another_row(tmp_path):
+    data = Small(tmp_path / "data", "depth")
+    for seed, family in enumerate(["gaussian", "laplace"]):
+        flags = "--name=mine", f"--seed={seed}"
+        data.score(tmp_path / "records" / family, data.guessed(), *flags, family=family)
+    assert set(standings(tmp_path)) == {"mine (family=gaussian)", "mine (family=laplace)"}
+
+
+def test_only_the_best_is_bold(results):
+    files = leaderboard_files(read_leaderboard(results))
+    best, tied, worse = (f"{errors.mean():.4f}" for errors in ERRORS.values())
+    for name, cells in {
+        "md": [f"| **{best}**<", f"| *{tied}*<", f"| {worse}<"],
+        "html": [f"<b>{best}</b>", f"<i>{tied}</i>", f'">{worse}<small>'],
+        "tex": [f"textbf{{{best}}}", f"textit{{{tied}}}", f"[r]{{{worse}"],
+    }.items():
+        assert all(cell in files[f"leaderboard.{name}"] for cell in cells), name
+
+
+def test_latex_spells_out_greek_letters(results):
+    edit(results, "best", recipe="β-NLL, Ω")
+    files = leaderboard_files(read_leaderboard(results))
+    assert r"$\beta$-NLL, $\Omega$" in files["leaderboard.tex"]
 
 
 @pytest.mark.parametrize(("fraction", "rows"), [(1, 2), (0.5, 1)])

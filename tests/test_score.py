@@ -124,7 +124,8 @@ def test_the_record_says_what_its_author_declared(depths, tmp_path):
     depths.score(tmp_path / "out", depths.guessed(), *flags, examples=1)
     record = record_in(tmp_path / "out")
     assert (record["recipe"], record["seed"], record["samples"]) == ("Mine", 3, 2)
-    assert record["method"] == {"pretrained": False, "parameters": 7}
+    shown = {"epistemic_given": False, "family": "gaussian"}
+    assert record["method"] == shown | {"pretrained": False, "parameters": 7}
     names = {path.name for path in (tmp_path / "out").iterdir()}
     assert names >= {"result.json", "per_image.npz", "calibration.csv", "report.html", "maps"}
 
@@ -148,7 +149,6 @@ def spoilt(array, value):
         ("classes", {"arr_0": THIRDS}, "holds 'arr_0'"),
         ("classes", {"probs": THIRDS.astype(object)}, "pickled"),
         ("classes", {"probs": THIRDS.astype(complex)}, "real numbers"),
-        ("classes", {"probs": np.stack([THIRDS] * 2)}, "same number"),
         ("classes", {"probs": THIRDS, "epistemic": 2 * ONES}, "above the entropy"),
         ("classes", {"probs": THIRDS, "format": 2}, "upgrade"),
         ("depths", {"mean": ONES}, "'mean' and 'variance'"),
@@ -163,9 +163,27 @@ def spoilt(array, value):
 )
 def test_a_bad_file_is_named_with_its_fault(task, arrays, cause, request, tmp_path, refused):
     data = request.getfixturevalue(task)
-    path = data.submit(tmp_path / "mine", data.guessed(samples=1)) / "a/02.npz"
-    np.savez(path, **arrays)
-    message = refused(*data.command(tmp_path / "mine", tmp_path / "out"))
+    folder = data.submit(tmp_path / "mine", {}, **arrays)
+    message = refused(*data.command(folder, tmp_path / "out"))
+    assert str(folder / "a/00.npz") in message
+    assert cause in message
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"mean": np.stack([ONES] * 2)}, "2 sample(s)"),
+        ({"family": "laplace"}, "laplace"),
+        ({"epistemic": ONES / 2}, "'epistemic'"),
+        ({"mean": spoilt(ONES, np.nan)}, "NaN"),
+    ],
+)
+def test_a_file_unlike_the_others_is_named(depths, change, cause, tmp_path, refused):
+    arrays = {"mean": ONES, "variance": ONES}
+    path = depths.submit(tmp_path / "mine", {}, **arrays) / "a/02.npz"
+    np.savez(path, **arrays | change)
+    message = refused(*depths.command(tmp_path / "mine", tmp_path / "out"))
     assert str(path) in message
     assert cause in message
     assert not (tmp_path / "out").exists()

@@ -66,8 +66,9 @@ def main(arguments: Sequence[str]) -> None:
             write_leaderboard(results)
     if failures:
         raise UnfinishedError(
-            f"{len(failures)} of {len(jobs)} cell(s) failed. The same command tries them again, "
-            f"and {out / 'failures'} has the details.{''.join(failures)}"
+            f"{len(failures)} of {len(jobs)} cell(s) failed, as {out / 'failures'} records. The "
+            "same command tries them again; to change the settings of one, first delete its folder "
+            f"in {out}.{''.join(failures)}"
         )
 
 

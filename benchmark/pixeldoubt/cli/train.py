@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser
+from pixeldoubt.console import say
 from pixeldoubt.distributed import joined
 from pixeldoubt.reporting import draw_maps
-from pixeldoubt.runs import load_recipe
+from pixeldoubt.runs import RunFolder, load_recipe
 from pixeldoubt.runs.recipe_files import OPTIONS, recipe_keys, shipped_recipes
 from pixeldoubt.training import train
 
@@ -40,3 +41,5 @@ def main(arguments: Sequence[str]) -> None:
     with joined(flags.device) as world:
         recipe = load_recipe(flags.recipe, {k: v for k, v in vars(flags).items() if k in keys})
         train(recipe, flags.out, world, flags.stop_at, draw_maps)
+        if RunFolder(flags.out).weights.exists():
+            say(f"Next: pixeldoubt eval {flags.out}")

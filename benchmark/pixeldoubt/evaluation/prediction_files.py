@@ -67,6 +67,17 @@ class PredictionFile(ABC):
             )
 
     @property
+    def form(self) -> str:
+        """What all the files of one method have in common, in words."""
+        names = ", ".join(f"'{name}'" for name in (self._main, *self._others))
+        return f"{self.samples} sample(s) of {names}"
+
+    @property
+    def method(self) -> dict[str, Any]:
+        """What the file shows of the method that made it."""
+        return {"epistemic_given": "epistemic" in self._others}
+
+    @property
     def origin(self) -> dict[str, Any]:
         """What `eval --export` noted of its evaluation. Anyone else's file says nothing."""
         if not {"format", "evaluation"} <= self.file.headers.keys():
@@ -177,6 +188,14 @@ class ClassFile(PredictionFile):
 
 class DepthFile(PredictionFile):
     _precision = np.float64
+
+    @property
+    def form(self) -> str:
+        return f"{super().form} in the family {self._family}"
+
+    @property
+    def method(self) -> dict[str, Any]:
+        return super().method | {"family": self._family}
 
     def _layout(self) -> tuple[str, tuple[int | str, ...], tuple[str, ...]]:
         names = self.file.headers.keys()

@@ -69,7 +69,10 @@ def write_record(folder: Path, result: Result) -> None:
 def reading(folder: Path) -> Iterator[dict[str, Any]]:
     """A folder's record. If the block finds something amiss in it, that is blamed on the files."""
     path = folder / RECORD
-    require(path.is_file(), f"{folder} holds no {RECORD}. Give a folder that eval or score wrote.")
+    if not path.is_file():
+        inner = min(folder.glob(f"*/{RECORD}"), default=None)
+        example = f", such as {inner.parent}" if inner else ""
+        raise UserError(f"{folder} holds no {RECORD}. Give the folder of one evaluation{example}.")
     try:
         record = json.loads(path.read_bytes())
         check_format(path, record["format"], FORMAT)

@@ -61,15 +61,13 @@ class Submission(Assessment):
             )
         self._files = {key: PREDICTION_FILES[spec.task](path, spec) for key, path in paths.items()}
         first = self._files[chosen.frames[0].id]
-        self.samples = first.samples
+        self.samples, self._method, self._is_complete = first.samples, first.method, True
         for file in self._files.values():
             require(
-                file.samples == first.samples,
-                f"{file.path} has {file.samples} sample(s), and {first.path} has {first.samples}. "
-                "Save the same number for every image.",
+                file.form == first.form,
+                f"{file.path} has {file.form}, and {first.path} has {first.form}. "
+                "Save every image in the same way.",
             )
-        self._is_complete = True
-        for file in self._files.values():
             origin = file.origin
             require(
                 not origin.get("shift"),
@@ -88,13 +86,14 @@ class Submission(Assessment):
 
     def perform(self) -> Result:
         declared = self._declared
+        stated = {"pretrained": declared.pretrained, "parameters": declared.parameters}
         facts = {
             "recipe": declared.name or self._folder.resolve().name,
             "seed": declared.seed,
             "complete": self._is_complete,
             "notes": [] if self._is_complete else ["These are exported from an incomplete record."],
             "warnings": [],
-            "method": {"pretrained": declared.pretrained, "parameters": declared.parameters},
+            "method": self._method | stated,
             "settings": {},
             "training": None,
             "familiar": None,

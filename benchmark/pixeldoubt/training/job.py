@@ -71,7 +71,7 @@ def train(
     if step < steps:
         say(f"Stopped {paused}")
     else:
-        say(f"Trained in {trainer.progress.seconds:.0f} s. Next: pixeldoubt eval {out}")
+        say(f"Trained in {trainer.progress.seconds:.0f} s.")
 
 
 def _report_finished(inputs: Inputs, folder: RunFolder, steps: int) -> None:

@@ -115,8 +115,8 @@ class Trainer:
         require(
             not stalled,
             f"Training diverged: no step up to {entry['step']} has been finite for "
-            f"{min(health.PATIENCE, len(log))} steps. Train again in another --out, with a lower "
-            "train.learning_rate or a higher train.precision.",
+            f"{min(health.PATIENCE, len(log))} steps. Delete the run or choose another --out, and "
+            "train with a lower train.learning_rate or a higher train.precision.",
         )
 
     def _validate(self) -> Validation:
@@ -174,8 +174,8 @@ class Trainer:
         kept = (self._best and health.best_step(log)) or progress.step
         require(
             log[kept - 1]["health"]["finite"],
-            "Training diverged: its predictions on the validation split are not finite. Train "
-            "again in another --out, with a lower train.learning_rate.",
+            "Training diverged: its predictions on the validation split are not finite. Delete "
+            "the run or choose another --out, and train with a lower train.learning_rate.",
         )
         self.model.load_state_dict(self._best, strict=False)
         self.validator.fit_scale(inputs.recipe.eval.samples)

@@ -1,5 +1,6 @@
 """The leaderboard's files. In each, a user's text stays text."""
 
+import html
 import re
 from collections.abc import Iterator, Sequence
 
@@ -26,6 +27,11 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
 }
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_LATEX |= {html.unescape(f"&{name};"): rf"$\{name}$" for name in _GREEK.split()}
 _MARKDOWN = {character: f"\\{character}" for character in "\\`*[]|~$#"} | {
     "&": "&amp;",
     "<": "&lt;",
@@ -63,7 +69,8 @@ def _markdown(tables: Sequence[Table], has_plot: bool) -> Iterator[str]:
         return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", _escaped(raw, _MARKDOWN))
 
     def cell(found: Cell) -> str:
-        top = f"**{text(found.text)}**" if found.is_bold else text(found.text)
+        stars = {"bold": "**", "italic": "*", None: ""}[found.emphasis]
+        top = f"{stars}{text(found.text)}{stars}"
         return f"{top}<br><sub>{found.below}</sub>" if found.below else top
 
     yield f"# Leaderboard\n\n{_GENERATED} Every metric is in `leaderboard.html` and `.csv`.\n"
@@ -86,10 +93,13 @@ def _latex(tables: Sequence[Table]) -> Iterator[str]:
         return _escaped(raw, _LATEX)
 
     def cell(found: Cell) -> str:
-        top = rf"\textbf{{{text(found.text)}}}" if found.is_bold else text(found.text)
+        command = {"bold": r"\textbf", "italic": r"\textit", None: ""}[found.emphasis]
+        top = f"{command}{{{text(found.text)}}}" if command else text(found.text)
         return rf"\shortstack[r]{{{top}\\\scriptsize {text(found.below)}}}" if found.below else top
 
-    yield f"% {_GENERATED}\n% It needs the packages booktabs and graphicx.\n% {METHOD}\n"
+    yield f"% {_GENERATED}\n% It needs the packages booktabs and graphicx."
+    yield "% A name in Cyrillic, CJK or the like also needs a font and an engine that have it."
+    yield f"% {METHOD}\n"
     for table in tables:
         if not (table.board or table.link):  # records that are not ranked are not for a paper
             continue

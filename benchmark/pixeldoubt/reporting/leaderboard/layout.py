@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Literal
 
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.glossary import HIGHER, LOWER, meaning_of
@@ -21,18 +22,20 @@ METHOD = (
     "A row is a method: the mean over its seeds, ± their standard deviation, and below them the "
     "95% interval of that mean over the images. One method ranks above another only if the 95% "
     "interval of their paired difference, over both images and seeds, excludes 0; a range of ranks "
-    "shows ties. Bold marks the best mean and all that tie with it. With one seed, a lead says "
-    "nothing of how another training would go."
+    "shows ties. The best mean is bold, and one that ties with it is in italics. With one seed, a "
+    "lead says nothing of how another training would go; with two, nearly everything ties."
 )
 _FACTS = "Seeds", "Pretrained", "Parameters", "Passes", "Seconds per image"
 _ARROWS = {HIGHER: " ↑", LOWER: " ↓"}
+
+Emphasis = Literal["bold", "italic"]
 
 
 @dataclass(frozen=True)
 class Cell:
     text: str
     below: str = ""
-    is_bold: bool = False
+    emphasis: Emphasis | None = None
     order: float | None = None
     """What the column sorts by, least first, if not by its text."""
     standing: Sequence["Cell"] = ()
@@ -130,10 +133,16 @@ def _score(board: Board, method: Method, metric: str) -> Cell:
     return Cell(
         number(score.mean) + spread,
         _ends(score.interval, 4),
-        is_bold=len(board.methods) > 1 and standing is not None and standing.is_tie,
+        _emphasis(standing) if standing and len(board.methods) > 1 else None,
         order=-score.mean if meaning_of(metric).better == HIGHER else score.mean,
         standing=ranked,
     )
+
+
+def _emphasis(standing: Standing) -> Emphasis | None:
+    if not standing.gap:
+        return "bold"
+    return "italic" if standing.is_tie else None
 
 
 def _facts(method: Method) -> list[Cell]:

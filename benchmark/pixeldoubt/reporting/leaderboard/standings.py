@@ -133,7 +133,8 @@ def read_leaderboard(results: Path, ranked_by: str = "nll") -> Leaderboard:
         if twin := next(
             (x for x in seeds if x.seed == entry.seed or x.source == entry.source), None
         ):
-            reason = f"It repeats the method of {twin.folder}, with its seed or its predictions."
+            repeated = "predictions" if twin.source == entry.source else "method and seed"
+            reason = f"It repeats the {repeated} of the record {twin.folder}."
             unranked.append(Unranked(entry, reason))
         else:
             seeds.append(entry)
