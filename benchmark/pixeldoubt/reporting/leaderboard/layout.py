@@ -93,7 +93,7 @@ def _ranked(board: Board) -> Table:
         scores = [_score(board, method, name) for name in metrics]
         rows.append([rank, Cell(method.label), gap, *scores, *_facts(method)])
     contest = board.contest
-    caption = f"Protocol {contest.protocol}, data fingerprint {contest.fingerprint}."
+    caption = f"Data fingerprint {contest.fingerprint}."
     caption += f" Ranks and gaps are by {board.ranked_by}." if board.ranked_by else ""
     times = {
         x.label: [f"Timed on {' and '.join(x.hardware)}."] for x in board.methods if x.hardware
@@ -102,7 +102,7 @@ def _ranked(board: Board) -> Table:
     charts = _quality_and_cost(board)
     return Table(
         contest.dataset,
-        contest.title,
+        _title(board),
         caption,
         columns,
         rows,
@@ -110,6 +110,10 @@ def _ranked(board: Board) -> Table:
         board=board,
         charts=charts,
     )
+
+
+def _title(board: Board) -> str:
+    return f"{board.contest.title}, protocol {board.contest.protocol}"
 
 
 def _standing(standing: Standing | None) -> tuple[Cell, Cell]:
@@ -172,11 +176,10 @@ def _quality_and_cost(board: Board) -> list[Chart]:
     for metric in dict.fromkeys([board.ranked_by, *board.headline[:1]]):
         series = [
             Series(method.label, [Point(method.seconds, score.mean, *(score.interval or ()))])
-            for method in board.methods
+            for method in sorted(board.methods, key=lambda x: x.label)  # for the same colours
             if method.seconds and (score := method.scores.get(metric))
         ]
-        title = f"{board.contest.title} ({board.contest.protocol})"
-        charts.append(Chart(title, "seconds per image", metric, series, log_x=True))
+        charts.append(Chart(_title(board), "seconds per image", metric, series, log_x=True))
     return [chart for chart in charts if not chart.is_empty]
 
 
