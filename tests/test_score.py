@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from helpers import REPOSITORY, make_nyuv2, small_recipe
+from helpers import REPOSITORY, small_recipe
 from pixeldoubt.cli import main
 from pixeldoubt.data.corruptions import Corruption
 from pixeldoubt.evaluation import Evaluation, Submission
@@ -32,10 +32,10 @@ def depths(tmp_path):
 @pytest.mark.parametrize(
     ("name", "log_depth"), [*((name, False) for name in LIKELIHOODS), ("laplace", True)]
 )
-def test_an_export_scores_as_its_run_did(name, log_depth, camvid, tmp_path):
+def test_an_export_scores_as_its_run_did(name, log_depth, camvid, nyuv2, tmp_path):
     dataset, root, protocol, settings = "camvid", camvid, None, {"likelihood.name": name}
     if LIKELIHOODS[name].task == "depth":
-        dataset, root, protocol = "nyuv2", make_nyuv2(tmp_path / "data", 2, 1, 2), "laina"
+        dataset, root, protocol = "nyuv2", nyuv2, "laina"
         settings["likelihood.log_depth"] = log_depth
     recipe = small_recipe(dataset, root, **settings)
     train(recipe, tmp_path / "run")
