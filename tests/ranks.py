@@ -46,7 +46,7 @@ def gradients_of_first_batch(world, camvid, size, micro):
     for name, module in list(given.model.named_modules()):
         if isinstance(module, nn.BatchNorm2d):  # it sees only the images of its own pass
             given.model.set_submodule(name, nn.GroupNorm(1, module.num_features))
-    (passes,) = given.data.batches(range(1), size, world.rank, world.size, given.passes)
+    (passes,) = given.batches(0, 1)
     return gradients_after(given.model, world, passes)
 
 

@@ -153,8 +153,8 @@ def diagnosis(errors=(), norms=(), calibrated=True, at_bound=()):
         entry["health"] = signs | {"sigma_50": 1, "sigma_at_bound": entry["step"] in at_bound}
     for step, norm in dict(norms).items():
         log[step - 1]["gradient_norm"] = norm
-    recipe = load_recipe("scenes-depth/tiny", {"train.steps": 100})
-    return [(found.kind, found.step) for found in health.diagnose(log, recipe, "abs_rel")]
+    course = health.Course("depth", 100, "abs_rel", keeps_best=True)
+    return [(found.kind, found.step) for found in health.diagnose(log, course)]
 
 
 @pytest.mark.parametrize(

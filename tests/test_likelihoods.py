@@ -244,7 +244,7 @@ class TestDepth:
 def test_a_setting_of_another_likelihood_is_not_applied():
     config = LikelihoodConfig("gaussian", beta=1.0, log_depth=True)
     assert config.unused() == ["beta"]
-    assert config.settings() == {"floor": None, "log_depth": True}
+    assert config.settings() == {"floor": None, "log_depth": True, "learn_floor": False}
     assert build_likelihood(config).beta == 0
     assert build_likelihood(LikelihoodConfig("beta_nll")).beta == 0.5
 

@@ -18,6 +18,7 @@ LAYERS = [
     {"runs"},
     {"evaluation"},
     {"training"},
+    {"collapse"},
     {"reporting"},
     {"cli"},
 ]

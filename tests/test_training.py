@@ -16,7 +16,8 @@ from pixeldoubt.likelihoods import LIKELIHOODS
 from pixeldoubt.runs import Model, load_run
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.training import train
-from pixeldoubt.training.optimiser import Optimiser, learning_rate, synchronise_batch_norm
+from pixeldoubt.training.optimiser import Optimiser, synchronise_batch_norm
+from pixeldoubt.training.schedule import learning_rate
 
 ALONE = World(torch.device("cpu"))
 

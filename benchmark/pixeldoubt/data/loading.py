@@ -1,13 +1,14 @@
 """Training batches, as a function of the seed and the step."""
 
+import copy
 import math
 import signal
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -113,6 +114,7 @@ class TrainingSet(Dataset[Batch]):
     ) -> None:
         self._frames, self._config, self._seed = split.frames, config, seed
         self._augment = Augmentation(augmentation, split.spec.task)
+        self._augment_whole = Augmentation(replace(augmentation, crop=None), split.spec.task)
         self._missing = MISSING[split.spec.task]
         self._classes = len(split.spec.classes)
         self._kept: dict[int, Sample] = {}
@@ -136,6 +138,12 @@ class TrainingSet(Dataset[Batch]):
 
     def sample(self, index: int) -> Sample:
         return self._kept.get(index) or self._fit(self._frames[index].read())
+
+    def uncropped(self) -> Self:
+        """The same set, with all the augmentation but the crop."""
+        other = copy.copy(self)
+        other._augment = self._augment_whole
+        return other
 
     def indices(self, positions: range) -> list[int]:
         """The samples that come up in a stretch of training, which is counted in images."""

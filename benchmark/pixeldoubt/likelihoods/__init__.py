@@ -1,15 +1,11 @@
 """What a head's channels mean: loss, moments, density and distribution function."""
 
 from pixeldoubt.likelihoods.base import Likelihood
-from pixeldoubt.likelihoods.depth import (
-    AbsoluteError,
-    BetaNLL,
-    ConstantScale,
-    Gaussian,
-    Laplace,
-    SquaredError,
-)
+from pixeldoubt.likelihoods.constant_scale import AbsoluteError, ConstantScale, SquaredError
 from pixeldoubt.likelihoods.distributions import ClassDistribution, DepthDistribution
+from pixeldoubt.likelihoods.evidential import Evidential
+from pixeldoubt.likelihoods.faithful import Faithful
+from pixeldoubt.likelihoods.learnt_scale import BetaNLL, Gaussian, Laplace
 from pixeldoubt.likelihoods.registry import LIKELIHOODS, LikelihoodConfig, build_likelihood
 from pixeldoubt.likelihoods.segmentation import LogitNoise, Softmax
 
@@ -20,6 +16,8 @@ __all__ = [
     "ClassDistribution",
     "ConstantScale",
     "DepthDistribution",
+    "Evidential",
+    "Faithful",
     "Gaussian",
     "Laplace",
     "Likelihood",

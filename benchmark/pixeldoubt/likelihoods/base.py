@@ -29,18 +29,29 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
 
     task: ClassVar[Task]
     channels: int
+    detached_channels: ClassVar[int] = 0
+    """So many of the last channels must come from a head of their own, on detached features."""
 
-    def forward(self, output: Tensor, target: Tensor, valid: Tensor | None = None) -> Tensor:
+    @property
+    @abstractmethod
+    def family(self) -> str:
+        """Likelihoods of one family have samples that can be mixed, as in an ensemble."""
+
+    def forward(
+        self, output: Tensor, target: Tensor, valid: Tensor | None = None, mean_only: bool = False
+    ) -> Tensor:
         """The mean loss over the valid pixels, and 0 if there are none."""
-        total, count = self.summed_loss(output, target, valid)
+        total, count = self.summed_loss(output, target, valid, mean_only)
         return total / count.clamp(min=1)
 
     def summed_loss(
-        self, output: Tensor, target: Tensor, valid: Tensor | None = None
+        self, output: Tensor, target: Tensor, valid: Tensor | None = None, mean_only: bool = False
     ) -> tuple[Tensor, Tensor]:
         """The loss summed over the valid pixels, and their count.
 
-        `valid` is a boolean (B, H, W). By default it leaves out void labels and depth holes.
+        Args:
+            valid: A boolean (B, H, W). By default it leaves out void labels and depth holes.
+            mean_only: For a warm-up: the loss of the baseline that has no noise channels.
         """
         if target.ndim != 3 or len(target) != len(output):
             raise ValueError(f"The target must be ({len(output)}, H, W), not {tuple(target.shape)}")
@@ -49,7 +60,7 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
         # Masking the loss is not enough: a NaN target would reach the gradient as 0 × NaN.
         target = target.masked_fill(~valid, 1)
         with torch.autocast(output.device.type, enabled=False):
-            losses = self._pixel_losses(self._checked(output), target)
+            losses = self._pixel_losses(self._checked(output), target, mean_only)
         return losses.masked_fill(~valid, 0).sum(), valid.sum()
 
     def distribution(self, output: Tensor, size: Size | None = None) -> DistributionT:
@@ -72,7 +83,7 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
         """Which pixels have a target."""
 
     @abstractmethod
-    def _pixel_losses(self, output: Tensor, target: Tensor) -> Tensor:
+    def _pixel_losses(self, output: Tensor, target: Tensor, mean_only: bool) -> Tensor:
         """(B, H, W) losses, for a target in which every pixel is valid."""
 
     @abstractmethod

@@ -61,9 +61,7 @@ class LocationScale(DepthDistribution):
 
     def _standardised(self, value: Tensor) -> Tensor:
         residual = value - self.location
-        return torch.where(
-            residual == 0, 0, residual * torch.exp(-self.log_scale)
-        )  # at a scale of 0
+        return torch.where(residual == 0, 0, residual * torch.exp(-self.log_scale))  # not 0 × ∞
 
 
 class Normal(LocationScale):
@@ -110,14 +108,13 @@ class StudentT(LocationScale):
 
     @property
     def variance(self) -> Tensor:
-        return torch.exp(2 * self.log_scale) / (1 - 2 / self.dof)
+        return torch.exp(2 * self.log_scale) * self.dof / (self.dof - 2)
 
     def log_density(self, value: Tensor) -> Tensor:
-        dof, power = self.dof, (self.dof + 1) / 2
-        constant = power.lgamma() - (dof / 2).lgamma() - (math.pi * dof).log() / 2
-        return (
-            constant - power * (self._standardised(value).square() / dof).log1p() - self.log_scale
-        )
+        half = self.dof.double() / 2  # two large log-gammas nearly cancel
+        constant = (half + 0.5).lgamma() - half.lgamma() - (math.tau * half).log() / 2
+        tail = (self.dof + 1) / 2 * (self._standardised(value).square() / self.dof).log1p()
+        return constant.to(tail) - tail - self.log_scale
 
     def cdf(self, value: Tensor) -> Tensor:
         standardised = self._standardised(value)

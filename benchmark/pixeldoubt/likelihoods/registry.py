@@ -6,7 +6,10 @@ from typing import Any
 
 from pixeldoubt.errors import look_up
 from pixeldoubt.likelihoods.base import Likelihood
-from pixeldoubt.likelihoods.depth import AbsoluteError, BetaNLL, Gaussian, Laplace, SquaredError
+from pixeldoubt.likelihoods.constant_scale import AbsoluteError, SquaredError
+from pixeldoubt.likelihoods.evidential import Evidential
+from pixeldoubt.likelihoods.faithful import Faithful
+from pixeldoubt.likelihoods.learnt_scale import BetaNLL, Gaussian, Laplace
 from pixeldoubt.likelihoods.segmentation import LogitNoise, Softmax
 
 LIKELIHOODS: dict[str, type[Likelihood[Any]]] = {
@@ -17,6 +20,8 @@ LIKELIHOODS: dict[str, type[Likelihood[Any]]] = {
     "gaussian": Gaussian,
     "laplace": Laplace,
     "beta_nll": BetaNLL,
+    "faithful": Faithful,
+    "evidential": Evidential,
 }
 
 
@@ -25,15 +30,21 @@ class LikelihoodConfig:
     """The aleatoric model. A setting that is left null takes the likelihood's own default."""
 
     name: str = "logit_noise"
-    """softmax or logit_noise; for depth mse, l1, gaussian, laplace or beta_nll."""
+    """softmax or logit_noise; mse, l1, gaussian, laplace, beta_nll, faithful or evidential."""
     draws: int | None = None
     """logit_noise: K, the draws of noise (20)."""
     beta: float | None = None
     """beta_nll (0.5) and laplace (0): the weight's power, from 0 to 1."""
     floor: float | None = None
-    """gaussian, laplace and beta_nll: the least standard deviation (none)."""
+    """gaussian, laplace, beta_nll and faithful: the least standard deviation (none)."""
     log_depth: bool | None = None
     """Depth: model the logarithm of depth (false)."""
+    learn_floor: bool | None = None
+    """Train the floor too, starting from likelihood.floor (false)."""
+    temperature: float | None = None
+    """logit_noise: τ, which divides the logits and their noise (1)."""
+    evidence_penalty: float | None = None
+    """evidential: λ, the cost of evidence where the prediction is wrong (0.01)."""
 
     def __post_init__(self) -> None:
         look_up("likelihood", self.name, LIKELIHOODS)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -46,31 +46,40 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
     def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
         """Equally likely logits, each (B, C, h, w)."""
 
+    def _logits(self, output: Tensor) -> Tensor:
+        """Without noise."""
+        return output[:, : self.classes]
+
     def _sigma(self, output: Tensor) -> Tensor | None:
         return None
 
-    def _pixel_losses(self, output: Tensor, target: Tensor) -> Tensor:
+    def _pixel_losses(self, output: Tensor, target: Tensor, mean_only: bool) -> Tensor:
         # The log of the mean probability: Kendall and Gal (2017), section 3.3. The mean of the
         # cross-entropies would be least at σ = 0, whatever the data.
-        labels = target.long().unsqueeze(1)
-        if size_of(output) == size_of(target):
-            draws = [x.log_softmax(1).gather(1, labels) for x in self._logit_draws(output)]
-            return math.log(len(draws)) - torch.cat(draws, dim=1).logsumexp(1)
-        return -(upsample_chosen(self._probabilities(output), labels[:, 0]) + _TINY).log()
+        labels, is_coarse = target.long().unsqueeze(1), size_of(output) != size_of(target)
+        output = output.contiguous() if is_coarse else output
+        draws = [self._logits(output)] if mean_only else self._logit_draws(output)
+        if is_coarse:
+            return -(upsample_chosen(_mean_softmax(draws), labels[:, 0]) + _TINY).log()
+        chosen = [logits.log_softmax(1).gather(1, labels) for logits in draws]
+        return math.log(len(chosen)) - torch.cat(chosen, dim=1).logsumexp(1)
 
     def _distribution(self, output: Tensor, size: Size) -> ClassDistribution:
-        probabilities = resample(self._probabilities(output), size)
-        return ClassDistribution(probabilities, output[:, : self.classes], self._sigma(output))
+        probabilities = resample(_mean_softmax(self._logit_draws(output.contiguous())), size)
+        return ClassDistribution(probabilities, self._logits(output), self._sigma(output))
 
-    def _probabilities(self, output: Tensor) -> Tensor:
-        total, count = output.new_zeros(()), 0
-        for logits in self._logit_draws(output.contiguous()):
-            total, count = total + logits.softmax(1), count + 1
-        return total / count
+
+def _mean_softmax(draws: Iterable[Tensor]) -> Tensor:
+    total, count = torch.zeros(()), 0
+    for logits in draws:
+        total, count = total + logits.softmax(1), count + 1
+    return total / count
 
 
 class Softmax(SegmentationLikelihood):
     """Cross-entropy. The channels are the logits."""
+
+    family = "softmax"
 
     def __init__(self, classes: int) -> None:
         super().__init__(classes)
@@ -86,32 +95,48 @@ class LogitNoise(SegmentationLikelihood):
     σ = softplus(raw). The noise is integrated over `draws` draws, in antithetic pairs, from
     torch's global generator. The pixels of an image share their draws, which costs less and
     leaves each pixel's expectation as it is. Classes never do: a shared draw cancels in softmax.
+
+    Args:
+        temperature: τ, which divides the logits and their noise (Collier et al. 2020). The logits
+            and σ that are reported are those after the division.
     """
 
-    def __init__(self, classes: int, draws: int = 20) -> None:
+    def __init__(self, classes: int, draws: int = 20, temperature: float = 1.0) -> None:
         super().__init__(classes)
         require(
             draws >= 2 and draws % 2 == 0,
             f"likelihood.draws must be even and at least 2, as draws come in pairs; it is {draws}.",
         )
+        require(
+            0 < temperature < math.inf,
+            f"likelihood.temperature must be positive, not {temperature}.",
+        )
         self.channels = 2 * classes
-        self.draws = draws
+        self.draws, self.temperature = draws, temperature
+
+    @property
+    def family(self) -> str:
+        return f"logit noise of {self.draws} draws"
 
     def initial_output(self, targets: Tensor) -> Tensor:
         """σ starts small. A large one explains a rare class away before the logits can learn it."""
         output = super().initial_output(targets)
-        output[self.classes :] = _INITIAL_RAW_SIGMA
+        output[: self.classes] *= self.temperature
+        output[self.classes :] = _INITIAL_RAW_SIGMA + math.log(self.temperature)
         return output
 
     def noise(self, output: Tensor, size: Size) -> Noise:
         sigma = resample(self._sigma(output).amax(1, keepdim=True), size)[:, 0]
         return Noise(sigma, at_bound=sigma < _NO_SIGMA)
 
+    def _logits(self, output: Tensor) -> Tensor:
+        return super()._logits(output) / self.temperature
+
     def _sigma(self, output: Tensor) -> Tensor:
-        return F.softplus(output[:, self.classes :])
+        return F.softplus(output[:, self.classes :]) / self.temperature
 
     def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
-        logits, sigma = output[:, : self.classes].contiguous(), self._sigma(output)
+        logits, sigma = self._logits(output).contiguous(), self._sigma(output)
         shape = (self.draws // 2, len(output), self.classes, 1, 1)
         for draw in torch.randn(shape, dtype=output.dtype, device=output.device):
             noise = sigma * draw

@@ -1,4 +1,4 @@
-"""Dropout for networks that were not written with any."""
+"""Dropout for any network, whether or not it was written with some."""
 
 from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
@@ -16,6 +16,14 @@ def remove_dropout(module: nn.Module) -> None:
     """Disable the dropout that an architecture brings, so that the recipe's is all there is."""
     for layer in dropout_layers(module):
         layer.p, layer.inplace = 0.0, False
+
+
+def set_own_dropout(module: nn.Module, rate: float) -> bool:
+    """Give the dropout layers that an architecture brings this rate. False if it brings none."""
+    layers = [layer for layer in module.modules() if isinstance(layer, _DropoutNd)]
+    for layer in layers:
+        layer.p, layer.inplace = rate, False  # passes may share its input
+    return bool(layers)
 
 
 def add_dropout(module: nn.Module, rate: float) -> None:

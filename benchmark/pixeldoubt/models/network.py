@@ -1,5 +1,6 @@
 """The contract of a network."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -26,6 +27,8 @@ class Network(nn.Module, ABC):
     encoder: nn.Module
     decoder: nn.Module
     head: nn.Module
+    noise_head: nn.Module | None
+    """If there is one, it gives the last channels, and sends no gradient to the decoder."""
     mean: Tensor
     std: Tensor
 
@@ -39,7 +42,12 @@ class Network(nn.Module, ABC):
         self.stride = stride
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(3, 1, 1))
+        self.noise_head = None
         self._frozen_encoder = False
+
+    @property
+    def heads(self) -> list[nn.Module]:
+        return [self.head] if self.noise_head is None else [self.head, self.noise_head]
 
     @abstractmethod
     def encode(self, images: Tensor) -> Any:
@@ -66,11 +74,21 @@ class Network(nn.Module, ABC):
 
     def start_from(self, output: Tensor) -> None:
         """Make a new network give about this (channels,) output at every pixel."""
-        *_, last = (layer for layer in self.head.modules() if isinstance(layer, nn.Conv2d))
-        assert last.bias is not None
-        with torch.no_grad():
-            last.weight.mul_(0.1)
-            last.bias.copy_(output)
+        layers = [_last_layer(head) for head in self.heads]
+        for layer, bias in zip(layers, output.split([x.out_channels for x in layers]), strict=True):
+            assert layer.bias is not None
+            with torch.no_grad():
+                layer.weight.mul_(0.1)
+                layer.bias.copy_(bias)
+
+    def add_noise_head(self, channels: int) -> None:
+        """It is built as the head is, with a last layer of its own."""
+        self.noise_head = copy.deepcopy(self.head)
+        last = _last_layer(self.noise_head)
+        last.out_channels = channels
+        last.weight = nn.Parameter(last.weight.new_empty(channels, *last.weight.shape[1:]))
+        last.bias = nn.Parameter(last.weight.new_empty(channels))
+        last.reset_parameters()
 
     def freeze_encoder(self) -> None:
         """Fix the encoder's weights and its BatchNorm statistics."""
@@ -94,17 +112,24 @@ class Network(nn.Module, ABC):
         return self
 
     def _stages(self, size: Size) -> list[Callable[[Any], Any]]:
-        output_size = math.ceil(size[0] / self.stride), math.ceil(size[1] / self.stride)
         return [
             lambda images: self.encode(self._normalised(images)),
             self.decode,
-            lambda decoded: resample(self.trim(self._exact_head(decoded), size), output_size),
+            lambda decoded: self._output(decoded, size),
         ]
 
-    def _exact_head(self, decoded: Tensor) -> Tensor:
+    def _output(self, decoded: Tensor, size: Size) -> Tensor:
         """In float32. bfloat16 would round a depth of 40 m to 25 cm, and σ would learn that."""
+        coarse = math.ceil(size[0] / self.stride), math.ceil(size[1] / self.stride)
+
+        def through(head: nn.Module, features: Tensor) -> Tensor:
+            return resample(self.trim(head(features.float()), size), coarse)
+
         with torch.autocast(decoded.device.type, enabled=False):
-            return self.head(decoded.float())
+            output = through(self.head, decoded)
+            if self.noise_head is None:
+                return output
+            return torch.cat([output, through(self.noise_head, decoded.detach())], dim=1)
 
     def _normalised(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).to(memory_format=torch.channels_last)
@@ -114,3 +139,8 @@ class Network(nn.Module, ABC):
         for stage in stages:
             value = stage(value)
         return value
+
+
+def _last_layer(head: nn.Module) -> nn.Conv2d:
+    *_, last = (layer for layer in head.modules() if isinstance(layer, nn.Conv2d))
+    return last

@@ -24,15 +24,19 @@ class Model(nn.Module):
         with seeded(torch.device("cpu"), recipe.seed, "initial weights"):
             classes = len(recipe.spec.classes)
             self.likelihood: Likelihood[Any] = build_likelihood(recipe.likelihood, classes)
-            self.network = build_network(recipe.model, self.likelihood.channels, download)
+            self.network = build_network(
+                recipe.model, self.likelihood.channels, download, self.likelihood.detached_channels
+            )
 
     @property
     def device(self) -> torch.device:
         return self.network.mean.device
 
-    def forward(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, images: Tensor, targets: Tensor, mean_only: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """The loss summed over a batch's valid pixels, and their count."""
-        return self.likelihood.summed_loss(self.network(images), targets)
+        return self.likelihood.summed_loss(self.network(images), targets, mean_only=mean_only)
 
     def predictor(self, samples: int | None = None) -> Predictor:
         """With T = `samples`, or else the recipe's. Without dropout, one pass is all there is."""

@@ -20,6 +20,7 @@ _CIRCUMSTANTIAL = {
     "data.in_memory",
     "data.workers",
     "model.cache_features",
+    "model.checkpointing",
     "train.checkpoint_every",
     "train.micro_batch_size",
     "train.compile",
@@ -29,11 +30,12 @@ _CIRCUMSTANTIAL = {
     "wandb.offline",
 }
 """Keys that fit a run to its machine and leave its meaning alone. They may change on resuming."""
+_MOST_SNAPSHOTS = 100
 
 
 @dataclass
 class TrainConfig:
-    """AdamW, with a linear warm-up and then a cosine decay to zero."""
+    """The optimiser, its schedule, and what is validated and saved on the way."""
 
     steps: int = 1000
     """Updates of the weights."""
@@ -65,20 +67,57 @@ class TrainConfig:
     """T, the dropout passes for each validation image."""
     checkpoint_every: int = 100
     """Steps between saves of the resume state."""
+    optimiser: Literal["adamw", "adam", "sgd", "rmsprop"] = "adamw"
+    """Only adamw keeps the weight decay apart from the gradient."""
+    momentum: float = 0.9
+    """Of sgd."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    """What the rate does after the warm-up. The cosine falls to zero."""
+    mean_warmup: float = 0.0
+    """The share of the steps, at the start, that train the mean or the logits without noise."""
+    whole_images: float = 0.0
+    """The share of the steps, at the end, that leave out augmentation.crop."""
+    whole_batch_size: int = 1
+    """Images in each of those steps."""
+    snapshots: int = 0
+    """Run the schedule so many times over, and keep a run in RUN/snapshots at the end of each."""
 
     def __post_init__(self) -> None:
         counts = "steps", "batch_size", "validate_every", "validation_samples", "checkpoint_every"
-        for key in *counts, "micro_batch_size", "learning_rate", "clip_norm":
+        for key in *counts, "micro_batch_size", "whole_batch_size", "learning_rate", "clip_norm":
             value = getattr(self, key)
             require(
                 value is None or 0 < value < math.inf, f"train.{key} must be positive, not {value}."
             )
-        for key in "warmup", "frozen_norm":
+        for key in "warmup", "frozen_norm", "mean_warmup", "whole_images":
             share = getattr(self, key)
             require(0 <= share <= 1, f"train.{key} is a share from 0 to 1, not {share}.")
         require(self.weight_decay >= 0, f"train.weight_decay cannot be {self.weight_decay}.")
+        require(0 <= self.momentum < 1, f"train.momentum must be in [0, 1), not {self.momentum}.")
+        require(
+            self.steps_of(self.mean_warmup) < self.steps,
+            "train.mean_warmup leaves no step in which to learn the noise. Lower it.",
+        )
+        require(
+            0 <= self.snapshots <= min(self.steps, _MOST_SNAPSHOTS),
+            f"train.snapshots must be from 0 to {min(self.steps, _MOST_SNAPSHOTS)}, not "
+            f"{self.snapshots}.",
+        )
+        require(
+            self.steps_of(self.mean_warmup) < self.cycle_ends[0],
+            "The first snapshot would have learnt no noise. Lower train.mean_warmup.",
+        )
         if self.start_from is not None:
             self.start_from = str(Path(self.start_from).expanduser().resolve())
+
+    @property
+    def cycle_ends(self) -> list[int]:
+        """The last step of each run through the schedule."""
+        cycles = self.snapshots or 1
+        return [self.steps * cycle // cycles for cycle in range(1, cycles + 1)]
+
+    def steps_of(self, share: float) -> int:
+        return round(share * self.steps)
 
 
 @dataclass

@@ -43,6 +43,9 @@ class RunFolder:
         """Those that are there, oldest first."""
         return sorted(self.checkpoint(0).parent.glob("step-*.safetensors"))
 
+    def snapshot(self, step: int) -> "RunFolder":
+        return RunFolder(self.path / "snapshots" / f"step-{step:09d}")
+
     @property
     def weights(self) -> Path:
         """Written last, so that it is there only when training has finished."""

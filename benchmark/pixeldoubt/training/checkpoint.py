@@ -54,7 +54,7 @@ class Checkpoints:
             "log": {
                 "text": torch.frombuffer(bytearray(checkpoint.log, "utf-8"), dtype=torch.uint8)
             },
-            **optimiser.adam.state_dict()["state"],
+            **optimiser.rule.state_dict()["state"],
         }
         tensors = {f"{g}/{name}": x for g, group in groups.items() for name, x in group.items()}
         facts = {**asdict(checkpoint.progress), "scaler": optimiser.scaler.state_dict()}
@@ -95,7 +95,7 @@ class Checkpoints:
         optimiser = self._optimiser
         optimiser.model.load_state_dict(groups["model"])
         state = {int(index): values for index, values in groups.items() if index.isdigit()}
-        optimiser.adam.load_state_dict(optimiser.adam.state_dict() | {"state": state})
+        optimiser.rule.load_state_dict(optimiser.rule.state_dict() | {"state": state})
         if scaler := facts.pop("scaler"):
             optimiser.scaler.load_state_dict(scaler)
         log = groups["log"]["text"].numpy().tobytes().decode()

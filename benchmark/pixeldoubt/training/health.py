@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from statistics import median
+from typing import NamedTuple
 
-from pixeldoubt.runs import Recipe
 from pixeldoubt.runs.log import Entry
+from pixeldoubt.targets import Task
 
 PATIENCE = 20
 """Skipped steps in a row that stop a run. float16 may need 16 to find its loss scale."""
@@ -29,10 +30,28 @@ class Finding:
     message: str
 
 
+class Course(NamedTuple):
+    """What must be known of a run to read its log."""
+
+    task: Task
+    steps: int
+    error_name: str
+    keeps_best: bool
+
+
 def best_step(log: Sequence[Entry]) -> int | None:
-    """The validated step of the least error, and the latest of equals."""
-    errors = {entry["step"]: entry["health"]["error"] for entry in _measured(log)}
+    """The validated step of the least error, and the latest of equals.
+
+    Not one of the warm-up on the mean alone, whose noise head has learnt nothing.
+    """
+    errors = {x["step"]: x["health"]["error"] for x in _measured(log) if not x.get("mean_only")}
     return min(reversed(errors), key=errors.__getitem__, default=None)
+
+
+def has_learnt(log: Sequence[Entry]) -> bool:
+    """Whether any validation has clearly beaten the constant predictor."""
+    signs = [entry["health"] for entry in _measured(log)]
+    return any(x["error"] < _NEAR_CONSTANT * x["constant_error"] for x in signs)
 
 
 def has_stalled(log: Sequence[Entry], steps: int) -> bool:
@@ -41,18 +60,18 @@ def has_stalled(log: Sequence[Entry], steps: int) -> bool:
     return len(streak) >= min(PATIENCE, steps)
 
 
-def diagnose(log: Sequence[Entry], recipe: Recipe, error_name: str) -> list[Finding]:
+def diagnose(log: Sequence[Entry], course: Course) -> list[Finding]:
     """What is wrong at the latest validation or with the weights to be kept, one of each kind.
 
     And what has happened to the gradient on the way.
     """
     findings = [*_spikes(log), *_skipped(log)]
     if measured := _measured(log):
-        is_late = 2 * measured[-1]["step"] >= recipe.train.steps
-        findings += _poor_error(measured, recipe, error_name, is_late)
-        findings += _noise(measured[-1], recipe, is_late)
-        if recipe.train.keep == "best" and (best := best_step(log)):
-            findings += _noise(log[best - 1], recipe, is_late)
+        is_late = 2 * measured[-1]["step"] >= course.steps
+        findings += _poor_error(measured, course, is_late)
+        findings += _noise(measured[-1], course.task, is_late)
+        if course.keeps_best and (best := best_step(log)):
+            findings += _noise(log[best - 1], course.task, is_late)
     return list({finding.kind: finding for finding in findings}.values())
 
 
@@ -60,21 +79,18 @@ def _measured(log: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in log if entry.get("health", {}).get("error") is not None]
 
 
-def _poor_error(
-    measured: list[Entry], recipe: Recipe, name: str, is_late: bool
-) -> Iterator[Finding]:
+def _poor_error(measured: list[Entry], course: Course, is_late: bool) -> Iterator[Finding]:
     step, health = measured[-1]["step"], measured[-1]["health"]
     error, constant = health["error"], health["constant_error"]
     least, when = min((entry["health"]["error"], entry["step"]) for entry in measured)
-    has_learnt = least < _NEAR_CONSTANT * constant
-    if has_learnt and error > _FAR_ABOVE_BEST * least:
+    if has_learnt(measured) and error > _FAR_ABOVE_BEST * least:
         verdict = f"far above the {least:.3g} of step {when}"
-    elif error >= _NEAR_CONSTANT * constant and (has_learnt or is_late):
+    elif error >= _NEAR_CONSTANT * constant and (has_learnt(measured) or is_late):
         verdict = f"no better than the {constant:.3g} of a constant predictor"
     else:
         return
-    symptom = f"validation {name} is {error:.3g} at step {step}, {verdict}."
-    if "sigma_50" in health and health["looks_calibrated"] and recipe.spec.task == "depth":
+    symptom = f"validation {course.error_name} is {error:.3g} at step {step}, {verdict}."
+    if "sigma_50" in health and health["looks_calibrated"] and course.task == "depth":
         yield Finding(
             "collapse",
             step,
@@ -91,11 +107,11 @@ def _poor_error(
         )
 
 
-def _noise(entry: Entry, recipe: Recipe, is_late: bool) -> Iterator[Finding]:
+def _noise(entry: Entry, task: Task, is_late: bool) -> Iterator[Finding]:
     step, health = entry["step"], entry["health"]
-    share = health.get("sigma_at_bound", 0)
+    share = 0 if entry.get("mean_only") else health.get("sigma_at_bound", 0)
     # Logit noise starts out too small to matter, so it is given half of the run to grow.
-    if recipe.spec.task == "segmentation" and share >= _DEAD and is_late:
+    if task == "segmentation" and share >= _DEAD and is_late:
         yield Finding(
             "dead_logit_noise",
             step,
@@ -103,7 +119,7 @@ def _noise(entry: Entry, recipe: Recipe, is_late: bool) -> Iterator[Finding]:
             f"{step}, so this is a plain softmax. Report it as one, or train again with a lower "
             "train.learning_rate or more likelihood.draws.",
         )
-    if recipe.spec.task == "depth" and share >= _STUCK:
+    if task == "depth" and share >= _STUCK:
         yield Finding(
             "sigma_at_bound",
             step,

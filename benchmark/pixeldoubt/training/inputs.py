@@ -1,14 +1,14 @@
 """All that a job trains with."""
 
-import math
 import time
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 from pixeldoubt.console import say
 from pixeldoubt.data import open_copy
 from pixeldoubt.data.fingerprint import combined
-from pixeldoubt.data.loading import TrainingSet
+from pixeldoubt.data.loading import Batch, TrainingSet
 from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
@@ -22,6 +22,7 @@ from pixeldoubt.training.preparation import (
     take_weights,
     typical_output,
 )
+from pixeldoubt.training.schedule import Stage, stages
 
 
 class Inputs:
@@ -65,14 +66,25 @@ class Inputs:
             self.started_from = take_weights(self.model, Path(config.start_from))
         world.copy_from_main(self.model.to(world.device).state_dict().values())
 
-        share = math.ceil(config.batch_size / world.size)
-        self.passes = math.ceil(share / (config.micro_batch_size or share))
-        if (idle := world.size - config.batch_size) > 0:
-            say(f"A batch of {config.batch_size} leaves {idle} rank(s) no image of their own.")
-        fewest = max(config.batch_size // (self.passes * world.size), 1)
-        rehearse(
-            self.model, self.data, fewest * (world.size if synchronises_batch_norm(world) else 1)
-        )
+        self.stages = stages(config, world.size)
+        for stage in self.stages:
+            if (idle := world.size - stage.batch_size) > 0:
+                say(f"A batch of {stage.batch_size} leaves {idle} rank(s) no image of their own.")
+            fewest = max(stage.batch_size // (stage.passes * world.size), 1)
+            together = fewest * (world.size if synchronises_batch_norm(world) else 1)
+            rehearse(self.model, self._data_of(stage), together)
+        self._world = world
+
+    def batches(self, first: int, last: int) -> Generator[list[Batch], None, None]:
+        """This rank's passes for each step after `first`, up to `last`. Close it when done."""
+        for stage in self.stages:
+            if steps := stage.within(first, last):
+                yield from self._data_of(stage).batches(
+                    steps, stage.batch_size, self._world.rank, self._world.size, stage.passes
+                )
+
+    def _data_of(self, stage: Stage) -> TrainingSet:
+        return self.data if stage.crops else self.data.uncropped()
 
     def facts(self) -> dict[str, Any]:
         """For the record."""

@@ -51,9 +51,11 @@ class Trainer:
 
         self._cache = self.model.use_cache(read_only=not world.is_first_on_node)
         if self._cache and world.greatest(not world.is_first_on_node):
-            size = self.config.batch_size
-            positions = range(self.progress.step * size, self.config.steps * size)
-            fill_cache(self.model, inputs.data, positions, world)
+            for stage in inputs.stages:
+                steps, size = stage.within(self.progress.step, self.config.steps), stage.batch_size
+                fill_cache(
+                    self.model, inputs.data, range(steps.start * size, steps.stop * size), world
+                )
         self._features_before = self.progress.features_computed
         self._seconds_before = self.progress.seconds
 
@@ -66,9 +68,7 @@ class Trainer:
         if first < last:
             self._note_job()
 
-        batches = self.inputs.data.batches(
-            range(first, last), config.batch_size, world.rank, world.size, self.inputs.passes
-        )
+        batches = self.inputs.batches(first, last)
         with progress_bar() as bar, closing(batches):
             task = bar.add_task("Training", total=config.steps, completed=first)
             for step in range(first + 1, last + 1):
@@ -96,7 +96,7 @@ class Trainer:
     def _is_due(self) -> bool:
         """Whether this step is validated."""
         step = self.progress.step
-        return step % self.config.validate_every == 0 or step == self.config.steps
+        return step % self.config.validate_every == 0 or step in self.config.cycle_ends
 
     def _conclude_step(self) -> None:
         """All of a step that comes after its checkpoint, and so is done again on resuming."""
@@ -118,6 +118,8 @@ class Trainer:
             f"{min(health.PATIENCE, len(log))} steps. Delete the run or choose another --out, and "
             "train with a lower train.learning_rate or a higher train.precision.",
         )
+        if self.config.snapshots and entry["step"] in self.config.cycle_ends:
+            self._save_snapshot()
 
     def _validate(self) -> Validation:
         step, metrics = self.progress.step, self.inputs.scorer.metrics
@@ -132,9 +134,14 @@ class Trainer:
         say(f"Step {step} of {self.config.steps}: validation {scores or 'has no score'}")
         return found
 
-    def _findings(self) -> list[health.Finding]:
+    def _findings(self, as_it_stands: bool = False) -> list[health.Finding]:
+        config, task = self.config, self.model.likelihood.task
         error_name = self.inputs.scorer.metrics.error_name
-        return health.diagnose(self.log.entries, self.inputs.recipe, error_name)
+        if as_it_stands:
+            course = health.Course(task, self.progress.step, error_name, keeps_best=False)
+        else:
+            course = health.Course(task, config.steps, error_name, config.keep == "best")
+        return health.diagnose(self.log.entries, course)
 
     def _times(self, began: float, loaded: float) -> dict[str, float]:
         self._update_clock()
@@ -157,7 +164,7 @@ class Trainer:
             "code": self.inputs.code,
             "hardware": hardware(self.world),
             "precision": str(self.optimiser.dtype).removeprefix("torch."),
-            "passes": self.inputs.passes,
+            "passes": self.inputs.stages[0].passes,
             "compiled": self.config.compile,
         }
         jobs = self.progress.jobs
@@ -170,7 +177,7 @@ class Trainer:
             self.checkpoints.save(Checkpoint(self.progress, self.log.text, self._best))
 
     def _finish(self) -> None:
-        inputs, progress, log = self.inputs, self.progress, self.log.entries
+        progress, log = self.progress, self.log.entries
         kept = (self._best and health.best_step(log)) or progress.step
         require(
             log[kept - 1]["health"]["finite"],
@@ -178,15 +185,36 @@ class Trainer:
             "the run or choose another --out, and train with a lower train.learning_rate.",
         )
         self.model.load_state_dict(self._best, strict=False)
+        findings = self._findings()
+        self._save_run(self.folder, findings, kept_step=kept)
+        if self.world.is_main:
+            self.checkpoints.prune()
+        self.summary = {"kept_step": kept, "warnings": [found.message for found in findings]}
+        if kept != progress.step:
+            say(f"Keeping the weights of step {kept}, which validated best.")
+        if findings:
+            say(f"The record will carry warnings of: {', '.join(x.kind for x in findings)}.")
+
+    def _save_snapshot(self) -> None:
+        """The weights as they stand, as a finished run of their own."""
+        step = self.progress.step
+        if not self.log.entries[-1]["health"]["finite"]:
+            say(f"No snapshot is kept of step {step}, whose predictions are not finite.")
+            return
+        folder = self.folder.snapshot(step)
+        if self.world.is_main:
+            write_text(folder.config, dump_recipe(self.inputs.recipe), durable=True)
+        self._save_run(folder, self._findings(as_it_stands=True), kept_step=step, is_snapshot=True)
+
+    def _save_run(self, folder: RunFolder, findings: list[health.Finding], **facts: Any) -> None:
+        inputs, progress = self.inputs, self.progress
         self.validator.fit_scale(inputs.recipe.eval.samples)
         self._count_features()
         self._update_clock()
-
-        warnings = [asdict(finding) for finding in self._findings()]
         training = {
             **inputs.facts(),
             "started_from": progress.started_from,
-            "kept_step": kept,
+            **facts,
             "jobs": progress.jobs,
             "cost": {
                 "seconds": round(progress.seconds, 1),
@@ -194,12 +222,5 @@ class Trainer:
             },
         }
         if self.world.is_main:
-            self.folder.save_model(
-                self.model, progress.content_hash, training, warnings, inputs.seen
-            )
-            self.checkpoints.prune()
-        self.summary = {"kept_step": kept, "warnings": [found["message"] for found in warnings]}
-        if kept != progress.step:
-            say(f"Keeping the weights of step {kept}, which validated best.")
-        if warnings:
-            say(f"The record will carry warnings of: {', '.join(w['kind'] for w in warnings)}.")
+            warnings = [asdict(finding) for finding in findings]
+            folder.save_model(self.model, progress.content_hash, training, warnings, inputs.seen)

@@ -15,8 +15,11 @@ from pixeldoubt.data.loading import Batch
 from pixeldoubt.distributed import World
 from pixeldoubt.runs import Model
 from pixeldoubt.runs.log import finite
-from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.seeding import seeded
+from pixeldoubt.training.schedule import learning_rate
+from pixeldoubt.training.update_rules import build_update_rule
+
+_OF_NOISE_ALONE = "network.noise_head.", "likelihood."
 
 
 @dataclass(frozen=True)
@@ -30,18 +33,11 @@ class Update:
     gradient_norm: float | None
     """Before clipping."""
     gradient_norms: dict[str, float | None]
-    """The same for the encoder, the decoder and the head."""
+    """The same for each part of the model."""
     skipped: Literal["not_finite", "overflow"] | None
     """Why the model was left as it was. An overflow is how float16 finds its loss scale."""
-
-
-def learning_rate(config: TrainConfig, step: int) -> float:
-    """The rate of a step from 1 to `config.steps`."""
-    warmup = round(config.warmup * config.steps)
-    if step <= warmup:
-        return config.learning_rate * step / warmup
-    progress = (step - 1 - warmup) / (config.steps - warmup)
-    return config.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+    mean_only: bool
+    """Whether the step was of the warm-up on the mean alone."""
 
 
 def synchronises_batch_norm(world: World) -> bool:
@@ -61,20 +57,25 @@ class Optimiser:
         if synchronises_batch_norm(world):
             synchronise_batch_norm(model)
         trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.parameters = list(trained.values())
         self._by_module: dict[str, list[nn.Parameter]] = defaultdict(list)
         for name, parameter in trained.items():
             self._by_module[name.removeprefix("network.").partition(".")[0]].append(parameter)
 
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters if p.ndim > 1]},
-            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": [p for p in trained.values() if p.ndim > 1]},
+            {"params": [p for p in trained.values() if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.adam = torch.optim.AdamW(groups, weight_decay=self.config.weight_decay)
+        self.rule = build_update_rule(self.config, groups)
+        # Clipped together, the gradient of a detached noise head would change the mean's steps.
+        apart = _OF_NOISE_ALONE if model.likelihood.detached_channels else ()
+        self._clipped_together = [
+            [p for name, p in trained.items() if name.startswith(apart) == is_apart]
+            for is_apart in (False, True)
+        ]
         self.dtype = _dtype(self.config.precision, world.device)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
 
-        self._forward: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = model
+        self._forward: Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]] = model
         self._locally: Callable[[], Any] = nullcontext
         if world.size > 1:
             # Some encoders keep a classifier's layers, which a decoder never reaches.
@@ -86,32 +87,40 @@ class Optimiser:
     def update(self, step: int, passes: Sequence[Batch]) -> Update:
         """Take a step on this rank's share of the batch. Every rank must have as many passes."""
         rate = learning_rate(self.config, step)
-        for group in self.adam.param_groups:
+        for group in self.rule.param_groups:
             group["lr"] = rate
         self.model.train()
-        if step > self.config.steps - round(self.config.frozen_norm * self.config.steps):
+        if step > self.config.steps - self.config.steps_of(self.config.frozen_norm):
             _freeze_batch_norm(self.model)
-        self.adam.zero_grad()
+        self.rule.zero_grad()
         buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
 
-        loss, pixels = self._accumulate(step, passes)
-        self.scaler.unscale_(self.adam)
+        mean_only = step <= self.config.steps_of(self.config.mean_warmup)
+        loss, pixels = self._accumulate(step, passes, mean_only)
+        self.scaler.unscale_(self.rule)
         norms = {name: finite(_norm(group)) for name, group in self._by_module.items()}
-        norm = float(nn.utils.clip_grad_norm_(self.parameters, self.config.clip_norm or math.inf))
+        limit = self.config.clip_norm or math.inf
+        norm = math.hypot(
+            *(
+                float(nn.utils.clip_grad_norm_(part, limit))
+                for part in self._clipped_together
+                if part
+            )
+        )
 
         # The loss and the gradient are sums over all ranks, so all decide alike.
         skipped: Literal["not_finite", "overflow"] | None = None
         if math.isfinite(loss + norm):
-            self.scaler.step(self.adam)
+            self.scaler.step(self.rule)
         else:
             is_overflow = math.isfinite(loss) and self.scaler.is_enabled()
             skipped = "overflow" if is_overflow else "not_finite"
             for buffer, before in buffers:  # BatchNorm has taken in whatever it saw
                 buffer.copy_(before)
         self.scaler.update()
-        return Update(finite(loss), pixels, rate, finite(norm), norms, skipped)
+        return Update(finite(loss), pixels, rate, finite(norm), norms, skipped, mean_only)
 
-    def _accumulate(self, step: int, passes: Sequence[Batch]) -> tuple[float, int]:
+    def _accumulate(self, step: int, passes: Sequence[Batch], mean_only: bool) -> tuple[float, int]:
         """Leave the gradient of the whole batch's mean loss. Gives that loss, and its pixels."""
         world, device, valid = self.world, self.world.device, self.model.likelihood.valid
         passes = [(images.to(device), targets.to(device)) for images, targets in passes]
@@ -125,7 +134,7 @@ class Optimiser:
                     seeded(device, *key),
                     torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32),
                 ):
-                    total, _ = self._forward(*batch)
+                    total, _ = self._forward(*batch, mean_only)
                 share = total / max(pixels, 1)
                 # DDP averages the ranks' gradients, and it is their sum that one process would get.
                 self.scaler.scale(share * world.size).backward()

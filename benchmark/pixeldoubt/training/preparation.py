@@ -13,7 +13,8 @@ from pixeldoubt.errors import UserError, require
 from pixeldoubt.runs import Model, Run, RunFolder, load_run
 from pixeldoubt.seeding import seeded
 
-_HEAD = "head."
+_HEADS = "head.", "noise_head."
+_OF_THE_LOSS_ALONE = "beta", "draws", "evidence_penalty"
 
 
 def typical_output(model: Model, data: TrainingSet) -> Tensor:
@@ -34,12 +35,15 @@ def take_weights(model: Model, source: Path) -> dict[str, Any]:
     theirs, ours = run.model.network.state_dict(), model.network.state_dict()
     if _meaning_of_head(run.model) != _meaning_of_head(model):
         say(f"The head of {source} is for another likelihood or other classes. It starts afresh.")
-        theirs |= {name: value for name, value in ours.items() if name.startswith(_HEAD)}
+        theirs = {name: value for name, value in theirs.items() if not name.startswith(_HEADS)}
+        theirs |= {name: value for name, value in ours.items() if name.startswith(_HEADS)}
+    else:
+        model.likelihood.load_state_dict(run.model.likelihood.state_dict())
     if {name: x.shape for name, x in theirs.items()} != {name: x.shape for name, x in ours.items()}:
         there, here = (vars(each.recipe.model) for each in (run.model, model))
         changes = [
             f"model.{key} is {there[key]} there and {here[key]} here"
-            for key in ("encoder", "decoder", "options")
+            for key in ("encoder", "decoder", "module", "options")
             if there[key] != here[key]
         ]
         raise UserError(
@@ -62,7 +66,7 @@ def check_same_origin(source: str | None, stored: dict[str, Any] | None, out: Pa
 
 def _meaning_of_head(model: Model) -> object:
     likelihood = model.recipe.likelihood
-    settings = {k: v for k, v in likelihood.settings().items() if k not in ("beta", "draws")}
+    settings = {k: v for k, v in likelihood.settings().items() if k not in _OF_THE_LOSS_ALONE}
     return likelihood.name, settings, model.recipe.spec.classes
 
 
@@ -84,10 +88,12 @@ def rehearse(model: Model, data: TrainingSet, images_together: int) -> None:
     try:
         with torch.no_grad(), seeded(model.device, "rehearsal"):
             model.network.train()(images.to(model.device))
+    except UserError:
+        raise
     except (RuntimeError, ValueError, AssertionError) as error:
         config, (height, width) = model.recipe.model, images.shape[2:]
         raise UserError(
-            f"'{config.decoder}' on '{config.encoder}' cannot train on {images_together} image(s) "
+            f"{config.label} cannot train on {images_together} image(s) "
             f"of {width}×{height} in a pass: {error}. "
             "Change train.batch_size, train.micro_batch_size, data.size or model.options."
         ) from error
