@@ -1,5 +1,5 @@
 """A benchmark suite for per-pixel uncertainty in semantic segmentation and monocular depth.
 
-Imports run one way: cli → reporting → training → evaluation → runs → metrics → inference →
-models, likelihoods, data.
+Imports run one way: cli → reporting → collapse → training → evaluation → runs → metrics →
+inference → models, likelihoods, data.
 """

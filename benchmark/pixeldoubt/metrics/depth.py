@@ -13,6 +13,8 @@ from pixeldoubt.metrics.base import Curve, Metrics
 from pixeldoubt.metrics.sums import Statistics, bin_index, exact_sum, ratio, ratios
 from pixeldoubt.targets import has_depth
 
+ROUGHLY_COVERED = 0.8
+"""The least share in the 95% interval at which a run still looks calibrated."""
 _LEVELS = 100
 _LEAST_DEPTH = 1e-3
 """A prediction of 0 or less has no logarithm, and a ratio to the target that looks small."""
@@ -51,7 +53,7 @@ class DepthMetrics(Metrics[DepthPrediction]):
         return depths[torch.searchsorted(weights, weights[-1] / 2)]
 
     def looks_calibrated(self, values: dict[str, float]) -> bool:
-        return values["coverage_95"] >= 0.8
+        return values["coverage_95"] >= ROUGHLY_COVERED
 
     def valid(self, target: Tensor) -> Tensor:
         return has_depth(target) & (target > self.nearest) & (target < self.farthest)

@@ -1,0 +1,43 @@
+"""pixeldoubt collapse"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from pixeldoubt.cli.parser import Parser
+from pixeldoubt.collapse.experiments import STEPS, Experiment, write_record
+from pixeldoubt.console import say
+from pixeldoubt.files import check_writable
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("collapse")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("runs/collapse"),
+        metavar="DIR",
+        help="(default: %(default)s)",
+    )
+    parser.add_argument(
+        "--map",
+        action="store_true",
+        help="map it over losses, rates, batch sizes, activations and optimisers instead",
+    )
+    parser.add_argument("--seeds", type=int, metavar="N", help="(default: 10; for the map, 5)")
+    parser.add_argument("--steps", type=int, default=STEPS, metavar="N", help="(default: 6000)")
+    flags = parser.parse(arguments)
+
+    experiment = Experiment("map" if flags.map else "reported", flags.seeds, flags.steps)
+    path = flags.out / f"{experiment.name}.json"
+    check_writable(flags.out)
+    if path.exists():
+        record = experiment.read(path)
+        say(f"Drawing from {path}. To train again, delete it.")
+    else:
+        count = sum(len(batch.rates) * batch.seeds for batch in experiment.batches)
+        say(f"Training {count:,} networks for {flags.steps:,} steps each.")
+        record = experiment.perform(torch.get_num_threads())
+        write_record(path, record)
+        say(f"Trained in {record['seconds']} s.")

@@ -1,0 +1,1 @@
+"""The one-dimensional experiment on how a learnt variance collapses."""
