@@ -27,7 +27,7 @@ LOSSES = {
     "Laplace": LikelihoodConfig("laplace"),
     "evidential": LikelihoodConfig("evidential"),
 }
-_VALIDATIONS = 12
+_VALIDATIONS = 60
 _VALIDATION_POINTS, _TEST_POINTS, _DRAWN_POINTS = 200, 2000, 50  # in each third
 
 Trial = dict[str, Any]
@@ -119,6 +119,7 @@ class Trials:
                     **{"batch_size": batch.batch_size, "rate": rate, "seed": seed},
                     "outcome": _outcome(log, warnings),
                     "warnings": warnings,
+                    "ever_collapsed": _has_ever_collapsed(log, course),
                     "had_learnt": health.has_learnt(log),
                     "largest_gradient": _rounded(largest),
                     **{name: [*map(_rounded, x[index].tolist())] for name, x in columns.items()},
@@ -174,6 +175,13 @@ def _outcome(log: list[Entry], warnings: list[str]) -> str:
     if not log[-1]["health"]["finite"]:
         return "diverged"
     return next((kind for kind in ("collapse", "poor_fit") if kind in warnings), "healthy")
+
+
+def _has_ever_collapsed(log: list[Entry], course: health.Course) -> bool:
+    """Whether `train` would have warned of it at any validation. Many recover before the end."""
+    validated = [entry | {"gradient_norm": None} for entry in log if "health" in entry]
+    so_far = (validated[: count + 1] for count in range(len(validated)))
+    return any(x.kind == "collapse" for part in so_far for x in health.diagnose(part, course))
 
 
 def _rounded(value: float) -> float | None:
