@@ -12,14 +12,28 @@ from torch import nn
 
 from helpers import LIGHT, make_camvid, make_nyuv2, small_recipe
 from pixeldoubt.distributed import joined
-from pixeldoubt.evaluation import Evaluation
+from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.models import feature_cache
-from pixeldoubt.runs import Model, RunFolder, load_run
+from pixeldoubt.runs import Model, RunFolder, Variant, load_run, make_ensemble
 from pixeldoubt.targets import VOID
 from pixeldoubt.training import inputs, train
 from pixeldoubt.training.optimiser import Optimiser
 
 PLAIN = {"model__dropout": 0, "likelihood__name": "softmax", "train__clip_norm": None}
+EVERYTHING = {
+    "model__encoder": "fc-densenet56",
+    "model__decoder": "fc-densenet",
+    "model__checkpointing": True,
+    "data__size": [33, 44],
+    "likelihood__name": "faithful",
+    "likelihood__floor": 0.01,
+    "likelihood__learn_floor": True,
+    "train__optimiser": "rmsprop",
+    "train__learning_rate": 1e-4,
+    "train__mean_warmup": 0.25,
+    "train__whole_images": 0.25,
+    "train__snapshots": 2,
+}
 BATCHES = [(5, None), (5, 2), (2, None)]
 """Batch sizes and micro-batch sizes: uneven shares, uneven passes, and a rank with no image."""
 
@@ -90,6 +104,15 @@ def who_downloads_and_caches(world, camvid, out):
     return world.gather([(build.call_args.args[1], write.called)])
 
 
+def calibrated_ensemble(world, snapshots, out):
+    if world.is_main:
+        make_ensemble(sorted(snapshots.iterdir()), out)
+    world.barrier()
+    run, variant = load_run(out, "cpu"), Variant(True, True, 0.5)
+    calibrate(run, 2, mirror=True, world=world)
+    return Evaluation(run, samples=2, world=world, variant=variant).perform().record
+
+
 def train_on_two(world, out, camvid, nyuv2):
     recipe = small_recipe("camvid", camvid, data__workers=2, augmentation__rotation=10)
     train(recipe, out / "straight", world)
@@ -103,7 +126,9 @@ def train_on_two(world, out, camvid, nyuv2):
     frozen.eval.samples = 2
     train(frozen, out / "frozen", world)
     save_file(gradients_with_a_void_image(world, camvid), out / f"void-{world.rank}.safetensors")
+    train(small_recipe("nyuv2", nyuv2, **EVERYTHING), out / "everything", world)
     return {
+        "ensemble": calibrated_ensemble(world, out / "everything/snapshots", out / "ensemble"),
         "losses": losses_on_the_same_batch(world, camvid),
         "skips": step_that_is_not_finite_on_one_rank(world, camvid),
         "fetches": who_downloads_and_caches(world, camvid, out / "light"),

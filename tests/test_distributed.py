@@ -48,6 +48,12 @@ def test_any_number_of_ranks_gives_the_same_record(launched, segmentation_run, d
             assert without_circumstances(record) == without_circumstances(expected)
 
 
+def test_snapshots_from_two_ranks_calibrate_and_score_as_on_one(launched, tmp_path):
+    alone = ranks.calibrated_ensemble(ALONE, launched[2] / "everything/snapshots", tmp_path)
+    assert alone["samples"] == 2 * 2 * 2
+    assert without_circumstances(found(launched[2])["ensemble"]) == without_circumstances(alone)
+
+
 def test_two_ranks_with_workers_resume_exactly(launched):
     straight, resumed = launched[2] / "straight", launched[2] / "resumed"
     assert load_run(straight).id == load_run(resumed).id

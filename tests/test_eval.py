@@ -30,7 +30,7 @@ def test_the_record_says_what_was_measured(scored, camvid):
     expected |= {"images": 5, "pixels": 5 * 47 * 64, "samples": 3, "shift": None, "complete": False}
     assert {key: record[key] for key in expected} == expected
     assert any("5 of the 233" in note for note in record["notes"])
-    assert record["method"]["likelihood"] == {"name": "logit_noise", "draws": 20}
+    assert record["method"]["likelihood"] == {"name": "logit_noise", "draws": 20, "temperature": 1}
     assert record["training"]["images"] == 6
     nll = record["metrics"]["nll"]
     assert nll["low"] < nll["value"] < nll["high"]

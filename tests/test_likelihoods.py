@@ -1,18 +1,22 @@
 import math
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from pixeldoubt.errors import UserError
+from pixeldoubt.inference import combine_depths
 from pixeldoubt.likelihoods import (
     LIKELIHOODS,
     AbsoluteError,
     BetaNLL,
+    Evidential,
+    Faithful,
     Gaussian,
     Laplace,
     LikelihoodConfig,
@@ -90,6 +94,17 @@ class TestContract:
         assert loss.isfinite()
         assert gradient(loss, output).isfinite().all()
 
+    @pytest.mark.parametrize("stride", [1, 2])
+    def test_the_warm_up_is_the_baseline_and_leaves_the_noise_alone(self, likelihood, stride):
+        output, truth, _ = batch(likelihood)
+        output = output[..., ::stride, ::stride].clone().requires_grad_()
+        baseline = Softmax(3)
+        if likelihood.task == "depth":
+            baseline = AbsoluteError() if likelihood.shape == "laplace" else SquaredError()
+        found = gradient(likelihood(output, truth, mean_only=True), output)
+        expected = gradient(baseline(output[:, : baseline.channels], truth), output)
+        torch.testing.assert_close(found, expected)
+
     def test_a_head_of_the_wrong_width_is_refused(self, likelihood):
         _, truth, _ = batch(likelihood)
         with pytest.raises(ValueError, match=f"B, {likelihood.channels}, h, w"):
@@ -134,6 +149,25 @@ class TestSegmentation:
             found = likelihood.distribution(output, (12, 16)).probabilities
             torch.testing.assert_close(found, probabilities)
 
+    def test_a_temperature_divides_the_logits_and_their_noise(self):
+        output, labels = torch.randn(2, 6, 4, 5, dtype=torch.float64), torch.randint(3, (2, 4, 5))
+        torch.manual_seed(1)
+        loss = LogitNoise(3, draws=6, temperature=0.4)(output.requires_grad_(), labels)
+        torch.manual_seed(1)
+        draws = torch.randn(3, 2, 3, 1, 1, dtype=torch.float64)
+        noisy = output[:, :3] + F.softplus(output[:, 3:]) * torch.cat([draws, -draws])
+        expected = F.nll_loss((noisy / 0.4).softmax(2).mean(0).log(), labels)
+        assert loss.item() == pytest.approx(expected.item())
+        torch.testing.assert_close(gradient(loss, output), gradient(expected, output))
+
+    @pytest.mark.parametrize("temperature", [0.1, 1, 5])
+    def test_a_new_head_gives_the_classes_shares_at_any_temperature(self, temperature):
+        likelihood = LogitNoise(2, temperature=temperature)
+        output = likelihood.initial_output(torch.tensor([0, 1, 1, 1])).view(1, -1, 1, 1)
+        found = likelihood.distribution(output)
+        assert found.probabilities.flatten().tolist() == pytest.approx([0.25, 0.75], abs=2e-3)
+        assert found.logit_sigma.max() < 0.06
+
     @pytest.mark.parametrize("draws", [0, 1, 3])
     def test_draws_that_cannot_pair_are_refused(self, draws):
         with pytest.raises(UserError, match="even"):
@@ -168,11 +202,84 @@ class TestDepth:
             (BetaNLL(log_depth=log_depth), math.exp(s) ** 0.5 * gaussian),
             (Laplace(log_depth=log_depth), laplace),
             (Laplace(beta=0.5, log_depth=log_depth), math.exp(s) ** 0.5 * laplace),
+            (Faithful(log_depth=log_depth), 0.5 * residual**2 + gaussian),
             (SquaredError(log_depth), 0.5 * residual**2),
             (AbsoluteError(log_depth), abs(residual)),
         ]:
             output = pixel(mu, s)[:, : likelihood.channels]
             assert likelihood(output, target(depth)).item() == pytest.approx(expected, abs=1e-9)
+
+    @given(st.floats(-1, 3), st.floats(-4, 4), st.floats(0.1, 20))
+    def test_gradients_are_the_closed_forms(self, mu, s, depth):
+        r, variance, b = depth - mu, math.exp(s), math.exp(s)
+        of_log_variance, sign = 0.5 - 0.5 * r**2 / variance, np.sign(r)
+        for likelihood, expected in [
+            (Gaussian(), [-r / variance, of_log_variance]),
+            (BetaNLL(0), [-r / variance, of_log_variance]),
+            (BetaNLL(0.5), [-r / variance**0.5, variance**0.5 * of_log_variance]),
+            (BetaNLL(1), [-r, variance * of_log_variance]),
+            (Faithful(), [-r, of_log_variance]),
+            (Laplace(), [-sign / b, 1 - abs(r) / b]),
+            (SquaredError(), [-r]),
+            (AbsoluteError(), [-sign]),
+        ]:
+            output = pixel(*[mu, s][: likelihood.channels])
+            found = gradient(likelihood(output, target(depth)), output).flatten().tolist()
+            assert found == pytest.approx(expected, abs=1e-9)
+
+    @given(st.floats(-1, 3), *[st.floats(-4, 6)] * 3, st.floats(0.1, 20), st.booleans())
+    def test_evidential_is_students_t_with_a_penalty(self, mu, a, b, c, depth, log_depth):
+        value = math.log(depth) if log_depth else depth
+
+        def oracle(raw):
+            nu, excess, beta = np.logaddexp(0, raw[1:])
+            alpha = 1 + excess
+            student = stats.t(2 * alpha, raw[0], math.sqrt(beta * (1 + nu) / (nu * alpha)))
+            loss = 0.03 * abs(value - raw[0]) * (2 * nu + alpha) - student.logpdf(value)
+            return loss, student, beta / excess, beta / (nu * excess)
+
+        raw = np.array([mu, a, b, c])
+        assume(abs(value - mu) > 1e-3)  # the penalty has a corner there
+        expected, student, aleatoric, epistemic = oracle(raw)
+        likelihood, output = Evidential(0.03, log_depth), pixel(*raw)
+        loss = likelihood(output, target(depth))
+        assert loss.item() == pytest.approx(expected)
+        slopes = [(oracle(raw + h)[0] - oracle(raw - h)[0]) / 2e-6 for h in 1e-6 * np.eye(4)]
+        assert gradient(loss, output).flatten().tolist() == pytest.approx(slopes, abs=1e-5)
+
+        found = combine_depths([likelihood.distribution(output.detach())], target(depth)[0])
+        to_metres, jacobian = (math.exp(2 * mu), value) if log_depth else (1, 0)
+        assert student.var() == pytest.approx(aleatoric + epistemic)
+        assert found.aleatoric.item() == pytest.approx(aleatoric * to_metres)
+        assert found.epistemic.item() == pytest.approx(epistemic * to_metres)
+        assert found.cdf.item() == pytest.approx(student.cdf(value))
+        assert found.log_density.item() == pytest.approx(student.logpdf(value) - jacobian)
+
+    @pytest.mark.parametrize("raw", list(product([-1e4, 0, 1e5], repeat=3)), ids=str)
+    def test_evidential_keeps_both_kinds_in_float32_at_its_bounds(self, raw):
+        output = pixel(2, *raw).detach()
+        single, double = (
+            combine_depths([Evidential().distribution(x)], target(2.5, x.dtype)[0])
+            for x in (output.float(), output)
+        )
+        for name in "aleatoric", "epistemic", "log_density":
+            assert getattr(single, name).item() == pytest.approx(getattr(double, name).item(), 2e-3)
+
+    def test_a_learnt_floor_finds_the_noise_where_the_head_is_silent(self):
+        likelihood, depth = Gaussian(0.02, learn_floor=True), 5 + 0.005 * torch.randn(1, 100, 100)
+        output = torch.tensor([5.0, -20]).view(1, 2, 1, 1).expand(1, 2, 100, 100)
+        likelihood(output, depth).backward()
+        sigma = 0.02 + 1e-4  # the softplus has a bound of its own
+        slope = 0.02 / sigma * (1 - (depth - 5).square().mean().item() / sigma**2)
+        assert likelihood.log_floor.grad.item() == pytest.approx(slope, rel=1e-3)
+
+        optimiser = torch.optim.Rprop(likelihood.parameters(), lr=0.1)
+        for _ in range(40):
+            optimiser.zero_grad()
+            likelihood(output, depth).backward()
+            optimiser.step()
+        found = likelihood.distribution(output).variance.sqrt().mean().item()
+        assert found == pytest.approx(0.005, rel=0.02)
 
     def test_a_negative_nll_is_legitimate(self):
         found = Gaussian().distribution(pixel(2, math.log(0.1**2)))

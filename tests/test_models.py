@@ -10,8 +10,9 @@ from pixeldoubt.models import ModelConfig, build_network
 from pixeldoubt.models.dropout import dropout_layers
 from pixeldoubt.seeding import seeded
 
-DECODERS = [*smp.MODEL_ARCHITECTURES_MAPPING, "light"]
+DECODERS = [*smp.MODEL_ARCHITECTURES_MAPPING, "light", "fc-densenet"]
 SPECIAL = {
+    "fc-densenet": {"encoder": "fc-densenet56"},
     "light": {"encoder": "facebook/dinov2-small", "options": {"blocks": [0]}},
     "dpt": {
         "encoder": "tu-test_vit",
@@ -98,6 +99,60 @@ def test_padding_never_reaches_the_output(stride):
     torch.testing.assert_close(output[0], ((1 - network.mean) / network.std).expand_as(output[0]))
 
 
+@pytest.mark.parametrize(("layers", "growth"), [(56, 12), (67, 16), (103, 16)])
+def test_an_fc_densenet_has_its_layers_and_dropout_after_each_dense_one(layers, growth):
+    encoder = f"fc-densenet{layers}"
+    network = build("fc-densenet", encoder=encoder, dropout=0.1, dropout_placement="own")
+    convolutions = [x for x in network.modules() if isinstance(x, nn.Conv2d | nn.ConvTranspose2d)]
+    assert len(convolutions) == layers
+    assert (convolutions[0].out_channels, convolutions[1].out_channels) == (48, growth)
+    # None follows the stem, the five that upsample, or the classifier.
+    assert [layer.p for layer in dropout_layers(network)] == [0.1] * (layers - 7)
+
+
+def test_fc_densenet103_has_the_published_size():
+    network = build_network(ModelConfig("fc-densenet103", "fc-densenet"), channels=11)
+    assert sum(p.numel() for p in network.parameters()) == pytest.approx(9.32e6, abs=5e3)
+    assert network.head.in_channels == 256
+
+
+def test_checkpointing_keeps_less_and_changes_nothing():
+    def step(checkpointing):
+        torch.manual_seed(0)
+        network = build("fc-densenet", dropout_placement="own", checkpointing=checkpointing).train()
+        kept = {}
+
+        def keep(tensor):
+            kept[tensor.data_ptr()] = tensor.nbytes
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            loss = network(torch.rand(2, 3, 64, 64)).square().mean()
+        loss.backward()
+        return sum(kept.values()), [p.grad for p in network.parameters()], network.state_dict()
+
+    (plain_bytes, *plain), (fewer_bytes, *checkpointed) = step(False), step(True)
+    assert fewer_bytes < plain_bytes / 3
+    torch.testing.assert_close(checkpointed, plain, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("decoder", ["fpn", "dpt", "light", "fc-densenet"])
+def test_a_noise_head_changes_nothing_else_and_sends_no_gradient_back(decoder):
+    config = ModelConfig(decoder=decoder, **SPECIAL.get(decoder, {}))
+    images, networks, outputs = torch.rand(2, 3, 37, 53), [], []
+    for channels, detached in (1, 0), (2, 1):
+        torch.manual_seed(0)
+        networks.append(build_network(config, channels, detached=detached))
+        with seeded(images.device, 0):
+            outputs.append(networks[-1](images))
+    assert torch.equal(outputs[0], outputs[1][:, :1])
+    outputs[1][:, 1].sum().backward()
+    moved = {
+        name for name, p in networks[1].named_parameters() if p.grad is not None and p.grad.any()
+    }
+    assert {name.partition(".")[0] for name in moved} == {"noise_head"}
+
+
 def test_a_frozen_encoder_keeps_its_statistics():
     network = build(freeze_encoder=True).train()
     before = {name: value.clone() for name, value in network.encoder.state_dict().items()}
@@ -120,6 +175,11 @@ def test_a_frozen_encoder_keeps_its_statistics():
         ({"decoder": "light", "encoder": "facebook/dinov2-smal"}, "Did you mean"),
         ({"decoder": "light", "encoder": "resnet18"}, "only work together"),
         ({"cache_features": True}, "can be cached"),
+        ({"checkpointing": True}, "Only an FC-DenseNet"),
+        ({"dropout_placement": "own"}, "no dropout layer of its own"),
+        ({"encoder": "fc-densenet67"}, "only work together"),
+        ({"decoder": "fc-densenet", "encoder": "fc-densenet57"}, "Did you mean"),
+        ({"decoder": "fc-densenet", "pretrained": True}, "no published weights"),
     ],
 )
 def test_mistakes_are_named(settings, message):

@@ -1,5 +1,7 @@
 """The committed records, and the claims that are cheap enough to test."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -37,10 +39,20 @@ def test_a_committed_record_is_whole_and_follows_from_its_sums(folder):
 def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
     recipes = {f"{name}-quick": load_recipe(f"{name}/quick") for name in ("camvid", "nyuv2")}
     for study in map(load_study, shipped_studies()):
-        recipes |= {name: cell.recipe for cell in study.cells for name in cell.scorings}
+        if not study.name.endswith("-paper"):  # which need a GPU
+            recipes |= {name: cell.recipe for cell in study.cells for name in cell.scorings}
     for name, recipe in recipes.items():
         settings = record_in(RESULTS / "records" / name)["settings"]
         assert settings.items() <= recipe.essentials().items()
+
+
+@pytest.mark.parametrize("flags", [[], ["--map"]], ids=str)
+def test_the_committed_pages_on_collapse_follow_from_their_records(flags, tmp_path):
+    shutil.copytree(RESULTS / "collapse", tmp_path, dirs_exist_ok=True)
+    page = "map.md" if flags else "reported.md"
+    (tmp_path / page).unlink()
+    assert main(["collapse", "--out", str(tmp_path), *flags]) == 0
+    assert (tmp_path / page).read_bytes() == (RESULTS / "collapse" / page).read_bytes()
 
 
 def test_half_of_the_demos_schedule_recovers_both_kinds_of_uncertainty(tmp_path):

@@ -35,7 +35,7 @@ def states(path, capsys):
     return [line.split("  ")[-1] for line in capsys.readouterr().out.splitlines()]
 
 
-@pytest.mark.parametrize("name", shipped_studies())
+@pytest.mark.parametrize("name", sorted(shipped_studies().keys() - {"scenes-calibrated"}))
 def test_a_shipped_study_has_the_four_models(name):
     recipes = [cell.recipe for cell in load_study(name).cells]
     assert len({(x.likelihood.name, x.model.dropout) for x in recipes}) == 4
@@ -106,6 +106,14 @@ def test_a_changed_study_does_not_pass_for_done(study, tmp_path, capsys):
     assert snapshot(tmp_path / "runs/mine/records") == before
 
 
+def test_a_recalibrated_evaluation_calibrates_and_is_a_row_of_its_own(study, tmp_path):
+    path = study(evaluations=[{}, {"recalibrated": True, "mirror": True, "conformal": 0.5}])
+    assert main(["study", path]) == 0
+    page = (tmp_path / "runs/mine/leaderboard.md").read_text()
+    assert "| scenes/tiny |" in page
+    assert "| scenes/tiny, mirrored, recalibrated, conformal 0.5 |" in page
+
+
 def test_a_cell_runs_under_torchrun(study, tmp_path):
     path = study(seeds=[0, 1])
     jobs.run(*jobs.TORCHRUN, "--nproc-per-node=2", "-m", "pixeldoubt", "study", path, "--cell=1")
@@ -131,6 +139,8 @@ def test_a_cell_runs_under_torchrun(study, tmp_path):
         ({"evaluations": [{"split": "tset"}]}, "Did you mean 'test'"),
         ({"evaluations": [{"corruption": "fog", "severity": 6}]}, "from 1 to 5"),
         ({"evaluations": [{}, {"split": "test"}]}, "listed twice"),
+        ({"evaluations": [{"mirror": 1}]}, "Give one bool"),
+        ({"evaluations": [{"conformal": 0.05}]}, "such as 0.9"),
         ({"format": 2}, "upgrade"),
     ],
 )

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import json
 import math
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pixeldoubt.errors import UserError
 
@@ -63,6 +65,24 @@ def remove_leftovers(folder: Path) -> None:
 def write_text(path: Path, text: str, durable: bool = False) -> None:
     with replacing(path, durable) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
+    write_text(path, text + "\n", durable=True)
+
+
+@contextmanager
+def reading_json(path: Path, supported: int, fix: str) -> Iterator[dict[str, Any]]:
+    """A file of ours. If the block finds something amiss in it, that is blamed on the file."""
+    try:
+        content = json.loads(path.read_bytes())
+        check_format(path, content["format"], supported)
+        yield content
+    except UserError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged, or is not one of ours ({error!r}). {fix}") from error
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

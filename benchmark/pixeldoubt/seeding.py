@@ -17,6 +17,11 @@ def seed_of(*key: int | str) -> int:
     return int.from_bytes(digest) >> 1
 
 
+def name_of(*key: int | str) -> str:
+    """32 hexadecimal digits that stand for the key."""
+    return hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()
+
+
 @contextmanager
 def seeded(device: torch.device, *key: int | str) -> Iterator[None]:
     """Seed torch's generators from `key` inside the block, and restore them after it."""

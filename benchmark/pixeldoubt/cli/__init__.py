@@ -12,6 +12,8 @@ COMMANDS = {
     "train": "Train a recipe, or resume it.",
     "eval": "Score a run on a split, and write its record and report.",
     "predict": "Draw and save a run's maps for any photos.",
+    "ensemble": "Join several runs, or the snapshots of one, into a run of their own.",
+    "calibrate": "Fit a run's recalibration and conformal thresholds on validation data.",
     "score": "Give the same record and report to stored predictions, from any framework.",
     "compare": "Show several evaluations side by side, in one page.",
     "study": "Train and evaluate a grid of recipes, settings and seeds, or resume it.",

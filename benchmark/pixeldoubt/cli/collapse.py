@@ -9,6 +9,7 @@ from pixeldoubt.cli.parser import Parser
 from pixeldoubt.collapse.experiments import STEPS, Experiment, write_record
 from pixeldoubt.console import say
 from pixeldoubt.files import check_writable
+from pixeldoubt.reporting.collapse import write_collapse
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -41,3 +42,4 @@ def main(arguments: Sequence[str]) -> None:
         record = experiment.perform(torch.get_num_threads())
         write_record(path, record)
         say(f"Trained in {record['seconds']} s.")
+    print(f"Tables and plots: {write_collapse(flags.out, record)}")

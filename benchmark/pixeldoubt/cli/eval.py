@@ -6,7 +6,7 @@ from typing import Any
 
 import rich
 
-from pixeldoubt.cli.parser import Parser
+from pixeldoubt.cli.parser import Parser, variant_in
 from pixeldoubt.console import say
 from pixeldoubt.data.corruptions import ALL, CORRUPTIONS, Corruption, corruptions_named
 from pixeldoubt.distributed import joined
@@ -23,6 +23,7 @@ from pixeldoubt.runs import load_run
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("eval")
     parser.add_run()
+    parser.add_calibration()
     parser.add_argument("--dataset", metavar="NAME|FILE", help="(default: its training data set)")
     parser.add_root("(default: the one it was trained from)")
     parser.add_scoring()
@@ -48,6 +49,7 @@ def main(arguments: Sequence[str]) -> None:
             world,
             flags.examples,
             flags.export,
+            variant_in(flags),
         )
         if len(corruptions) > 1:
             report = _sweep(evaluation, corruptions, flags.out)

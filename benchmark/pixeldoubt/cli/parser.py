@@ -9,6 +9,7 @@ from pixeldoubt.cli import COMMANDS
 from pixeldoubt.distributed import Device
 from pixeldoubt.errors import UserError, unknown
 from pixeldoubt.evaluation.assessment import EXAMPLES
+from pixeldoubt.runs import Variant
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,9 +27,26 @@ class Parser(argparse.ArgumentParser):
 
     def add_run(self) -> None:
         self.add_device()
-        self.add_argument("run", type=Path, metavar="RUN", help="the folder that train wrote")
         self.add_argument(
-            "--samples", type=int, metavar="T", help="dropout passes (default: the recipe's)"
+            "run", type=Path, metavar="RUN", help="the folder that train or ensemble wrote"
+        )
+        self.add_argument(
+            "--samples",
+            type=int,
+            metavar="T",
+            help="dropout passes for each member and side (default: the recipe's)",
+        )
+        self.add_argument("--mirror", action="store_true", help="sample the mirror image too")
+
+    def add_calibration(self) -> None:
+        self.add_argument(
+            "--recalibrated", action="store_true", help="apply the factors that calibrate stored"
+        )
+        self.add_argument(
+            "--conformal",
+            type=float,
+            metavar="LEVEL",
+            help="add class sets or depth intervals of this coverage, such as 0.9; after calibrate",
         )
 
     def add_scoring(self) -> None:
@@ -53,3 +71,7 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+def variant_in(flags: argparse.Namespace) -> Variant:
+    return Variant(flags.mirror, flags.recalibrated, flags.conformal)

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pixeldoubt.cli.parser import Parser
+from pixeldoubt.cli.parser import Parser, variant_in
 from pixeldoubt.console import progress_bar
 from pixeldoubt.data import read_photo
 from pixeldoubt.distributed import choose_device
+from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.photos import (
     check_free_for,
@@ -18,12 +19,13 @@ from pixeldoubt.evaluation.photos import (
 )
 from pixeldoubt.files import check_writable
 from pixeldoubt.reporting import colouring_for, draw_panel, save_png
-from pixeldoubt.runs import load_run
+from pixeldoubt.runs import Method, load_run
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("predict")
     parser.add_run()
+    parser.add_calibration()
     parser.add_argument("sources", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the maps")
     parser.add_argument(
@@ -36,10 +38,12 @@ def main(arguments: Sequence[str]) -> None:
     out: Path = flags.out
     photos = find_photos(flags.sources, out)
     run = load_run(flags.run, choose_device(flags.device))
+    method = Method(run, flags.samples, variant_in(flags))
     if flags.label_ids:
-        check_free_for_labels(out, photos, run)
+        require(not method.conformal, "A PNG of label ids cannot hold sets. Leave out --conformal.")
+        check_free_for_labels(out, photos, method)
     else:
-        check_free_for(out, photos, run.id)
+        check_free_for(out, photos, method.id)
     check_writable(out)
 
     with progress_bar() as progress:
@@ -55,10 +59,10 @@ def main(arguments: Sequence[str]) -> None:
             read_photo(path)  # so that a bad file stops the job before it writes anything
         if flags.label_ids:
             for key, path in each("Predicting"):
-                save_label_ids(out / f"{key}.png", run, path, key, flags.samples)
+                save_label_ids(out / f"{key}.png", method, path, key)
         else:
             for key, path in each("Predicting"):
-                save_maps(out / f"{key}.npz", run.predict(path, flags.samples, key), run.id)
+                save_maps(out / f"{key}.npz", method.predict(path, key), method.id)
             # The colour scales are shared, so no panel can be drawn until all the maps are known.
             colouring = colouring_for(run.recipe.spec, examples("Choosing scales"))
             for example in examples("Drawing"):

@@ -13,14 +13,14 @@ from pixeldoubt.cli.parser import Parser
 from pixeldoubt.console import say
 from pixeldoubt.distributed import World, joined
 from pixeldoubt.errors import UnfinishedError, UserError, explain, require
-from pixeldoubt.evaluation import Evaluation
+from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.evaluation.records import PER_IMAGE, RECORD, reading
 from pixeldoubt.evaluation.staleness import Staleness
 from pixeldoubt.evaluation.studies import Cell, Target, load_study, shipped_studies
 from pixeldoubt.files import check_writable, replacing, write_text
 from pixeldoubt.reporting import draw_maps
 from pixeldoubt.reporting.leaderboard.entries import RECORDS
-from pixeldoubt.runs import RunFolder, load_run
+from pixeldoubt.runs import RunFolder, Variant, load_run
 from pixeldoubt.training import train
 
 
@@ -128,12 +128,15 @@ class _Job:
         run.recipe.name, run.recipe.data.root = self.cell.recipe.name, self.cell.recipe.data.root
 
         @cache
-        def clean(target: Target) -> Evaluation:
-            return Evaluation(run, *target, world)
+        def clean(target: Target, variant: Variant) -> Evaluation:
+            if variant.needs_calibration:
+                calibrate(run, target.samples, variant.mirror, world=world)
+            return Evaluation(run, *target, world, variant=variant)
 
         for name in missing:
-            target, corruption = self.cell.scorings[name]
-            evaluation = clean(target).under(corruption) if corruption else clean(target)
+            target, variant, corruption = self.cell.scorings[name]
+            evaluation = clean(target, variant)
+            evaluation = evaluation.under(corruption) if corruption else evaluation
             if evaluate(evaluation, evaluation.default_folder, table=False):
                 for file in PER_IMAGE, RECORD:  # the record last, as it marks the work as done
                     with replacing(self.results / RECORDS / name / file) as temporary:
@@ -142,7 +145,7 @@ class _Job:
     def _missing(self) -> list[str]:
         """The records that are not there yet. One that is there must be of this very cell."""
         missing = []
-        for name, (target, _) in self.cell.scorings.items():
+        for name, (target, *_) in self.cell.scorings.items():
             folder = self.results / RECORDS / name
             if not (folder / RECORD).exists():
                 missing.append(name)

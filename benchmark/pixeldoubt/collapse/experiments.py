@@ -16,8 +16,8 @@ from pixeldoubt.collapse.problem import ACTIVATIONS
 from pixeldoubt.collapse.trials import LOSSES, Batch, Trial, Trials
 from pixeldoubt.console import progress_bar
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import UserError, require
-from pixeldoubt.files import check_format, write_text
+from pixeldoubt.errors import require
+from pixeldoubt.files import reading_json, write_text
 from pixeldoubt.runs.provenance import code_version, hardware
 
 FORMAT = 1
@@ -92,17 +92,13 @@ class Experiment:
     def read(self, path: Path) -> dict[str, Any]:
         """A stored record, which must be of this very experiment."""
         fix = "Choose another --out, or delete it."
-        try:
-            record = dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise UserError(f"{path} is damaged, or is not one of ours. {fix}") from error
-        changes = [
-            f"{key} is {record.get(key)} there and {value} here"
-            for key, value in self._identity.items()
-            if value != record.get(key)
-        ]
+        with reading_json(path, FORMAT, fix) as record:
+            changes = [
+                f"{key} is {record[key]} there and {value} here"
+                for key, value in self._identity.items()
+                if value != record[key]
+            ]
         require(not changes, f"{path} is of another experiment: {'; '.join(changes)}. {fix}")
-        check_format(path, record.get("format"), FORMAT)
         return record
 
 

@@ -46,6 +46,8 @@ class Spec:
     protocols: dict[str, Protocol] = field(default_factory=lambda: {"full": Protocol("full")})
     validation_split: str = "val"
     """The split that training is followed on."""
+    calibration_split: str | None = None
+    """The split that `calibrate` takes by default, if not that one."""
     reported_split: str = "test"
     refused_splits: dict[str, str] = field(default_factory=dict)
     """Splits that a copy has but that must not be scored, with the reason."""

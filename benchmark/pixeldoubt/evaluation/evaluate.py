@@ -17,10 +17,10 @@ from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.assessment import EXAMPLES, Assessment, Result
 from pixeldoubt.evaluation.export import exporting
-from pixeldoubt.evaluation.home import Home
+from pixeldoubt.evaluation.home import Home, source_of
 from pixeldoubt.evaluation.scoring import Scorer, predicting, suite_for
-from pixeldoubt.runs import Run
-from pixeldoubt.yaml_files import is_yaml
+from pixeldoubt.runs import Method, Run, Variant
+from pixeldoubt.runs.method import PLAIN
 
 _MOST_TIMED = 5
 _NO_VALIDATION = "pavpu needs this run's validation data, which is not at hand."
@@ -39,9 +39,10 @@ class Evaluation(Assessment):
             targets are not of the run's kind, only its images are used.
         root: Its folder; by default the one that the run was trained from.
         protocol: By default, the data set's first.
-        samples: T; by default the recipe's.
+        samples: The dropout passes for each member and side; by default the recipe's.
         examples: How many images are kept to be looked at.
         export: A folder for the weight samples of each image, as `score` reads them.
+        variant: Mirroring, recalibration and a conformal level.
     """
 
     def __init__(
@@ -55,13 +56,10 @@ class Evaluation(Assessment):
         world: World | None = None,
         examples: int = EXAMPLES,
         export: Path | None = None,
+        variant: Variant = PLAIN,
     ) -> None:
-        trained_on, source = run.recipe.spec, run.recipe.data.name
-        require(
-            bool(dataset) or not is_yaml(source) or Path(source).is_file(),
-            f"This run was trained on {source}, which is not there now. Pass it as --dataset.",
-        )
-        spec, world = load_spec(dataset or source), world or World(run.model.device)
+        trained_on, (dataset, root) = run.recipe.spec, source_of(run, dataset, root)
+        spec, world = load_spec(dataset), world or World(run.device)
         rules = spec.protocol(protocol)
         self._labels_apply = (spec.task, spec.classes) == (trained_on.task, trained_on.classes)
         self._is_foreign = spec.name != trained_on.name
@@ -71,15 +69,14 @@ class Evaluation(Assessment):
             "Restore them, or give the changed data set another name.",
         )
         self.run, self._log, self._export = run, run.log(), export
-        self.samples = run.model.predictor(samples).sampler.samples
+        self.method = Method(run, samples, variant)
+        self.samples = self.method.predictor.samples
         self._corruption: Corruption | None = None
-        if root is None and dataset in (None, source):
-            root = run.recipe.data.root
-        found = open_copy(dataset or source, root)
+        found = open_copy(dataset, root)
         for remark in found.remarks:
             say(remark)
         super().__init__(found.split(split or spec.reported_split), rules, world, examples)
-        self._home = Home(run, self.samples, world, None if self._is_foreign else found)
+        self._home = Home(self.method, world, None if self._is_foreign else found)
 
         if self._labels_apply:
             self.split = without_classes(self.split, run.recipe.data.held_out)
@@ -96,7 +93,7 @@ class Evaluation(Assessment):
 
     @property
     def source(self) -> str:
-        return self.run.id
+        return self.method.id
 
     @property
     def shift(self) -> dict[str, Any] | None:
@@ -112,47 +109,50 @@ class Evaluation(Assessment):
     @property
     def default_folder(self) -> Path:
         name = "{dataset}-{split}-{protocol}-T{samples}".format(**self.identity)
-        return (
-            self.run.folder / "eval" / (f"{name}-{self._corruption}" if self._corruption else name)
-        )
+        words = (word.replace(" ", "") for word in self.method.variant.words)
+        parts = name, *words, *([str(self._corruption)] if self._corruption else [])
+        return self.run.folder / "eval" / "-".join(parts)
 
     def perform(self) -> Result:
-        model, predictor = self.run.model, self.run.model.predictor(self.samples)
-        predict = plain = predicting(model, predictor)
+        run, predictor = self.run, self.method.predictor
+        predict = plain = predicting(run, predictor)
         familiar = self._home.reported if self._is_foreign else None
         facts = self._facts(familiar)
         if self._export:
             origin = self.identity | {"complete": facts["complete"]}
-            predict = exporting(self._export, self.split, model, predictor, origin)
+            predict = exporting(self._export, self.split, run, predictor, origin)
 
         # Damaged images would only fill the cache, for they never come again.
-        cache = model.use_cache(not self.world.is_first_on_node or bool(self._corruption))
+        caches = run.use_caches(not self.world.is_first_on_node or bool(self._corruption))
         threshold = self._home.mean_uncertainty if self._labels_apply else None
         if self._labels_apply and threshold is None:
             facts["notes"].append(_NO_VALIDATION if self._is_foreign else _OTHER_VALIDATION)
         shares = self.run.training.get("class_shares", ())
         suite = suite_for(self.split.spec, self.protocol, threshold, shares)
+        if self.method.conformal:
+            suite.score_sets(self.method.conformal)
         result = self._measure(suite, predict, facts, (familiar, plain) if familiar else None)
 
         cost = result.record["cost"]
-        cost["features_computed"] = cache and sum(self.world.gather([cache.computed]))
-        if cache:
+        computed = sum(self.world.gather([sum(cache.computed for cache in caches)]))
+        cost["features_computed"] = computed if caches else None
+        for cache in caches:
             cache.bypassed = True
         cost["seconds_per_image"] = self._seconds_per_image()
         return replace(result, log=self._log)
 
     def _seconds_per_image(self) -> float:
         """The median time from a decoded photo to its maps, on some of the images."""
-        model, frames, times = self.run.model, self.split.frames, []
+        frames, times = self.split.frames, []
         for frame in evenly(frames, min(math.ceil(len(frames) / 20), _MOST_TIMED)):
             sample, start = frame.read(), time.perf_counter()
             size = sample.target.shape[0], sample.target.shape[1]
-            model.predictor(self.samples)(model.input(sample.image), size=size).total.cpu()
+            self.method.predictor(self.run.input(sample.image), size=size).total.cpu()
             times.append(time.perf_counter() - start)
         return float(f"{statistics.median(times):.3g}")
 
     def _facts(self, familiar: Split | None) -> dict[str, Any]:
-        run, leaks = self.run, self._leaks()
+        run, calibration, leaks = self.run, self.method.calibration, self._leaks()
         negatives = None
         if familiar:
             found = Scorer(familiar, familiar.spec.protocol(), self.world).check_files()
@@ -161,11 +161,12 @@ class Evaluation(Assessment):
             "recipe": run.recipe.name,
             "seed": run.recipe.seed,
             "complete": run.training["complete"]
+            and (not calibration or calibration.complete)
             and not leaks
             and (familiar or self.split).complete,
-            "notes": [*leaks, *self._notes(familiar)],
+            "notes": [*leaks, *self._notes(familiar), *self._calibration_notes()],
             "warnings": run.warnings,
-            "method": self._method(),
+            "method": self.method.describe(),
             "settings": run.recipe.essentials(),
             "training": run.training,
             "familiar": negatives,
@@ -175,9 +176,13 @@ class Evaluation(Assessment):
     def _leaks(self) -> list[str]:
         """Images that the run has met before, in a split whose name does not say so."""
         own = {"training": "train", "validation": self.split.spec.validation_split}
+        seen = dict(self.run.seen)
+        if calibration := self.method.calibration:
+            own["calibration"] = calibration.data["split"]
+            seen["calibration"] = frozenset(calibration.seen)
         return [
             f"{count} of these images were used for {use}, which flatters the scores."
-            for use, images in self.run.seen.items()
+            for use, images in seen.items()
             if self.split.name != own[use] and (count := len(images & self.fingerprint.images))
         ]
 
@@ -192,7 +197,7 @@ class Evaluation(Assessment):
             notes += familiar.notes
         elif self._is_foreign:
             notes.append(f"The ood metrics need images of {home}, which are not at hand.")
-        if self.samples == 1 and self.run.recipe.model.dropout:
+        if self.samples == 1 and self.run.uses_dropout:
             notes.append("One sample is one random dropout mask, and has no epistemic uncertainty.")
         if origin := self.run.training["started_from"]:
             notes.append(
@@ -201,14 +206,16 @@ class Evaluation(Assessment):
             )
         return notes
 
-    def _method(self) -> dict[str, Any]:
-        recipe, parameters = self.run.recipe, list(self.run.model.parameters())
-        return {
-            "likelihood": {"name": recipe.likelihood.name, **recipe.likelihood.settings()},
-            "weight_samples": "mc_dropout" if recipe.model.dropout else None,
-            "encoder": recipe.model.encoder,
-            "decoder": recipe.model.decoder,
-            "pretrained": self.run.pretrained,
-            "parameters": sum(p.numel() for p in parameters),
-            "trained_parameters": sum(p.numel() for p in parameters if p.requires_grad),
-        }
+    def _calibration_notes(self) -> list[str]:
+        if not (calibration := self.method.calibration):
+            return []
+        notes, fitted = list(calibration.notes), calibration.data
+        if fitted["content_hash"] == self.fingerprint.content:
+            notes.append("It was calibrated on these very images, which flatters the scores.")
+        is_alike = self.protocol.name == fitted["protocol"] and not self._corruption
+        if self.method.conformal and (self._is_foreign or not is_alike):
+            notes.append(
+                "The conformal level is promised only for clean images of the run's own data set, "
+                f"under the {fitted['protocol']} protocol."
+            )
+        return notes

@@ -17,12 +17,12 @@ from pixeldoubt.evaluation.photos import stored_text
 from pixeldoubt.evaluation.prediction_files import FORMAT
 from pixeldoubt.evaluation.scoring import Predict
 from pixeldoubt.files import check_writable, replacing
-from pixeldoubt.inference import Prediction, Predictor
+from pixeldoubt.inference import BasePredictor, Prediction
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import Exponentiated
 from pixeldoubt.resampling import size_of
-from pixeldoubt.runs import Model
+from pixeldoubt.runs import Run
 from pixeldoubt.targets import Task
 
 Arrays = dict[str, Tensor | str | None]
@@ -48,7 +48,7 @@ _ARRAYS: dict[Task, Callable[[Any], Arrays]] = {"segmentation": _of_classes, "de
 
 
 def exporting(
-    folder: Path, split: Split, model: Model, predictor: Predictor, origin: dict[str, Any]
+    folder: Path, split: Split, run: Run, predictor: BasePredictor, origin: dict[str, Any]
 ) -> Predict:
     """Predicts as usual, and writes each sample as it passes. Only its own files are replaced.
 
@@ -62,23 +62,23 @@ def exporting(
             not path.exists() or stored_text(path, "evaluation") == mark,
             f"{path} exists, and is not from this evaluation. Choose another --export.",
         )
-    return partial(_export, folder, mark, model, predictor)
+    return partial(_export, folder, mark, run, predictor)
 
 
 def _export(
     folder: Path,
     mark: str,
-    model: Model,
-    predictor: Predictor,
+    run: Run,
+    predictor: BasePredictor,
     key: str,
     image: Photo,
     target: Tensor,
 ) -> Prediction:
-    task, count = predictor.likelihood.task, predictor.sampler.samples
+    task, count = predictor.task, predictor.samples
     with replacing(folder / f"{key}.npz") as temporary, TemporaryDirectory(dir=folder) as parts:
 
         def written() -> Iterator[Any]:
-            for sample in predictor.distributions(model.input(image), key, size_of(target)):
+            for sample in predictor.distributions(run.input(image), key, size_of(target)):
                 for name, value in _ARRAYS[task](sample).items():
                     _append(Path(parts, f"{name}.npy"), value, count)
                 yield sample

@@ -7,19 +7,37 @@ from pathlib import Path
 from pixeldoubt.data import Copy, Split, open_copy
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import UserError
+from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.scoring import Scorer, predicting
 from pixeldoubt.metrics import summed
-from pixeldoubt.runs import Run
+from pixeldoubt.runs import Method, Run
+from pixeldoubt.yaml_files import is_yaml
+
+
+def source_of(run: Run, dataset: str | None, root: str | None) -> tuple[str, str | None]:
+    """A data set and its folder. What is not given is as the run was trained."""
+    own = run.recipe.data.name
+    require(
+        bool(dataset) or not is_yaml(own) or Path(own).is_file(),
+        f"This run was trained on {own}, which is not there now. Pass it as --dataset.",
+    )
+    if root is None and dataset in (None, own):
+        root = run.recipe.data.root
+    return dataset or own, root
 
 
 class Home:
     """Without a `copy`, it is looked for where the run was trained from, or as usual."""
 
-    def __init__(self, run: Run, samples: int, world: World, copy: Copy | None = None) -> None:
-        self._run, self._samples, self._world, self._copy = run, samples, world, copy
+    def __init__(self, method: Method, world: World, copy: Copy | None = None) -> None:
+        self._run, self._predictor, self._world, self._copy = (
+            method.run,
+            method.predictor,
+            world,
+            copy,
+        )
         if copy is None:
-            name, root = run.recipe.data.name, run.recipe.data.root
+            name, root = self._run.recipe.data.name, self._run.recipe.data.root
             with suppress(UserError):
                 self._copy = open_copy(name, root if root and Path(root).exists() else None)
 
@@ -34,10 +52,10 @@ class Home:
         split = self._split(self._run.recipe.spec.validation_split)
         if not split:
             return None
-        scorer, model = Scorer(split, split.spec.protocol(), self._world), self._run.model
+        scorer = Scorer(split, split.spec.protocol(), self._world)
         if scorer.check_files().targets != self._run.training["validation_fingerprint"]:
             return None
-        scored = scorer.score(predicting(model, model.predictor(self._samples)))
+        scored = scorer.score(predicting(self._run, self._predictor))
         total = summed([frame.statistics for frame in scored])
         if not total["pixels"]:
             return None

@@ -14,7 +14,7 @@ from pixeldoubt.data.finding import IMAGES, add_file, find_files
 from pixeldoubt.errors import require
 from pixeldoubt.files import replacing
 from pixeldoubt.inference import Prediction
-from pixeldoubt.runs import Run
+from pixeldoubt.runs import Method
 
 FORMAT = 1
 _RUN = "pixeldoubt run"
@@ -46,12 +46,13 @@ def check_free_for(out: Path, photos: dict[str, Path], run_id: str) -> None:
         for path in arrays, panel:
             require(
                 not path.exists() or stored_text(arrays, "run") == run_id,
-                f"{path} exists, and is not from this run. Choose another --out.",
+                f"{path} exists, and is not from this run with these flags. Choose another --out.",
             )
 
 
 def save_maps(path: Path, maps: Prediction, run_id: str) -> None:
     arrays = {name: getattr(maps, name).numpy() for name in (*_STORED, "total")}
+    arrays |= {name: bound.numpy() for name, bound in maps.bounds.items()}
     with replacing(path) as temporary:
         np.savez(temporary, format=FORMAT, run=run_id, **arrays)
 
@@ -61,26 +62,26 @@ def load_maps(path: Path) -> Prediction:
         return Prediction(*(torch.from_numpy(arrays[name]) for name in _STORED))
 
 
-def check_free_for_labels(out: Path, photos: dict[str, Path], run: Run) -> None:
-    require(bool(run.recipe.spec.classes), "This run predicts depth. Leave out --label-ids.")
+def check_free_for_labels(out: Path, photos: dict[str, Path], method: Method) -> None:
+    require(bool(method.run.recipe.spec.classes), "This run predicts depth. Leave out --label-ids.")
     for path in (out / f"{photo_id}.png" for photo_id in photos):
         require(
-            not path.exists() or _labelled_by(path) == run.id,
+            not path.exists() or _labelled_by(path) == method.id,
             f"{path} exists, and does not hold this run's label ids. Choose another --out.",
         )
 
 
-def save_label_ids(path: Path, run: Run, photo: Path, key: str, samples: int | None) -> None:
+def save_label_ids(path: Path, method: Method, photo: Path, key: str) -> None:
     """Write the labels that `eval` would score, as the values that the publisher gives them."""
-    spec, image = run.recipe.spec, read_photo(photo)
+    spec, image = method.run.recipe.spec, read_photo(photo)
     # Only where each class is one value: NYUv2's 40 are groups, and go by their index.
     values = [ids[0] for ids in spec.label_ids.values() if len(ids) == 1]
     if len(values) != len(spec.classes):
         values = list(range(len(spec.classes)))
     size = image.shape[0], image.shape[1]
-    labels = run.model.predictor(samples)(run.model.input(image), key, size=size).prediction
+    labels = method.predictor(method.run.input(image), key, size=size).prediction
     text = PngImagePlugin.PngInfo()
-    text.add_text(_RUN, run.id)
+    text.add_text(_RUN, method.id)
     with replacing(path) as temporary:
         Image.fromarray(np.array(values, np.uint8)[labels.cpu()]).save(temporary, pnginfo=text)
 

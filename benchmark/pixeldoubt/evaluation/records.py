@@ -12,7 +12,7 @@ from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.array_files import ArrayFile
 from pixeldoubt.evaluation.assessment import FORMAT, Result
 from pixeldoubt.evaluation.examples import save_examples
-from pixeldoubt.files import check_format, csv_text, replacing, write_text
+from pixeldoubt.files import check_format, csv_text, reading_json, replacing, write_json, write_text
 from pixeldoubt.metrics.bootstrap import RESAMPLES
 from pixeldoubt.metrics.sketches import Floats
 
@@ -46,8 +46,7 @@ def check_free_for(folder: Path, identity: dict[str, Any]) -> None:
 
 
 def write_record(folder: Path, result: Result) -> None:
-    text = json.dumps(result.record, indent=1, ensure_ascii=False, allow_nan=False)
-    write_text(folder / RECORD, text + "\n")
+    write_json(folder / RECORD, result.record)
     _write_per_image(folder / PER_IMAGE, result)
     save_examples(folder / EXAMPLE_MAPS, result.spec, result.examples)
 
@@ -73,17 +72,9 @@ def reading(folder: Path) -> Iterator[dict[str, Any]]:
         inner = min(folder.glob(f"*/{RECORD}"), default=None)
         example = f", such as {inner.parent}" if inner else ""
         raise UserError(f"{folder} holds no {RECORD}. Give the folder of one evaluation{example}.")
-    try:
-        record = json.loads(path.read_bytes())
-        check_format(path, record["format"], FORMAT)
+    fix = "The fault may be in a file beside it. Write them again with eval or score."
+    with reading_json(path, FORMAT, fix) as record:
         yield record
-    except UserError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UserError(
-            f"{path} or a file beside it is damaged, or is not one of ours ({error!r}). "
-            "Write it again with eval or score."
-        ) from error
 
 
 def read_replicates(folder: Path, record: dict[str, Any]) -> dict[str, Floats]:

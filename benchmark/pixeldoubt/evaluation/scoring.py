@@ -14,7 +14,7 @@ from pixeldoubt.data.sample import evenly
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation.examples import Example, thinned
-from pixeldoubt.inference import Prediction, Predictor
+from pixeldoubt.inference import BasePredictor, Prediction
 from pixeldoubt.metrics import (
     DepthMetrics,
     DepthSuite,
@@ -26,7 +26,7 @@ from pixeldoubt.metrics import (
     Truth,
 )
 from pixeldoubt.resampling import size_of
-from pixeldoubt.runs import Model
+from pixeldoubt.runs import Model, Run
 from pixeldoubt.targets import MISSING, Task
 
 Predict = Callable[[str, Photo, Tensor], Prediction]
@@ -53,7 +53,7 @@ def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
     return suite_for(spec, protocol).metrics
 
 
-def predicting(model: Model, predictor: Predictor) -> Predict:
+def predicting(model: Model | Run, predictor: BasePredictor) -> Predict:
     return lambda key, image, target: predictor(model.input(image), key, target)
 
 

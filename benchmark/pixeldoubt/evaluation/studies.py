@@ -13,7 +13,8 @@ from pixeldoubt.data import load_spec
 from pixeldoubt.data.corruptions import Corruption, corruptions_named
 from pixeldoubt.errors import UserError, look_up, require, unknown
 from pixeldoubt.files import check_format
-from pixeldoubt.runs import Recipe, load_recipe
+from pixeldoubt.runs import Recipe, Variant, load_recipe
+from pixeldoubt.runs.calibration import check_level
 from pixeldoubt.runs.recipe import flattened
 from pixeldoubt.runs.recipe_files import STUDIES
 from pixeldoubt.yaml_files import is_yaml, read_yaml
@@ -47,6 +48,7 @@ class Target(NamedTuple):
 
 class Scoring(NamedTuple):
     target: Target
+    variant: Variant
     corruption: Corruption | None
 
 
@@ -149,18 +151,23 @@ class _Plan:
                 yield Cell(name, replace(recipe, name=label, seed=seed), scorings)
 
     def _scorings_of(self, given: Any) -> list[Scoring]:
-        kinds = get_type_hints(Target) | {"corruption": str | None, "severity": int | None}
+        kinds = get_type_hints(Target) | get_type_hints(Variant)
+        kinds |= {"corruption": str | None, "severity": int | None}
         options = dict(_mapping("An evaluation", given))
         for key, value in options.items():
             kind = look_up("key of an evaluation", str(key), kinds)
-            is_right = isinstance(value, kind) and not isinstance(value, bool)
-            require(is_right, f"An evaluation's {key} cannot be {value!r}. Give one {kind}.")
+            is_right = isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
+            wanted = getattr(kind, "__name__", kind)
+            require(is_right, f"An evaluation's {key} cannot be {value!r}. Give one {wanted}.")
+        variant = Variant(**{key: options.pop(key) for key in Variant._fields if key in options})
+        if variant.conformal is not None:
+            check_level(variant.conformal)
         corruptions = corruptions_named(
             options.pop("corruption", None), options.pop("severity", None)
         )
         target = Target(**{key: self._located(key, value) for key, value in options.items()})
         require(target.samples is None or target.samples > 0, "samples must be at least 1.")
-        return [Scoring(target, x) for x in corruptions] or [Scoring(target, None)]
+        return [Scoring(target, variant, x) for x in corruptions or [None]]
 
     def _flat(self, what: str, given: Any) -> dict[str, Any]:
         """Settings by dotted key, whether they were written so or in sections."""
@@ -183,7 +190,7 @@ def _suffix(recipe: Recipe, scoring: Scoring) -> str:
     if target.split not in (None, spec.validation_split):
         look_up(f"{spec.name} split", target.split or "", spec.splits)
     parts = [target.dataset and spec.name, target.split or spec.reported_split, target.protocol]
-    parts += [f"T{target.samples}" if target.samples else None]
+    parts += [f"T{target.samples}" if target.samples else None, *scoring.variant.words]
     return "".join(f"-{_slug(str(part))}" for part in (*parts, scoring.corruption) if part)
 
 

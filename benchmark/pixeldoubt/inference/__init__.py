@@ -1,17 +1,26 @@
 """From weight samples to a prediction with its aleatoric and epistemic uncertainty."""
 
 from pixeldoubt.inference.accumulators import combine_classes, combine_depths
+from pixeldoubt.inference.ensemble import Ensemble
+from pixeldoubt.inference.mirroring import Mirrored
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
-from pixeldoubt.inference.predictor import Predictor
+from pixeldoubt.inference.predictor import BasePredictor, Predictor
+from pixeldoubt.inference.recalibration import DepthScales, Recalibrated, Temperature
 from pixeldoubt.inference.sampling import MCDropout, SinglePass, WeightSampler
 
 __all__ = [
+    "BasePredictor",
     "DepthPrediction",
+    "DepthScales",
+    "Ensemble",
     "MCDropout",
+    "Mirrored",
     "Prediction",
     "Predictor",
+    "Recalibrated",
     "SegmentationPrediction",
     "SinglePass",
+    "Temperature",
     "WeightSampler",
     "combine_classes",
     "combine_depths",

@@ -20,6 +20,8 @@ class Prediction:
     diagnostics: dict[str, Tensor] = field(default_factory=dict, kw_only=True)
     """For segmentation, `logit_variance` over the samples and the learnt `logit_sigma`, as means
     over the classes."""
+    bounds: dict[str, Tensor] = field(default_factory=dict, kw_only=True)
+    """At a conformal level: `lower` and `upper` in metres, or the boolean `sets`, (C, H, W)."""
 
     @property
     def total(self) -> Tensor:
@@ -29,12 +31,12 @@ class Prediction:
         """The maps alone, on the CPU and on a grid of this size. Their units do not change."""
         return Prediction(
             self._resized_prediction(size).cpu(),
-            _resized(self.aleatoric, size).cpu(),
-            _resized(self.epistemic, size).cpu(),
+            resized(self.aleatoric, size).cpu(),
+            resized(self.epistemic, size).cpu(),
         )
 
     def _resized_prediction(self, size: Size) -> Tensor:
-        return _resized(self.prediction, size)
+        return resized(self.prediction, size)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class SegmentationPrediction(Prediction):
         best = self.probabilities.new_zeros(size)
         labels = torch.zeros_like(best, dtype=torch.uint8)
         for label, plane in enumerate(self.probabilities):
-            probability = _resized(plane, size)
+            probability = resized(plane, size)
             labels.masked_fill_(probability > best, label)
             best = torch.maximum(best, probability)
         return labels
@@ -63,5 +65,5 @@ class DepthPrediction(Prediction):
     """Of the samples' distributions."""
 
 
-def _resized(plane: Tensor, size: Size) -> Tensor:
+def resized(plane: Tensor, size: Size) -> Tensor:
     return resample(plane[None, None], size)[0, 0]

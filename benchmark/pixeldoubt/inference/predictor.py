@@ -1,9 +1,11 @@
-"""A method: a way to sample weights, and a likelihood."""
+"""From an image to a prediction, by way of weight samples."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pixeldoubt.inference.accumulators import COMBINE
@@ -12,18 +14,27 @@ from pixeldoubt.inference.sampling import WeightSampler
 from pixeldoubt.likelihoods import Likelihood
 from pixeldoubt.resampling import Size, size_of
 from pixeldoubt.seeding import seed_of, seeded
+from pixeldoubt.targets import Task
 
 
-@dataclass(frozen=True)
-class Predictor:
-    sampler: WeightSampler
-    likelihood: Likelihood[Any]
-    seed: int = 0
+class BasePredictor(ABC):
+    @property
+    @abstractmethod
+    def task(self) -> Task: ...
+
+    @property
+    @abstractmethod
+    def samples(self) -> int:
+        """How many `distributions` there are."""
+
+    @abstractmethod
+    def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
+        """What each weight sample says of each pixel, as a batch of one."""
 
     def __call__(
         self, image: Tensor, key: str = "", target: Tensor | None = None, size: Size | None = None
     ) -> Prediction:
-        """Predict one image, in memory that does not grow with the number of samples.
+        """Predict one image. The samples are folded in one by one.
 
         Args:
             image: (3, H, W), as the network takes it.
@@ -32,13 +43,31 @@ class Predictor:
             size: The size of the maps where there is no target; by default the image's.
         """
         size = size or size_of(image if target is None else target)
-        return COMBINE[self.likelihood.task](self.distributions(image, key, size), target)
+        return COMBINE[self.task](self.distributions(image, key, size), target)
+
+
+@dataclass(frozen=True)
+class Predictor(BasePredictor):
+    """A way to sample one network's weights, and its likelihood."""
+
+    sampler: WeightSampler
+    likelihood: Likelihood[Any]
+    seed: int = 0
+    stream: int = 0
+    """Changes the draws of the weights, and not those of the likelihood's noise."""
+
+    @property
+    def task(self) -> Task:
+        return self.likelihood.task
+
+    @property
+    def samples(self) -> int:
+        return self.sampler.samples
 
     def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
-        """What each weight sample says of each pixel, as a batch of one."""
         for output in self.outputs(image, key):
             # The same noise for every sample, or its sampling error would pass for epistemic.
-            with seeded(image.device, self.seed, key, "noise"):
+            with seeded(image.device, self.seed, key, "noise"), torch.no_grad():
                 distribution = self.likelihood.distribution(output, size)
             yield distribution
 
@@ -46,4 +75,4 @@ class Predictor:
         """The head's output under each weight sample, (1, channels, h, w)."""
         if image.ndim != 3:
             raise ValueError(f"Pass one image, (channels, H, W), not {tuple(image.shape)}")
-        return self.sampler(image[None], seed_of(self.seed, key, "weights"))
+        return self.sampler(image[None], seed_of(self.seed, key, "weights") ^ self.stream)

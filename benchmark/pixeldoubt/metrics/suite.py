@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
+from pixeldoubt.inference.conformal import Conformal
 from pixeldoubt.metrics import strata
 from pixeldoubt.metrics.base import Metrics, PredictionT
 from pixeldoubt.metrics.breakdowns import Breakdowns
 from pixeldoubt.metrics.class_calibration import ClassCalibration
+from pixeldoubt.metrics.conformal import ConformalMetrics
 from pixeldoubt.metrics.depth import DepthMetrics
 from pixeldoubt.metrics.patches import PAvPU
 from pixeldoubt.metrics.pixels import Measure, Pixels, Truth
@@ -48,12 +50,20 @@ class Suite(ABC, Generic[PredictionT]):
             *own,
             self._unfamiliar,
         ]
+        self._conformal: ConformalMetrics | None = None
+
+    def score_sets(self, conformal: Conformal[Any]) -> None:
+        """Add the `conformal_*` metrics of these sets."""
+        self._conformal = ConformalMetrics(conformal)
 
     def statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
         found = dict(self.metrics.statistics(prediction, truth.target, truth.region))
         pixels = self._pixels(prediction, truth)
         for measure in self._measures:
             found |= measure.statistics(pixels)
+        if self._conformal:
+            valid = self.metrics.counted(truth.target, truth.region)
+            found |= self._conformal.statistics(prediction, truth.target, valid)
         return Packed(found)
 
     def familiar(self, prediction: PredictionT, truth: Truth) -> Statistics:
@@ -64,6 +74,8 @@ class Suite(ABC, Generic[PredictionT]):
 
     def values(self, total: Statistics) -> dict[str, float]:
         values = self.metrics.values(total)
+        if self._conformal:
+            values |= self._conformal.values(total)
         for measure in self._measures:
             values |= measure.values(total)
         if not total["pixels"]:  # images without targets are described by their uncertainty alone

@@ -21,7 +21,7 @@ from pixeldoubt.reporting.plots import (
     reliability_charts,
     retention_charts,
 )
-from pixeldoubt.reporting.tables import heading, metric_rows, row_of
+from pixeldoubt.reporting.tables import heading, metric_rows, name_in, row_of
 from pixeldoubt.reporting.training_curves import draw_training
 
 
@@ -40,7 +40,7 @@ def write_report(folder: Path, result: Result) -> Path:
         "report.html",
         title=heading(record),
         record=record,
-        explorer=explorer_data(result.spec, [record["recipe"]], [result.examples]),
+        explorer=explorer_data(result.spec, [name_in(record)], [result.examples]),
         rows=metric_rows(metrics),
         row_of=row_of,
         reliability=reliability_charts(result.curves),

@@ -40,8 +40,13 @@ def setting_of(record: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
+def name_in(record: Mapping[str, Any]) -> str:
+    """The method's name, with any mirroring or recalibration."""
+    return ", ".join([str(record["recipe"]), *record["method"].get("variant", ())])
+
+
 def heading(record: Mapping[str, Any]) -> str:
-    return f"{record['recipe']} on {setting_of(record)}"
+    return f"{name_in(record)} on {setting_of(record)}"
 
 
 def terminal_table(record: Mapping[str, Any]) -> Table:

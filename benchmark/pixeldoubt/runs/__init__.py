@@ -1,8 +1,22 @@
 """Recipes, and the runs that come of them."""
 
+from pixeldoubt.runs.ensembles import make_ensemble
+from pixeldoubt.runs.folder import RunFolder
+from pixeldoubt.runs.method import Method, Variant
 from pixeldoubt.runs.model import Model
+from pixeldoubt.runs.opening import load_run
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.runs.recipe_files import load_recipe
-from pixeldoubt.runs.run import Run, RunFolder, load_run
+from pixeldoubt.runs.run import Run
 
-__all__ = ["Model", "Recipe", "Run", "RunFolder", "load_recipe", "load_run"]
+__all__ = [
+    "Method",
+    "Model",
+    "Recipe",
+    "Run",
+    "RunFolder",
+    "Variant",
+    "load_recipe",
+    "load_run",
+    "make_ensemble",
+]

@@ -9,7 +9,7 @@ from pixeldoubt.data import Photo
 from pixeldoubt.data.loading import as_tensor
 from pixeldoubt.data.resizing import resize_photo
 from pixeldoubt.errors import require
-from pixeldoubt.inference import MCDropout, Predictor, SinglePass
+from pixeldoubt.inference import MCDropout, Mirrored, Predictor, SinglePass, WeightSampler
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
 from pixeldoubt.models import build_network
 from pixeldoubt.models.feature_cache import FeatureCache
@@ -38,13 +38,18 @@ class Model(nn.Module):
         """The loss summed over a batch's valid pixels, and their count."""
         return self.likelihood.summed_loss(self.network(images), targets, mean_only=mean_only)
 
-    def predictor(self, samples: int | None = None) -> Predictor:
+    def predictor(
+        self, samples: int | None = None, mirror: bool = False, dropout: bool = True
+    ) -> Predictor:
         """With T = `samples`, or else the recipe's. Without dropout, one pass is all there is."""
         samples = self.recipe.eval.samples if samples is None else samples
         require(samples >= 1, f"--samples must be at least 1, not {samples}.")
-        has_dropout = self.recipe.model.dropout > 0
-        sampler = MCDropout(self.network, samples) if has_dropout else SinglePass(self.network)
-        return Predictor(sampler, self.likelihood, self.recipe.seed)
+        sampler: WeightSampler = SinglePass(self.network)
+        if dropout and self.recipe.model.dropout:
+            sampler = MCDropout(self.network, samples)
+        return Predictor(
+            Mirrored(sampler) if mirror else sampler, self.likelihood, self.recipe.seed
+        )
 
     def input(self, image: Photo) -> Tensor:
         """A photo as the network was trained to see one: (3, h, w), at the working size."""

@@ -10,7 +10,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation.records import RECORD, read_replicates, reading
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.glossary import WORDS
-from pixeldoubt.reporting.tables import setting_of
+from pixeldoubt.reporting.tables import name_in, setting_of
 from pixeldoubt.runs.recipe import Recipe, flattened
 from pixeldoubt.targets import Task
 
@@ -85,7 +85,7 @@ def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
             str(record["familiar"]["fingerprint"]) if record["familiar"] else "",
             record["task"],
         ),
-        str(record["recipe"]),
+        name_in(record),
         _traits(record),
         int(record["seed"]),
         str(record["run"]),
@@ -109,6 +109,14 @@ def _traits(record: dict[str, Any]) -> dict[str, Any]:
     settings = flattened(asdict(Recipe())) | record["settings"]
     kept = Recipe().essentials().keys() - {"seed", "eval.samples"}
     traits |= {key: settings[key] for key in sorted(kept)}
-    traits |= {"training copy": training["copy"], "training images": training["images"]}
+    traits["training copy"] = training["copy"]
+    if "members" not in record["method"]:  # whose fractions overlap by chance
+        traits["training images"] = training["images"]
+    if members := record["method"].get("members"):
+        kinds = [x["settings"] | {"step": x["is_snapshot"] and x["kept_step"]} for x in members]
+        traits["members"] = sorted(kinds, key=json.dumps)
+        traits["weight samples"] = record["method"]["weight_samples"]
+    if fitted := record["method"].get("calibrated_on"):
+        traits["calibrated on"] = f"{fitted['split']} {fitted['fingerprint']}"
     is_whole = settings["data.fraction"] == 1  # each seed draws a fraction of its own
     return traits | {"training data": training["fingerprint"] if is_whole else "a fraction"}

@@ -21,6 +21,7 @@ from pixeldoubt.seeding import seed_of
 
 Interval = tuple[float, float] | None
 _UNFAMILIAR = "ood_auroc", "ood_auroc_aleatoric", "ood_auroc_epistemic"
+_CONFORMAL = "conformal_coverage", "conformal_width", "conformal_set_size"
 
 
 class Score(NamedTuple):
@@ -108,7 +109,7 @@ class Board:
         self.ranked_by = next((name for name in choices if name in self.standings), "")
         order = list(self.standings.get(self.ranked_by, ()))
         self.methods = order + [method for method in methods if method not in order]
-        wanted = *WORDS[contest.task].on_leaderboard, *_UNFAMILIAR, self.ranked_by
+        wanted = *WORDS[contest.task].on_leaderboard, *_UNFAMILIAR, *_CONFORMAL, self.ranked_by
         self.headline = [name for name in dict.fromkeys(wanted) if name in self.metrics]
 
 

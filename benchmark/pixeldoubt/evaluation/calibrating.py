@@ -1,0 +1,193 @@
+"""Fitting a run's recalibration and conformal thresholds, on held-out data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, fields, is_dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixeldoubt.console import progress_bar, say
+from pixeldoubt.data import Frame, Split, open_copy
+from pixeldoubt.data.shifts import without_classes
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation.home import source_of
+from pixeldoubt.evaluation.scoring import Scorer
+from pixeldoubt.files import check_writable
+from pixeldoubt.inference import BasePredictor, Recalibrated
+from pixeldoubt.inference.accumulators import COMBINE
+from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
+from pixeldoubt.inference.recalibration import FACTOR_BOUNDS, RECALIBRATIONS
+from pixeldoubt.likelihoods import ClassDistribution
+from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.resampling import size_of
+from pixeldoubt.runs import Run
+from pixeldoubt.runs.calibration import LEVELS, Calibration, calibration_path, load_calibration
+from pixeldoubt.runs.provenance import code_version
+from pixeldoubt.seeding import seed_of
+
+_MOST_PIXELS, _MOST_VALUES = 2**19, 2**25
+"""Of the pixels that the factors are fitted on, which are kept with all their samples."""
+
+
+class _Image(NamedTuple):
+    miss_rates: Floats
+    samples: list[Any]
+    """At some valid pixels, laid out as one row."""
+    target: Tensor
+
+
+def calibrate(
+    run: Run,
+    samples: int | None = None,
+    mirror: bool = False,
+    split: str | None = None,
+    dataset: str | None = None,
+    root: str | None = None,
+    world: World | None = None,
+) -> Calibration:
+    """Fit and store a calibration, unless this very one is there. All ranks must call this.
+
+    Args:
+        split: By default the data set's calibration split, or else its validation split.
+        dataset: The YAML file of the run's own data set, if that has moved.
+        root: Its folder; by default the one that the run was trained from.
+    """
+    world, code = world or World(run.device), code_version()
+    path, predictor = calibration_path(run, samples, mirror), run.predictor(samples, mirror)
+    held_out = _held_out(run, split, dataset, root)
+    scorer = Scorer(held_out, held_out.spec.protocol(), world)
+    found = scorer.check_files()
+    data = {"split": held_out.name, "protocol": scorer.protocol.name}
+    data |= {"fingerprint": found.targets, "content_hash": found.content}
+    if world.greatest(path.exists()):
+        stored = load_calibration(run, samples, mirror)
+        require(
+            data.items() <= stored.data.items(),
+            f"{path} was fitted on other data: the {stored.data['split']} split, as it was then. "
+            "Delete it to calibrate again.",
+        )
+        return stored
+    check_writable(path.parent, "place for the run")
+
+    run.use_caches(read_only=not world.is_first_on_node)
+    per_sample = len(held_out.spec.classes) or 3  # or a location, a scale and a shape
+    pixels = min(_MOST_PIXELS, _MOST_VALUES // (per_sample * predictor.samples))
+    plain = _survey(run, predictor, scorer, max(pixels // len(held_out.frames), 1))
+    kept = [_joined(parts) for parts in zip(*(image.samples for image in plain), strict=True)]
+    target, kind = _joined([image.target for image in plain]), RECALIBRATIONS[predictor.task]
+    change = kind.fit(kept, target)
+    recalibrated = _survey(run, Recalibrated(predictor, change), scorer, pixels=1)
+
+    notes = [*held_out.notes, *_at_bounds(asdict(change))]
+    if leaked := len(found.images & run.seen["training"]):
+        notes.append(f"{leaked} calibration image(s) were trained on, so it is too sure.")
+    calibration = Calibration(
+        run.id,
+        data | {"images": len(plain)},
+        held_out.complete and not leaked,
+        notes,
+        code,
+        asdict(change),
+        {
+            "pixels": target.numel(),
+            "nll_before": kind().nll(kept, target),
+            "nll_after": change.nll(kept, target),
+        },
+        {
+            name: thresholds_for([image.miss_rates for image in images], LEVELS)
+            for name, images in {"plain": plain, "recalibrated": recalibrated}.items()
+        },
+        sorted(found.images),
+    )
+    if world.is_main:
+        calibration.save(path)
+    world.barrier()
+    return calibration
+
+
+def _held_out(run: Run, name: str | None, dataset: str | None, root: str | None) -> Split:
+    copy, ours = open_copy(*source_of(run, dataset, root)), run.recipe.spec
+    for remark in copy.remarks:
+        say(remark)
+    spec = copy.spec
+    require(
+        (spec.name, spec.task, spec.classes) == (ours.name, ours.task, ours.classes),
+        f"A run is calibrated on its own data set, and this is not {ours.name} as it was trained "
+        "on. Leave out --dataset, or restore its name, task and classes.",
+    )
+    name = name or spec.calibration_split or spec.validation_split
+    require(
+        name not in ("train", spec.reported_split),
+        f"The {name} split must not be calibrated on, or the scores would flatter. "
+        "Leave out --split.",
+    )
+    return without_classes(copy.split(name), run.recipe.data.held_out)
+
+
+def _survey(run: Run, predictor: BasePredictor, scorer: Scorer, pixels: int) -> list[_Image]:
+    """Of each image that has a valid pixel."""
+    with progress_bar() as progress:
+        frames = progress.track(scorer.world.share(scorer.split.frames), description="Calibrating")
+        mine = [_look(run, predictor, scorer, frame, pixels) for frame in frames]
+    images = [image for image in scorer.world.gather(mine) if image]
+    require(bool(images), f"The {scorer.split.name} split has no valid pixel. Check it.")
+    return images
+
+
+def _look(
+    run: Run, predictor: BasePredictor, scorer: Scorer, frame: Frame, pixels: int
+) -> _Image | None:
+    sample, target, valid = scorer.read(frame)
+    if not valid.any():
+        return None
+    # In proportion to the image's valid share, as the metrics pool the pixels.
+    places, rng = valid.flatten().nonzero()[:, 0], np.random.default_rng(seed_of("fit", frame.id))
+    count = min(max(round(pixels * len(places) / valid.numel()), 1), len(places))
+    chosen, kept = places[torch.from_numpy(rng.choice(len(places), count, replace=False))], []
+
+    def excerpt(maps: Sequence[Tensor]) -> Tensor:
+        return maps[0].flatten(-2)[..., None, chosen].cpu()
+
+    def passing() -> Iterator[Any]:
+        for each in predictor.distributions(run.input(sample.image), frame.id, size_of(target)):
+            is_classes = isinstance(each, ClassDistribution)  # whose logits are on another grid
+            kept.append(
+                _through(excerpt, [ClassDistribution(each.probabilities) if is_classes else each])
+            )
+            yield each
+
+    prediction = COMBINE[predictor.task](passing(), None)
+    require(
+        bool((prediction.prediction + prediction.total).isfinite().all()),
+        f"The prediction for '{frame.id}' is not finite, so this run cannot be calibrated.",
+    )
+    scores = CONFORMAL[predictor.task].scores(prediction, target, valid)
+    return _Image(miss_rates(scores), kept, excerpt([target[None]]))
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return _through(lambda rows: torch.cat(list(rows), dim=-1).double(), parts)
+
+
+def _through(function: Callable[[Sequence[Tensor]], Tensor], alike: Sequence[Any]) -> Any:
+    """One distribution from several, with a function of their tensors in each place."""
+    first = alike[0]
+    if isinstance(first, Tensor):
+        return function(alike)
+    if not is_dataclass(first) or isinstance(first, type):
+        return first
+    names = (field.name for field in fields(first))
+    return replace(first, **{x: _through(function, [getattr(y, x) for y in alike]) for x in names})
+
+
+def _at_bounds(factors: dict[str, float]) -> Iterator[str]:
+    low, high = FACTOR_BOUNDS
+    for name, factor in factors.items():
+        if not 2 * low < factor < high / 2:
+            yield (
+                f"Recalibration's {name} is {factor:.2g}, at or near its bound, so that part of "
+                "the model's own uncertainty says little."
+            )

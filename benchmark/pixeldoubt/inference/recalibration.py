@@ -1,0 +1,146 @@
+"""Recalibration: a temperature for class probabilities, and two scales for depth."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic, Self
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from pixeldoubt.inference.accumulators import RunningMean, entropy
+from pixeldoubt.inference.predictor import BasePredictor
+from pixeldoubt.likelihoods.base import DistributionT
+from pixeldoubt.likelihoods.distributions import (
+    ClassDistribution,
+    DepthDistribution,
+    Exponentiated,
+    LocationScale,
+)
+from pixeldoubt.resampling import Size
+from pixeldoubt.targets import Task
+
+FACTOR_BOUNDS = 0.01, 100.0
+
+
+@dataclass(frozen=True)
+class Recalibration(ABC, Generic[DistributionT]):
+    """A change to every weight sample. Its fields are positive factors, and 1 changes nothing."""
+
+    @abstractmethod
+    def __call__(self, samples: Iterable[DistributionT]) -> Iterator[DistributionT]: ...
+
+    @classmethod
+    def fit(cls, samples: Sequence[DistributionT], target: Tensor) -> Self:
+        """The factors under which the mixture of the samples makes the target likeliest.
+
+        Args:
+            samples: Of held-out pixels, in float64.
+            target: (B, H, W), with every pixel valid.
+        """
+        count = len(fields(cls))
+        found = minimize(
+            lambda logs: cls(*np.exp(logs).tolist()).nll(samples, target),
+            np.zeros(count),
+            method="L-BFGS-B",
+            bounds=[np.log(FACTOR_BOUNDS)] * count,
+            options={"eps": 1e-6, "ftol": 1e-12, "gtol": 1e-6},
+        )
+        return cls(*np.exp(found.x).tolist())
+
+    def nll(self, samples: Iterable[DistributionT], target: Tensor) -> float:
+        """Of the mixture of the changed samples, as a mean over the pixels."""
+        logs = torch.stack([self._log_likelihood(sample, target) for sample in self(samples)])
+        return math.log(len(logs)) - float(logs.logsumexp(0).mean())
+
+    @staticmethod
+    @abstractmethod
+    def _log_likelihood(sample: DistributionT, target: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Temperature(Recalibration[ClassDistribution]):
+    """Guo et al. (2017), on each sample's log probabilities: for a softmax, on its logits."""
+
+    temperature: float = 1.0
+
+    def __call__(self, samples: Iterable[ClassDistribution]) -> Iterator[ClassDistribution]:
+        for sample in samples:
+            probabilities = (_log(sample.probabilities) / self.temperature).softmax(1)
+            logits, sigma = (
+                None if x is None else x / self.temperature
+                for x in (sample.logits, sample.logit_sigma)
+            )
+            if (epistemic := sample.epistemic) is not None:  # it keeps its share of the entropy
+                share = epistemic / entropy(sample.probabilities).clamp(min=1e-30)
+                epistemic = share * entropy(probabilities)
+            yield ClassDistribution(probabilities, logits, sigma, epistemic)
+
+    @staticmethod
+    def _log_likelihood(sample: ClassDistribution, target: Tensor) -> Tensor:
+        return _log(sample.probabilities.gather(1, target.long()[:, None])[:, 0])
+
+
+@dataclass(frozen=True)
+class DepthScales(Recalibration[DepthDistribution]):
+    """σ becomes noise·σ, and μ becomes μ̄ + spread·(μ − μ̄): of log depth, if that is modelled.
+
+    It holds all the samples of an image at once, since μ̄ is known only after the last.
+    """
+
+    noise: float = 1.0
+    spread: float = 1.0
+
+    def __call__(self, samples: Iterable[DepthDistribution]) -> Iterator[DepthDistribution]:
+        samples, centre = list(samples), RunningMean()
+        for sample in samples:
+            centre.add(_modelled(sample).location)
+        for sample in samples:
+            base = _modelled(sample)
+            scaled = replace(
+                base,
+                location=centre.mean + self.spread * (base.location - centre.mean),
+                log_scale=base.log_scale + math.log(self.noise),
+                epistemic=None if base.epistemic is None else base.epistemic * self.noise**2,
+            )
+            yield scaled if base is sample else Exponentiated(scaled)
+
+    @staticmethod
+    def _log_likelihood(sample: DepthDistribution, target: Tensor) -> Tensor:
+        return sample.log_density(target)
+
+
+RECALIBRATIONS: dict[Task, type[Recalibration[Any]]] = {
+    "segmentation": Temperature,
+    "depth": DepthScales,
+}
+
+
+@dataclass(frozen=True)
+class Recalibrated(BasePredictor):
+    predictor: BasePredictor
+    recalibration: Recalibration[Any]
+
+    @property
+    def task(self) -> Task:
+        return self.predictor.task
+
+    @property
+    def samples(self) -> int:
+        return self.predictor.samples
+
+    def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
+        return self.recalibration(self.predictor.distributions(image, key, size))
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp(min=torch.finfo(torch.float32).tiny).log()
+
+
+def _modelled(sample: DepthDistribution) -> LocationScale:
+    base = sample.base if isinstance(sample, Exponentiated) else sample
+    assert isinstance(base, LocationScale)
+    return base

@@ -1,0 +1,93 @@
+"""A run as it is used: its weight samples, and any recalibration and conformal sets on top."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pixeldoubt.data import Photo
+from pixeldoubt.inference import Prediction, Recalibrated
+from pixeldoubt.inference.conformal import CONFORMAL, Conformal
+from pixeldoubt.inference.recalibration import RECALIBRATIONS
+from pixeldoubt.runs.calibration import Calibration, check_level, load_calibration
+from pixeldoubt.runs.ensembles import describe_members
+from pixeldoubt.runs.run import Run, as_photo
+from pixeldoubt.seeding import name_of
+
+
+class Variant(NamedTuple):
+    mirror: bool = False
+    recalibrated: bool = False
+    conformal: float | None = None
+    """The level."""
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.recalibrated or self.conformal is not None
+
+    @property
+    def words(self) -> list[str]:
+        """What it adds to a method's name."""
+        words = ["mirrored"] * self.mirror + ["recalibrated"] * self.recalibrated
+        return words + ([] if self.conformal is None else [f"conformal {self.conformal:g}"])
+
+
+PLAIN = Variant()
+
+
+class Method:
+    """`samples` is T, the dropout passes for each member and side; by default the recipe's."""
+
+    def __init__(self, run: Run, samples: int | None = None, variant: Variant = PLAIN) -> None:
+        self.run, self.variant = run, variant
+        self.predictor = run.predictor(samples, variant.mirror)
+        self.calibration: Calibration | None = None
+        self.conformal: Conformal[Any] | None = None
+        self._additions: dict[str, Any] = {"mirrored": True} if variant.mirror else {}
+        if variant.conformal is not None:
+            check_level(variant.conformal)
+        if variant.needs_calibration:
+            self.calibration = load_calibration(run, samples, variant.mirror)
+            self._apply(self.calibration)
+
+    @property
+    def id(self) -> str:
+        """A hash of the weights, and of whatever this variant does to their predictions."""
+        return name_of(self.run.id, json.dumps(self._additions)) if self._additions else self.run.id
+
+    def predict(self, image: Photo | Path | str, key: str = "") -> Prediction:
+        """As `Run.predict`. Under a conformal level, the maps come with their `bounds`."""
+        photo = as_photo(image)
+        found, size = self.predictor(self.run.input(photo), key), (photo.shape[0], photo.shape[1])
+        bounds = self.conformal.bounds(found, size) if self.conformal else {}
+        return replace(found.maps(size), bounds={name: x.cpu() for name, x in bounds.items()})
+
+    def describe(self) -> dict[str, Any]:
+        """For the record."""
+        run, recipe = self.run, self.run.recipe
+        parameters = [p for model in run.models for p in model.parameters()]
+        sources = ["ensemble"] * bool(run.members) + ["mc_dropout"] * run.uses_dropout
+        network = ["module"] if recipe.model.module else ["encoder", "decoder"]
+        is_snapshot, step = run.training.get("is_snapshot"), run.training["kept_step"]
+        return {
+            "likelihood": {"name": recipe.likelihood.name, **recipe.likelihood.settings()},
+            "weight_samples": " and ".join(sources) or None,
+            **{key: getattr(recipe.model, key) for key in network},
+            "pretrained": run.pretrained,
+            "parameters": sum(p.numel() for p in parameters),
+            "trained_parameters": sum(p.numel() for p in parameters if p.requires_grad),
+            "variant": [f"snapshot of step {step}"] * bool(is_snapshot) + self.variant.words,
+            **({"members": describe_members(run)} if run.members else {}),
+            **self._additions,
+        }
+
+    def _apply(self, calibration: Calibration) -> None:
+        task, (_, recalibrated, level) = self.predictor.task, self.variant
+        self._additions["calibrated_on"] = calibration.data
+        if recalibrated:
+            change = RECALIBRATIONS[task](**calibration.factors)
+            self.predictor = Recalibrated(self.predictor, change)
+            self._additions["recalibration"] = calibration.factors
+        if level is not None:
+            self.conformal = CONFORMAL[task](calibration.threshold(level, recalibrated))
+            self._additions["conformal"] = {"level": level, "threshold": self.conformal.threshold}

@@ -1,0 +1,22 @@
+"""Modules as a user would write them."""
+
+from torch import nn
+
+
+class Small(nn.Sequential):
+    def __init__(self, channels, width=8):
+        super().__init__(
+            nn.Conv2d(3, width, 3, stride=2, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Dropout2d(0.5),
+            nn.Conv2d(width, channels, 1, bias=False),
+        )
+
+    def forward(self, images):
+        images.view(len(images), -1).mul_(2)  # in place, and only in torch's usual layout
+        return super().forward(images)
+
+
+class Dictionary(Small):
+    def forward(self, images):
+        return {"out": super().forward(images)}

@@ -1,0 +1,62 @@
+import pytest
+from torch import nn
+
+import own_networks
+from helpers import snapshot, train_command
+from pixeldoubt.cli import main
+from pixeldoubt.evaluation import Evaluation
+from pixeldoubt.models.dropout import dropout_layers
+from pixeldoubt.runs import load_run
+
+OWN = {
+    "model__module": "own_networks:Small",
+    "model__decoder": "unet",
+    "model__options": "{width: 6}",
+    "model__dropout_placement": "own",
+    "model__dropout": 0.2,
+}
+
+
+@pytest.mark.parametrize(
+    ("placement", "kept"), [("own", "2"), ("everywhere", "3.dropout")], ids=["own", "everywhere"]
+)
+def test_it_trains_and_evaluates_with_the_recipes_dropout(placement, kept, nyuv2, tmp_path):
+    settings = OWN | {"model__dropout_placement": placement}
+    assert main(train_command("nyuv2", nyuv2, tmp_path, **settings)) == 0
+    run = load_run(tmp_path)
+    module = run.model.network.decoder
+    assert dropout_layers(module) == [module.get_submodule(kept)]
+    assert module.get_submodule(kept).p == 0.2
+    record = Evaluation(run, "val", samples=3).perform().record
+    assert record["method"]["module"] == "own_networks:Small"
+    assert record["method"]["parameters"] == 6 * 28 + 2 * 6
+    assert record["metrics"]["epistemic_mean"]["value"] > 0
+
+
+def test_a_module_that_has_changed_is_named(camvid, tmp_path, monkeypatch, refused):
+    assert main(train_command("camvid", camvid, tmp_path, **OWN)) == 0
+
+    class Changed(nn.Conv2d):
+        def __init__(self, channels, width):
+            super().__init__(3, channels, 1)
+
+    monkeypatch.setattr(own_networks, "Small", Changed)
+    assert "'own_networks:Small' has changed" in refused("eval", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model__module": "nowhere.nets:Net"}, "PYTHONPATH"),
+        ({"model__module": "own_networks:Smal"}, "no attribute 'Smal'"),
+        ({"model__module": "nets/own.py"}, "package.module:Class"),
+        ({"model__module": "builtins:print"}, "not a subclass of torch.nn.Module"),
+        ({"model__module": "own_networks:Dictionary"}, "(B, 2, h, w), not a dict"),
+        ({"model__options": "{widht: 4}"}, "widht"),
+        ({"model__dropout_placement": "decoder"}, "to own"),
+        ({"likelihood__name": "faithful"}, "a second head"),
+    ],
+)
+def test_mistakes_are_named(settings, message, nyuv2, tmp_path, refused):
+    assert message in refused(*train_command("nyuv2", nyuv2, tmp_path, **OWN | settings))
+    assert not snapshot(tmp_path)
