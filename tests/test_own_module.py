@@ -36,9 +36,9 @@ def test_it_trains_and_evaluates_with_the_recipes_dropout(placement, kept, nyuv2
 def test_a_module_that_has_changed_is_named(camvid, tmp_path, monkeypatch, refused):
     assert main(train_command("camvid", camvid, tmp_path, **OWN)) == 0
 
-    class Changed(nn.Conv2d):
+    class Changed(nn.Sequential):
         def __init__(self, channels, width):
-            super().__init__(3, channels, 1)
+            super().__init__(nn.Dropout(), nn.Conv2d(3, channels, 1))
 
     monkeypatch.setattr(own_networks, "Small", Changed)
     assert "'own_networks:Small' has changed" in refused("eval", tmp_path)

@@ -48,7 +48,9 @@ none up to {max(distinct(adam, "rate")):g}. The last column counts all of that l
 ## SGD and Adam
 
 At a batch of {SGD_BATCH_SIZE}, with both activations. SGD has a momentum of 0.9. *Collapsed* is
-at the end, after having beaten the constant predictor; *stuck* has failed in any other finite way.
+at the end, after having beaten the constant predictor. *Diverged* is not finite. *Other* is mostly a
+network that blew up and stayed finite. A rate so low that little is learnt is no failure,
+and shows in the median error.
 
 {_optimisers(where(trials, batch_size=SGD_BATCH_SIZE))}
 
@@ -86,9 +88,9 @@ def _optimisers(trials: list[Trial]) -> str:
     def ending(trial: Trial) -> str:
         if trial["outcome"] == "collapse" and trial["had_learnt"]:
             return "collapsed"
-        return trial["outcome"] if trial["outcome"] in ("healthy", "diverged") else "stuck"
+        return trial["outcome"] if trial["outcome"] in ("healthy", "diverged") else "other"
 
-    rows, kinds = [], ("collapsed", "diverged", "stuck")
+    rows, kinds = [], ("collapsed", "diverged", "other")
     for optimiser in distinct(trials, "optimiser"):
         for rate in distinct(where(trials, optimiser=optimiser), "rate"):
             own = where(trials, optimiser=optimiser, rate=rate)
