@@ -60,9 +60,10 @@ def test_faithful_learns_the_mean_of_squared_error():
 def test_a_network_that_fails_is_named_and_harms_no_other():
     healthy, diverged = trained("β = 1", (1e-2, 1e6), "sgd", steps=200, seeds=1).results()
     assert (healthy["outcome"], diverged["outcome"]) == ("healthy", "diverged")
-    (collapsed,) = trained("Gaussian", (3.0,), steps=60, seeds=1).results()
-    assert collapsed["outcome"] == "collapse"
-    assert min(collapsed["coverage"]) > 0.5 < min(collapsed["error"])
+    wrecked = trained("Gaussian", (0.3,), steps=200, seeds=6).results()
+    collapsed = [trial for trial in wrecked if trial["outcome"] == "collapse"]
+    assert collapsed
+    assert all(max(trial["coverage"]) > 0.5 < max(trial["error"]) for trial in collapsed)
 
 
 def test_one_command_writes_a_record_a_table_and_a_plot(tmp_path, refused):

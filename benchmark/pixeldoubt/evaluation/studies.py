@@ -167,7 +167,8 @@ class _Plan:
         )
         target = Target(**{key: self._located(key, value) for key, value in options.items()})
         require(target.samples is None or target.samples > 0, "samples must be at least 1.")
-        return [Scoring(target, variant, x) for x in corruptions] or [Scoring(target, variant, None)]
+        shifted = [Scoring(target, variant, corruption) for corruption in corruptions]
+        return shifted or [Scoring(target, variant, None)]
 
     def _flat(self, what: str, given: Any) -> dict[str, Any]:
         """Settings by dotted key, whether they were written so or in sections."""

@@ -48,9 +48,9 @@ none up to {max(distinct(adam, "rate")):g}. The last column counts all of that l
 ## SGD and Adam
 
 At a batch of {SGD_BATCH_SIZE}, with both activations. SGD has a momentum of 0.9. *Collapsed* is
-at the end, after having beaten the constant predictor. *Diverged* is not finite. *Other* is mostly a
-network that blew up and stayed finite. A rate so low that little is learnt is no failure,
-and shows in the median error.
+at the end, after having beaten the constant predictor. *Diverged* is not finite. *Other* is
+mostly a network that blew up and stayed finite. A rate so low that little is learnt is no
+failure, and shows in the median error.
 
 {_optimisers(where(trials, batch_size=SGD_BATCH_SIZE))}
 
