@@ -16,9 +16,9 @@ from pixeldoubt.errors import UserError, unknown
 from pixeldoubt.evaluation.array_files import ArrayFile
 from pixeldoubt.files import check_format
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.accumulators import COMBINE, entropy
+from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
-from pixeldoubt.likelihoods.distributions import with_moments
+from pixeldoubt.likelihoods.distributions import entropy, with_moments
 from pixeldoubt.likelihoods.families import FAMILIES, Family
 from pixeldoubt.resampling import size_of
 from pixeldoubt.targets import Task

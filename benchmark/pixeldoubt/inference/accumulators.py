@@ -10,6 +10,8 @@ from torch import Tensor
 
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
+from pixeldoubt.likelihoods.distributions import entropy
+from pixeldoubt.pieces import pieces
 from pixeldoubt.resampling import resample, size_of
 from pixeldoubt.targets import Task, has_depth
 
@@ -38,20 +40,18 @@ class RunningVariance(RunningMean):
     def add(self, value: Tensor) -> None:
         if self.count == 0:
             self._squares = torch.zeros_like(value)
-        else:
-            deviation = value - self.mean
-            self._squares.addcmul_(deviation, deviation, value=self.count / (self.count + 1))
-        super().add(value)
+            return super().add(value)
+        self.count += 1
+        for new, mean, squares in pieces(value, self.mean, self._squares):
+            deviation = new - mean
+            squares.addcmul_(deviation, deviation, value=1 - 1 / self.count)
+            mean.add_(deviation, alpha=1 / self.count)
+        return None
 
     @property
     def variance(self) -> Tensor:
         """With the divisor T, as the variance of a mixture has it."""
         return self._squares / self.count
-
-
-def entropy(probabilities: Tensor) -> Tensor:
-    """(B, C, H, W) to (B, H, W), in nats."""
-    return -probabilities.clamp(min=1e-30).log_().mul_(probabilities).sum(1)
 
 
 def _aleatoric(uncertainty: Tensor, epistemic: Tensor | None) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from pixeldoubt.inference.accumulators import RunningMean, entropy
+from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.inference.predictor import BasePredictor
 from pixeldoubt.likelihoods.base import DistributionT
 from pixeldoubt.likelihoods.distributions import (
@@ -19,6 +19,7 @@ from pixeldoubt.likelihoods.distributions import (
     DepthDistribution,
     Exponentiated,
     LocationScale,
+    entropy,
 )
 from pixeldoubt.resampling import Size
 from pixeldoubt.targets import Task

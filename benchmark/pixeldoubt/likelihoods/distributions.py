@@ -9,6 +9,7 @@ from scipy.special import stdtr
 from torch import Tensor
 
 from pixeldoubt.likelihoods.families import Family
+from pixeldoubt.pieces import pieces
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,16 @@ class ClassDistribution:
     """(B, C, h, w), the learnt standard deviation of the logits."""
     epistemic: Tensor | None = None
     """(B, H, W), the part of the entropy that a one-pass method puts down to its ignorance."""
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    """(B, C, H, W) to (B, H, W), in nats."""
+    total = torch.zeros_like(probabilities[:, 0], memory_format=torch.contiguous_format)
+    for (piece,) in pieces(probabilities):
+        logs = piece.clamp(min=1e-30).log_()
+        for plane, log in zip(piece.unbind(1), logs.unbind(1), strict=True):
+            total.addcmul_(plane, log, value=-1)
+    return total
 
 
 @dataclass(frozen=True)

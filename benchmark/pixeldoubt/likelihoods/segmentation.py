@@ -1,8 +1,6 @@
 """Likelihoods of class labels."""
 
 import math
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +9,7 @@ from torch import Tensor
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.base import Likelihood, Noise
 from pixeldoubt.likelihoods.distributions import ClassDistribution
+from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax
 from pixeldoubt.resampling import Size, resample, size_of, upsample_chosen
 from pixeldoubt.targets import VOID, has_label
 
@@ -21,10 +20,10 @@ _TINY = 1e-30  # keeps log p and 1/p finite in float32
 
 
 class SegmentationLikelihood(Likelihood[ClassDistribution]):
-    """Class probabilities that are the mean softmax over some draws of the logits.
+    """Class probabilities that come of the first C channels, by default as their softmax.
 
-    The mean is taken at the head's resolution and then upsampled. Every subclass does so alike,
-    so two models that differ in their likelihood differ in nothing else.
+    They are found at the head's resolution and then upsampled. Every subclass does so alike, so
+    two models that differ in their likelihood differ in nothing else.
     """
 
     task = "segmentation"
@@ -42,38 +41,27 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
         output[: self.classes] = (counts / len(targets) + _RAREST).log()
         return output
 
-    @abstractmethod
-    def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
-        """Equally likely logits, each (B, C, h, w)."""
-
     def _logits(self, output: Tensor) -> Tensor:
         """Without noise."""
         return output[:, : self.classes]
 
-    def _sigma(self, output: Tensor) -> Tensor | None:
-        return None
+    def _probabilities(self, output: Tensor) -> Tensor:
+        """At the head's resolution."""
+        return self._logits(output).contiguous().softmax(1)
+
+    def _label_losses(self, output: Tensor, labels: Tensor) -> Tensor:
+        """−log of the probability of each label, at the head's resolution."""
+        return F.cross_entropy(self._logits(output), labels, reduction="none")
 
     def _pixel_losses(self, output: Tensor, target: Tensor, mean_only: bool) -> Tensor:
-        # The log of the mean probability: Kendall and Gal (2017), section 3.3. The mean of the
-        # cross-entropies would be least at σ = 0, whatever the data.
-        labels, is_coarse = target.long().unsqueeze(1), size_of(output) != size_of(target)
-        output = output.contiguous() if is_coarse else output
-        draws = [self._logits(output)] if mean_only else self._logit_draws(output)
-        if is_coarse:
-            return -(upsample_chosen(_mean_softmax(draws), labels[:, 0]) + _TINY).log()
-        chosen = [logits.log_softmax(1).gather(1, labels) for logits in draws]
-        return math.log(len(chosen)) - torch.cat(chosen, dim=1).logsumexp(1)
+        kind, labels = SegmentationLikelihood if mean_only else type(self), target.long()
+        if size_of(output) == size_of(target):
+            return kind._label_losses(self, output, labels)
+        return -(upsample_chosen(kind._probabilities(self, output), labels) + _TINY).log()
 
     def _distribution(self, output: Tensor, size: Size) -> ClassDistribution:
-        probabilities = resample(_mean_softmax(self._logit_draws(output.contiguous())), size)
-        return ClassDistribution(probabilities, self._logits(output), self._sigma(output))
-
-
-def _mean_softmax(draws: Iterable[Tensor]) -> Tensor:
-    total, count = torch.zeros(()), 0
-    for logits in draws:
-        total, count = total + logits.softmax(1), count + 1
-    return total / count
+        output = output.contiguous()
+        return ClassDistribution(resample(self._probabilities(output), size), self._logits(output))
 
 
 class Softmax(SegmentationLikelihood):
@@ -84,9 +72,6 @@ class Softmax(SegmentationLikelihood):
     def __init__(self, classes: int) -> None:
         super().__init__(classes)
         self.channels = classes
-
-    def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
-        yield output
 
 
 class LogitNoise(SegmentationLikelihood):
@@ -135,10 +120,24 @@ class LogitNoise(SegmentationLikelihood):
     def _sigma(self, output: Tensor) -> Tensor:
         return F.softplus(output[:, self.classes :]) / self.temperature
 
-    def _logit_draws(self, output: Tensor) -> Iterator[Tensor]:
-        logits, sigma = self._logits(output).contiguous(), self._sigma(output)
-        shape = (self.draws // 2, len(output), self.classes, 1, 1)
-        for draw in torch.randn(shape, dtype=output.dtype, device=output.device):
-            noise = sigma * draw
-            yield logits + noise
-            yield logits - noise
+    def draw(self, images: int, like: Tensor) -> Tensor:
+        """The standard noise for so many images, (B, C, K)."""
+        shape = self.draws // 2, images, self.classes
+        half = torch.randn(shape, dtype=like.dtype, device=like.device).permute(1, 2, 0)
+        return torch.cat([half, -half], dim=2)
+
+    def _probabilities(self, output: Tensor) -> Tensor:
+        draws = self.draw(len(output), output)
+        return mean_softmax(self._logits(output), self._sigma(output), draws)
+
+    def _distribution(self, output: Tensor, size: Size) -> ClassDistribution:
+        output = output.contiguous()
+        logits, sigma = self._logits(output), self._sigma(output)
+        probabilities = mean_softmax(logits, sigma, self.draw(len(output), output))
+        return ClassDistribution(resample(probabilities, size), logits, sigma)
+
+    def _label_losses(self, output: Tensor, labels: Tensor) -> Tensor:
+        # The log of the mean probability: Kendall and Gal (2017), section 3.3. The mean of the
+        # cross-entropies would be least at σ = 0, whatever the data.
+        draws = self.draw(len(output), output)
+        return label_losses(self._logits(output), self._sigma(output), draws, labels)

@@ -2,12 +2,14 @@
 
 import inspect
 import math
+from functools import reduce
 from typing import Any
 
 import segmentation_models_pytorch as smp
 import timm
+import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from pixeldoubt.errors import UserError, look_up, unknown
 from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD, Network
@@ -18,6 +20,13 @@ _LEAST_CELLS = {"pan": 8}
 
 _NOT_OPTIONS = {"self", "kwargs", "in_channels", "classes", "activation", "aux_params"}
 """The input is RGB, and the head is the likelihood's."""
+
+
+class _Sum(nn.Module):
+    """FPN's own merge stacks the maps first, which takes a third of the decoder's time."""
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        return reduce(torch.add, maps)
 
 
 class SmpNetwork(Network):
@@ -47,6 +56,8 @@ class SmpNetwork(Network):
             stride, statistics.get("mean", IMAGENET_MEAN), statistics.get("std", IMAGENET_STD)
         )
         self.encoder, self.decoder = model.encoder, model.decoder
+        if decoder == "fpn" and model.decoder.merge.policy == "add":
+            self.decoder.merge = _Sum()
         # Without the head's own upsampling, whose corners are aligned and ours are not.
         self.head = model.segmentation_head.head if is_dpt else model.segmentation_head[0]
         self._unpack_features = is_dpt
