@@ -14,6 +14,8 @@ COMMANDS = {
     "predict": "Draw and save a run's maps for any photos.",
     "ensemble": "Join several runs, or the snapshots of one, into a run of their own.",
     "calibrate": "Fit a run's recalibration and conformal thresholds on validation data.",
+    "distill": "Train a student that gives a run's maps in one pass, or resume it.",
+    "export": "Write a one-pass run as an ONNX model that gives its four maps.",
     "score": "Give the same record and report to stored predictions, from any framework.",
     "compare": "Show several evaluations side by side, in one page.",
     "study": "Train and evaluate a grid of recipes, settings and seeds, or resume it.",

@@ -23,7 +23,7 @@ from pixeldoubt.runs import load_run
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("eval")
     parser.add_run()
-    parser.add_calibration()
+    parser.add_variants()
     parser.add_argument("--dataset", metavar="NAME|FILE", help="(default: its training data set)")
     parser.add_root("(default: the one it was trained from)")
     parser.add_scoring()
@@ -50,6 +50,7 @@ def main(arguments: Sequence[str]) -> None:
             flags.examples,
             flags.export,
             variant_in(flags),
+            flags.memory,
         )
         if len(corruptions) > 1:
             report = _sweep(evaluation, corruptions, flags.out)

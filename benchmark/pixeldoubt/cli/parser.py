@@ -10,6 +10,7 @@ from pixeldoubt.distributed import Device
 from pixeldoubt.errors import UserError, unknown
 from pixeldoubt.evaluation.assessment import EXAMPLES
 from pixeldoubt.runs import Variant
+from pixeldoubt.runs.recipe_files import OPTIONS, recipe_keys
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,7 +39,16 @@ class Parser(argparse.ArgumentParser):
         )
         self.add_argument("--mirror", action="store_true", help="sample the mirror image too")
 
-    def add_calibration(self) -> None:
+    def add_variants(self) -> None:
+        self.add_argument(
+            "--memory",
+            type=float,
+            metavar="MB",
+            help="for a batch of samples (default: 2000 on a GPU; on a CPU, one at a time)",
+        )
+        self.add_argument(
+            "--tile", type=int, metavar="PIXELS", help="run on tiles of at most this side"
+        )
         self.add_argument(
             "--recalibrated", action="store_true", help="apply the factors that calibrate stored"
         )
@@ -60,6 +70,20 @@ class Parser(argparse.ArgumentParser):
             help="images to keep for the report (default: %(default)s)",
         )
 
+    def add_training(self, arguments: Sequence[str]) -> None:
+        self.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
+        self.add_argument(
+            "--stop-at", type=int, metavar="STEP", help="save and exit after this step"
+        )
+        self.add_device()
+        keys = recipe_keys()
+        for argument in arguments:
+            if argument.startswith(f"--{OPTIONS}."):
+                keys[argument[2:].partition("=")[0]] = argparse.SUPPRESS
+        group = self.add_argument_group("the recipe's keys, which these flags override")
+        for key, meaning in keys.items():
+            group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar="VALUE", help=meaning)
+
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         flags = self._option_string_actions
         for argument in arguments:
@@ -73,5 +97,11 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
 
+def overrides_in(flags: argparse.Namespace) -> dict[str, str]:
+    return {
+        key: value for key, value in vars(flags).items() if "." in key or key in ("name", "seed")
+    }
+
+
 def variant_in(flags: argparse.Namespace) -> Variant:
-    return Variant(flags.mirror, flags.recalibrated, flags.conformal)
+    return Variant(flags.mirror, flags.recalibrated, flags.conformal, flags.tile)

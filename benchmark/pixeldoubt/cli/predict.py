@@ -25,7 +25,7 @@ from pixeldoubt.runs import Method, load_run
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("predict")
     parser.add_run()
-    parser.add_calibration()
+    parser.add_variants()
     parser.add_argument("sources", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the maps")
     parser.add_argument(
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
     out: Path = flags.out
     photos = find_photos(flags.sources, out)
     run = load_run(flags.run, choose_device(flags.device))
-    method = Method(run, flags.samples, variant_in(flags))
+    method = Method(run, flags.samples, variant_in(flags), flags.memory)
     if flags.label_ids:
         require(not method.conformal, "A PNG of label ids cannot hold sets. Leave out --conformal.")
         check_free_for_labels(out, photos, method)

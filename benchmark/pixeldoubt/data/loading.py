@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from pixeldoubt.console import progress_bar
+from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.resizing import fitted, resize_photo, resize_target
@@ -111,7 +112,9 @@ class TrainingSet(Dataset[Batch]):
         augmentation: AugmentationConfig,
         seed: int,
         world: World | None = None,
+        alteration: Alteration | None = None,
     ) -> None:
+        self._alteration = alteration
         self._frames, self._config, self._seed = split.frames, config, seed
         self._augment = Augmentation(augmentation, split.spec.task)
         self._augment_whole = Augmentation(replace(augmentation, crop=None), split.spec.task)
@@ -184,7 +187,8 @@ class TrainingSet(Dataset[Batch]):
         for position in positions or [positions.start]:
             index = self._index_at(position)
             key = self._seed, position // len(self), self._frames[index].id
-            samples.append(self._augment(self.sample(index), *key))
+            sample, augment, alter = self.sample(index), self._augment, self._alteration
+            samples.append(alter(augment, sample, *key) if alter else augment(sample, *key))
         images = _stack([sample.image for sample in samples], 0)
         targets = _stack([sample.target for sample in samples], self._missing)
         if not positions:

@@ -42,7 +42,8 @@ class Evaluation(Assessment):
         samples: The dropout passes for each member and side; by default the recipe's.
         examples: How many images are kept to be looked at.
         export: A folder for the weight samples of each image, as `score` reads them.
-        variant: Mirroring, recalibration and a conformal level.
+        variant: Mirroring, tiles, recalibration and a conformal level.
+        memory: The MB for a batch of samples, as `MCDropout` takes it.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Evaluation(Assessment):
         examples: int = EXAMPLES,
         export: Path | None = None,
         variant: Variant = PLAIN,
+        memory: float | None = None,
     ) -> None:
         trained_on, (dataset, root) = run.recipe.spec, source_of(run, dataset, root)
         spec, world = load_spec(dataset), world or World(run.device)
@@ -69,7 +71,7 @@ class Evaluation(Assessment):
             "Restore them, or give the changed data set another name.",
         )
         self.run, self._log, self._export = run, run.log(), export
-        self.method = Method(run, samples, variant)
+        self.method = Method(run, samples, variant, memory)
         self.samples = self.method.predictor.samples
         self._corruption: Corruption | None = None
         found = open_copy(dataset, root)
@@ -199,7 +201,16 @@ class Evaluation(Assessment):
             notes.append(f"The ood metrics need images of {home}, which are not at hand.")
         if self.samples == 1 and self.run.uses_dropout:
             notes.append("One sample is one random dropout mask, and has no epistemic uncertainty.")
-        if origin := self.run.training["started_from"]:
+        origin, distill = self.run.training["started_from"], self.run.recipe.distill
+        if origin and distill.teacher:
+            teacher = origin["teacher"]
+            notes.append(
+                f"Its teacher takes {teacher['samples']} passes. The {teacher['seconds']:.0f} s "
+                "that trained the teacher are not in this run's cost."
+            )
+            if self._corruption and distill.altered:
+                notes.append("A student has met this kind of corruption; its teacher has not.")
+        elif origin:
             notes.append(
                 f"Training started from the weights of {origin['recipe']}, after its "
                 f"{origin['kept_step']} steps on {origin['dataset']}."
@@ -213,9 +224,9 @@ class Evaluation(Assessment):
         if fitted["content_hash"] == self.fingerprint.content:
             notes.append("It was calibrated on these very images, which flatters the scores.")
         is_alike = self.protocol.name == fitted["protocol"] and not self._corruption
-        if self.method.conformal and (self._is_foreign or not is_alike):
+        if self.method.conformal and (self._is_foreign or self.method.variant.tile or not is_alike):
             notes.append(
-                "The conformal level is promised only for clean images of the run's own data set, "
-                f"under the {fitted['protocol']} protocol."
+                "The conformal level is promised only for clean, untiled images of the run's own "
+                f"data set, under the {fitted['protocol']} protocol."
             )
         return notes

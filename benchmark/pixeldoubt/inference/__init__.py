@@ -7,6 +7,7 @@ from pixeldoubt.inference.prediction import DepthPrediction, Prediction, Segment
 from pixeldoubt.inference.predictor import BasePredictor, Predictor
 from pixeldoubt.inference.recalibration import DepthScales, Recalibrated, Temperature
 from pixeldoubt.inference.sampling import MCDropout, SinglePass, WeightSampler
+from pixeldoubt.inference.tiling import Tiled
 
 __all__ = [
     "BasePredictor",
@@ -21,6 +22,7 @@ __all__ = [
     "SegmentationPrediction",
     "SinglePass",
     "Temperature",
+    "Tiled",
     "WeightSampler",
     "combine_classes",
     "combine_depths",

@@ -27,6 +27,11 @@ class Prediction:
     def total(self) -> Tensor:
         return self.aleatoric + self.epistemic
 
+    @property
+    def expectation(self) -> Tensor:
+        """Of the target, as planes: the depth, or each class's probability."""
+        return self.prediction[None]
+
     def maps(self, size: Size) -> "Prediction":
         """The maps alone, on the CPU and on a grid of this size. Their units do not change."""
         return Prediction(
@@ -43,6 +48,10 @@ class Prediction:
 class SegmentationPrediction(Prediction):
     probabilities: Tensor
     """(C, H, W), the mean over the weight samples."""
+
+    @property
+    def expectation(self) -> Tensor:
+        return self.probabilities
 
     def _resized_prediction(self, size: Size) -> Tensor:
         # A class at a time, since all the probabilities of a camera's photo fill gigabytes.

@@ -31,6 +31,8 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
     channels: int
     detached_channels: ClassVar[int] = 0
     """So many of the last channels must come from a head of their own, on detached features."""
+    has_epistemic: ClassVar[bool] = False
+    """Whether its distributions call a part of their uncertainty epistemic."""
 
     @property
     @abstractmethod

@@ -30,6 +30,7 @@ class Evidential(DepthLikelihood):
 
     channels = 4
     shape = "student_t"
+    has_epistemic = True
 
     def __init__(self, evidence_penalty: float = 0.01, log_depth: bool = False) -> None:
         super().__init__(log_depth)

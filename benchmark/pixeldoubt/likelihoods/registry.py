@@ -7,6 +7,7 @@ from typing import Any
 from pixeldoubt.errors import look_up
 from pixeldoubt.likelihoods.base import Likelihood
 from pixeldoubt.likelihoods.constant_scale import AbsoluteError, SquaredError
+from pixeldoubt.likelihoods.distilled import DistilledGaussian, DistilledLaplace, DistilledSoftmax
 from pixeldoubt.likelihoods.evidential import Evidential
 from pixeldoubt.likelihoods.faithful import Faithful
 from pixeldoubt.likelihoods.learnt_scale import BetaNLL, Gaussian, Laplace
@@ -22,6 +23,9 @@ LIKELIHOODS: dict[str, type[Likelihood[Any]]] = {
     "beta_nll": BetaNLL,
     "faithful": Faithful,
     "evidential": Evidential,
+    "distilled_softmax": DistilledSoftmax,
+    "distilled_gaussian": DistilledGaussian,
+    "distilled_laplace": DistilledLaplace,
 }
 
 

@@ -8,6 +8,7 @@ from pixeldoubt.runs.opening import load_run
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.runs.recipe_files import load_recipe
 from pixeldoubt.runs.run import Run
+from pixeldoubt.runs.students import student_recipe
 
 __all__ = [
     "Method",
@@ -19,4 +20,5 @@ __all__ = [
     "load_recipe",
     "load_run",
     "make_ensemble",
+    "student_recipe",
 ]

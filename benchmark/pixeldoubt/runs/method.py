@@ -20,6 +20,8 @@ class Variant(NamedTuple):
     recalibrated: bool = False
     conformal: float | None = None
     """The level."""
+    tile: int | None = None
+    """The greatest side, in pixels, of what the network sees at once."""
 
     @property
     def needs_calibration(self) -> bool:
@@ -28,7 +30,8 @@ class Variant(NamedTuple):
     @property
     def words(self) -> list[str]:
         """What it adds to a method's name."""
-        words = ["mirrored"] * self.mirror + ["recalibrated"] * self.recalibrated
+        words = [f"tiles of {self.tile}"] * bool(self.tile)
+        words += ["mirrored"] * self.mirror + ["recalibrated"] * self.recalibrated
         return words + ([] if self.conformal is None else [f"conformal {self.conformal:g}"])
 
 
@@ -36,14 +39,27 @@ PLAIN = Variant()
 
 
 class Method:
-    """`samples` is T, the dropout passes for each member and side; by default the recipe's."""
+    """A run under one way of sampling it.
 
-    def __init__(self, run: Run, samples: int | None = None, variant: Variant = PLAIN) -> None:
+    Args:
+        samples: T, the dropout passes for each member and side; by default the recipe's.
+        memory: The MB for a batch of samples, as `MCDropout` takes it.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        samples: int | None = None,
+        variant: Variant = PLAIN,
+        memory: float | None = None,
+    ) -> None:
         self.run, self.variant = run, variant
-        self.predictor = run.predictor(samples, variant.mirror)
+        self.predictor = run.predictor(samples, variant.mirror, variant.tile, memory)
         self.calibration: Calibration | None = None
         self.conformal: Conformal[Any] | None = None
         self._additions: dict[str, Any] = {"mirrored": True} if variant.mirror else {}
+        if variant.tile:
+            self._additions["tile"] = variant.tile
         if variant.conformal is not None:
             check_level(variant.conformal)
         if variant.needs_calibration:
@@ -82,7 +98,11 @@ class Method:
         }
 
     def _apply(self, calibration: Calibration) -> None:
-        task, (_, recalibrated, level) = self.predictor.task, self.variant
+        task, recalibrated, level = (
+            self.predictor.task,
+            self.variant.recalibrated,
+            self.variant.conformal,
+        )
         self._additions["calibrated_on"] = calibration.data
         if recalibrated:
             change = RECALIBRATIONS[task](**calibration.factors)

@@ -9,8 +9,9 @@ from pixeldoubt.data import Photo
 from pixeldoubt.data.loading import as_tensor
 from pixeldoubt.data.resizing import resize_photo
 from pixeldoubt.errors import require
-from pixeldoubt.inference import MCDropout, Mirrored, Predictor, SinglePass, WeightSampler
+from pixeldoubt.inference import MCDropout, Mirrored, Predictor, SinglePass, Tiled, WeightSampler
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
+from pixeldoubt.likelihoods.distilled import Distilled
 from pixeldoubt.models import build_network
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.recipe import Recipe
@@ -35,18 +36,36 @@ class Model(nn.Module):
     def forward(
         self, images: Tensor, targets: Tensor, mean_only: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """The loss summed over a batch's valid pixels, and their count."""
+        """The loss summed over a batch's valid pixels, and their count.
+
+        A student's targets are its teacher's lessons.
+        """
+        if isinstance(self.likelihood, Distilled):
+            return self.likelihood.summed_imitation(self.network(images), targets)
         return self.likelihood.summed_loss(self.network(images), targets, mean_only=mean_only)
 
+    def counted(self, targets: Tensor) -> Tensor:
+        """The pixels that `forward` counts."""
+        if isinstance(self.likelihood, Distilled):
+            return self.likelihood.taught(targets)
+        return self.likelihood.valid(targets)
+
     def predictor(
-        self, samples: int | None = None, mirror: bool = False, dropout: bool = True
+        self,
+        samples: int | None = None,
+        mirror: bool = False,
+        dropout: bool = True,
+        tile: int | None = None,
+        memory: float | None = None,
     ) -> Predictor:
         """With T = `samples`, or else the recipe's. Without dropout, one pass is all there is."""
         samples = self.recipe.eval.samples if samples is None else samples
         require(samples >= 1, f"--samples must be at least 1, not {samples}.")
         sampler: WeightSampler = SinglePass(self.network)
         if dropout and self.recipe.model.dropout:
-            sampler = MCDropout(self.network, samples)
+            sampler = MCDropout(self.network, samples, memory)
+        if tile is not None:
+            sampler = Tiled(sampler, tile, self.network.stride)
         return Predictor(
             Mirrored(sampler) if mirror else sampler, self.likelihood, self.recipe.seed
         )

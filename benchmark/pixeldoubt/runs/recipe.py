@@ -11,6 +11,7 @@ from pixeldoubt.data.augmentation import AugmentationConfig
 from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods import LIKELIHOODS, LikelihoodConfig
+from pixeldoubt.likelihoods.distilled import Distilled
 from pixeldoubt.models import ModelConfig
 from pixeldoubt.yaml_files import is_yaml
 
@@ -24,6 +25,7 @@ _CIRCUMSTANTIAL = {
     "train.checkpoint_every",
     "train.micro_batch_size",
     "train.compile",
+    "distill.teacher",  # training checks that its weights are the same
     "wandb.enabled",
     "wandb.project",
     "wandb.entity",
@@ -121,6 +123,27 @@ class TrainConfig:
 
 
 @dataclass
+class DistillConfig:
+    """Learning a teacher's maps in place of the targets. `pixeldoubt distill` sets this up."""
+
+    teacher: str | None = None
+    """The folder of a finished run with dropout, or of an ensemble."""
+    samples: int = 8
+    """The teacher's dropout passes for each image and member."""
+    altered: float = 0.5
+    """The share of the images that are zoomed, turned, recoloured and mostly corrupted too."""
+    views: int = 2
+    """With model.cache_features, the altered forms that an image has."""
+
+    def __post_init__(self) -> None:
+        require(self.samples >= 2, f"distill.samples must be at least 2, not {self.samples}.")
+        require(self.views >= 1, f"distill.views must be at least 1, not {self.views}.")
+        require(0 <= self.altered <= 1, f"distill.altered must be from 0 to 1, not {self.altered}.")
+        if self.teacher is not None:
+            self.teacher = str(Path(self.teacher).expanduser().resolve())
+
+
+@dataclass
 class EvalConfig:
     """Defaults for eval and predict."""
 
@@ -158,15 +181,33 @@ class Recipe:
     model: ModelConfig = field(default_factory=ModelConfig)
     likelihood: LikelihoodConfig = field(default_factory=LikelihoodConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+    distill: DistillConfig = field(default_factory=DistillConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
 
     def __post_init__(self) -> None:
-        suitable = [name for name, kind in LIKELIHOODS.items() if kind.task == self.spec.task]
+        is_student = self.distill.teacher is not None
+        require(
+            is_student or not issubclass(LIKELIHOODS[self.likelihood.name], Distilled),
+            f"'{self.likelihood.name}' is for a student. Train a run with another likelihood.name, "
+            "and then: pixeldoubt distill RUN --out RUN2",
+        )
+        suitable = [
+            name
+            for name, kind in LIKELIHOODS.items()
+            if kind.task == self.spec.task and issubclass(kind, Distilled) == is_student
+        ]
         require(
             self.likelihood.name in suitable,
             f"{self.spec.name} is a {self.spec.task} data set, which '{self.likelihood.name}' "
-            f"does not suit. Set likelihood.name to one of: {', '.join(suitable)}.",
+            f"does not suit{' in a student' * is_student}. "
+            f"Set likelihood.name to one of: {', '.join(suitable)}.",
+        )
+        require(
+            not is_student
+            or not (self.model.dropout or self.train.start_from or self.train.mean_warmup),
+            "A student takes one pass, and starts from its teacher. "
+            "Leave out model.dropout, train.start_from and train.mean_warmup.",
         )
         self.data.check_held_out()
         require(

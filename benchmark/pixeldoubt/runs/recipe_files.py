@@ -59,6 +59,11 @@ def load_stored_recipe(path: Path) -> Recipe:
     return _build(settings, path, {}, Spec(**facts) if facts else None)
 
 
+def changed_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    """Another recipe, with these values by dotted key."""
+    return _build({}, Path(), flattened(recipe.as_json()) | dict(overrides))
+
+
 def dump_recipe(recipe: Recipe) -> str:
     settings = {"format": FORMAT, **recipe.as_json()}
     if is_yaml(recipe.data.name):

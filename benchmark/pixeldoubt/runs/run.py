@@ -58,10 +58,19 @@ class Run:
     def input(self, image: Photo) -> Tensor:
         return self.models[0].input(image)
 
-    def predictor(self, samples: int | None = None, mirror: bool = False) -> BasePredictor:
+    def predictor(
+        self,
+        samples: int | None = None,
+        mirror: bool = False,
+        tile: int | None = None,
+        memory: float | None = None,
+    ) -> BasePredictor:
         """With `samples` dropout passes, or else the recipe's, for each member and each side."""
         samples = self.recipe.eval.samples if samples is None else samples
-        each = [model.predictor(samples, mirror, self.uses_dropout) for model in self.models]
+        each = [
+            model.predictor(samples, mirror, self.uses_dropout, tile, memory)
+            for model in self.models
+        ]
         return Ensemble(each) if self.members else each[0]
 
     def use_caches(self, read_only: bool = False) -> list[FeatureCache]:

@@ -1,14 +1,17 @@
 """All that a job trains with."""
 
+import itertools
 import time
 from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from pixeldoubt.console import say
 from pixeldoubt.data import open_copy
+from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.fingerprint import combined
-from pixeldoubt.data.loading import Batch, TrainingSet
+from pixeldoubt.data.loading import Batch, TrainingSet, as_tensor
 from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
@@ -23,6 +26,7 @@ from pixeldoubt.training.preparation import (
     typical_output,
 )
 from pixeldoubt.training.schedule import Stage, stages
+from pixeldoubt.training.teaching import Teacher
 
 
 class Inputs:
@@ -31,13 +35,16 @@ class Inputs:
     def __init__(self, recipe: Recipe, folder: RunFolder, world: World) -> None:
         self.began, self.code = time.perf_counter(), code_version()
         self.recipe, self._out, config = recipe, folder.path, recipe.train
+        distill = recipe.distill
+        self.teacher = Teacher(distill.teacher, recipe, world) if distill.teacher else None
+        is_from_scratch = not (config.start_from or self.teacher)
         copy = open_copy(recipe.data.name, recipe.data.root)
         self.split, validation = (
             without_classes(copy.split(name), recipe.data.held_out)
             for name in ("train", recipe.spec.validation_split)
         )
         self.split = fraction_of(self.split, recipe.data.fraction, recipe.seed)
-        about_model = [] if config.start_from else recipe.model.notes()
+        about_model = recipe.model.notes() if is_from_scratch else []
         self.notes = list(dict.fromkeys(self.split.notes + validation.notes + about_model))
         for note in copy.remarks + self.notes:
             say(note)
@@ -45,10 +52,14 @@ class Inputs:
             say(f"likelihood.{key} has no effect on {recipe.likelihood.name}.")
 
         self.is_new = not (folder.checkpoints() or folder.weights.exists())
-        download = self.is_new and world.is_main and not config.start_from
+        download = self.is_new and world.is_main and is_from_scratch
         self.model = Model(recipe, download)  # the other ranks get their weights from this one
         say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
-        self.data = TrainingSet(self.split, recipe.data, recipe.augmentation, recipe.seed, world)
+        views = distill.views if recipe.model.cache_features else None
+        alteration = Alteration(recipe.spec.task, distill.altered, views) if self.teacher else None
+        self.data = TrainingSet(
+            self.split, recipe.data, recipe.augmentation, recipe.seed, world, alteration
+        )
         self.scorer = Scorer(validation, recipe.spec.protocol(), world)
         self._validation = self.scorer.check_files()
         self.content_hash = combined([self.data.fingerprint, self._validation]).content
@@ -64,6 +75,8 @@ class Inputs:
         self.started_from = None
         if self.is_new and config.start_from:
             self.started_from = take_weights(self.model, Path(config.start_from))
+        if self.teacher:
+            self._inherit(self.teacher)
         world.copy_from_main(self.model.to(world.device).state_dict().values())
 
         self.stages = stages(config, world.size)
@@ -79,9 +92,25 @@ class Inputs:
         """This rank's passes for each step after `first`, up to `last`. Close it when done."""
         for stage in self.stages:
             if steps := stage.within(first, last):
-                yield from self._data_of(stage).batches(
+                batches = self._data_of(stage).batches(
                     steps, stage.batch_size, self._world.rank, self._world.size, stage.passes
                 )
+                with closing(batches):
+                    yield from map(self._taught, steps, batches)
+
+    def _taught(self, step: int, passes: list[Batch]) -> list[Batch]:
+        if not self.teacher:
+            return passes
+        parts = itertools.count(self._world.rank, self._world.size)
+        return [self.teacher.teach(batch, f"{step} {next(parts)}") for batch in passes]
+
+    def _inherit(self, teacher: Teacher) -> None:
+        """A student has its teacher's weights, and through them its images and its faults."""
+        teacher.start(self.model, as_tensor(self.data.sample(0).image))
+        self.started_from, run = teacher.origin(), teacher.run
+        self.seen = {use: images | run.seen[use] for use, images in self.seen.items()}
+        warnings = [f"Its teacher was warned: {warning['message']}" for warning in run.warnings]
+        self.notes = list(dict.fromkeys([*self.notes, *run.training["notes"], *warnings]))
 
     def _data_of(self, stage: Stage) -> TrainingSet:
         return self.data if stage.crops else self.data.uncropped()
@@ -96,7 +125,8 @@ class Inputs:
             "fingerprint": self.data.fingerprint.targets,
             "validation_fingerprint": self._validation.targets,
             "class_shares": self.data.class_shares,
-            "complete": self.split.complete,
+            "complete": self.split.complete
+            and (not self.teacher or self.teacher.run.training["complete"]),
             "notes": self.notes,
         }
 
@@ -106,5 +136,10 @@ class Inputs:
             content_hash == self.content_hash,
             f"{self._out} holds a run on other training or validation data. "
             "Set --data.root to that copy, or choose another --out.",
+        )
+        require(
+            not self.teacher or (started_from or {})["teacher"]["run"] == self.teacher.run.id,
+            f"{self._out} holds the student of another teacher. "
+            "Choose another --out, or delete this one.",
         )
         check_same_origin(self.recipe.train.start_from, started_from, self._out)

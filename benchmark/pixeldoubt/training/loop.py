@@ -156,7 +156,8 @@ class Trainer:
 
     def _count_features(self) -> None:
         if self._cache:
-            computed = sum(self.world.gather([self._cache.computed]))
+            taught = self.inputs.teacher.features_computed if self.inputs.teacher else 0
+            computed = sum(self.world.gather([self._cache.computed + taught]))
             self.progress.features_computed = self._features_before + computed
 
     def _note_job(self) -> None:

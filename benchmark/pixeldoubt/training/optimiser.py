@@ -122,7 +122,7 @@ class Optimiser:
 
     def _accumulate(self, step: int, passes: Sequence[Batch], mean_only: bool) -> tuple[float, int]:
         """Leave the gradient of the whole batch's mean loss. Gives that loss, and its pixels."""
-        world, device, valid = self.world, self.world.device, self.model.likelihood.valid
+        world, device, valid = self.world, self.world.device, self.model.counted
         passes = [(images.to(device), targets.to(device)) for images, targets in passes]
         pixels = int(world.sum(torch.stack([valid(targets).sum() for _, targets in passes]).sum()))
         loss = torch.zeros((), device=device)

@@ -51,7 +51,7 @@ def take_weights(model: Model, source: Path) -> dict[str, Any]:
             "Set these as they are there, or change train.start_from."
         )
     model.network.load_state_dict(theirs)
-    return _origin(run)
+    return origin_of(run)
 
 
 def check_same_origin(source: str | None, stored: dict[str, Any] | None, out: Path) -> None:
@@ -70,7 +70,7 @@ def _meaning_of_head(model: Model) -> object:
     return likelihood.name, settings, model.recipe.spec.classes
 
 
-def _origin(run: Run) -> dict[str, Any]:
+def origin_of(run: Run) -> dict[str, Any]:
     facts = {key: run.training[key] for key in ("dataset", "images", "fingerprint", "kept_step")}
     return {
         "run": run.id,

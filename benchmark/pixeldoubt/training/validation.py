@@ -72,10 +72,11 @@ class Validator:
         model, scorer, sums = self._model, self._scorer, []
         if not isinstance(model.likelihood, ConstantScale):
             return
+        predictor = model.predictor(samples)
         for frame in self._world.share(scorer.split.frames):
             sample, target, valid = scorer.read(frame)
             outputs = RunningMean()
-            for output in model.predictor(samples).outputs(model.input(sample.image), frame.id):
+            for output in predictor.outputs(model.input(sample.image), frame.id):
                 outputs.add(output)
             total, count = model.likelihood.summed_loss(outputs.mean, target[None], valid[None])
             sums.append((float(total), int(count)))

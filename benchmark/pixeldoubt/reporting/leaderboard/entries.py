@@ -116,6 +116,10 @@ def _traits(record: dict[str, Any]) -> dict[str, Any]:
         kinds = [x["settings"] | {"step": x["is_snapshot"] and x["kept_step"]} for x in members]
         traits["members"] = sorted(kinds, key=json.dumps)
         traits["weight samples"] = record["method"]["weight_samples"]
+    if teacher := (training["started_from"] or {}).get("teacher"):
+        traits["teacher's passes"] = teacher["samples"]
+        defaults = Recipe().essentials()
+        traits |= {f"teacher's {k}": v for k, v in teacher["settings"].items() if v != defaults[k]}
     if fitted := record["method"].get("calibrated_on"):
         traits["calibrated on"] = f"{fitted['split']} {fitted['fingerprint']}"
     is_whole = settings["data.fraction"] == 1  # each seed draws a fraction of its own

@@ -1,0 +1,64 @@
+"""Dropout with masks that are drawn apart from the layers, so that a pass can be replayed."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+_SHARED_AXES: dict[type[nn.Module], Callable[[int], int]] = {
+    nn.Dropout: lambda _: 0,
+    nn.Dropout1d: lambda _: 1,
+    nn.Dropout2d: lambda axes: axes - 2,
+    nn.Dropout3d: lambda _: 3,
+}
+"""Along how many of its input's last axes a layer's mask is constant."""
+
+
+class Mask(NamedTuple):
+    shape: tuple[int, ...]
+    keep: float
+    dtype: torch.dtype
+    device: torch.device
+    layout: torch.memory_format
+
+    def draw(self, generator: torch.Generator | None = None) -> Tensor:
+        values = torch.empty(
+            self.shape, dtype=self.dtype, device=self.device, memory_format=self.layout
+        )
+        return values.bernoulli_(self.keep, generator=generator).div_(self.keep or 1)
+
+
+@contextmanager
+def sampling(
+    module: nn.Module, dropout: Iterable[nn.Module] = (), draw: Callable[[Mask], Tensor] = Mask.draw
+) -> Iterator[None]:
+    """No gradients, and evaluation mode for all but these dropout layers.
+
+    torch's own kinds drop through a hook. That also turns off the fused path of a
+    TransformerEncoderLayer, which would skip them. Any other kind is put into training mode.
+    """
+    with ExitStack() as stack:
+        active = set()
+        for layer in dropout:
+            if type(layer) in _SHARED_AXES:
+                stack.enter_context(layer.register_forward_hook(partial(_drop, draw), prepend=True))
+            else:
+                active.add(layer)
+        for layer in module.modules():
+            if layer.training != (layer in active):
+                stack.callback(setattr, layer, "training", layer.training)
+                layer.training = layer in active
+        with torch.no_grad():
+            yield
+
+
+def _drop(draw: Callable[[Mask], Tensor], layer: Any, _inputs: Any, values: Tensor) -> Tensor:
+    shared = _SHARED_AXES[type(layer)](values.ndim)
+    shape = *values.shape[: values.ndim - shared], *[1] * shared
+    is_channels_last = values.is_contiguous(memory_format=torch.channels_last)
+    layout = torch.channels_last if is_channels_last else torch.contiguous_format
+    mask = draw(Mask(shape, 1 - layer.p, values.dtype, values.device, layout))
+    return values.mul_(mask) if layer.inplace else values * mask

@@ -1,0 +1,83 @@
+"""Images that are too large for one pass."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pixeldoubt.errors import require
+from pixeldoubt.inference.sampling import WeightSampler
+from pixeldoubt.resampling import resample, size_of
+
+_GRID = 32
+"""Tiles start at its multiples, so that they are pooled as the whole image would be."""
+
+
+class _Span(NamedTuple):
+    seen: slice
+    """Of the image."""
+    kept: slice
+    """Of the tile's output."""
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """Each sample is put together from overlapping tiles of at most `side` pixels each way.
+
+    The outer eighth of a tile, on each side that has a neighbour, only gives context. The tiles of
+    a sample have one seed, and so lose the same channels.
+
+    Args:
+        stride: How many times coarser than its input the network's output is.
+    """
+
+    sampler: WeightSampler
+    side: int
+    stride: int = 1
+
+    def __post_init__(self) -> None:
+        least = 4 * self._unit
+        require(self.side >= least, f"--tile must be at least {least} pixels, not {self.side}.")
+
+    @property
+    def samples(self) -> int:
+        return self.sampler.samples
+
+    def __call__(self, images: Tensor, seed: int = 0) -> Iterator[Tensor]:
+        if max(size_of(images)) <= self.side:
+            yield from self.sampler(images, seed)
+            return
+        height, width = (math.ceil(x / self.stride) * self.stride for x in size_of(images))
+        images, rows, columns = (
+            resample(images, (height, width)),
+            *map(self._spans, (height, width)),
+        )
+        tiles = [self._kept(images, seed, *spans) for spans in product(rows, columns)]
+        for parts in zip(*tiles, strict=True):
+            bands = (parts[i : i + len(columns)] for i in range(0, len(parts), len(columns)))
+            yield torch.cat([torch.cat(band, dim=3) for band in bands], dim=2)
+
+    @property
+    def _unit(self) -> int:
+        return math.lcm(_GRID, self.stride)
+
+    def _kept(self, images: Tensor, seed: int, row: _Span, column: _Span) -> Iterator[Tensor]:
+        for output in self.sampler(images[..., row.seen, column.seen], seed):
+            yield output[..., row.kept, column.kept]
+
+    def _spans(self, length: int) -> list[_Span]:
+        units = self.side // self._unit
+        side, margin = units * self._unit, max(units // 8, 1) * self._unit
+        starts = range(0, max(length - 2 * margin, 1), side - 2 * margin)
+        first, last = margin // self.stride, (side - margin) // self.stride
+        return [
+            _Span(
+                slice(start, start + side),
+                slice(first if start else 0, None if start == starts[-1] else last),
+            )
+            for start in starts
+        ]
