@@ -20,3 +20,8 @@ class Small(nn.Sequential):
 class Dictionary(Small):
     def forward(self, images):
         return {"out": super().forward(images)}
+
+
+class Lazy(nn.Sequential):
+    def __init__(self, channels, width):
+        super().__init__(nn.Dropout(), nn.LazyConv2d(channels, 1))

@@ -189,7 +189,7 @@ def test_a_recalibrated_export_scores_as_its_run_did(depth_run, nyuv2, tmp_path)
     scored, stated = (record["metrics"]["nll"]["value"] for record in (theirs, ours))
     assert scored == pytest.approx(stated, rel=1e-4)
     notes = " ".join(ours["notes"])
-    assert "calibrated on these very images" in notes
+    assert "images were used for calibration, which flatters" in notes
     assert "under the eigen protocol" in notes
 
 

@@ -44,6 +44,20 @@ def test_a_module_that_has_changed_is_named(camvid, tmp_path, monkeypatch, refus
     assert "'own_networks:Small' has changed" in refused("eval", tmp_path)
 
 
+def test_so_is_one_that_gives_other_outputs(camvid, tmp_path, monkeypatch, refused):
+    assert main(train_command("camvid", camvid, tmp_path, **OWN)) == 0
+    monkeypatch.setattr(own_networks.nn, "ReLU", nn.SiLU)
+    assert "now gives other outputs" in refused("eval", tmp_path)
+
+
+def test_its_last_layer_is_not_reused_under_another_meaning(nyuv2, tmp_path, refused):
+    assert main(train_command("nyuv2", nyuv2, tmp_path / "first", **OWN)) == 0
+    changes = {"train__start_from": tmp_path / "first", "likelihood__log_depth": True}
+    assert "cannot start afresh" in refused(
+        *train_command("nyuv2", nyuv2, tmp_path, **OWN | changes)
+    )
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -52,6 +66,7 @@ def test_a_module_that_has_changed_is_named(camvid, tmp_path, monkeypatch, refus
         ({"model__module": "nets/own.py"}, "package.module:Class"),
         ({"model__module": "builtins:print"}, "not a subclass of torch.nn.Module"),
         ({"model__module": "own_networks:Dictionary"}, "(B, 2, h, w), not a dict"),
+        ({"model__module": "own_networks:Lazy"}, "a lazy layer"),
         ({"model__options": "{widht: 4}"}, "widht"),
         ({"model__dropout_placement": "decoder"}, "to own"),
         ({"likelihood__name": "faithful"}, "a second head"),

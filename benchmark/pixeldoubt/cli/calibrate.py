@@ -27,7 +27,7 @@ def main(arguments: Sequence[str]) -> None:
         change = "nll {nll_before:.4f} before and {nll_after:.4f} after, on {pixels:,} pixels"
         print("Factors from {images} {split} images: ".format(**found.data) + factors)
         print(change.format(**found.fit))
-        for note in found.notes:
+        for note in found.notes + found.factor_notes():
             say(note)
         say(f"Stored in {calibration_path(run, *sampling)}")
         command = f"pixeldoubt eval {flags.run}{sampling_flags(*sampling)}"

@@ -19,7 +19,7 @@ from pixeldoubt.files import check_writable
 from pixeldoubt.inference import BasePredictor, Recalibrated
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
-from pixeldoubt.inference.recalibration import FACTOR_BOUNDS, RECALIBRATIONS
+from pixeldoubt.inference.recalibration import RECALIBRATIONS
 from pixeldoubt.likelihoods import ClassDistribution
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.resampling import size_of
@@ -81,7 +81,7 @@ def calibrate(
     change = kind.fit(kept, target)
     recalibrated = _survey(run, Recalibrated(predictor, change), scorer, pixels=1)
 
-    notes = [*held_out.notes, *_at_bounds(asdict(change))]
+    notes = list(held_out.notes)
     if leaked := len(found.images & run.seen["training"]):
         notes.append(f"{leaked} calibration image(s) were trained on, so it is too sure.")
     calibration = Calibration(
@@ -181,13 +181,3 @@ def _through(function: Callable[[Sequence[Tensor]], Tensor], alike: Sequence[Any
         return first
     names = (field.name for field in fields(first))
     return replace(first, **{x: _through(function, [getattr(y, x) for y in alike]) for x in names})
-
-
-def _at_bounds(factors: dict[str, float]) -> Iterator[str]:
-    low, high = FACTOR_BOUNDS
-    for name, factor in factors.items():
-        if not 2 * low < factor < high / 2:
-            yield (
-                f"Recalibration's {name} is {factor:.2g}, at or near its bound, so that part of "
-                "the model's own uncertainty says little."
-            )

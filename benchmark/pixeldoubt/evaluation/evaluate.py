@@ -180,12 +180,11 @@ class Evaluation(Assessment):
         own = {"training": "train", "validation": self.split.spec.validation_split}
         seen = dict(self.run.seen)
         if calibration := self.method.calibration:
-            own["calibration"] = calibration.data["split"]
             seen["calibration"] = frozenset(calibration.seen)
         return [
             f"{count} of these images were used for {use}, which flatters the scores."
             for use, images in seen.items()
-            if self.split.name != own[use] and (count := len(images & self.fingerprint.images))
+            if self.split.name != own.get(use) and (count := len(images & self.fingerprint.images))
         ]
 
     def _notes(self, familiar: Split | None) -> list[str]:
@@ -220,13 +219,17 @@ class Evaluation(Assessment):
     def _calibration_notes(self) -> list[str]:
         if not (calibration := self.method.calibration):
             return []
-        notes, fitted = list(calibration.notes), calibration.data
-        if fitted["content_hash"] == self.fingerprint.content:
-            notes.append("It was calibrated on these very images, which flatters the scores.")
-        is_alike = self.protocol.name == fitted["protocol"] and not self._corruption
-        if self.method.conformal and (self._is_foreign or self.method.variant.tile or not is_alike):
+        notes, fitted, variant = list(calibration.notes), calibration.data, self.method.variant
+        if variant.recalibrated:
+            notes += calibration.factor_notes()
+        spec = self.split.spec
+        usual = fitted["split"], spec.reported_split, spec.validation_split
+        is_shifted = self._is_foreign or self._corruption or self.split.name not in usual
+        if variant.conformal and (
+            is_shifted or variant.tile or self.protocol.name != fitted["protocol"]
+        ):
             notes.append(
-                "The conformal level is promised only for clean, untiled images of the run's own "
-                f"data set, under the {fitted['protocol']} protocol."
+                "The conformal level is promised only for clean, untiled images like those of "
+                f"the {fitted['split']} split, under the {fitted['protocol']} protocol."
             )
         return notes

@@ -31,6 +31,11 @@ class Staleness:
             if combined(prints[x.id] for x in used).targets != record["training"]["fingerprint"]:
                 yield "the training data"
 
+        if fitted := record["method"].get("calibrated_on"):
+            found = self._read(data.name, data.root, fitted["split"], data.held_out)
+            if found and combined(found[1].values()).content != fitted["content_hash"]:
+                yield "the calibration data"
+
         dataset = target.dataset or data.name
         root = target.root or (data.root if dataset == data.name else None)
         found = self._read(dataset, root, record["split"])

@@ -42,6 +42,10 @@ class ImportedNetwork(Network):
         self._path, self._channels = path, channels
         self.encoder, self.head = nn.Identity(), _Offset(channels)
         self.decoder = kind(channels, **options)
+        require(
+            not any(map(nn.parameter.is_lazy, self.decoder.state_dict().values())),
+            f"{path} has a lazy layer, whose weights could not be loaded again. Give it its sizes.",
+        )
 
     def encode(self, images: Tensor) -> Tensor:
         return images

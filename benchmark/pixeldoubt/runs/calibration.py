@@ -8,6 +8,7 @@ from typing import Any
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.files import reading_json, write_json
 from pixeldoubt.inference.conformal import images_needed
+from pixeldoubt.inference.recalibration import FACTOR_BOUNDS
 from pixeldoubt.runs.folder import RunFolder
 from pixeldoubt.runs.run import Run
 
@@ -47,6 +48,15 @@ class Calibration:
                 "or calibrate on a larger --split."
             )
         return found
+
+    def factor_notes(self) -> list[str]:
+        low, high = FACTOR_BOUNDS
+        return [
+            f"Recalibration's {name} is {factor:.2g}, at or near its bound, so that part of the "
+            "model's own uncertainty says little."
+            for name, factor in self.factors.items()
+            if not 2 * low < factor < high / 2
+        ]
 
     def save(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **asdict(self)})

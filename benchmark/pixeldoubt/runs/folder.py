@@ -7,7 +7,9 @@ from typing import Any
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.files import check_writable
 from pixeldoubt.models.feature_cache import digest
+from pixeldoubt.resampling import Size
 from pixeldoubt.runs.model import Model
+from pixeldoubt.runs.probe import probe
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.runs.recipe_files import load_stored_recipe
 from pixeldoubt.runs.tensor_files import save_tensors
@@ -87,7 +89,9 @@ class RunFolder:
         training: dict[str, Any],
         warnings: Warnings,
         seen: Seen,
+        size: Size,
     ) -> None:
+        """`size` is that of an image that the network is known to take."""
         weights = model.state_dict()
         facts = {
             "id": digest(*weights.values()),
@@ -97,4 +101,6 @@ class RunFolder:
             "warnings": warnings,
             "seen": {use: sorted(images) for use, images in seen.items()},
         }
+        if model.recipe.model.module:
+            facts["probe"] = probe(model.network, size)
         save_tensors(self.weights, weights, facts)

@@ -14,6 +14,7 @@ from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.folder import RunFolder, Seen, Warnings
 from pixeldoubt.runs.log import Entry, read_log
 from pixeldoubt.runs.model import Model
+from pixeldoubt.runs.probe import gives_the_same
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.runs.recipe_files import load_stored_recipe
 from pixeldoubt.runs.tensor_files import load_tensors
@@ -122,6 +123,11 @@ def load_single(folder: RunFolder, device: torch.device | str) -> Run:
         "longer fit. Restore the code that defines it.",
     )
     model.load_state_dict(weights)
+    require(
+        "probe" not in facts or gives_the_same(model.network, facts["probe"]),
+        f"{recipe.model.label} has changed since {folder.path} was trained, and now gives other "
+        "outputs from the same weights. Restore the code that defines it.",
+    )
     origin = facts["training"]["started_from"]
     return Run(
         folder.path,

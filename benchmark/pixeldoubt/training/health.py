@@ -96,7 +96,7 @@ def _poor_error(measured: list[Entry], course: Course, is_late: bool) -> Iterato
             step,
             f"The run has collapsed: {symptom} σ is large enough to match, so its coverage looks "
             "fine and means nothing. Lower train.learning_rate, set train.clip_norm, or use "
-            "beta_nll or a likelihood.floor. A very short run may only need more train.steps.",
+            "beta_nll. A very short run may only need more train.steps.",
         )
     else:
         yield Finding(
@@ -151,7 +151,7 @@ def _spikes(log: Sequence[Entry]) -> Iterator[Finding]:
             f"The gradient spiked on {len(spikes)} step(s), first at step {spikes[0]}, to as much "
             f"as {max(ratios.values()):.3g} times its recent median. If the validation error rose "
             "afterwards, lower train.learning_rate, set train.clip_norm or, for depth, use "
-            "beta_nll or a likelihood.floor.",
+            "beta_nll.",
         )
 
 

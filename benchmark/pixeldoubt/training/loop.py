@@ -9,6 +9,7 @@ from pixeldoubt.console import progress_bar, say
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.files import write_text
+from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import RunFolder
 from pixeldoubt.runs.provenance import hardware
 from pixeldoubt.runs.recipe_files import dump_recipe
@@ -224,4 +225,7 @@ class Trainer:
         }
         if self.world.is_main:
             warnings = [asdict(finding) for finding in findings]
-            folder.save_model(self.model, progress.content_hash, training, warnings, inputs.seen)
+            size = size_of(inputs.data[range(1)][0])
+            folder.save_model(
+                self.model, progress.content_hash, training, warnings, inputs.seen, size
+            )

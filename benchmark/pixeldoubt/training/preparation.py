@@ -34,6 +34,11 @@ def take_weights(model: Model, source: Path) -> dict[str, Any]:
     run = load_run(source, "cpu")
     theirs, ours = run.model.network.state_dict(), model.network.state_dict()
     if _meaning_of_head(run.model) != _meaning_of_head(model):
+        require(
+            not model.recipe.model.module,
+            f"{source} has another likelihood or other classes, and the last layer of a "
+            "model.module is unknown, so it cannot start afresh. Leave out train.start_from.",
+        )
         say(f"The head of {source} is for another likelihood or other classes. It starts afresh.")
         theirs = {name: value for name, value in theirs.items() if not name.startswith(_HEADS)}
         theirs |= {name: value for name, value in ours.items() if name.startswith(_HEADS)}
