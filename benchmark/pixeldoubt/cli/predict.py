@@ -18,6 +18,7 @@ from pixeldoubt.evaluation.photos import (
     save_maps,
 )
 from pixeldoubt.files import check_writable
+from pixeldoubt.overlap import ahead
 from pixeldoubt.reporting import colouring_for, draw_panel, save_png
 from pixeldoubt.runs import Method, load_run
 
@@ -61,10 +62,13 @@ def main(arguments: Sequence[str]) -> None:
             for key, path in each("Predicting"):
                 save_label_ids(out / f"{key}.png", method, path, key)
         else:
-            for key, path in each("Predicting"):
-                save_maps(out / f"{key}.npz", method.predict(path, key), method.id)
+            read = zip(each("Predicting"), ahead(read_photo, photos.values()), strict=True)
+            found = ((out / f"{key}.npz", method.predict(x, key)) for (key, _), x in read)
+            list(ahead(lambda pair: save_maps(*pair, method.id), found))
             # The colour scales are shared, so no panel can be drawn until all the maps are known.
             colouring = colouring_for(run.recipe.spec, examples("Choosing scales"))
-            for example in examples("Drawing"):
-                save_png(out / f"{example.id}.png", draw_panel([example], colouring))
+            panels = (
+                (out / f"{x.id}.png", draw_panel([x], colouring)) for x in examples("Drawing")
+            )
+            list(ahead(lambda pair: save_png(*pair), panels))
     print(f"Wrote the {'labels' if flags.label_ids else 'maps'} of {len(photos)} image(s) to {out}")

@@ -25,6 +25,7 @@ from pixeldoubt.metrics import (
     Suite,
     Truth,
 )
+from pixeldoubt.overlap import ahead
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model, Run
 from pixeldoubt.targets import MISSING, Task
@@ -84,10 +85,13 @@ class Scorer:
         frames, reduce = self.split.frames, reduce or self._own_statistics
         shown = {frame.id for frame in evenly(self.split.frames, examples)}
         with progress_bar() as progress:
-            mine = progress.track(
-                self.world.share(frames), description=f"Scoring {self.split.name}"
-            )
-            results = [self._score(predict, reduce, frame, frame.id in shown) for frame in mine]
+            mine = self.world.share(frames)
+            samples = ahead(lambda frame: frame.read(), mine)
+            tracked = progress.track(mine, description=f"Scoring {self.split.name}")
+            results = [
+                self._score(predict, reduce, frame, sample, frame.id in shown)
+                for frame, sample in zip(tracked, samples, strict=True)
+            ]
         results = self.world.gather(results)
         if None in results:
             raise NotFiniteError(
@@ -99,8 +103,10 @@ class Scorer:
     def _own_statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
         return self.metrics.statistics(prediction, truth.target, truth.region)
 
-    def _score(self, predict: Predict, reduce: Reduce, frame: Frame, show: bool) -> Scored | None:
-        sample, target, valid = self.read(frame)
+    def _score(
+        self, predict: Predict, reduce: Reduce, frame: Frame, sample: Sample, show: bool
+    ) -> Scored | None:
+        target, valid = self._target(frame, sample)
         prediction = predict(frame.id, sample.image, target)
         if not (prediction.prediction + prediction.total).isfinite().all():
             return None
@@ -119,6 +125,9 @@ class Scorer:
     def read(self, frame: Frame) -> tuple[Sample, Tensor, Tensor]:
         """A frame, with its target and the mask of the pixels that count, on this rank's device."""
         sample = frame.read()
+        return sample, *self._target(frame, sample)
+
+    def _target(self, frame: Frame, sample: Sample) -> tuple[Tensor, Tensor]:
         target = torch.from_numpy(sample.target).to(self.world.device)
         spec, protocol = self.split.spec, self.protocol
         if spec.size and size_of(target) != spec.size and (protocol.rows or protocol.columns):
@@ -127,7 +136,7 @@ class Scorer:
                 f"{protocol.name} protocol is for {spec.size[1]}×{spec.size[0]}. "
                 f"Use a copy of {spec.name} at its own size."
             )
-        return sample, target, self.metrics.counted(target, self._region(target))
+        return target, self.metrics.counted(target, self._region(target))
 
     def _region(self, target: Tensor) -> Tensor:
         region = torch.zeros_like(target, dtype=torch.bool)

@@ -19,9 +19,16 @@ from torch.autograd.function import once_differentiable
 from pixeldoubt.pieces import piece_size
 
 
-@torch.compiler.disable  # which would unroll the tiles
 def mean_softmax(logits: Tensor, sigma: Tensor, draws: Tensor) -> Tensor:
     """The probabilities, (B, C, h, w). The backward pass computes each tile again."""
+    if torch.compiler.is_exporting():
+        noisy = logits[:, :, None] + sigma[:, :, None] * draws[..., None, None]
+        return noisy.softmax(1).mean(2)
+    return _tiled_mean_softmax(logits, sigma, draws)
+
+
+@torch.compiler.disable  # which would unroll the tiles
+def _tiled_mean_softmax(logits: Tensor, sigma: Tensor, draws: Tensor) -> Tensor:
     return _MeanSoftmax.apply(logits, sigma, draws)
 
 

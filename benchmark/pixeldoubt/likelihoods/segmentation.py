@@ -98,6 +98,8 @@ class LogitNoise(SegmentationLikelihood):
         )
         self.channels = 2 * classes
         self.draws, self.temperature = draws, temperature
+        self.fixed_draws: Tensor | None = None
+        """If set, `draw` gives these. An exported model has no generator."""
 
     @property
     def family(self) -> str:
@@ -122,6 +124,8 @@ class LogitNoise(SegmentationLikelihood):
 
     def draw(self, images: int, like: Tensor) -> Tensor:
         """The standard noise for so many images, (B, C, K)."""
+        if self.fixed_draws is not None:
+            return self.fixed_draws
         shape = self.draws // 2, images, self.classes
         half = torch.randn(shape, dtype=like.dtype, device=like.device).permute(1, 2, 0)
         return torch.cat([half, -half], dim=2)

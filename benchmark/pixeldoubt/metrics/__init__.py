@@ -4,6 +4,7 @@ from pixeldoubt.metrics.base import Curve, Metrics
 from pixeldoubt.metrics.bootstrap import Estimate, estimate
 from pixeldoubt.metrics.depth import DepthMetrics
 from pixeldoubt.metrics.pixels import Truth
+from pixeldoubt.metrics.quick import EceAndAuse
 from pixeldoubt.metrics.ranking import Retention
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
 from pixeldoubt.metrics.suite import DepthSuite, SegmentationSuite, Suite
@@ -13,6 +14,7 @@ __all__ = [
     "Curve",
     "DepthMetrics",
     "DepthSuite",
+    "EceAndAuse",
     "Estimate",
     "Metrics",
     "Retention",

@@ -16,7 +16,7 @@ from pixeldoubt.metrics.sketches import Floats, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 _KEPT = np.arange(100, 0, -1) / 100
-_PARTS = 512, 256, 256
+PARTS = 512, 256, 256
 _KEYS = {kind: kind for kind in KINDS} | {"oracle": "loss"}
 
 
@@ -48,7 +48,7 @@ class Sparsification(Measure):
         for ranking, key in _KEYS.items():
             order = pixels.order(key)
             weights = np.ones_like(order, bool), values["loss"][order], values["wrong"][order]
-            found[f"ranked/{ranking}"] = Ranked.of(values[key][order], weights, _PARTS)
+            found[f"ranked/{ranking}"] = Ranked.of(values[key][order], weights, PARTS)
         return found
 
     def values(self, total: Statistics) -> dict[str, float]:
@@ -56,10 +56,7 @@ class Sparsification(Measure):
         best = errors.pop("oracle")
         count, _, wrong = total["ranked/total"]
         return {
-            **{
-                f"ause{KINDS[kind]}": ratio(trapezoid(error - best, dx=0.01).clip(0), best[0])
-                for kind, error in errors.items()
-            },
+            **{f"ause{KINDS[kind]}": ause(error, best) for kind, error in errors.items()},
             "error_auroc": auroc(_exact_rest(count, wrong), wrong),
             "aurc": _aurc(count, wrong),
         }
@@ -67,11 +64,20 @@ class Sparsification(Measure):
     def curves(self, total: Statistics) -> list[Retention]:
         curves = []
         for ranking in _KEYS:
-            count, *sums = np.insert(total[f"ranked/{ranking}"].cumsum(1), 0, 0, axis=1)
-            kept = _KEPT * count[-1]
-            loss, wrong = (ratios(np.interp(kept, count, running), kept) for running in sums)
+            loss, wrong = means_of_kept(total[f"ranked/{ranking}"])
             curves.append(Retention(ranking, _KEPT, loss**self.power, 1 - wrong))
         return curves
+
+
+def means_of_kept(histogram: Floats) -> list[Floats]:
+    """From a row of counts and rows of sums: each sum's mean as ever fewer pixels are kept."""
+    count, *sums = np.insert(histogram.cumsum(1), 0, 0, axis=1)
+    kept = _KEPT * count[-1]
+    return [ratios(np.interp(kept, count, running), kept) for running in sums]
+
+
+def ause(error: Floats, best: Floats) -> float:
+    return ratio(trapezoid(error - best, dx=0.01).clip(0), best[0])
 
 
 def auroc(negatives: Floats, positives: Floats) -> float:

@@ -57,8 +57,9 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
         self, prediction: SegmentationPrediction, target: Tensor, valid: Tensor
     ) -> dict[str, Tensor]:
         count = len(self.classes)
+        places = valid.flatten().nonzero()[:, 0]
         labels = target[valid].long()  # uint8 would overflow in the confusion matrix's index
-        probabilities = prediction.probabilities[:, valid]
+        probabilities = prediction.probabilities.flatten(1).index_select(1, places)
         require(
             len(probabilities) == count and bool(((labels >= 0) & (labels < count)).all()),
             f"With {count} classes there must be {count} probabilities for each pixel, and labels "

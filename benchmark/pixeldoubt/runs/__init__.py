@@ -4,6 +4,7 @@ from pixeldoubt.runs.ensembles import make_ensemble
 from pixeldoubt.runs.folder import RunFolder
 from pixeldoubt.runs.method import Method, Variant
 from pixeldoubt.runs.model import Model
+from pixeldoubt.runs.onnx_files import export_onnx
 from pixeldoubt.runs.opening import load_run
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.runs.recipe_files import load_recipe
@@ -17,6 +18,7 @@ __all__ = [
     "Run",
     "RunFolder",
     "Variant",
+    "export_onnx",
     "load_recipe",
     "load_run",
     "make_ensemble",

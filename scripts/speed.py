@@ -1,0 +1,248 @@
+"""Our speed beside that of torch-uncertainty 0.13, and beside the direct formulas.
+
+python -m venv .peer && .peer/bin/pip install . 'torch-uncertainty==0.13.*'
+.peer/bin/python scripts/speed.py [CASE ...]
+
+Weights and inputs are random, and the same for both sides. It stops if their answers disagree.
+"""
+
+import argparse
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import cycle, islice
+from typing import Any
+
+import torch
+from timing import Timing, added_bytes, race
+from torch import Tensor, nn
+
+from pixeldoubt.distributed import World, choose_device
+from pixeldoubt.inference import Prediction, SinglePass, combine_classes
+from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
+from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
+from pixeldoubt.resampling import Size, resample
+from pixeldoubt.runs import Model, load_recipe
+from pixeldoubt.runs.provenance import hardware
+from pixeldoubt.training.optimiser import Optimiser
+
+SAMPLES, CLASSES = 50, 11
+FPN = {
+    "data.name": "camvid",
+    "model.encoder": "resnet18",
+    "model.options.decoder_pyramid_channels": 64,
+    "model.options.decoder_segmentation_channels": 64,
+    "likelihood.name": "softmax",
+}
+
+
+@dataclass
+class Bench:
+    device: torch.device
+    rounds: int
+
+    def model(self, recipe: str, settings: dict[str, Any]) -> Model:
+        return Model(load_recipe(recipe, settings), download=False).to(self.device).eval()
+
+    def race(self, rivals: dict[str, Callable[[], Any]], longer: int = 1) -> dict[str, Timing]:
+        return race(rivals, longer * self.rounds, self.device)
+
+
+class PeerSampler:
+    """The peer's passes. They then get the same softmax and entropy work as ours."""
+
+    def __init__(self, network: nn.Module, on_batch: bool) -> None:
+        from torch_uncertainty.methods import mc_dropout
+
+        self.samples, self._wrapped = SAMPLES, mc_dropout(network, SAMPLES, on_batch=on_batch)
+
+    def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
+        with torch.no_grad():
+            return iter(self._wrapped.eval()(images).split(1))
+
+
+def sampling(recipe: str, settings: dict[str, Any], size: Size, bench: Bench) -> None:
+    model = bench.model(recipe, settings)
+    image, ours = (
+        resample(torch.rand(1, 3, 24, 32), size)[0].to(bench.device),
+        model.predictor(SAMPLES),
+    )
+    rivals = {"ours": partial(ours, image)}
+    for on_batch in False, True:
+        peer = replace(ours, sampler=PeerSampler(model.network, on_batch))
+        rivals[f"peer, on_batch={on_batch}"] = partial(peer, image)
+    found = bench.race(rivals)
+    mine = found.pop("ours")
+    best = min(found.values(), key=lambda timing: timing.median)
+    few = added_bytes(partial(model.predictor(5), image), bench.device)
+    print(f"  {best.median / mine.median:.2f}× the peer. At T = 5 we add {few / 1e6:,.0f} MB.")
+
+    # The two draw other masks, so they should differ as two of our own seeds do.
+    others = [replace(ours, stream=i)(image) for i in (1, 2, 3)]
+    for name in "probabilities", "aleatoric", "epistemic":
+        own = max(_distance(mine.answer, other, name) for other in others)
+        theirs = _distance(mine.answer, best.answer, name)
+        _agree(theirs <= 3 * own, f"{name} differs by {theirs:.2g}; between our seeds, {own:.2g}")
+
+
+def _distance(one: Prediction, other: Prediction, name: str) -> float:
+    return float((getattr(one, name) - getattr(other, name)).abs().mean())
+
+
+def loss(bench: Bench) -> None:
+    likelihood, size = LogitNoise(CLASSES, draws=20), (224, 224)
+    output = torch.randn(4, 2 * CLASSES, *size, device=bench.device, requires_grad=True)
+    labels = torch.randint(CLASSES, (4, *size), device=bench.device)
+    likelihood.fixed_draws = draws = likelihood.draw(4, output)
+
+    def direct(noise: Callable[[Tensor], Tensor]) -> Tensor:
+        logits, sigma = output[:, :CLASSES], nn.functional.softplus(output[:, CLASSES:])
+        noisy = (logits + sigma * noise(logits)).log_softmax(2)
+        chosen = noisy.gather(2, labels[None, :, None].expand(20, -1, -1, -1, -1))
+        return (math.log(20) - chosen.logsumexp(0)).mean()
+
+    def with_gradient(find: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        return lambda: torch.autograd.grad(find(), output)[0]
+
+    shared = draws.permute(2, 0, 1)[..., None, None].contiguous()
+    found = bench.race(
+        {
+            "ours": with_gradient(lambda: likelihood(output, labels)),
+            "direct, the same draws": with_gradient(lambda: direct(lambda _: shared)),
+            "direct, a draw for each pixel": with_gradient(
+                lambda: direct(lambda x: torch.randn(20, *x.shape, device=x.device))
+            ),
+        },
+        longer=3,
+    )
+    ours, same, each = found.values()
+    many = with_gradient(lambda: LogitNoise(CLASSES, draws=200)(output, labels))
+    print(
+        f"  {same.median / ours.median:.2f}× and {each.median / ours.median:.2f}× the direct "
+        f"formula. At K = 200 we add {added_bytes(many, bench.device) / 1e6:,.0f} MB."
+    )
+    gap = float((ours.answer - same.answer).norm() / same.answer.norm())
+    _agree(gap < 1e-5, f"the gradients differ by {gap:.1g} of their norm")
+
+
+def step(bench: Bench) -> None:
+    images = torch.rand(2, 3, 360, 480)
+    batch = images, torch.randint(CLASSES, (2, 360, 480), dtype=torch.uint8)
+    rivals = {}
+    for name in "logit_noise", "softmax":
+        model = bench.model("camvid/quick", {"likelihood.name": name})
+        model.use_cache()  # as in every epoch but the first few
+        rivals[name] = partial(Optimiser(model, World(bench.device)).update, 1, [batch])
+    noisy, plain = bench.race(rivals, longer=10).values()
+    print(f"  {noisy.median / plain.median:.2f}× the time of the plain step.")
+
+
+def metrics(bench: Bench) -> None:
+    from torch_uncertainty.metrics import AUSE, CalibrationError
+
+    images = [_scored_image(bench.device) for _ in range(8)]
+    count = math.ceil(40e6 / images[0][1].numel())
+
+    def ours(count: int = count) -> dict[str, float]:
+        scores = EceAndAuse()
+        each = islice(cycle(images), count)
+        return scores.values(
+            summed([scores.statistics(x.probabilities, x.total, y) for x, y in each])
+        )
+
+    def every_metric() -> dict[str, float]:
+        suite = SegmentationSuite(SegmentationMetrics(list(map(str, range(CLASSES)))))
+        each = islice(cycle(images), count)
+        return suite.values(summed([suite.statistics(x, Truth(y)) for x, y in each]))
+
+    def peer() -> dict[str, float]:
+        ece = CalibrationError(task="multiclass", num_classes=CLASSES, num_bins=15)
+        ece, ause = ece.to(bench.device), AUSE().to(bench.device)
+        for prediction, labels in islice(cycle(images), count):
+            probabilities, labels = prediction.probabilities.flatten(1), labels.flatten()
+            ece.update(probabilities.T, labels)
+            of_label = probabilities.gather(0, labels[None])
+            brier = probabilities.scatter(0, labels[None], of_label - 1).square_().sum(0)
+            ause.update(prediction.total.flatten(), brier)
+        return {"ece": float(ece.compute()), "ause": float(ause.compute())}
+
+    mine, every, theirs = bench.race(
+        {"ours": ours, "ours, with every other metric": every_metric, "peer": peer}
+    ).values()
+    tenth = added_bytes(partial(ours, count // 10), bench.device)
+    print(
+        f"  {theirs.median / mine.median:.2f}× the peer, and {theirs.median / every.median:.2f}× "
+        f"with every metric. On a tenth of the pixels we add {tenth / 1e6:,.0f} MB."
+    )
+    for name, value in mine.answer.items():
+        others = every.answer[name], theirs.answer[name]
+        told = f"{name} is {value:.5f}, {others[0]:.5f} and {others[1]:.5f}"
+        _agree(all(abs(value - other) < 0.002 for other in others), told)
+
+
+def _scored_image(device: torch.device) -> tuple[Any, Tensor]:
+    logits = resample(6 * torch.randn(1, CLASSES, 23, 30), (360, 480)).to(device)
+    labels = (logits + 1.5 * torch.randn_like(logits)).argmax(1)[0]
+    return combine_classes([ClassDistribution(logits.softmax(1))]), labels
+
+
+def student(bench: Bench) -> None:
+    for name, likelihood in ("camvid", "distilled_softmax"), ("nyuv2", "distilled_gaussian"):
+        settings = {"model.dropout": 0, "distill.teacher": ".", "likelihood.name": likelihood}
+        pupil, plain = bench.model(f"{name}/quick", settings), bench.model(f"{name}/quick", {})
+        data = plain.recipe.data
+        image = torch.rand(3, *(data.size or data.spec.size), device=bench.device)
+        rivals = {
+            f"{name} student, all maps": partial(pupil.predictor(), image),
+            "its teacher's network, once": partial(_once, plain, image),
+        }
+        ours, once = bench.race(rivals, longer=3).values()
+        print(f"  {ours.median / once.median:.2f} plain passes.")
+
+
+def _once(model: Model, image: Tensor) -> Tensor:
+    return next(SinglePass(model.network)(image[None]))
+
+
+def _agree(is_near: bool, told: str) -> None:
+    if not is_near:
+        raise SystemExit(f"The answers disagree: {told}.")
+    print(f"  They agree: {told}.")
+
+
+CASES: dict[str, Callable[[Bench], None]] = {
+    "fpn": partial(sampling, "scenes/tiny", FPN, (384, 480)),
+    "fpn-everywhere": partial(
+        sampling, "scenes/tiny", FPN | {"model.dropout_placement": "everywhere"}, (384, 480)
+    ),
+    "camvid": partial(sampling, "camvid/quick", {}, (360, 480)),
+    "fc-densenet": partial(sampling, "camvid/paper", {}, (96, 128)),
+    "loss": loss,
+    "step": step,
+    "metrics": metrics,
+    "student": student,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--rounds", type=int, default=3)
+    flags = parser.parse_args()
+    if unknown := set(flags.cases) - CASES.keys():
+        parser.error(f"there is no case {unknown.pop()}")
+
+    bench = Bench(choose_device(flags.device), flags.rounds)
+    print(hardware(World(bench.device)), f"torch {torch.__version__}")
+    for name in flags.cases or CASES:
+        print(name, flush=True)
+        torch.manual_seed(0)
+        CASES[name](bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""How like its teacher a student is: on the test split, and in its rise on unfamiliar images.
+
+python scripts/student_fidelity.py runs/camvid runs/camvid-student --unfamiliar nyuv2
+"""
+
+import argparse
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from pixeldoubt.data import Photo, open_split
+from pixeldoubt.data.corruptions import CORRUPTIONS, Corruption
+from pixeldoubt.data.sample import evenly
+from pixeldoubt.distributed import World
+from pixeldoubt.evaluation.scoring import Scorer, suite_for
+from pixeldoubt.metrics import Truth, estimate
+from pixeldoubt.runs import Method, load_run
+
+PIXELS = 5000
+"""Of each image, chosen at random for the rank correlations. The metrics take all."""
+SCORES = "miou", "abs_rel", "nll", "ause", "ause_epistemic", "epistemic_mean"
+
+
+def likeness(methods: Sequence[Method], scorer: Scorer) -> None:
+    suite, rng = suite_for(scorer.split.spec, scorer.protocol), np.random.default_rng(0)
+    statistics, maps = [], []
+    for frame in scorer.split.frames:
+        sample, target, valid = scorer.read(frame)
+        found = [x.predictor(x.run.input(sample.image), frame.id, target) for x in methods]
+        statistics.append([suite.statistics(x, Truth(target, valid)) for x in found])
+        both = np.stack([x.epistemic[valid].cpu().numpy() for x in found], axis=1)
+        maps.append(rng.choice(both, min(PIXELS, len(both)), replace=False))
+
+    pooled = spearmanr(np.concatenate(maps)).statistic
+    within = np.nanmean([spearmanr(each).statistic for each in maps])
+    print(f"Rank correlation of the epistemic maps: {pooled:.3f}; within an image, {within:.3f}")
+    blocks = [frame.block for frame in scorer.split.frames]
+    for name, each in zip(("teacher", "student"), zip(*statistics, strict=True), strict=True):
+        scores = estimate(suite, each, blocks)
+        print(name, *(f"{x} {scores[x]['value']:.4g}" for x in SCORES if x in scores), sep=", ")
+
+
+def mean_epistemic(methods: Sequence[Method], photos: Iterable[Photo]) -> np.ndarray:
+    means = [[float(x.predict(photo).epistemic.mean()) for x in methods] for photo in photos]
+    return np.mean(means, axis=0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("teacher")
+    parser.add_argument("student")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--unfamiliar", metavar="DATASET", help="found under $PIXELDOUBT_DATA")
+    parser.add_argument("--unfamiliar-split", default="test")
+    parser.add_argument("--images", type=int, default=16, help="for each rise")
+    flags = parser.parse_args()
+
+    methods = [Method(load_run(path)) for path in (flags.teacher, flags.student)]
+    for method in methods:
+        method.run.use_caches()
+    run = methods[0].run
+    split = open_split(run.recipe.data.name, flags.split, run.recipe.data.root)
+    likeness(methods, Scorer(split, split.spec.protocol(), World(run.device)))
+
+    photos = {frame.id: frame.read().image for frame in evenly(split.frames, flags.images)}
+    shifted = {
+        str(damage): [damage(photo, key) for key, photo in photos.items()]
+        for damage in (Corruption(name, 3) for name in CORRUPTIONS)
+    }
+    if flags.unfamiliar:
+        frames = open_split(flags.unfamiliar, flags.unfamiliar_split).frames
+        shifted[flags.unfamiliar] = [x.read().image for x in evenly(frames, flags.images)]
+    familiar = mean_epistemic(methods, photos.values())
+    print("Mean epistemic uncertainty, as a multiple of that on clean images (teacher, student):")
+    for name, others in shifted.items():
+        print(f"  {name:12}", *(f"{x:6.2f}" for x in mean_epistemic(methods, others) / familiar))
+
+
+if __name__ == "__main__":
+    main()
