@@ -1,6 +1,6 @@
 """Our speed beside that of torch-uncertainty 0.13, and beside the direct formulas.
 
-python -m venv .peer && .peer/bin/pip install . 'torch-uncertainty==0.13.*'
+python -m venv .peer && .peer/bin/pip install . 'torch-uncertainty[cpu]==0.13.*'
 .peer/bin/python scripts/speed.py [CASE ...]
 
 Weights and inputs are random, and the same for both sides. It stops if their answers disagree.

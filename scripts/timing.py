@@ -44,7 +44,7 @@ def race(
             torch.get_device_module(device).synchronize()
             timings[name].seconds.append(time.perf_counter() - start)
     for name, timing in timings.items():
-        print(f"  {name:28}{timing}", flush=True)
+        print(f"  {name:32}{timing}", flush=True)
     return timings
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from pixeldoubt.data import load_spec, open_split
 from pixeldoubt.data.resizing import resize_photo, resize_target
+from pixeldoubt.likelihoods import LIKELIHOODS
 from pixeldoubt.runs import load_recipe
 
 REPOSITORY = Path(__file__).parents[1]
@@ -18,6 +19,7 @@ LIGHT = {
     "model__cache_features": True,
     "model__stride": 4,
 }
+TRAINED_ON_TARGETS = [name for name in LIKELIHOODS if not name.startswith("distilled")]
 NARROW = {
     "model.options.decoder_pyramid_channels": 16,
     "model.options.decoder_segmentation_channels": 32,

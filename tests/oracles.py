@@ -1,8 +1,11 @@
 """The metrics that rank pixels, from their definitions: all pixels at once, sorted, in float64."""
 
 import numpy as np
+import torch
 from scipy import ndimage, stats
 from scipy.integrate import trapezoid
+
+from pixeldoubt.seeding import seeded
 
 
 def in_order(key, values):
@@ -70,3 +73,17 @@ def region_share(labels):
         for region in range(1, count + 1):
             shares[regions == region] = (regions == region).mean()
     return shares
+
+
+@torch.no_grad()
+def whole_passes(module, images, seed, count):
+    """MC dropout as everyone writes it."""
+    for layer in module.eval().modules():
+        if isinstance(layer, torch.nn.modules.dropout._DropoutNd):
+            layer.train()
+    found = []
+    for index in range(count):
+        with seeded(images.device, seed, index):
+            found.append(module(images))
+    module.eval()
+    return found

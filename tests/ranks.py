@@ -14,7 +14,7 @@ from helpers import LIGHT, make_camvid, make_nyuv2, small_recipe
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.models import feature_cache
-from pixeldoubt.runs import Model, RunFolder, Variant, load_run, make_ensemble
+from pixeldoubt.runs import Model, RunFolder, Variant, load_run, make_ensemble, student_recipe
 from pixeldoubt.targets import VOID
 from pixeldoubt.training import inputs, train
 from pixeldoubt.training.optimiser import Optimiser
@@ -113,6 +113,11 @@ def calibrated_ensemble(world, snapshots, out):
     return Evaluation(run, samples=2, world=world, variant=variant).perform().record
 
 
+def student_of(teacher):
+    """Two ranks, or two passes of one, take the same parts of each batch."""
+    return student_recipe(load_run(teacher), {"distill.samples": 2, "train.micro_batch_size": 2})
+
+
 def train_on_two(world, out, camvid, nyuv2):
     recipe = small_recipe("camvid", camvid, data__workers=2, augmentation__rotation=10)
     train(recipe, out / "straight", world)
@@ -127,6 +132,7 @@ def train_on_two(world, out, camvid, nyuv2):
     train(frozen, out / "frozen", world)
     save_file(gradients_with_a_void_image(world, camvid), out / f"void-{world.rank}.safetensors")
     train(small_recipe("nyuv2", nyuv2, **EVERYTHING), out / "everything", world)
+    train(student_of(out / "straight"), out / "student", world)
     return {
         "ensemble": calibrated_ensemble(world, out / "everything/snapshots", out / "ensemble"),
         "losses": losses_on_the_same_batch(world, camvid),

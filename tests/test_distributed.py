@@ -54,6 +54,14 @@ def test_snapshots_from_two_ranks_calibrate_and_score_as_on_one(launched, tmp_pa
     assert without_circumstances(found(launched[2])["ensemble"]) == without_circumstances(alone)
 
 
+def test_a_student_learns_on_two_ranks_as_on_one(launched, tmp_path):
+    train(ranks.student_of(launched[2] / "straight"), tmp_path, ALONE)
+    alone, together = (
+        [x["loss"] for x in read_log(run)] for run in (tmp_path, launched[2] / "student")
+    )
+    assert together == pytest.approx(alone, rel=1e-3)
+
+
 def test_two_ranks_with_workers_resume_exactly(launched):
     straight, resumed = launched[2] / "straight", launched[2] / "resumed"
     assert load_run(straight).id == load_run(resumed).id

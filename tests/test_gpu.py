@@ -7,8 +7,10 @@ import torch
 
 import jobs
 from helpers import REPOSITORY, read_log, small_recipe, train_command
+from pixeldoubt.distributed import World
 from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.runs import load_run
+from pixeldoubt.inference import MCDropout
+from pixeldoubt.runs import load_run, student_recipe
 from pixeldoubt.training import train
 
 GPUS = torch.cuda.device_count()
@@ -57,3 +59,15 @@ def test_two_gpus_with_synchronised_batch_norm_follow_one(camvid, full_precision
         REPOSITORY / "scripts/one_node.sh", *command, PROCESSES=2, CUDA_VISIBLE_DEVICES=visible
     )
     assert losses(tmp_path) == pytest.approx(losses(full_precision), rel=1e-2)
+
+
+def test_a_batch_of_samples_is_the_samples_one_by_one(segmentation_run):
+    network, images = load_run(segmentation_run).model.network, torch.rand(1, 3, 48, 64).cuda()
+    together, apart = (MCDropout(network, 8, memory) for memory in (1000, 0))
+    torch.testing.assert_close(list(together(images)), list(apart(images)), rtol=0.01, atol=0.01)
+    assert together.obstacle is apart.obstacle is None
+
+
+def test_a_student_learns_on_a_gpu(segmentation_run, tmp_path):
+    train(student_recipe(load_run(segmentation_run)), tmp_path, World(torch.device("cuda", 0)))
+    assert None not in losses(tmp_path)

@@ -135,14 +135,16 @@ def test_draws_depend_on_the_seed_and_the_image_id_alone():
 
 @pytest.mark.parametrize("likelihood", [Gaussian(), LogitNoise(2)])
 def test_samples_are_not_kept(likelihood):
-    network, outputs, alive = small_network(likelihood.channels), [], []
+    outputs, alive = [], []
 
-    def watch(_module, _inputs, output):
-        outputs.append(weakref.ref(output.untyped_storage()))
-        alive.append(sum(reference() is not None for reference in outputs))
+    def sampler(images, seed):
+        for _ in range(30):
+            output = torch.randn(1, likelihood.channels, 8, 8)
+            outputs.append(weakref.ref(output.untyped_storage()))
+            alive.append(sum(reference() is not None for reference in outputs))
+            yield output
 
-    network.register_forward_hook(watch)
-    Predictor(MCDropout(network, 30), likelihood)(torch.rand(3, 8, 8))
+    Predictor(sampler, likelihood)(torch.rand(3, 8, 8))
     assert len(alive) == 30
     assert max(alive) <= 2
 

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+from oracles import whole_passes
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import MCDropout
 from pixeldoubt.models import ModelConfig, build_network
@@ -31,7 +32,18 @@ def network(request):
     return build(request.param, dropout=0.3)
 
 
+def assert_shares_and_changes_no_sample(network, memory):
+    images, sampler = torch.rand(1, 3, 37, 53), MCDropout(network, 3, memory)
+    found, expected = list(sampler(images, seed=7)), whole_passes(network, images, 7, 3)
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * expected[0].abs().max())
+    assert sampler.obstacle is None
+
+
 class TestContract:
+    @pytest.mark.parametrize("memory", [0, 100])
+    def test_its_passes_can_be_split(self, network, memory):
+        assert_shares_and_changes_no_sample(network, memory)
+
     @pytest.mark.parametrize("size", [(360, 480), (37, 53), (1, 2)])
     def test_the_output_has_the_size_of_the_input(self, network, size):
         with torch.no_grad():
@@ -57,22 +69,10 @@ class TestContract:
         torch.testing.assert_close(shared, original, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("decoder", ["unet", "fpn", "light"])
-@pytest.mark.parametrize(
-    ("placement", "runs"), [("head", [1, 1, 3]), ("decoder", [1, 3, 3]), ("everywhere", [3, 3, 3])]
-)
-def test_sharing_the_start_changes_no_sample(decoder, placement, runs):
-    network, images = build(decoder, dropout_placement=placement), torch.rand(1, 3, 37, 53)
-    parts, calls = [network.encoder, network.decoder, network.head], []
-    for part in parts:
-        part.register_forward_hook(lambda module, *_: calls.append(module))
-    outputs = list(MCDropout(network, 3)(images, seed=7))
-    assert [calls.count(part) for part in parts] == runs
-
-    for layer in dropout_layers(network):
-        layer.train()
-    with torch.no_grad(), seeded(images.device, 7, 2):
-        assert torch.equal(outputs[2], network(images))
+@pytest.mark.parametrize("decoder", ["unet", "light", "fc-densenet"])
+@pytest.mark.parametrize("placement", ["head", "everywhere"])
+def test_no_placement_of_dropout_keeps_passes_from_sharing(decoder, placement):
+    assert_shares_and_changes_no_sample(build(decoder, dropout_placement=placement), memory=100)
 
 
 @pytest.mark.parametrize("decoder", ["fpn", "pspnet", "deeplabv3", "dpt"])

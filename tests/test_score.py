@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from helpers import REPOSITORY, small_recipe
+from helpers import REPOSITORY, TRAINED_ON_TARGETS, small_recipe
 from pixeldoubt.cli import main
 from pixeldoubt.data.corruptions import Corruption
 from pixeldoubt.evaluation import Evaluation, Submission
@@ -30,7 +30,7 @@ def depths(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "log_depth"), [*((name, False) for name in LIKELIHOODS), ("laplace", True)]
+    ("name", "log_depth"), [*((name, False) for name in TRAINED_ON_TARGETS), ("laplace", True)]
 )
 def test_an_export_scores_as_its_run_did(name, log_depth, camvid, nyuv2, tmp_path):
     dataset, root, protocol, settings = "camvid", camvid, None, {"likelihood.name": name}

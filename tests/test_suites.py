@@ -14,6 +14,7 @@ from pixeldoubt.likelihoods.families import FAMILIES, Family
 from pixeldoubt.metrics import (
     DepthMetrics,
     DepthSuite,
+    EceAndAuse,
     SegmentationMetrics,
     SegmentationSuite,
     Truth,
@@ -266,6 +267,34 @@ def test_widths_and_crps(name):
     below = integrate.quad(lambda x: matched.cdf(x) ** 2, -np.inf, 2)[0]
     above = integrate.quad(lambda x: matched.sf(x) ** 2, 2, np.inf)[0]
     assert found["crps"] == pytest.approx(below + above)
+
+
+@distorted
+def test_ece_and_ause_alone(seed, distortion):
+    case, scores = Classes(seed, distortion), EceAndAuse()
+    case.probabilities[:, 4:6] = [0.1, 0.4, 0.4, 0.1, 0]  # a tie goes to the first class
+    probabilities, keys = (
+        x.astype(np.float32) for x in (case.probabilities, case.total.clip(0, 1e38))
+    )
+    tensors = map(torch.tensor, (probabilities.transpose(0, 3, 1, 2), keys, case.target))
+    found = scores.values(summed(list(map(scores.statistics, *tensors))))
+
+    chances, labels = probabilities[case.valid].astype(float), case.labels[case.valid]
+    excess = chances.max(1) - (chances.argmax(1) == labels)
+    by_bin = np.bincount(np.ceil(15 * chances.max(1)).astype(int), excess)
+    assert found["ece"] == pytest.approx(np.abs(by_bin).sum() / len(labels), rel=1e-9)
+    brier = np.square(chances - np.eye(5)[labels]).sum(1)
+    assert found["ause"] == pytest.approx(oracles.ause(keys[case.valid], brier), **RANKED)
+
+
+@pytest.mark.parametrize(
+    ("value", "key", "label"), [(3, 1, 0), (0.5, -1, 0), (0.5, np.nan, 0), (0.5, 1, 2)]
+)
+def test_they_refuse_what_would_give_a_wrong_number(value, key, label):
+    with pytest.raises(ValueError, match="must be"):
+        EceAndAuse().statistics(
+            torch.full((2, 1, 1), value), torch.full((1, 1), key), torch.full((1, 1), label)
+        )
 
 
 class TestAuse:

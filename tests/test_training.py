@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import LIGHT, read_log, small_recipe, snapshot
+from helpers import LIGHT, TRAINED_ON_TARGETS, read_log, small_recipe, snapshot
 from pixeldoubt.data import open_split
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
@@ -22,7 +22,7 @@ from pixeldoubt.training.schedule import learning_rate
 ALONE = World(torch.device("cpu"))
 
 
-@pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.parametrize("name", TRAINED_ON_TARGETS)
 def test_every_likelihood_learns_and_evaluates(name, camvid, nyuv2, tmp_path):
     dataset = ("nyuv2", nyuv2) if LIKELIHOODS[name].task == "depth" else ("camvid", camvid)
     settings = {"train__steps": 12, "train__validate_every": 6, "data__in_memory": True}
