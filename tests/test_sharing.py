@@ -163,7 +163,7 @@ def test_neither_masks_nor_samples_are_kept(monkeypatch):
     monkeypatch.setattr(Mask, "draw", watched)
     for sample in MCDropout(Net(SPLIT["twice"]), 30)(torch.rand(1, 3, 12, 16)):
         made.append(weakref.ref(sample.untyped_storage()))
-        assert sum(reference() is not None for reference in made) <= 3
+        assert sum(reference() is not None for reference in made) <= 2
     assert len(made) >= 90
 
 

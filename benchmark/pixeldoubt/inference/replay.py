@@ -62,16 +62,18 @@ def _together(step: Step, values: _Values, generators: Sequence[torch.Generator]
 
 
 def _operate(step: Step, values: _Values) -> list[Tensor]:
-    def filled(given: Any) -> Any:
-        if isinstance(given, Varying):
-            return values[given]
-        if isinstance(given, Shared):
-            return given.tensor
-        return list(map(filled, given)) if isinstance(given, list) else given
-
     assert callable(step.action)
-    keywords = {name: filled(given) for name, given in step.keywords.items()}
-    return [x for x in leaves(step.action(*filled(step.arguments), **keywords)) if x is not None]
+    keywords = {name: _filled(given, values) for name, given in step.keywords.items()}
+    results = step.action(*_filled(step.arguments, values), **keywords)
+    return [x for x in leaves(results) if x is not None]
+
+
+def _filled(given: Any, values: _Values) -> Any:
+    if isinstance(given, Varying):
+        return values[given]
+    if isinstance(given, Shared):
+        return given.tensor
+    return [_filled(x, values) for x in given] if isinstance(given, list) else given
 
 
 def _spent(tape: Tape) -> list[list[Varying]]:
