@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     parser.add_argument("--unfamiliar", metavar="DATASET", help="found under $PIXELDOUBT_DATA")
     parser.add_argument("--unfamiliar-split", default="test")
-    parser.add_argument("--images", type=int, default=16, help="for each rise")
+    parser.add_argument("--images", type=int, default=16, help="for each rise; 0 leaves them out")
     flags = parser.parse_args()
 
     methods = [Method(load_run(path)) for path in (flags.teacher, flags.student)]
@@ -62,6 +62,8 @@ def main() -> None:
     run = methods[0].run
     split = open_split(run.recipe.data.name, flags.split, run.recipe.data.root)
     likeness(methods, Scorer(split, split.spec.protocol(), World(run.device)))
+    if not flags.images:
+        return
 
     photos = {frame.id: frame.read().image for frame in evenly(split.frames, flags.images)}
     shifted = {
