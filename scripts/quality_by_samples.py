@@ -22,6 +22,8 @@ SCORES = "miou", "abs_rel", "nll", "ause", "ause_epistemic", "epistemic_mean"
 
 def scores_by_count(run: Run) -> dict[str, list[float]]:
     """Each T takes the first samples of the greatest, as `eval --samples T` would draw them."""
+    if run.members or not run.uses_dropout:
+        raise SystemExit(f"{run.folder} is not a single run with dropout.")
     data = run.recipe.data
     split = open_split(data.name, data.spec.validation_split, data.root)
     scorer = Scorer(split, split.spec.protocol(), World(run.device))

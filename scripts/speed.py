@@ -19,12 +19,14 @@ from timing import Timing, added_bytes, race
 from torch import Tensor, nn
 
 from pixeldoubt.distributed import World, choose_device
-from pixeldoubt.inference import Prediction, SinglePass, combine_classes
+from pixeldoubt.inference import SinglePass, combine_classes
 from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
 from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
+from pixeldoubt.models.dropout import dropout_layers
 from pixeldoubt.resampling import Size, resample
 from pixeldoubt.runs import Model, load_recipe
 from pixeldoubt.runs.provenance import hardware
+from pixeldoubt.seeding import seeded
 from pixeldoubt.training.optimiser import Optimiser
 
 SAMPLES, CLASSES = 50, 11
@@ -52,10 +54,10 @@ class Bench:
 class PeerSampler:
     """The peer's passes. They then get the same softmax and entropy work as ours."""
 
-    def __init__(self, network: nn.Module, on_batch: bool) -> None:
+    def __init__(self, network: nn.Module, on_batch: bool, samples: int = SAMPLES) -> None:
         from torch_uncertainty.methods import mc_dropout
 
-        self.samples, self._wrapped = SAMPLES, mc_dropout(network, SAMPLES, on_batch=on_batch)
+        self.samples, self._wrapped = samples, mc_dropout(network, samples, on_batch=on_batch)
 
     def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
         with torch.no_grad():
@@ -78,16 +80,22 @@ def sampling(recipe: str, settings: dict[str, Any], size: Size, bench: Bench) ->
     few = added_bytes(partial(model.predictor(5), image), bench.device)
     print(f"  {best.median / mine.median:.2f}× the peer. At T = 5 we add {few / 1e6:,.0f} MB.")
 
-    # The two draw other masks, so they should differ as two of our own seeds do.
-    others = [replace(ours, stream=i)(image) for i in (1, 2, 3)]
+    # For the same masks, the peer must take one pass under each of our seeds.
+    for layer in dropout_layers(model):
+        layer.inplace = type(layer) is nn.Dropout  # or a GPU would draw them in a fused kernel
+    single = PeerSampler(model.network, on_batch=False, samples=1)
+
+    def under_our_seeds(images: Tensor, seed: int) -> Iterator[Tensor]:
+        for index in range(SAMPLES):
+            with seeded(images.device, seed, index):
+                output = next(single(images, seed))
+            yield output
+
+    theirs = replace(ours, sampler=under_our_seeds)(image)
     for name in "probabilities", "aleatoric", "epistemic":
-        own = max(_distance(mine.answer, other, name) for other in others)
-        theirs = _distance(mine.answer, best.answer, name)
-        _agree(theirs <= 3 * own, f"{name} differs by {theirs:.2g}; between our seeds, {own:.2g}")
-
-
-def _distance(one: Prediction, other: Prediction, name: str) -> float:
-    return float((getattr(one, name) - getattr(other, name)).abs().mean())
+        one, other = getattr(mine.answer, name), getattr(theirs, name)
+        gap = float((one - other).abs().mean() / other.mean())
+        _agree(gap < 0.01, f"with the same masks, {name} differs by {gap:.1g} of its mean")
 
 
 def loss(bench: Bench) -> None:

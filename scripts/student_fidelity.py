@@ -67,7 +67,9 @@ def main() -> None:
 
     photos = {frame.id: frame.read().image for frame in evenly(split.frames, flags.images)}
     shifted = {
-        str(damage): [damage(photo, key) for key, photo in photos.items()]
+        f"{damage}, a kind that it was taught on": [
+            damage(photo, key) for key, photo in photos.items()
+        ]
         for damage in (Corruption(name, 3) for name in CORRUPTIONS)
     }
     if flags.unfamiliar:
@@ -76,7 +78,7 @@ def main() -> None:
     familiar = mean_epistemic(methods, photos.values())
     print("Mean epistemic uncertainty, as a multiple of that on clean images (teacher, student):")
     for name, others in shifted.items():
-        print(f"  {name:12}", *(f"{x:6.2f}" for x in mean_epistemic(methods, others) / familiar))
+        print(f"  {name:42}", *(f"{x:6.2f}" for x in mean_epistemic(methods, others) / familiar))
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def fills_a_buffer(net, x):
 
 def goes_through_numpy(net, x):
     y = net.dropped(x)
-    return y + torch.from_numpy(y.numpy() ** 2)
+    return y + torch.from_numpy(y.numpy() / 100)
 
 
 SPLIT = {
@@ -85,9 +85,9 @@ WHOLE = {
     "into Python": lambda net, x: (y := net.dropped(x)) * float(y.mean()),
     "the shape": lambda net, x: (y := net.dropped(x)) * y[y > 0].mean(),
     "a part of another tensor": fills_a_buffer,
-    "randomness or state": lambda net, x: F.dropout(net.dropped(x)),
-    "besides": goes_through_numpy,
-    "layers' masks": lambda net, x: net.dropped(x + torch.randn_like(x)),
+    "random numbers": lambda net, x: F.dropout(net.dropped(x)),
+    "outside torch": goes_through_numpy,
+    "besides the masks": lambda net, x: net.dropped(x + 1e-6 * torch.randn_like(x)),
     "no dropout reaches": lambda net, x: net.skip(x),
 }
 
@@ -133,6 +133,32 @@ def test_a_transformer_layer_does_not_skip_its_dropout(memory):
     samples = torch.stack(list(sampler(torch.rand(1, 5, 8))))
     assert samples.var(0).min() > 0
     assert sampler.obstacle is None
+
+
+def test_a_blank_image_is_no_check():
+    sampler = MCDropout(Net(lambda net, x: goes_through_numpy(net, x) * x.mean()), 3)
+    list(sampler(torch.zeros(1, 3, 12, 16)))
+    assert_as_whole(sampler, torch.rand(1, 3, 12, 16))
+
+
+def test_a_compiled_module_does_not_lose_its_dropout():
+    module, images = Net(SPLIT["skip"]), torch.rand(1, 3, 12, 16)
+    next(SinglePass(compiled := torch.compile(module, backend="eager"))(images))
+    for count in 2, 4:
+        found = list(MCDropout(compiled, count)(images))
+        torch.testing.assert_close(found, whole_passes(module, images, 0, count))
+
+
+def test_half_precision_is_split_too():
+    sampler = MCDropout(Net(SPLIT["twice"]), 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert len(list(sampler(torch.rand(1, 3, 12, 16)))) == 4
+    assert sampler.obstacle is None
+
+
+def test_a_module_that_returns_no_tensor_is_refused():
+    with pytest.raises(UserError, match="returns a dict"):
+        next(MCDropout(Net(lambda net, x: {"out": net.dropped(x)}))(torch.rand(1, 3, 4, 4)))
 
 
 def test_a_skip_branch_after_the_dropout_is_computed_once():
@@ -183,6 +209,22 @@ class TestTiles:
         torch.testing.assert_close(found, pool(images))
         (odd,) = Tiled(SinglePass(pool), 400, stride)(images[..., :899])
         assert odd.shape == found.shape
+
+    def test_a_wrong_stride_is_refused(self):
+        with pytest.raises(UserError, match="not a stride of 1"):
+            next(Tiled(SinglePass(nn.AvgPool2d(4)), 128)(torch.rand(1, 3, 256, 256)))
+
+    def test_nothing_of_one_tile_is_held_during_the_next(self):
+        net, shared, alive = Net(SPLIT["skip"]), [], []
+
+        def watch(_module, _inputs, output):
+            alive.append(sum(reference() is not None for reference in shared))
+            shared.append(weakref.ref(output.untyped_storage()))
+
+        net.skip.register_forward_hook(watch)
+        list(Tiled(MCDropout(net, 3), 128)(torch.rand(1, 3, 256, 256)))
+        assert len(alive) == 9 + 1  # and the check
+        assert not any(alive[2:])
 
     def test_a_tile_must_have_room_for_its_margins(self):
         with pytest.raises(UserError, match="at least 128"):

@@ -60,11 +60,12 @@ def fold_masks(tape: Tape) -> None:
 
 
 def _is_convolution(step: Step) -> bool:
-    """Forwards, and with weights that the samples share."""
+    """Forwards, with weights that the samples share, and precise enough to be rounded again."""
     return (
         step.action is _aten.convolution.default
         and step.reads == step.arguments[:1]
         and not step.arguments[_TRANSPOSED]
+        and step.arguments[_WEIGHT].tensor.itemsize >= 4
     )
 
 

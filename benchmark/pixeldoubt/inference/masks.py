@@ -1,6 +1,6 @@
 """Dropout with masks that are drawn apart from the layers, so that a pass can be replayed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class Mask(NamedTuple):
 
 @contextmanager
 def sampling(
-    module: nn.Module, dropout: Iterable[nn.Module] = (), draw: Callable[[Mask], Tensor] = Mask.draw
+    module: nn.Module, dropout: Sequence[nn.Module] = (), draw: Callable[[Mask], Tensor] = Mask.draw
 ) -> Iterator[None]:
     """No gradients, and evaluation mode for all but these dropout layers.
 
@@ -47,6 +47,8 @@ def sampling(
                 stack.enter_context(layer.register_forward_hook(partial(_drop, draw), prepend=True))
             else:
                 active.add(layer)
+        if dropout:  # a compiled graph would not notice the hooks
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         for layer in module.modules():
             if layer.training != (layer in active):
                 stack.callback(setattr, layer, "training", layer.training)

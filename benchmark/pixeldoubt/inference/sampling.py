@@ -1,5 +1,6 @@
 """Ways to sample a network's weights."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Protocol
@@ -18,8 +19,8 @@ from pixeldoubt.seeding import seed_of, seeded
 
 _MEMORY_ON_A_GPU = 2000
 """In MB. A CPU gains nothing from a batch, which only outgrows its cache."""
-_TOLERANCE = 0.02
-"""How far a replayed pass may be from a whole one, as a share of the distance between samples."""
+_ROUNDING, _COARSE_ROUNDING = 1e-4, 1e-2
+"""How far a replayed pass may be from a whole one: in float32 on a CPU, and otherwise."""
 
 
 class WeightSampler(Protocol):
@@ -40,7 +41,7 @@ class SinglePass:
 
     def __call__(self, images: Tensor, seed: int = 0) -> Iterator[Tensor]:
         with sampling(self.module):
-            output = self.module(images.clone())
+            output = _output(self.module, images)
         yield output
 
 
@@ -64,7 +65,7 @@ class MCDropout:
         self._dropout = dropout_layers(module)
         self._is_checked, self._can_batch = False, True
         require(samples >= 1, f"The number of samples must be at least 1, not {samples}.")
-        require(memory is None or 0 <= memory < 1e9, f"--memory cannot be {memory} MB.")
+        check_memory(memory)
         require(
             bool(self._dropout),
             f"{type(module).__name__} has no dropout layer with a rate above 0, so every pass "
@@ -89,7 +90,7 @@ class MCDropout:
     def _prepare(self, images: Tensor) -> Callable[[], Tensor]:
         if isinstance(self.module, Network):
             return self.module.prepare(images)
-        return lambda: self.module(images.clone())  # its first layer may work in place
+        return lambda: _output(self.module, images)
 
     def _split(
         self,
@@ -99,7 +100,7 @@ class MCDropout:
         seed: int,
     ) -> Iterator[Tensor]:
         """The samples from the first on, for as long as they can be had from a tape."""
-        recorder = Recorder()
+        recorder = Recorder(device)
         with sampling(self.module, self._dropout, recorder.draw), seeded(device, seed, 0), recorder:
             first = one_pass()
         tape = recorder.tape(first)
@@ -112,16 +113,18 @@ class MCDropout:
             indices = range(done, self.samples)[: replay.batch if self._can_batch else 1]
             generators = [torch.Generator(device).manual_seed(seed_of(seed, i)) for i in indices]
             try:
-                with seeded(device, seed, "replay"):  # in case it draws more than masks
-                    outputs = replay(generators)
+                outputs = replay(generators)
             except RuntimeError:  # vmap lacks some operations, and a GPU may be out of memory
                 if len(indices) == 1:
                     raise
                 self._can_batch = False
                 continue
-            if not self._is_checked and not _agree(outputs[0], whole(done), first):
-                return self._give_up("it has randomness or state besides its dropout layers' masks")
-            self._is_checked, done = True, done + len(indices)
+            if done == 1 and not self._is_checked:
+                expected = whole(1)
+                if not _agree(outputs[0], expected):
+                    return self._give_up("it keeps state, or computes something outside torch")
+                self._is_checked = not _agree(first, expected)  # or it has shown nothing yet
+            done += len(indices)
             yield from outputs
         return None
 
@@ -133,8 +136,26 @@ class MCDropout:
 _say_once = cache(say)
 
 
-def _agree(replayed: Tensor, whole: Tensor, other: Tensor) -> bool:
-    gap, spread, size = (
-        x.float().nan_to_num(0, 0, 0).norm() for x in (replayed - whole, other - whole, whole)
+def check_memory(memory: float | None) -> None:
+    require(memory is None or 0 <= memory < math.inf, f"--memory cannot be {memory} MB.")
+
+
+def _output(module: nn.Module, images: Tensor) -> Tensor:
+    output = module(images.clone())  # its first layer may work in place
+    require(
+        isinstance(output, Tensor),
+        f"{type(module).__name__} returns a {type(output).__name__}. Wrap it in a module that "
+        "returns the head's output alone, as one tensor.",
     )
-    return bool(gap <= _TOLERANCE * spread + 1e-6 * size)
+    return output
+
+
+def _agree(found: Tensor, expected: Tensor) -> bool:
+    """In every channel, but for rounding."""
+    is_fine = found.is_cpu and found.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
+    gap, size = (
+        torch.atleast_2d(x.double().nan_to_num(0, 0, 0)).transpose(0, 1).flatten(1).norm(dim=1)
+        for x in (found - expected, expected)
+    )
+    rounding = _ROUNDING if is_fine else _COARSE_ROUNDING
+    return bool((gap <= rounding * (size + size.mean() / 10)).all())

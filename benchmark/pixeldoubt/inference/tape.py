@@ -61,8 +61,9 @@ def leaves(value: Any) -> Iterator[Any]:
 class Recorder(TorchDispatchMode):
     """Tensors are known by their memory, since that is what an operation in place changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__()
+        self._device, self._is_drawing = device, False
         self.obstacle: str | None = None
         """Why the pass cannot be replayed."""
         self._steps: list[Step] = []
@@ -70,7 +71,9 @@ class Recorder(TorchDispatchMode):
         self._shared = WeakIdKeyDictionary()  # by storage
 
     def draw(self, mask: Mask) -> Tensor:
+        self._is_drawing = True
         values = mask.draw()
+        self._is_drawing = False
         self._steps.append(Step(mask, [self._note(values)]))
         return values
 
@@ -90,7 +93,12 @@ class Recorder(TorchDispatchMode):
     ) -> Any:
         keywords = keywords or {}
         step = None if self.obstacle else self._step(function, arguments, keywords)
+        may_draw = torch.Tag.nondeterministic_seeded in function.tags and not self._is_drawing
+        before = may_draw and self._random_state()
         results = function(*arguments, **keywords)
+        # Attention and recurrent layers carry the tag whether or not they draw.
+        if may_draw and (keywords.get("generator") or before != self._random_state()):
+            self.obstacle = "it draws random numbers besides the masks of its dropout layers"
         if step:
             found = [x for x in leaves(results) if x is not None]
             if torch.Tag.dynamic_output_shape in function.tags and _picks(function, arguments):
@@ -101,6 +109,11 @@ class Recorder(TorchDispatchMode):
                 step.results = list(map(self._note, found))
                 self._steps.append(step)
         return results
+
+    def _random_state(self) -> list[bytes]:
+        states = [torch.get_rng_state()]
+        states += [torch.cuda.get_rng_state(self._device)] if self._device.type == "cuda" else []
+        return [state.numpy().tobytes() for state in states]
 
     def _step(
         self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]

@@ -4,8 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,7 +32,8 @@ class Tiled:
     """Each sample is put together from overlapping tiles of at most `side` pixels each way.
 
     The outer eighth of a tile, on each side that has a neighbour, only gives context. The tiles of
-    a sample have one seed, and so lose the same channels.
+    a sample have one seed, and so lose the same channels. One tile gives all its samples before
+    the next begins, and they wait in temporary files.
 
     Args:
         stride: How many times coarser than its input the network's output is.
@@ -56,17 +60,29 @@ class Tiled:
             resample(images, (height, width)),
             *map(self._spans, (height, width)),
         )
-        tiles = [self._kept(images, seed, *spans) for spans in product(rows, columns)]
-        for parts in zip(*tiles, strict=True):
-            bands = (parts[i : i + len(columns)] for i in range(0, len(parts), len(columns)))
-            yield torch.cat([torch.cat(band, dim=3) for band in bands], dim=2)
+        with TemporaryDirectory() as folder:
+            paths = [Path(folder, str(index)) for index in range(self.samples)]
+            for row, column in product(rows, columns):
+                for path, output in zip(paths, self._kept(images, seed, row, column), strict=True):
+                    with path.open("ab") as file:
+                        np.save(file, output.float().cpu().numpy())
+            for path in paths:
+                with path.open("rb") as file:
+                    whole = np.block([[np.load(file) for _ in columns] for _ in rows])
+                yield torch.from_numpy(whole).to(images.device)
 
     @property
     def _unit(self) -> int:
         return math.lcm(_GRID, self.stride)
 
     def _kept(self, images: Tensor, seed: int, row: _Span, column: _Span) -> Iterator[Tensor]:
-        for output in self.sampler(images[..., row.seen, column.seen], seed):
+        tile = images[..., row.seen, column.seen]
+        for output in self.sampler(tile, seed):
+            require(
+                tuple(side * self.stride for side in size_of(output)) == size_of(tile),
+                f"A tile of {size_of(tile)} gave an output of {size_of(output)}, which is not a "
+                f"stride of {self.stride}. Give Tiled the network's own stride.",
+            )
             yield output[..., row.kept, column.kept]
 
     def _spans(self, length: int) -> list[_Span]:

@@ -31,6 +31,10 @@ class EceAndAuse:
             bool(least >= 0 and greatest < len(probabilities)),
             f"Labels must be from 0 to {len(probabilities) - 1}, or {VOID} for void.",
         )
+        require(
+            bool(((probabilities.sum(0) - 1).abs_() < 0.01).all()),
+            "Probabilities must be normalised to sum to 1. If these are logits, apply softmax.",
+        )
         of_label = probabilities.gather(0, labels)[0]
         gaps = probabilities.scatter(0, labels, of_label[None] - 1)
         rival = gaps.amax(0)
@@ -43,13 +47,8 @@ class EceAndAuse:
         brier = _chosen(gaps.square_().sum(0), valid)
         keys = _chosen(uncertainty.flatten().float(), valid)
         require(
-            bool(
-                np.isfinite(keys).all()
-                and keys.min(initial=0) >= 0
-                and brier.max(initial=0) <= 2.01
-            ),
-            "The uncertainty must be finite and at least 0, and the probabilities from 0 to 1. "
-            "If these are logits, apply softmax.",
+            bool(((keys >= 0) & (keys < np.inf)).all()),
+            "The uncertainty must be finite and at least 0.",
         )
         ones, best = np.ones(len(brier), bool), np.sort(brier)
         keys, brier = _sorted_together(keys, brier)

@@ -10,6 +10,7 @@ from pixeldoubt.data.loading import as_tensor
 from pixeldoubt.data.resizing import resize_photo
 from pixeldoubt.errors import require
 from pixeldoubt.inference import MCDropout, Mirrored, Predictor, SinglePass, Tiled, WeightSampler
+from pixeldoubt.inference.sampling import check_memory
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
 from pixeldoubt.likelihoods.distilled import Distilled
 from pixeldoubt.models import build_network
@@ -61,6 +62,7 @@ class Model(nn.Module):
         """With T = `samples`, or else the recipe's. Without dropout, one pass is all there is."""
         samples = self.recipe.eval.samples if samples is None else samples
         require(samples >= 1, f"--samples must be at least 1, not {samples}.")
+        check_memory(memory)
         sampler: WeightSampler = SinglePass(self.network)
         if dropout and self.recipe.model.dropout:
             sampler = MCDropout(self.network, samples, memory)

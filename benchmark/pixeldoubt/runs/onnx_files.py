@@ -59,6 +59,7 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
         all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))),
         "ONNX is an optional extra. Install it with: pip install 'pixeldoubt[onnx]'",
     )
+    require(not path.is_dir(), f"{path} is a folder. --out names a file, such as model.onnx.")
     require(not path.exists(), f"{path} exists. Delete it, or choose another --out.")
     check_writable(path.parent)
 

@@ -26,8 +26,9 @@ class Teacher:
         theirs, ours = run.recipe.spec, student.spec
         require(
             (theirs.name, theirs.task, theirs.classes) == (ours.name, ours.task, ours.classes)
-            and run.recipe.data.held_out == student.data.held_out,
-            f"A student needs the data set, the classes and the data.held_out of {folder}. "
+            and run.recipe.data.held_out == student.data.held_out
+            and run.recipe.data.fraction == student.data.fraction,
+            f"A student needs the data set, classes, data.held_out and data.fraction of {folder}. "
             "Leave these keys as the teacher has them.",
         )
         self._caches = run.use_caches(read_only=not world.is_first_on_node)
