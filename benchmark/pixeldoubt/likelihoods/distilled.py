@@ -23,7 +23,8 @@ from pixeldoubt.resampling import Size, resample, size_of
 
 _MAP_WEIGHT = 0.1
 """Of an uncertainty map's loss, beside the prediction's. A few samples make it a noisy target."""
-_LEAST_ENTROPY = 1e-6  # below this, float32 has only rounding to tell
+_LEAST_ENTROPY, _LEAST_SHARE = 1e-30, 1e-4
+_STEEPEST = 3.0
 _LOG_VARIANCE_BOUNDS = 2 * LOG_SCALE_BOUNDS[0], 2 * LOG_SCALE_BOUNDS[1]
 
 
@@ -76,9 +77,11 @@ def _deviance(log_ratio: Tensor) -> Tensor:
     """The gamma deviance, given log(target / estimate).
 
     It weighs every scale alike, as a ranking does, and is least at the mean of noisy targets.
-    A squared error of logarithms would be least below it.
+    A squared error of logarithms would be least below it. Past a ratio of 20 it gets no steeper,
+    or a few pixels would throw the network off.
     """
-    return log_ratio.exp() - 1 - log_ratio
+    near = log_ratio.clamp(max=_STEEPEST)
+    return near.exp() * (1 + log_ratio - near) - 1 - log_ratio
 
 
 class DistilledSoftmax(Distilled, SegmentationLikelihood):
@@ -106,9 +109,8 @@ class DistilledSoftmax(Distilled, SegmentationLikelihood):
         size, theirs = size_of(lesson.epistemic), lesson.expectation
         ours = resample(self._probabilities(output), size)
         divergence = -(theirs * (ours + 1e-30).log()).sum(1) - entropy(theirs)
-        # Only the share answers for the epistemic map, which must not bend the probabilities.
-        epistemic = self._share(output, size) * entropy(ours.detach())
-        ratio = (lesson.epistemic + _LEAST_ENTROPY) / (epistemic + _LEAST_ENTROPY)
+        share = lesson.epistemic / (lesson.aleatoric + lesson.epistemic + _LEAST_ENTROPY)
+        ratio = (share + _LEAST_SHARE) / (self._share(output, size) + _LEAST_SHARE)
         return divergence + _MAP_WEIGHT * _deviance(ratio.log())
 
 
