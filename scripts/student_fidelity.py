@@ -8,12 +8,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.stats import spearmanr
+from torch import Tensor
 
 from pixeldoubt.data import Photo, open_split
 from pixeldoubt.data.corruptions import CORRUPTIONS, Corruption
 from pixeldoubt.data.sample import evenly
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.scoring import Scorer, suite_for
+from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics import Truth, estimate
 from pixeldoubt.runs import Method, load_run
 
@@ -22,19 +24,29 @@ PIXELS = 5000
 SCORES = "miou", "abs_rel", "nll", "ause", "ause_epistemic", "epistemic_mean"
 
 
-def likeness(methods: Sequence[Method], scorer: Scorer) -> None:
-    suite, rng = suite_for(scorer.split.spec, scorer.protocol), np.random.default_rng(0)
-    statistics, maps = [], []
-    for frame in scorer.split.frames:
-        sample, target, valid = scorer.read(frame)
-        found = [x.predictor(x.run.input(sample.image), frame.id, target) for x in methods]
-        statistics.append([suite.statistics(x, Truth(target, valid)) for x in found])
-        both = np.stack([x.epistemic[valid].cpu().numpy() for x in found], axis=1)
-        maps.append(rng.choice(both, min(PIXELS, len(both)), replace=False))
+def some_pixels(predictions: Sequence[Prediction], valid: Tensor) -> np.ndarray:
+    maps = np.stack([x.epistemic[valid].cpu().numpy() for x in predictions], axis=1)
+    return np.random.default_rng(0).choice(maps, min(PIXELS, len(maps)), replace=False)
 
-    pooled = spearmanr(np.concatenate(maps)).statistic
-    within = np.nanmean([spearmanr(each).statistic for each in maps])
-    print(f"Rank correlation of the epistemic maps: {pooled:.3f}; within an image, {within:.3f}")
+
+def likeness(methods: Sequence[Method], scorer: Scorer) -> None:
+    suite = suite_for(scorer.split.spec, scorer.protocol)
+    statistics, maps, repeats = [], [], []
+    for index, frame in enumerate(scorer.split.frames):
+        sample, target, valid = scorer.read(frame)
+        image = methods[0].run.input(sample.image)
+        found = [method.predictor(image, frame.id, target) for method in methods]
+        statistics.append([suite.statistics(x, Truth(target, valid)) for x in found])
+        maps.append(some_pixels(found, valid))
+        if index % 4 == 0:
+            again = methods[0].predictor(image, f"{frame.id} again", target)
+            repeats.append(some_pixels([found[0], again], valid))
+
+    print("Rank correlation with the teacher's epistemic map:")
+    for name, pairs in {"student": maps, "teacher under other draws": repeats}.items():
+        pooled = spearmanr(np.concatenate(pairs)).statistic
+        within = np.nanmean([spearmanr(each).statistic for each in pairs])
+        print(f"  {name}: {pooled:.3f}, and within an image {within:.3f}")
     blocks = [frame.block for frame in scorer.split.frames]
     for name, each in zip(("teacher", "student"), zip(*statistics, strict=True), strict=True):
         scores = estimate(suite, each, blocks)

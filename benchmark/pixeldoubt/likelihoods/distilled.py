@@ -21,8 +21,8 @@ from pixeldoubt.likelihoods.families import Family
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.resampling import Size, resample, size_of
 
-_MAP_WEIGHT = 0.1
-"""Of an uncertainty map's loss, beside the prediction's. A few samples make it a noisy target."""
+_SHARE_WEIGHT = 0.1
+"""Of the share's loss. The divergence of the probabilities beside it is small, and matters more."""
 _LEAST_ENTROPY, _LEAST_SHARE = 1e-30, 1e-4
 _STEEPEST = 3.0
 _LOG_VARIANCE_BOUNDS = 2 * LOG_SCALE_BOUNDS[0], 2 * LOG_SCALE_BOUNDS[1]
@@ -111,7 +111,7 @@ class DistilledSoftmax(Distilled, SegmentationLikelihood):
         divergence = -(theirs * (ours + 1e-30).log()).sum(1) - entropy(theirs)
         share = lesson.epistemic / (lesson.aleatoric + lesson.epistemic + _LEAST_ENTROPY)
         ratio = (share + _LEAST_SHARE) / (self._share(output, size) + _LEAST_SHARE)
-        return divergence + _MAP_WEIGHT * _deviance(ratio.log())
+        return divergence + _SHARE_WEIGHT * _deviance(ratio.log())
 
 
 class DistilledDepth(Distilled, DepthLikelihood):
@@ -146,7 +146,7 @@ class DistilledDepth(Distilled, DepthLikelihood):
         output = self._resampled(output, size_of(ideal))
         divergence = (output[:, 0] - ideal[:, 0]).square() / (2 * ideal[:, 1:].exp().sum(1))
         deviances = _deviance(ideal[:, 1:] - _log_variances(output[:, 1:]))
-        return divergence + _MAP_WEIGHT * deviances.sum(1)
+        return divergence + deviances.sum(1)
 
 
 def _log_variances(raw: Tensor) -> Tensor:

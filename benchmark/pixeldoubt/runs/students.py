@@ -26,7 +26,7 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
         "likelihood.name": f"distilled_{'gaussian' if shape == 'student_t' else shape}",
         "likelihood.log_depth": getattr(likelihood, "log_depth", None),
         "train.steps": max(recipe.train.steps // 2, 1),
-        "train.learning_rate": recipe.train.learning_rate / 10,  # at half, camvid/quick diverges
+        "train.learning_rate": recipe.train.learning_rate / 10,
         "train.schedule": "cosine",
         "train.frozen_norm": 1,  # a batch's own statistics would hide how unusual it is
         "train.keep": "last",  # validation scores the prediction, and not the likeness
