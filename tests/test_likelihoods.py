@@ -364,3 +364,9 @@ def test_upsampling_the_chosen_channel_is_upsampling_them_all(height, width, row
     expected = resample(maps, (rows, columns)).gather(1, chosen[:, None])[:, 0]
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(gradient(x.log().sum(), maps) for x in (found, expected)))
+
+
+@given(st.lists(st.integers(1, 9), min_size=4, max_size=4), st.integers(0, 20), st.integers(0, 20))
+def test_enlarging_by_rows_is_torchs_bilinear_resizing(shape, taller, wider):
+    maps, size = torch.randn(shape), (shape[2] + taller, shape[3] + wider)
+    torch.testing.assert_close(resample(maps, size), F.interpolate(maps, size, mode="bilinear"))

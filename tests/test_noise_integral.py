@@ -9,7 +9,7 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from pixeldoubt import pieces
 from pixeldoubt.likelihoods import LogitNoise
-from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax
+from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax, softplus
 
 
 @pytest.fixture(params=[1, 100, 2**18], autouse=True, ids="tile{}".format)
@@ -45,6 +45,12 @@ def test_values_and_gradients_are_those_of_the_direct_formula(scale):
             for x in (found, expected)
         )
         torch.testing.assert_close(ours, theirs)
+
+
+def test_softplus_keeps_its_relative_precision():
+    raw = torch.tensor([-80, -30, -17, -5, -1e-3, 0, 1e-3, 5, 17, 30, 1e4]).view(1, -1)
+    torch.testing.assert_close(softplus(raw), torch.nn.functional.softplus(raw), rtol=1e-5, atol=0)
+    assert gradcheck(softplus, raw.double().requires_grad_())
 
 
 def test_gradcheck():

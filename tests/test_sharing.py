@@ -223,8 +223,8 @@ class TestTiles:
 
         net.skip.register_forward_hook(watch)
         list(Tiled(MCDropout(net, 3), 128)(torch.rand(1, 3, 256, 256)))
-        assert len(alive) == 9 + 1  # and the check
-        assert not any(alive[2:])
+        assert len(alive) == 9 + 2  # with the check
+        assert not any(alive[3:])
 
     def test_a_tile_must_have_room_for_its_margins(self):
         with pytest.raises(UserError, match="at least 128"):

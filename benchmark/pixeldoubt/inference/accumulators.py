@@ -76,6 +76,7 @@ def combine_classes(
             logits.add(sample.logits)
         if sample.logit_sigma is not None:
             sigmas.add(sample.logit_sigma)
+        del sample  # before the next is made
 
     diagnostics = {"logit_variance": logits.variance} if logits.count else {}
     diagnostics |= {"logit_sigma": sigmas.mean} if sigmas.count else {}

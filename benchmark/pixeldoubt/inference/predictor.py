@@ -70,6 +70,7 @@ class Predictor(BasePredictor):
             with seeded(image.device, self.seed, key, "noise"), torch.no_grad():
                 distribution = self.likelihood.distribution(output, size)
             yield distribution
+            del output, distribution  # before the next is made
 
     def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
         """The head's output under each weight sample, (1, channels, h, w)."""

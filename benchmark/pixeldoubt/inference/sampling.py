@@ -84,6 +84,7 @@ class MCDropout:
         if self.samples > 2 and not self.obstacle:  # two would not repay the recording
             for output in self._split(one_pass, whole, images.device, seed):
                 yield output
+                del output  # before the next is made
                 done += 1
         yield from map(whole, range(done, self.samples))
 
@@ -104,7 +105,8 @@ class MCDropout:
         with sampling(self.module, self._dropout, recorder.draw), seeded(device, seed, 0), recorder:
             first = one_pass()
         tape = recorder.tape(first)
-        yield first.clone()
+        yield first
+        del first
         if not tape:
             return self._give_up(recorder.obstacle)
         memory = _MEMORY_ON_A_GPU * (device.type != "cpu") if self.memory is None else self.memory
@@ -123,9 +125,10 @@ class MCDropout:
                 expected = whole(1)
                 if not _agree(outputs[0], expected):
                     return self._give_up("it keeps state, or computes something outside torch")
-                self._is_checked = not _agree(first, expected)  # or it has shown nothing yet
+                self._is_checked = not _agree(whole(2), expected)  # or it has shown nothing yet
             done += len(indices)
             yield from outputs
+            del outputs
         return None
 
     def _give_up(self, obstacle: str | None) -> None:

@@ -13,10 +13,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pixeldoubt.pieces import piece_size
+from pixeldoubt.pieces import piece_size, pieces
+
+_BITS = math.log2(math.e)
+"""In a nat. On some processors exp2 is four times as fast as exp."""
 
 
 def mean_softmax(logits: Tensor, sigma: Tensor, draws: Tensor) -> Tensor:
@@ -36,6 +40,29 @@ def _tiled_mean_softmax(logits: Tensor, sigma: Tensor, draws: Tensor) -> Tensor:
 def label_losses(logits: Tensor, sigma: Tensor, draws: Tensor, labels: Tensor) -> Tensor:
     """−log of the mean probability of each of the (B, h, w) labels, however small that is."""
     return _LabelLosses.apply(logits, sigma, draws, labels)
+
+
+def softplus(raw: Tensor) -> Tensor:
+    """torch's own would take a quarter of the loss's time on a CPU, nearly all of it in log1p."""
+    is_slow = raw.is_cpu and not torch.compiler.is_compiling()
+    return _Softplus.apply(raw) if is_slow else F.softplus(raw)
+
+
+class _Softplus(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, raw: Tensor) -> Tensor:
+        ctx.save_for_backward(raw)
+        result = raw.relu()
+        for values, total in pieces(raw, result):
+            small = values.abs().mul_(-_BITS).exp2_()
+            rounded = small + 1
+            lost = small.sub_(rounded - 1)  # by that rounding; the logarithm's slope restores it
+            total.addcdiv_(lost, rounded).add_(rounded.log_())
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> Tensor:
+        return outer * ctx.saved_tensors[0].sigmoid()
 
 
 class _Tile(NamedTuple):
@@ -91,16 +118,21 @@ class _LabelLosses(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, sigma: Tensor, draws: Tensor, labels: Tensor) -> Tensor:
         losses, slopes, count = logits.new_empty(labels.shape), _slopes(draws), draws.shape[-1]
         gradients = logits.new_empty(*logits.shape[:2], 2, labels[0].numel())
+        classes = torch.arange(logits.shape[1], device=labels.device).view(-1, 1, 1)
         for image, pixels, noisy in _tiles(logits, sigma, draws):
-            label = labels[image].flatten()[pixels].expand(1, count, -1)
-            chosen = noisy.sub_(noisy.amax(0)).gather(0, label)
-            sums = noisy.exp_().sum(0, keepdim=True)
-            log_chances = chosen - sums.log()
-            log_total = log_chances.logsumexp(1)
-            losses[image].view(-1)[pixels] = math.log(count) - log_total[0]
-            shares = log_chances.sub_(log_total).exp_()
-            inner = noisy.mul_(shares / sums).scatter_add_(0, label, -shares)
-            gradients[image, ..., pixels] = slopes[image] @ inner
+            label = labels[image].flatten()[pixels]
+            chosen = noisy.sub_(noisy.amax(0)).gather(0, label.expand(1, count, -1))[0]
+            sums = noisy.mul_(_BITS).exp2_().sum(0)
+            log_chances = chosen.sub_(sums.log())
+            greatest = log_chances.amax(0)
+            shares = log_chances.sub_(greatest).mul_(_BITS).exp2_()
+            total = shares.sum(0)
+            losses[image].view(-1)[pixels] = (count / total).log_().sub_(greatest)
+            found = slopes[image] @ noisy.mul_(shares.div_(total) / sums)
+            is_label = label == classes
+            gradients[image, ..., pixels] = found.addcmul_(
+                is_label, slopes[image] @ shares, value=-1
+            )
         ctx.save_for_backward(gradients.unflatten(-1, logits.shape[2:]))
         return losses
 

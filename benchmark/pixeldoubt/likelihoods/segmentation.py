@@ -9,7 +9,7 @@ from torch import Tensor
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.base import Likelihood, Noise
 from pixeldoubt.likelihoods.distributions import ClassDistribution
-from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax
+from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax, softplus
 from pixeldoubt.resampling import Size, resample, size_of, upsample_chosen
 from pixeldoubt.targets import VOID, has_label
 
@@ -117,10 +117,13 @@ class LogitNoise(SegmentationLikelihood):
         return Noise(sigma, at_bound=sigma < _NO_SIGMA)
 
     def _logits(self, output: Tensor) -> Tensor:
-        return super()._logits(output) / self.temperature
+        return self._tempered(super()._logits(output))
 
     def _sigma(self, output: Tensor) -> Tensor:
-        return F.softplus(output[:, self.classes :]) / self.temperature
+        return self._tempered(softplus(output[:, self.classes :]))
+
+    def _tempered(self, values: Tensor) -> Tensor:
+        return values if self.temperature == 1 else values / self.temperature
 
     def draw(self, images: int, like: Tensor) -> Tensor:
         """The standard noise for so many images, (B, C, K)."""

@@ -1,5 +1,6 @@
 """`ece` and `ause` alone, for those who want no more and want it fast."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -50,15 +51,13 @@ class EceAndAuse:
             bool(((keys >= 0) & (keys < np.inf)).all()),
             "The uncertainty must be finite and at least 0.",
         )
-        ones, best = np.ones(len(brier), bool), np.sort(brier)
-        keys, brier = _sorted_together(keys, brier)
-        return Packed(
-            {
+        with ThreadPoolExecutor(1) as thread:  # NumPy would use one core
+            oracle = thread.submit(lambda: _ranked(best := np.sort(brier), best))
+            found = {
+                "ranked/total": _ranked(*_sorted_together(keys, brier)),
                 "overconfidence": bins.bincount(excess, TOP_CLASS_BINS).cpu().numpy(),
-                "ranked/total": Ranked.of(keys.astype(float), (ones, brier), PARTS[:2]),
-                "ranked/oracle": Ranked.of(best.astype(float), (ones, best), PARTS[:2]),
             }
-        )
+        return Packed(found | {"ranked/oracle": oracle.result()})
 
     def values(self, total: Statistics) -> dict[str, float]:
         (error,), (best,) = (means_of_kept(total[f"ranked/{x}"]) for x in ("total", "oracle"))
@@ -67,6 +66,10 @@ class EceAndAuse:
             "ece": ratio(np.abs(total["overconfidence"]).sum(), pixels),
             "ause": ause(error, best),
         }
+
+
+def _ranked(keys: NDArray[np.float32], losses: NDArray[np.float32]) -> Ranked:
+    return Ranked.of(keys.astype(float), (np.ones(len(keys)), losses.astype(float)), PARTS[:2])
 
 
 def _chosen(values: Tensor, valid: Tensor) -> NDArray[np.float32]:

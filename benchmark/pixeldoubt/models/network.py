@@ -123,7 +123,7 @@ class Network(nn.Module, ABC):
         coarse = math.ceil(size[0] / self.stride), math.ceil(size[1] / self.stride)
 
         def through(head: nn.Module, features: Tensor) -> Tensor:
-            return resample(self.trim(head(features.float()), size), coarse)
+            return resample(self.trim(head(features.float()).contiguous(), size), coarse)
 
         with torch.autocast(decoded.device.type, enabled=False):
             output = through(self.head, decoded)
