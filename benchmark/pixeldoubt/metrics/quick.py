@@ -1,6 +1,5 @@
 """`ece` and `ause` alone, for those who want no more and want it fast."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -51,13 +50,14 @@ class EceAndAuse:
             bool(((keys >= 0) & (keys < np.inf)).all()),
             "The uncertainty must be finite and at least 0.",
         )
-        with ThreadPoolExecutor(1) as thread:  # NumPy would use one core
-            oracle = thread.submit(lambda: _ranked(best := np.sort(brier), best))
-            found = {
-                "ranked/total": _ranked(*_sorted_together(keys, brier)),
+        best = np.sort(brier)
+        return Packed(
+            {
                 "overconfidence": bins.bincount(excess, TOP_CLASS_BINS).cpu().numpy(),
+                "ranked/total": _ranked(*_sorted_together(keys, brier)),
+                "ranked/oracle": _ranked(best, best),
             }
-        return Packed(found | {"ranked/oracle": oracle.result()})
+        )
 
     def values(self, total: Statistics) -> dict[str, float]:
         (error,), (best,) = (means_of_kept(total[f"ranked/{x}"]) for x in ("total", "oracle"))

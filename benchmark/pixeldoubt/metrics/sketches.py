@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -110,7 +111,7 @@ def _runs(
     for weight, count in zip(weights, parts, strict=True):
         if not weight.any():
             continue
-        running = weight.cumsum(dtype=np.float64)
+        running = torch.from_numpy(weight).cumsum(0, dtype=torch.float64).numpy()  # NumPy's is slow
         share = running[-1] / count
         crossed = keys[running.searchsorted(share * np.arange(1, count))]
         crossed = np.concatenate([keys[:1], crossed, keys[-1:]])
