@@ -139,7 +139,7 @@ def test_latex_spells_out_greek_letters(results):
 @pytest.mark.parametrize(("fraction", "rows"), [(1, 2), (0.5, 1)])
 def test_runs_on_other_training_data_are_not_seeds_of_one_method(results, fraction, rows):
     for seed, name in enumerate(["best", "worse"]):
-        training = {"copy": {}, "images": 9, "fingerprint": name}
+        training = {"copy": {}, "images": 9, "fingerprint": name, "started_from": None}
         settings = {"data.fraction": fraction}
         edit(results, name, recipe="mine", seed=seed, training=training, settings=settings)
     assert len(standings(results).keys() - {"close"}) == rows
@@ -184,6 +184,6 @@ def test_a_bad_record_is_named(results, refused):
     edit(results, "best", format=2)
     assert "upgrade" in refused("leaderboard", results)
     (folder / "result.json").write_text("{")
-    assert f"{folder / 'result.json'} or a file" in refused("leaderboard", results)
+    assert f"{folder / 'result.json'} is damaged" in refused("leaderboard", results)
     assert "no records" in refused("leaderboard", folder)
     assert not list(results.glob("leaderboard.*"))

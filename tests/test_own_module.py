@@ -52,7 +52,7 @@ def test_so_is_one_that_gives_other_outputs(camvid, tmp_path, monkeypatch, refus
 
 def test_its_last_layer_is_not_reused_under_another_meaning(nyuv2, tmp_path, refused):
     assert main(train_command("nyuv2", nyuv2, tmp_path / "first", **OWN)) == 0
-    changes = {"train__start_from": tmp_path / "first", "likelihood__log_depth": True}
+    changes = {"train__start_from": tmp_path / "first", "likelihood__log_depth": False}
     assert "cannot start afresh" in refused(
         *train_command("nyuv2", nyuv2, tmp_path, **OWN | changes)
     )

@@ -84,7 +84,8 @@ class TestLikelihoods:
     def test_noisy_lessons_teach_their_mean(self, likelihood):
         output = torch.full((1, likelihood.channels, 1, 1), -1.0, dtype=torch.float64)
         lesson = maps_of(likelihood, output, (1, 3))
-        noisy = lesson._replace(epistemic=lesson.epistemic * torch.tensor([0.1, 0.4, 2.5]).double())
+        error = lesson.epistemic * torch.tensor([-0.5, -0.25, 0.75])
+        noisy = Lesson(lesson.expectation, lesson.aleatoric - error, lesson.epistemic + error)
         total, _ = likelihood.summed_imitation(output.requires_grad_(), noisy.packed())
         assert torch.autograd.grad(total, output)[0].abs().max() < 1e-6
 

@@ -106,12 +106,14 @@ def test_a_changed_study_does_not_pass_for_done(study, tmp_path, capsys):
     assert snapshot(tmp_path / "runs/mine/records") == before
 
 
-def test_a_recalibrated_evaluation_calibrates_and_is_a_row_of_its_own(study, tmp_path):
+def test_a_recalibrated_evaluation_calibrates_and_is_a_row_of_its_own(study, tmp_path, capsys):
     path = study(evaluations=[{}, {"recalibrated": True, "mirror": True, "conformal": 0.5}])
     assert main(["study", path]) == 0
     page = (tmp_path / "runs/mine/leaderboard.md").read_text()
     assert "| scenes/tiny |" in page
     assert "| scenes/tiny, mirrored, recalibrated, conformal 0.5 |" in page
+    save(min((tmp_path / "plans/data/valannot").iterdir()), np.ones((48, 64), np.uint8))
+    assert "(the calibration data)" in states(path, capsys)[0]
 
 
 def test_a_cell_runs_under_torchrun(study, tmp_path):
