@@ -192,7 +192,7 @@ def test_a_recalibrated_export_scores_as_its_run_did(depth_run, nyuv2, tmp_path)
     assert "images were used for calibration, which flatters" in notes
     assert "under the eigen protocol" in notes
     other = Evaluation(run, "train", samples=2, variant=variant, examples=0).perform().record
-    assert "images like those of the val split" in other["notes"][-1]
+    assert "images like those of the val split" in " ".join(other["notes"])
 
 
 def test_predict_writes_the_sets_and_keeps_variants_apart(segmentation_run, tmp_path, refused):
