@@ -101,5 +101,5 @@ def snapshot(folder):
 def stored_sums(folder):
     """The sums of per_image.npz, added up over the images."""
     with np.load(folder / "per_image.npz") as arrays:
-        others = "format", "ids", "blocks", "replicate"
+        others = "format", "ids", "blocks", "replicate", "strata/"
         return {name: arrays[name].sum(0) for name in arrays if not name.startswith(others)}

@@ -161,6 +161,7 @@ def test_counts_and_sums_are_exact(make, seed, distortion):
     valid = case.valid
     expected = {
         "pavpu": oracles.pavpu(valid, case.wrong, case.total, case.threshold),
+        "epistemic_share": case.epistemic[valid].sum() / case.total[valid].sum(),
         "noise_error": abs(case.aleatoric**case.power - case.noise)[valid].mean(),
     }
     for kind in "aleatoric", "epistemic":
@@ -210,12 +211,27 @@ def test_breakdowns(make):
         strata["class/d"] = case.labels == 3
     else:
         quantities["epistemic_relative"] = case.epistemic / case.depth**2
+        strata |= {"noise/0.25-1 m": (case.noise >= 0.25) & (case.noise < 1)}
 
     found = case.values()
     for name, inside in strata.items():
         inside &= case.valid
         expected = {f"{key}/{name}": values[inside].mean() for key, values in quantities.items()}
         assert_agree(found, expected | {f"share/{name}": inside[case.valid].mean()}, EXACT)
+
+
+def test_the_true_error_is_from_the_depth_without_its_noise():
+    case = Depths(2)
+    noiseless, noisy = (
+        case.depth * case.rng.uniform(0.9, 1.1, SHAPE),
+        case.valid & (case.noise >= 1),
+    )
+    images = [
+        case.suite.statistics(case.image(index)[0], case.truth(index, true_depth=depth))
+        for index, depth in enumerate(noiseless)
+    ]
+    expected = {"true_error/noise/from 1 m": abs(case.mean - noiseless)[noisy].mean()}
+    assert_agree(case.suite.values(summed(images)), expected, EXACT)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.errors import UserError
+from pixeldoubt.errors import UnfinishedError, UserError
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -104,6 +104,15 @@ def check_writable(folder: Path, flag: str = "--out") -> None:
     nearest = next(ancestor for ancestor in (path, *path.parents) if ancestor.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UserError(f"{nearest} is not a folder that can be written to. Choose another {flag}.")
+
+
+def check_current(folder: Path, files: dict[str, str]) -> None:
+    """Fail unless some generated files, by their names in `folder`, have this text."""
+    paths = {folder / name: text.encode() for name, text in files.items()}
+    if stale := [str(x) for x, text in paths.items() if not x.is_file() or x.read_bytes() != text]:
+        raise UnfinishedError(
+            f"Out of date: {', '.join(stale)}. Give the same command without --check."
+        )
 
 
 def check_format(path: Path, found: object, supported: int) -> None:

@@ -20,6 +20,7 @@ COMMANDS = {
     "compare": "Show several evaluations side by side, in one page.",
     "study": "Train and evaluate a grid of recipes, settings and seeds, or resume it.",
     "leaderboard": "Rank result records, as Markdown, CSV, LaTeX and HTML.",
+    "findings": "Test the claims of studies on their records, as Markdown and HTML.",
     "collapse": "Run the one-dimensional experiment on how a learnt variance collapses.",
     "data": "List the data sets, download one, or check a copy.",
 }

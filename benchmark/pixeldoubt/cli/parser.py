@@ -26,6 +26,17 @@ class Parser(argparse.ArgumentParser):
             "--device", choices=get_args(Device), default="auto", help="auto takes a GPU if it can"
         )
 
+    def add_results(self) -> None:
+        self.add_argument(
+            "results",
+            type=Path,
+            nargs="?",
+            default=Path("results"),
+            metavar="RESULTS",
+            help="the folder that holds records/, and gets the files (default: %(default)s)",
+        )
+        self.add_argument("--check", action="store_true", help="only exit with 1 if they are stale")
+
     def add_run(self) -> None:
         self.add_device()
         self.add_argument(

@@ -12,15 +12,15 @@ from pixeldoubt.cli.leaderboard import write_leaderboard
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.console import say
 from pixeldoubt.distributed import World, joined
-from pixeldoubt.errors import UnfinishedError, UserError, explain, require
+from pixeldoubt.errors import UnfinishedError, UserError, explain, look_up, require
 from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.evaluation.records import PER_IMAGE, RECORD, reading
-from pixeldoubt.evaluation.staleness import Staleness
 from pixeldoubt.evaluation.studies import Cell, Target, load_study, shipped_studies
+from pixeldoubt.evaluation.studies.staleness import Staleness
 from pixeldoubt.files import check_writable, replacing, write_text
 from pixeldoubt.reporting import draw_maps
 from pixeldoubt.reporting.leaderboard.entries import RECORDS
-from pixeldoubt.runs import RunFolder, Variant, load_run
+from pixeldoubt.runs import Run, RunFolder, Variant, load_run, make_ensemble
 from pixeldoubt.training import train
 
 
@@ -38,17 +38,30 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="only list the cells and their state"
     )
+    parser.add_argument("--part", metavar="NAME", help="run only this one of the study's parts")
     parser.add_argument("--cell", type=int, metavar="N", help="run this one alone, counting from 0")
     parser.add_device()
     flags = parser.parse(arguments)
 
-    name, cells = load_study(flags.study, flags.root)
-    out = flags.out or Path("runs", name)
+    study = load_study(flags.study, flags.root)
+    cells, out = study.cells, flags.out or Path("runs", study.name)
     results, staleness = flags.results or out, Staleness()
     jobs = {index: _Job(cell, out, results, staleness) for index, cell in enumerate(cells)}
+    if flags.part is not None:
+        parts = {part.name: {x.name for x in part.cells} for part in study.parts if part.name}
+        require(bool(parts), f"{flags.study} has no parts. Leave out --part.")
+        chosen = look_up("part", flags.part, parts)
+        jobs = {index: job for index, job in jobs.items() if job.cell.name in chosen}
     if flags.cell is not None:
-        require(flags.cell in jobs, f"--cell must be from 0 to {len(jobs) - 1}, not {flags.cell}.")
+        require(
+            flags.cell in jobs, f"--cell must be from {min(jobs)} to {max(jobs)}, not {flags.cell}."
+        )
         jobs = {flags.cell: jobs[flags.cell]}
+    require(
+        not flags.root or len({job.cell.recipe.spec.name for job in jobs.values()}) == 1,
+        "--data.root is the folder of one data set, and these cells train on several. Add --part, "
+        "or put each in a folder of its name under $PIXELDOUBT_DATA.",
+    )
     if flags.dry_run:
         for index, job in jobs.items():
             print(f"{index:3}  {job.cell.name}  {job.state()}")
@@ -64,6 +77,8 @@ def main(arguments: Sequence[str]) -> None:
                 failures.append(f"\n  {index} {job.cell.name}: {reason}")
         if world.is_main and flags.cell is None and any((results / RECORDS).rglob(RECORD)):
             write_leaderboard(results)
+            if study.claim:
+                say(f"Next: pixeldoubt findings {results} --study {flags.study}")
     if failures:
         raise UnfinishedError(
             f"{len(failures)} of {len(jobs)} cell(s) failed, as {out / 'failures'} records. The "
@@ -81,9 +96,12 @@ class _Job:
     results: Path
     staleness: Staleness
 
+    def _folder(self, cell: Cell) -> RunFolder:
+        return RunFolder(self.out / cell.name)
+
     @property
-    def _run(self) -> RunFolder:
-        return RunFolder(self.out / self.cell.name)
+    def _trained_cells(self) -> Sequence[Cell]:
+        return self.cell.members or [self.cell]
 
     @property
     def _failure(self) -> Path:
@@ -93,12 +111,16 @@ class _Job:
         try:
             if not (missing := self._missing()):
                 return "done"
-            self._run.check_free_for(self.cell.recipe)
+            for cell in self._trained_cells:
+                self._folder(cell).check_free_for(cell.recipe)
         except UserError as error:
             return f"blocked: {error}"
         work = f"{len(missing)} evaluation(s)"
-        if not self._run.weights.exists():
-            verb = "resume" if self._run.checkpoints() else "train"
+        unfinished = [x for x in map(self._folder, self._trained_cells) if not x.weights.exists()]
+        if self.cell.members:
+            work = f"join {len(self.cell.members)} runs ({len(unfinished)} untrained), then {work}"
+        elif unfinished:
+            verb = "resume" if unfinished[0].checkpoints() else "train"
             work = f"{verb} ({self.cell.recipe.train.steps} steps), then {work}"
         return f"failed before; to do: {work}" if self._failure.exists() else f"to do: {work}"
 
@@ -123,9 +145,7 @@ class _Job:
         if not missing:
             say("It is done already.")
             return
-        train(self.cell.recipe, self._run.path, world, draw_maps=draw_maps)
-        run = load_run(self._run.path, world.device)
-        run.recipe.name, run.recipe.data.root = self.cell.recipe.name, self.cell.recipe.data.root
+        run = self._run(world)
 
         @cache
         def clean(target: Target, variant: Variant) -> Evaluation:
@@ -134,13 +154,25 @@ class _Job:
             return Evaluation(run, *target, world, variant=variant)
 
         for name in missing:
-            target, variant, corruption = self.cell.scorings[name]
+            target, variant, corruption, _ = self.cell.scorings[name]
             evaluation = clean(target, variant)
-            evaluation = evaluation.under(corruption) if corruption else evaluation
+            if corruption:  # the study's other runs will meet the same damaged images
+                evaluation = evaluation.under(corruption, keep_features=True)
             if evaluate(evaluation, evaluation.default_folder, table=False):
                 for file in PER_IMAGE, RECORD:  # the record last, as it marks the work as done
                     with replacing(self.results / RECORDS / name / file) as temporary:
                         shutil.copyfile(evaluation.default_folder / file, temporary)
+
+    def _run(self, world: World) -> Run:
+        recipe, path = self.cell.recipe, self._folder(self.cell).path
+        for cell in self._trained_cells:
+            train(cell.recipe, self._folder(cell).path, world, draw_maps=draw_maps)
+        if self.cell.members and world.is_main:
+            make_ensemble([self._folder(x).path for x in self.cell.members], path, name=recipe.name)
+        world.barrier()
+        run = load_run(path, world.device)
+        run.recipe.name, run.recipe.data.root = recipe.name, recipe.data.root
+        return run
 
     def _missing(self) -> list[str]:
         """The records that are not there yet. One that is there must be of this very cell."""
@@ -151,7 +183,7 @@ class _Job:
                 missing.append(name)
                 continue
             with reading(folder) as record:
-                changes = list(self.staleness.changes(record, self.cell.recipe, target))
+                changes = list(self.staleness.changes(record, self.cell, target))
             require(
                 not changes,
                 f"{folder} holds a record that differs from this cell ({', '.join(changes)}). "

@@ -13,6 +13,7 @@ from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.evaluation.scoring import Predict, Scorer, suite_for
 from pixeldoubt.metrics import Curve, Retention, Statistics, Suite, stacked
 from pixeldoubt.metrics.bootstrap import resample
+from pixeldoubt.metrics.breakdowns import sums_of_strata
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.runs.log import Entry
 from pixeldoubt.runs.provenance import code_version, hardware
@@ -29,6 +30,8 @@ class Result:
     """The content of result.json."""
     per_image: Statistics
     """The `ids`, the `blocks`, and each image's small sums."""
+    strata: Statistics
+    """The sums of the breakdowns, as (blocks, strata)."""
     replicates: dict[str, Floats]
     """Each metric in each bootstrap resample."""
     curves: list[Curve]
@@ -136,6 +139,7 @@ class Assessment(ABC):
             self.split.spec,
             record,
             {"ids": ids, "blocks": blocks, **sums},
+            {name: each[:count] for name, each in sums_of_strata(found.by_block).items()},
             found.replicates,
             suite.metrics.curves(total),
             suite.sparsification.curves(total),

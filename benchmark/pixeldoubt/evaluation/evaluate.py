@@ -74,6 +74,7 @@ class Evaluation(Assessment):
         self.method = Method(run, samples, variant, memory)
         self.samples = self.method.predictor.samples
         self._corruption: Corruption | None = None
+        self._keeps_features = True
         found = open_copy(dataset, root)
         for remark in found.remarks:
             say(remark)
@@ -87,9 +88,14 @@ class Evaluation(Assessment):
         if self._is_foreign:
             self.split = all_unseen(self.split)
 
-    def under(self, corruption: Corruption) -> Self:
-        """The same evaluation, with every image damaged."""
+    def under(self, corruption: Corruption, keep_features: bool = False) -> Self:
+        """The same evaluation, with every image damaged.
+
+        Args:
+            keep_features: Add the damaged images to the feature cache, for other runs to meet.
+        """
         other = copy.copy(self)
+        other._keeps_features = keep_features
         other._corruption, other.split = corruption, corrupted(self.split, corruption)
         return other
 
@@ -124,8 +130,7 @@ class Evaluation(Assessment):
             origin = self.identity | {"complete": facts["complete"]}
             predict = exporting(self._export, self.split, run, predictor, origin)
 
-        # Damaged images would only fill the cache, for they never come again.
-        caches = run.use_caches(not self.world.is_first_on_node or bool(self._corruption))
+        caches = run.use_caches(not (self.world.is_first_on_node and self._keeps_features))
         threshold = self._home.mean_uncertainty if self._labels_apply else None
         if self._labels_apply and threshold is None:
             facts["notes"].append(_NO_VALIDATION if self._is_foreign else _OTHER_VALIDATION)

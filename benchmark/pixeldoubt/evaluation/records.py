@@ -13,8 +13,9 @@ from pixeldoubt.evaluation.array_files import ArrayFile
 from pixeldoubt.evaluation.assessment import FORMAT, Result
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.files import check_format, csv_text, reading_json, replacing, write_json, write_text
-from pixeldoubt.metrics.bootstrap import RESAMPLES
+from pixeldoubt.metrics.bootstrap import RESAMPLES, draw_blocks
 from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.metrics.sums import ratios
 
 RECORD, PER_IMAGE, EXAMPLE_MAPS = "result.json", "per_image.npz", "examples.npz"
 CALIBRATION, SPARSIFICATION = "calibration.csv", "sparsification.csv"
@@ -22,6 +23,7 @@ REPORT, MAPS = "report.html", "maps"
 
 PER_IMAGE_BYTES = 300_000
 _MOST_BYTES = 2**28
+_STRATA = "strata/"
 _STEPS, _UNDEFINED = 2047, -32768
 """A replicate is stored as its distance from the value, in steps of the greatest distance."""
 
@@ -91,6 +93,22 @@ def read_replicates(folder: Path, record: dict[str, Any]) -> dict[str, Floats]:
     return dict(zip(names, values[:, None] + units[:, None] * steps, strict=True))
 
 
+def read_strata(folder: Path, record: dict[str, Any]) -> dict[str, Floats]:
+    """The same for the means within strata, as far as their sums had room in the file."""
+    file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
+    stored = (name for name in file.headers if name.startswith(_STRATA))
+    draws = draw_blocks(record["blocks"]) if record["blocks"] > 1 else np.zeros((RESAMPLES, 1))
+    sums = {name.removeprefix(_STRATA): draws @ file.load(name) for name in stored}
+    replicates: dict[str, Floats] = {}
+    for key, totals in sums.items():
+        quantity, _, breakdown = key.partition("/")
+        if (counts := sums.get(f"share/{breakdown}")) is not None:
+            means = ratios(totals, counts.sum(1, keepdims=True) if quantity == "share" else counts)
+            names = [name for name in record["metrics"] if name.startswith(f"{key}/")]
+            replicates |= zip(names, means.T, strict=True)
+    return replicates
+
+
 def _overall(record: dict[str, Any]) -> dict[str, float]:
     values = {name: found["value"] for name, found in record["metrics"].items()}
     return {name: value for name, value in values.items() if "/" not in name and value is not None}
@@ -104,15 +122,17 @@ def _write_per_image(path: Path, result: Result) -> None:
     is_defined = np.isfinite(distances)
     units = np.abs(distances).max(1, where=is_defined, initial=1e-300) / _STEPS
     steps = np.where(is_defined, (distances / units[:, None]).round(), _UNDEFINED)
+    strata = {_STRATA + name: each.astype(np.float32) for name, each in result.strata.items()}
     arrays: dict[str, Any] = {
         **result.per_image,
+        **strata,
         "format": FORMAT,
         "replicate_names": list(values),
         "replicate_values": list(values.values()),
         "replicate_units": units,
         "replicates": steps.astype(np.int16),
     }
-    sums = [name for name in result.per_image if name not in ("ids", "blocks")]
+    sums = [name for name in (*strata, *result.per_image) if name not in ("ids", "blocks")]
     sums.sort(key=lambda name: arrays[name].nbytes)
     with replacing(path) as temporary:
         np.savez_compressed(temporary, **arrays)

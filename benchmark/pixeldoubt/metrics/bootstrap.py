@@ -7,9 +7,11 @@ from typing import Protocol, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import Statistics, summed_by
+from pixeldoubt.seeding import seed_of
 
 RESAMPLES = 1000
 _AT_ONCE = 50
@@ -31,6 +33,8 @@ class Scores(Protocol):
 
 @dataclass(frozen=True)
 class Resampled:
+    by_block: Statistics
+    """Arrays with a leading axis of blocks: split by split, in the order of `draw_blocks`."""
     total: Statistics
     values: dict[str, float]
     replicates: dict[str, Floats]
@@ -72,9 +76,9 @@ def resample(
     total = {name: sums.sum(0) for name, sums in by_block.items()}
     values = metrics.values(total)
     if min(sizes) < 2:
-        return Resampled(total, values, dict.fromkeys(values, np.full(RESAMPLES, np.nan)))
+        return Resampled(by_block, total, values, dict.fromkeys(values, np.full(RESAMPLES, np.nan)))
 
-    draws = np.concatenate([_draw(size, stream) for stream, size in enumerate(sizes)], axis=1)
+    draws = np.concatenate([draw_blocks(n, stream) for stream, n in enumerate(sizes)], axis=1)
     distinct, which = np.unique(draws, axis=0, return_inverse=True)
     rows = []
     for some in np.split(distinct, range(_AT_ONCE, len(distinct), _AT_ONCE)):
@@ -82,7 +86,8 @@ def resample(
         for row in range(len(some)):
             found = metrics.values({name: sums[row] for name, sums in totals.items()})
             rows.append(np.array([found[name] for name in values]))
-    return Resampled(total, values, dict(zip(values, np.array(rows)[which.ravel()].T, strict=True)))
+    replicates = dict(zip(values, np.array(rows)[which.ravel()].T, strict=True))
+    return Resampled(by_block, total, values, replicates)
 
 
 def interval(replicates: Floats) -> tuple[float, float] | None:
@@ -93,12 +98,21 @@ def interval(replicates: Floats) -> tuple[float, float] | None:
     return low, high
 
 
+def errors_of_mean(seeds: int, key: str) -> Floats:
+    """For each resample, an error of the mean over some seeds whose standard deviation is 1.
+
+    They are Student's. Resampling three seeds would understate them by half.
+    """
+    quantiles = stdtrit(seeds - 1, (np.arange(RESAMPLES) + 0.5) / RESAMPLES) / seeds**0.5
+    return quantiles[random_integers(seed_of(key), RESAMPLES).argsort()]
+
+
 def random_integers(seed: int, *shape: int) -> NDArray[np.uint64]:
     """The same in every release of numpy, which promises that of raw bits alone."""
     return np.random.PCG64(seed).random_raw(shape)
 
 
-def _draw(blocks: int, stream: int) -> Floats:
+def draw_blocks(blocks: int, stream: int = 0) -> Floats:
     """(resamples, blocks): how often each block is drawn. Stored replicates rest on these."""
     chosen = (random_integers(stream, RESAMPLES, blocks) % blocks).astype(np.intp)
     return np.array([np.bincount(row, minlength=blocks) for row in chosen], np.float64)

@@ -35,3 +35,8 @@ class Breakdowns(Measure):
                     means = zip(strata.names, ratios(sums, counts).tolist(), strict=True)
                     values |= {f"{quantity}/{name}/{stratum}": mean for stratum, mean in means}
         return values
+
+
+def sums_of_strata(statistics: Statistics) -> Statistics:
+    """Those of some statistics that `Breakdowns` made."""
+    return {k: x for k, x in statistics.items() if f"share/{k.partition('/')[2]}" in statistics}

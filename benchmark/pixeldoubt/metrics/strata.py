@@ -1,4 +1,4 @@
-"""Ways to divide an image's pixels: by boundary, object size, depth, class and its rarity."""
+"""Ways to divide an image's pixels: by boundary, object size, depth, noise, class and rarity."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -20,6 +20,7 @@ _SHARES = 0.001, 0.01, 0.1
 _SHARE_NAMES = "under 0.1%", "0.1-1%", "1-10%", "from 10%"
 _DEPTHS = 1, 2, 4, 8, 16, 32, 64
 _DEPTH_JUMP = 1.1
+_SIGMAS = 0.25, 1
 
 
 class Strata(NamedTuple):
@@ -46,6 +47,12 @@ def by_size(labels: Source) -> Strata:
 def by_depth(depth: Source) -> Strata:
     names = "under 1 m", *(f"{near}-{far} m" for near, far in pairwise(_DEPTHS)), "from 64 m"
     return _binned(names, _DEPTHS, depth, lambda metres: metres)
+
+
+def by_noise() -> Strata:
+    """By the true σ of the measured depth."""
+    names = "under 0.25 m", "0.25-1 m", "from 1 m"
+    return _binned(names, _SIGMAS, lambda pixels: pixels.truth.noise, lambda sigma: sigma)
 
 
 def by_class(classes: Sequence[str]) -> Strata:

@@ -81,12 +81,11 @@ class Suite(ABC, Generic[PredictionT]):
         if not total["pixels"]:  # images without targets are described by their uncertainty alone
             unseen = [name for name in values if name.endswith("_unseen") and "/" not in name]
             values |= {name.replace("_unseen", "_mean"): values[name] for name in unseen}
-        return values
+        epistemic = values["epistemic_mean"]
+        return values | {"epistemic_share": ratio(epistemic, values["aleatoric_mean"] + epistemic)}
 
     @abstractmethod
-    def _per_pixel(
-        self, prediction: PredictionT, target: Tensor, valid: Tensor
-    ) -> dict[str, Tensor]:
+    def _per_pixel(self, prediction: PredictionT, truth: Truth, valid: Tensor) -> dict[str, Tensor]:
         """The task's own entries of `Pixels.values`."""
 
     def _pixels(self, prediction: PredictionT, truth: Truth) -> Pixels:
@@ -100,7 +99,7 @@ class Suite(ABC, Generic[PredictionT]):
         values = {name: plane[valid] for name, plane in maps.items()}
         if truth.noise is not None:
             values["noise"] = truth.noise[valid].astype(np.float64)
-        own = self._per_pixel(prediction, truth.target, counted)
+        own = self._per_pixel(prediction, truth, counted)
         values |= {name: value.detach().cpu().numpy() for name, value in own.items()}
         return Pixels(truth, truth.target.cpu().numpy(), valid, maps, values)
 
@@ -134,10 +133,10 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
         super().__init__(metrics, 1.0, threshold, own)
 
     def _per_pixel(
-        self, prediction: SegmentationPrediction, target: Tensor, valid: Tensor
+        self, prediction: SegmentationPrediction, truth: Truth, valid: Tensor
     ) -> dict[str, Tensor]:
-        labels = target.long()
-        brier = torch.zeros_like(target, dtype=torch.float64)
+        labels = truth.target.long()
+        brier = torch.zeros_like(labels, dtype=torch.float64)
         for label, plane in enumerate(prediction.probabilities):  # no float64 copy of them all
             gap = plane.double() - (labels == label).double()
             brier.addcmul_(gap, gap)
@@ -167,8 +166,10 @@ class DepthSuite(Suite[DepthPrediction]):
             "boundary": strata.by_boundary(lambda x: strata.depth_boundaries(depth(x))),
             "size": strata.by_size(lambda pixels: pixels.truth.true_labels),
             "depth": strata.by_depth(depth),
+            "noise": strata.by_noise(),
         }
-        quantities = "error", "aleatoric", "epistemic", "aleatoric_relative", "epistemic_relative"
+        quantities = ["error", "true_error", "aleatoric", "epistemic"]
+        quantities += ["aleatoric_relative", "epistemic_relative"]
         own = [
             # Noise grows with distance, so this is what `noise_correlation` has to beat.
             RankCorrelation("noise_correlation_of_depth", "prediction", "noise"),
@@ -179,21 +180,25 @@ class DepthSuite(Suite[DepthPrediction]):
         super().__init__(metrics, 0.5, threshold, own)
 
     def _per_pixel(
-        self, prediction: DepthPrediction, target: Tensor, valid: Tensor
+        self, prediction: DepthPrediction, truth: Truth, valid: Tensor
     ) -> dict[str, Tensor]:
-        estimate, truth, factor = self.metrics.compared(prediction, target, valid)
+        estimate, target, factor = self.metrics.compared(prediction, truth.target, valid)
         mean, variance = prediction.prediction.double(), prediction.total.double()
-        return {
-            "loss": (estimate - truth).square(),
+        values = {
+            "loss": (estimate - target).square(),
             "wrong": factor >= 1.25,
-            "error": (estimate - truth).abs() / truth,
+            "error": (estimate - target).abs() / target,
             "factor": factor,
             "prediction": estimate,
-            "aleatoric_relative": prediction.aleatoric[valid] / truth.square(),
-            "epistemic_relative": prediction.epistemic[valid] / truth.square(),
-            "crps": _gaussian_crps(truth - mean[valid], variance[valid].sqrt()),
+            "aleatoric_relative": prediction.aleatoric[valid] / target.square(),
+            "epistemic_relative": prediction.epistemic[valid] / target.square(),
+            "crps": _gaussian_crps(target - mean[valid], variance[valid].sqrt()),
             **{k: prediction.family.width(p, mean, variance)[valid] for k, p in _WIDTHS.items()},
         }
+        if truth.true_depth is not None:
+            noiseless = torch.tensor(truth.true_depth, device=valid.device)[valid]
+            values["true_error"] = (estimate - noiseless).abs()
+        return values
 
 
 class _Means(Measure):

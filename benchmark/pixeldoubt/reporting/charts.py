@@ -26,8 +26,8 @@ class Point(NamedTuple):
 class Series:
     label: str
     points: Sequence[Point]
-    style: Literal["line", "dots", "guide"] = "dots"
-    """Dots are joined too. A guide is a dashed line to compare with."""
+    style: Literal["line", "dots", "marks", "guide"] = "dots"
+    """Dots are joined too, and marks are not. A guide is a dashed line to compare with."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,17 @@ class Chart:
         marks = [step * 10.0**power for power in powers for step in steps]
         ticks = [(mark, f"{mark:g}") for mark in marks if low <= mark <= high]
         return _Axis(low, high, _LEFT, _RIGHT, ticks, logarithmic=True)
+
+
+def sheet(rows: Sequence[Sequence[Chart]]) -> str:
+    """An SVG file of several charts."""
+    placed, top = [], 0
+    for row in rows:
+        placed += [(index * WIDTH, top, chart) for index, chart in enumerate(row)]
+        top += max(chart.height for chart in row) + 10
+    return render(
+        "charts.svg", placed=placed, width=WIDTH * max(map(len, rows), default=0), height=top
+    )
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ BREAKDOWNS = {
     "boundary": "distance to a boundary",
     "size": "the object's share of the image",
     "depth": "depth",
+    "noise": "the true σ of the target",
     "rarity": "the class's share of the training pixels",
     "class": "class",
 }
@@ -80,6 +81,7 @@ _MEANINGS = {
     "conformal_empty": Meaning("Share of the conformal sets that hold no class."),
     "aleatoric_mean": Meaning("Uncertainty put down to noise in the data, in the maps' units."),
     "epistemic_mean": Meaning("Uncertainty put down to the model's ignorance, in the same units."),
+    "epistemic_share": Meaning("The epistemic mean over the sum of the two means."),
     "error_auroc": Meaning("Total uncertainty as a detector of wrong pixels.", HIGHER),
     "aurc": Meaning("Area under the share that is wrong, against the share kept.", LOWER),
     "pavpu": Meaning(

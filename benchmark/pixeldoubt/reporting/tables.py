@@ -56,5 +56,14 @@ def terminal_table(record: Mapping[str, Any]) -> Table:
     return table
 
 
+def shared_remarks(remarks: dict[str, list[str]]) -> list[str]:
+    """Each remark once, with the methods that it is about unless it is about all."""
+    found = []
+    for remark in dict.fromkeys(remark for each in remarks.values() for remark in each):
+        labels = [label for label, each in remarks.items() if remark in each]
+        found.append(remark if len(labels) == len(remarks) else f"{'; '.join(labels)}: {remark}")
+    return found
+
+
 def number(value: float | None, digits: int = 4) -> str:
     return "–" if value is None else f"{value:#.{digits}g}".removesuffix(".")

@@ -17,6 +17,7 @@ from pixeldoubt.seeding import name_of
 
 FORMAT = 1
 MOST_MEMBERS = 100
+_OF_ONE_RUN = "is_snapshot", "largest_gradient", "median_gradient"
 
 
 def make_ensemble(
@@ -169,7 +170,7 @@ def _training(members: Sequence[Run], distinct_images: int) -> dict[str, Any]:
     for member in members:
         key = json.dumps(member.recipe.essentials())
         seconds[key] = max(seconds.get(key, 0), member.training["cost"]["seconds"])
-    return {key: value for key, value in each[0].items() if key != "is_snapshot"} | {
+    return {key: value for key, value in each[0].items() if key not in _OF_ONE_RUN} | {
         "images": max(distinct_images, *(x["images"] for x in each)),
         "complete": all(x["complete"] for x in each),
         "notes": list(dict.fromkeys(note for x in each for note in x["notes"])),

@@ -60,6 +60,15 @@ def has_stalled(log: Sequence[Entry], steps: int) -> bool:
     return len(streak) >= min(PATIENCE, steps)
 
 
+def gradient_summary(log: Sequence[Entry]) -> dict[str, float | None]:
+    """Of the norms before clipping. Losses differ in scale, so the largest needs the median."""
+    norms = [entry["gradient_norm"] for entry in log if entry["gradient_norm"]]
+    return {
+        "largest_gradient": max(norms, default=None),
+        "median_gradient": median(norms) if norms else None,
+    }
+
+
 def diagnose(log: Sequence[Entry], course: Course) -> list[Finding]:
     """What is wrong at the latest validation or with the weights to be kept, one of each kind.
 

@@ -217,6 +217,7 @@ class Trainer:
             **inputs.facts(),
             "started_from": progress.started_from,
             **facts,
+            **health.gradient_summary(self.log.entries),
             "jobs": progress.jobs,
             "cost": {
                 "seconds": round(progress.seconds, 1),

@@ -16,7 +16,7 @@ from pixeldoubt.reporting.leaderboard.standings import (
     Method,
     Standing,
 )
-from pixeldoubt.reporting.tables import number
+from pixeldoubt.reporting.tables import number, shared_remarks
 
 METHOD = (
     "A row is a method: the mean over its seeds, ± their standard deviation, and below them the "
@@ -106,7 +106,7 @@ def _ranked(board: Board) -> Table:
         caption,
         columns,
         rows,
-        _shared(remarks),
+        shared_remarks(remarks),
         board=board,
         charts=charts,
     )
@@ -160,15 +160,6 @@ def _facts(method: Method) -> list[Cell]:
         Cell(number(seconds, 3), order=seconds or math.inf),
         Cell(", ".join(method.warnings) or "none"),
     ]
-
-
-def _shared(remarks: dict[str, list[str]]) -> list[str]:
-    """Each remark once, with the methods that it is about unless it is about all."""
-    found = []
-    for remark in dict.fromkeys(remark for each in remarks.values() for remark in each):
-        labels = [label for label, each in remarks.items() if remark in each]
-        found.append(remark if len(labels) == len(remarks) else f"{'; '.join(labels)}: {remark}")
-    return found
 
 
 def _quality_and_cost(board: Board) -> list[Chart]:

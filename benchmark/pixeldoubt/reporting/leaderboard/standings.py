@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from pixeldoubt.errors import require, unknown
-from pixeldoubt.metrics.bootstrap import RESAMPLES, interval, random_integers
+from pixeldoubt.metrics.bootstrap import errors_of_mean, interval
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.glossary import WORDS, meaning_of
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
-from pixeldoubt.seeding import seed_of
 
 Interval = tuple[float, float] | None
 _UNFAMILIAR = "ood_auroc", "ood_auroc_aleatoric", "ood_auroc_epistemic"
@@ -83,15 +81,8 @@ class Method:
         if len(values) == 1:
             return Score(values[0], None, interval(replicates), replicates)
         spread = statistics.stdev(values)
-        noisy = replicates + spread * self._errors_of_mean
+        noisy = replicates + spread * errors_of_mean(len(values), self.label)
         return Score(statistics.fmean(values), spread, interval(replicates), noisy)
-
-    @cached_property
-    def _errors_of_mean(self) -> Floats:
-        """Student's, at a spread of 1. Resampling three seeds would understate them by half."""
-        count = len(self.entries)
-        quantiles = stdtrit(count - 1, (np.arange(RESAMPLES) + 0.5) / RESAMPLES) / count**0.5
-        return quantiles[random_integers(seed_of(self.label), RESAMPLES).argsort()]
 
 
 class Board:

@@ -7,8 +7,19 @@ from pixeldoubt.data import Split, open_copy
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.errors import UserError
-from pixeldoubt.evaluation.studies import Target
-from pixeldoubt.runs import Recipe
+from pixeldoubt.evaluation.studies.cells import Cell, Target
+
+
+def changed_settings(record: dict[str, Any], cell: Cell) -> Iterator[str]:
+    """What differs, as far as can be told without the data."""
+    if not record["training"]:
+        yield "it is of stored predictions"
+        return
+    wanted = cell.recipe.essentials()
+    yield from (key for key, value in record["settings"].items() if wanted.get(key) != value)
+    seeds = [member["seed"] for member in record["method"].get("members", ())]
+    if seeds != [member.recipe.seed for member in cell.members]:
+        yield "the members"
 
 
 class Staleness:
@@ -17,13 +28,12 @@ class Staleness:
     def __init__(self) -> None:
         self._splits: dict[str, tuple[Split, dict[str, Fingerprint]] | None] = {}
 
-    def changes(self, record: dict[str, Any], recipe: Recipe, target: Target) -> Iterator[str]:
+    def changes(self, record: dict[str, Any], cell: Cell, target: Target) -> Iterator[str]:
         """What differs. Data that is not at hand is taken to be as it was."""
-        wanted, data = recipe.essentials(), recipe.data
+        yield from changed_settings(record, cell)
         if not record["training"]:
-            yield "it is of stored predictions"
             return
-        yield from (key for key, value in record["settings"].items() if wanted.get(key) != value)
+        recipe, data = cell.recipe, cell.recipe.data
 
         if found := self._read(data.name, data.root, "train", data.held_out):
             split, prints = found

@@ -1,0 +1,36 @@
+"""pixeldoubt findings"""
+
+from collections.abc import Sequence
+
+from pixeldoubt.cli.parser import Parser
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation.studies import load_study, shipped_studies
+from pixeldoubt.files import check_current, write_text
+from pixeldoubt.reporting.findings import findings_files, read_findings
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("findings")
+    parser.add_results()
+    parser.add_argument(
+        "--study",
+        action="append",
+        metavar="STUDY",
+        help="a name or a YAML file; repeat it for several (default: the shipped claims)",
+    )
+    flags = parser.parse(arguments)
+
+    studies = [load_study(source) for source in flags.study or shipped_studies()]
+    for study in studies if flags.study else ():
+        require(bool(study.claim), f"The study {study.name} has no `claim` to test. Add one.")
+    findings = read_findings(flags.results, [study for study in studies if study.claim])
+    files = findings_files(findings)
+    if flags.check:
+        check_current(flags.results, files)
+        print("The findings are up to date.")
+        return
+    for name, text in files.items():
+        write_text(flags.results / name, text)
+    for finding in findings:
+        print(f"{finding.study.name}: {finding.summary}")
+    print(f"Findings: {flags.results / 'findings.html'}, and beside it .md")

@@ -1,0 +1,103 @@
+"""The records of a study's rows, and the values that they hold."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation.records import RECORD, read_replicates, read_strata, reading
+from pixeldoubt.evaluation.studies import Cell
+from pixeldoubt.evaluation.studies.staleness import changed_settings
+from pixeldoubt.metrics.bootstrap import RESAMPLES
+from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.metrics.sums import ratios
+
+OF_TRAINING = "training/"
+"""A name that begins so is of a number in the record's `training`."""
+
+
+class Measured(NamedTuple):
+    """One quantity. NaN is undefined."""
+
+    values: Floats
+    """(seeds,)"""
+    replicates: Floats
+    """(seeds, resamples)"""
+
+    @property
+    def spread(self) -> float | None:
+        return float(self.values.std(ddof=1)) if len(self.values) > 1 else None
+
+    def over(self, other: "Measured") -> "Measured":
+        return Measured(*map(ratios, self, other))
+
+
+class _Record(NamedTuple):
+    scored: tuple[str, str]
+    """The data set and the split."""
+    samples: int
+    values: dict[str, float]
+    replicates: dict[str, Floats]
+    is_complete: bool
+    notes: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What there is of one row."""
+
+    records: list[_Record]
+    expected: int
+
+    @property
+    def gap(self) -> str:
+        """Why no test may use it. The seeds that finished would be no fair sample of all."""
+        if len(self.records) < self.expected:
+            return f"{len(self.records)} of {self.expected} record(s)"
+        return "" if all(x.is_complete for x in self.records) else "incomplete data"
+
+    @property
+    def names(self) -> list[str]:
+        """Of the quantities that all its records have."""
+        first = self.records[0].values if self.records else {}
+        return [name for name in first if all(name in x.values for x in self.records)]
+
+    def __getitem__(self, name: str) -> Measured:
+        unknown = np.full(RESAMPLES, np.nan)
+        return Measured(
+            np.array([record.values[name] for record in self.records]),
+            np.array([record.replicates.get(name, unknown) for record in self.records]),
+        )
+
+
+def read_evidence(records: Path, cells: Mapping[str, Cell]) -> Evidence:
+    """`cells` are by the names of their records."""
+    folders = {records / name: cell for name, cell in cells.items()}
+    found = [_read(folder, cell) for folder, cell in folders.items() if (folder / RECORD).exists()]
+    return Evidence(found, len(cells))
+
+
+def _read(folder: Path, cell: Cell) -> _Record:
+    with reading(folder) as record:
+        changes = ", ".join(changed_settings(record, cell))
+        require(
+            not changes,
+            f"{folder} holds a record that differs from the study's cell ({changes}). "
+            "Restore the study, or delete the record and its run.",
+        )
+        values: dict[str, Any] = {name: x["value"] for name, x in record["metrics"].items()}
+        facts = record["training"].items()
+        values |= {OF_TRAINING + key: x for key, x in facts if type(x) in (int, float)}
+        return _Record(
+            (record["dataset"], record["split"]),
+            int(record["samples"]),
+            {name: np.nan if value is None else float(value) for name, value in values.items()},
+            read_replicates(folder, record) | read_strata(folder, record),
+            record["complete"] is True,
+            list(map(str, record["notes"])),
+            [f"{warning['kind']} (seed {record['seed']})" for warning in record["warnings"]],
+        )

@@ -1,0 +1,132 @@
+"""Which tests hold, and what that makes of a claim."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pixeldoubt.errors import UserError, require, unknown
+from pixeldoubt.evaluation.studies import Part, Study
+from pixeldoubt.evaluation.studies.claims import Comparison, Relation, Row, Side, rows_of
+from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_mean, interval
+from pixeldoubt.reporting.findings.evidence import Evidence, Measured, read_evidence
+from pixeldoubt.reporting.leaderboard.entries import RECORDS
+
+NEAR = 0.1
+"""The share of the right side by which a left one that is near it may differ."""
+
+Result = Literal["holds", "fails", "undecided", "not measured"]
+Verdict = Literal["supported", "contradicted", "undecided", "not measured"]
+
+
+class Difference(NamedTuple):
+    """The left side less the right. Each is a mean over seeds."""
+
+    left: float
+    right: float
+    spread: float | None
+    """The standard deviation of the seeds' own differences."""
+    interval: tuple[float, float] | None
+    """Over the images and the seeds."""
+
+
+class Outcome(NamedTuple):
+    comparison: Comparison
+    result: Result
+    difference: Difference | None = None
+
+
+@dataclass(frozen=True)
+class Tested:
+    part: Part
+    evidence: dict[Row, Evidence]
+    tests: list[Outcome]
+    controls: list[Outcome]
+
+    @property
+    def verdict(self) -> Verdict:
+        """A claim is all of its tests at once."""
+        results = {outcome.result for outcome in self.tests}
+        if "fails" in results:
+            return "contradicted"
+        if results == {"holds"}:
+            return "supported"
+        return "not measured" if results == {"not measured"} else "undecided"
+
+
+class Finding(NamedTuple):
+    study: Study
+    parts: list[Tested]
+
+    @property
+    def summary(self) -> str:
+        verdicts = ((tested.verdict, tested.part.name) for tested in self.parts)
+        return "; ".join(" on ".join(filter(None, words)) for words in verdicts)
+
+
+def read_findings(results: Path, studies: Sequence[Study]) -> list[Finding]:
+    records = results / RECORDS
+    require(
+        records.is_dir(),
+        f"There is no folder {records}. Run the study, and name the folder that holds {RECORDS}/.",
+    )
+    names = [study.name for study in studies]
+    require(len(set(names)) == len(names), "Two studies share a name. Rename or leave out one.")
+    findings = []
+    for study in studies:
+        try:
+            findings.append(Finding(study, [_tested(records, part) for part in study.parts]))
+        except UserError as error:
+            raise UserError(f"In the study {study.name}: {error}") from error
+    return findings
+
+
+def _tested(records: Path, part: Part) -> Tested:
+    evidence = {row: read_evidence(records, cells) for row, cells in rows_of(part.cells).items()}
+    return Tested(
+        part,
+        evidence,
+        [_compare(comparison, evidence) for comparison in part.criteria.tests],
+        [_compare(comparison, evidence) for comparison in part.criteria.controls],
+    )
+
+
+def _compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome:
+    """Seeds are paired, as images are: two sides may well be of the same runs."""
+    if any(evidence[side.row].gap for side in comparison.sides):
+        return Outcome(comparison, "not measured")
+    left, right = (_measured(side, evidence) for side in (comparison.left, comparison.right))
+    if not np.isfinite(left.values - right.values).all():
+        return Outcome(comparison, "undecided")
+    if len({evidence[side.row].records[0].scored for side in comparison.sides}) > 1:
+        right = right._replace(replicates=np.roll(right.replicates, 1, axis=1))  # to unpair them
+
+    gaps = Measured(left.values - right.values, left.replicates - right.replicates)
+    replicates = gaps.replicates.mean(0)
+    if gaps.spread:
+        replicates += gaps.spread * errors_of_mean(len(gaps.values), "difference")
+    means = float(left.values.mean()), float(right.values.mean())
+    difference = Difference(*means, gaps.spread, interval(replicates))
+    return Outcome(comparison, _result(comparison.relation, difference), difference)
+
+
+def _measured(side: Side | float, evidence: Mapping[Row, Evidence]) -> Measured:
+    if not isinstance(side, Side):
+        return Measured(np.full(1, side), np.full((1, RESAMPLES), side))
+    found = evidence[side.row]
+    for name in filter(None, (side.metric, side.per)):
+        if name not in found.names:
+            raise unknown(f"metric of {side.row.method}", name, found.names)
+    return found[side.metric].over(found[side.per]) if side.per else found[side.metric]
+
+
+def _result(relation: Relation, difference: Difference) -> Result:
+    if difference.interval is None:
+        return "undecided"
+    margin, (low, high) = NEAR * abs(difference.right), difference.interval
+    least, most = {"below": (-np.inf, 0), "above": (0, np.inf), "near": (-margin, margin)}[relation]
+    if least < low and high < most:
+        return "holds"
+    return "fails" if high < least or most < low else "undecided"

@@ -1,0 +1,42 @@
+"""A user's text, kept as text in Markdown and LaTeX."""
+
+import html
+import re
+
+_LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line break, this and the star would be options of the break
+    "*": "{*}",
+    "–": "--",
+    "±": r"$\pm$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+}
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_LATEX |= {html.unescape(f"&{name};"): rf"$\{name}$" for name in _GREEK.split()}
+_MARKDOWN = {character: f"\\{character}" for character in "\\`*[]|~$#"} | {
+    "&": "&amp;",
+    "<": "&lt;",
+    ">": "&gt;",
+}
+
+
+def markdown_text(raw: str) -> str:
+    # An underscore between letters or digits is never emphasis.
+    return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", _escaped(raw, _MARKDOWN))
+
+
+def latex_text(raw: str) -> str:
+    return _escaped(raw, _LATEX)
+
+
+def _escaped(text: str, replacements: dict[str, str]) -> str:
+    return "".join(replacements.get(character, character) for character in " ".join(text.split()))

@@ -1,0 +1,55 @@
+claim: Combining the two kinds gives better calibration and a lower predictive loss than either alone.
+about: >-
+  Kendall and Gal's four models, scored at T = 50. The controls are what a sceptic would use instead:
+  the baseline as it is, recalibrated on validation data, and as an ensemble of its three seeds.
+seeds: [0, 1, 2]
+evaluations:
+  test: {}
+  recalibrated: {methods: [baseline], recalibrated: true}
+  ensemble: {methods: [baseline], ensemble: true}
+tests:
+  - {metric: nll, of: both, below: aleatoric}
+  - {metric: nll, of: both, below: epistemic}
+  - {metric: calibration_mse, of: both, below: aleatoric}
+  - {metric: calibration_mse, of: both, below: epistemic}
+controls:
+  - {metric: nll, of: both, below: baseline}
+  - {metric: nll, of: both, below: {method: baseline, evaluation: recalibrated}}
+  - {metric: nll, of: both, below: {method: baseline, evaluation: ensemble}}
+  - {metric: calibration_mse, of: both, below: baseline}
+  - {metric: calibration_mse, of: both, below: {method: baseline, evaluation: recalibrated}}
+  - {metric: calibration_mse, of: both, below: {method: baseline, evaluation: ensemble}}
+figures: [nll, calibration_mse, ause]
+parts:
+  CamVid:
+    recipes: [camvid/quick]
+    methods:
+      baseline: {likelihood.name: softmax, model.dropout: 0}
+      aleatoric: {model.dropout: 0}
+      epistemic: {likelihood.name: softmax}
+      both: {}
+    controls:
+      - {metric: ece, of: both, below: aleatoric}
+      - {metric: ece, of: both, below: epistemic}
+      - {metric: miou, of: both, above: baseline}
+    figures: [ece, miou]
+    published: >-
+      Kendall and Gal (2017) give a calibration_mse of 0.00501 for the baseline, 0.00272 for aleatoric,
+      0.007 for epistemic and 0.00214 for both, and no nll. Theirs is an FC-DenseNet trained from scratch,
+      with dropout of 0.2 throughout; ours a decoder on a frozen, pretrained DINOv2, with dropout of 0.02.
+  NYUv2:
+    recipes: [nyuv2/quick]
+    methods:
+      baseline: {likelihood.name: mse, likelihood.beta: null, model.dropout: 0}
+      aleatoric: {model.dropout: 0}
+      epistemic: {likelihood.name: mse, likelihood.beta: null}
+      both: {}
+    controls:
+      - {metric: auce, of: both, below: aleatoric}
+      - {metric: auce, of: both, below: epistemic}
+      - {metric: abs_rel, of: both, below: baseline}
+    figures: [auce, abs_rel]
+    published: >-
+      Kendall and Gal (2017) give an abs_rel of 0.117 for the baseline, 0.112 for aleatoric, 0.114 for
+      epistemic and 0.110 for both, and no calibration or nll on NYUv2. They train from scratch, and state
+      no protocol or training set; ours is a frozen, pretrained DINOv2 and 721 frames of a lossy copy.

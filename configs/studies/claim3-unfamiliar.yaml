@@ -1,0 +1,63 @@
+claim: Epistemic uncertainty is largest on what training underrepresents.
+about: >-
+  The combined model at T = 5, on rare and held-out classes, on the other data set, and under one
+  corruption each of sensor, lens and weather. A ratio is of the mean on unfamiliar pixels to that on
+  familiar ones. The controls ask whether aleatoric uncertainty stays put, or at least rises less.
+seeds: [0, 1, 2]
+tests:
+  - {metric: epistemic_ratio, of: {method: both, evaluation: other data}, above: 1}
+  - {metric: epistemic_mean, of: {method: both, evaluation: noise}, above: both}
+  - {metric: epistemic_mean, of: {method: both, evaluation: blur}, above: both}
+  - {metric: epistemic_mean, of: {method: both, evaluation: fog}, above: both}
+controls:
+  - {metric: aleatoric_ratio, of: {method: both, evaluation: other data}, near: 1}
+  - {metric: aleatoric_mean, of: {method: both, evaluation: noise}, near: both}
+  - {metric: aleatoric_mean, of: {method: both, evaluation: blur}, near: both}
+  - {metric: aleatoric_mean, of: {method: both, evaluation: fog}, near: both}
+  - {metric: epistemic_ratio, per: aleatoric_ratio, of: {method: both, evaluation: other data}, above: 1}
+  - {metric: epistemic_share, of: {method: both, evaluation: noise}, above: both}
+  - {metric: epistemic_share, of: {method: both, evaluation: blur}, above: both}
+  - {metric: epistemic_share, of: {method: both, evaluation: fog}, above: both}
+figures: [epistemic_mean, aleatoric_mean, epistemic_share, ood_auroc_epistemic, ood_auroc_aleatoric]
+parts:
+  CamVid:
+    recipes: [camvid/quick]
+    methods:
+      both: {}
+      no people: {data.held_out: [Pedestrian, Bicyclist]}
+    evaluations:
+      test: {samples: 5}
+      other data: {methods: [both], samples: 5, dataset: nyuv2}
+      noise: {methods: [both], samples: 5, corruption: noise, severity: 3}
+      blur: {methods: [both], samples: 5, corruption: blur, severity: 3}
+      fog: {methods: [both], samples: 5, corruption: fog, severity: 3}
+    tests:
+      - {metric: epistemic/rarity/0.1-1%, per: epistemic/rarity/from 10%, of: both, above: 1}
+      - {metric: epistemic_ratio, of: no people, above: 1}
+    controls:
+      - {metric: aleatoric/rarity/0.1-1%, per: aleatoric/rarity/from 10%, of: both, near: 1}
+      - {metric: epistemic/rarity/0.1-1%, per: aleatoric/rarity/0.1-1%, of: both, above: {metric: epistemic/rarity/from 10%, per: aleatoric/rarity/from 10%}}
+      - {metric: aleatoric_ratio, of: no people, near: 1}
+      - {metric: epistemic_ratio, per: aleatoric_ratio, of: no people, above: 1}
+      - {metric: logit_variance_ratio, of: no people, above: 1}  # the paper's own measure
+      - {metric: logit_variance_ratio, of: {method: both, evaluation: other data}, above: 1}
+    figures: [logit_variance_mean]
+    published: >-
+      From CamVid to NYUv2, Kendall and Gal (2017) give a variance of the logits that rises from 0.00136
+      to 0.0118, 8.7 times, and an aleatoric entropy that rises from 0.111 to 0.264, 2.4 times. They train
+      from scratch, with dropout throughout. Our encoder is pretrained on many kinds of scene, and has no
+      dropout; the held-out people stay in the photos, without labels.
+  NYUv2:
+    recipes: [nyuv2/quick]
+    methods:
+      both: {}
+    evaluations:
+      test: {samples: 5}
+      other data: {samples: 5, dataset: camvid}
+      noise: {samples: 5, corruption: noise, severity: 3}
+      blur: {samples: 5, corruption: blur, severity: 3}
+      fog: {samples: 5, corruption: fog, severity: 3}
+    published: >-
+      Kendall and Gal (2017) train on Make3D, and on NYUv2 give an epistemic variance that rises from
+      2.78 to 4.87, and an aleatoric one that goes from 0.485 to 0.461. Variances in square metres grow
+      with the predicted depth, and streets are deeper than rooms, so read the ratio of the two ratios.

@@ -1,0 +1,41 @@
+claim: With more data the epistemic share shrinks, and aleatoric uncertainty comes to dominate.
+about: >-
+  The combined model at T = 5, trained for equal steps on nested shares of the training set, which each
+  seed draws anew. The runs on all of it are those of the first claim. The share's level depends on the
+  dropout rate and on T, so its trend says more than its being under a half.
+seeds: [0, 1, 2]
+methods:
+  eighth: {data.fraction: 0.125, train.keep: last}
+  quarter: {data.fraction: 0.25, train.keep: last}
+  half: {data.fraction: 0.5, train.keep: last}
+  both: {}
+evaluations:
+  test: {samples: 5}
+tests:
+  - {metric: epistemic_share, of: both, below: eighth}
+  - {metric: epistemic_share, of: both, below: 0.5}
+controls:
+  - {metric: epistemic_share, of: quarter, below: eighth}
+  - {metric: epistemic_share, of: half, below: quarter}
+  - {metric: epistemic_share, of: both, below: half}
+  - {metric: epistemic_share, of: eighth, above: 0.5}
+  - {metric: epistemic_mean, of: both, below: eighth}
+  - {metric: aleatoric_mean, of: both, near: eighth}
+figures: [epistemic_share, epistemic_mean, aleatoric_mean, nll, training/kept_step]
+parts:
+  CamVid:
+    recipes: [camvid/quick]
+    controls:
+      - {metric: logit_variance_mean, of: both, below: quarter}  # the paper's own measure
+    figures: [logit_variance_mean, miou]
+    published: >-
+      On a quarter, a half and all of CamVid, Kendall and Gal (2017) give a variance of the logits of
+      0.00196, 0.00166 and 0.00136, an aleatoric entropy of 0.106, 0.156 and 0.111, and a miou of 0.572,
+      0.629 and 0.675. They train the whole network from scratch; we train a decoder on a pretrained encoder.
+  NYUv2:
+    recipes: [nyuv2/quick]
+    figures: [abs_rel]
+    published: >-
+      On a quarter, a half and all of Make3D, Kendall and Gal (2017) give an epistemic variance of 7.73,
+      4.38 and 2.78, and an aleatoric one of 0.506, 0.521 and 0.485, so there the epistemic kind still
+      dominates. They train from scratch; ours is a pretrained encoder, and a lossy copy of NYUv2.
