@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jobs
-from helpers import REPOSITORY, make_camvid, save, small_settings, snapshot
+from helpers import LIGHT, REPOSITORY, make_camvid, save, small_settings, snapshot
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation.studies import load_study, shipped_studies
 from pixeldoubt.runs import load_run
@@ -116,6 +116,40 @@ def test_a_recalibrated_evaluation_calibrates_and_is_a_row_of_its_own(study, tmp
     assert "(the calibration data)" in states(path, capsys)[0]
 
 
+def test_an_ensemble_trains_the_seeds_that_it_lacks_and_joins_them(study, tmp_path, capsys):
+    evaluations = [{"methods": ["plain"]}, {"methods": ["no"], "ensemble": True}]
+    path = study(methods={"no": {}, "plain": {}}, seeds=[3, 4], evaluations=evaluations)
+    assert states(path, capsys)[4:] == ["to do: join 2 runs (2 untrained), then 1 evaluation(s)"]
+    assert main(["study", path, "--cell=4"]) == 0
+    (folder,) = (tmp_path / "runs/mine/records").iterdir()
+    record = record_in(folder)
+    members = [load_run(tmp_path / f"runs/mine/scenes-tiny-no-seed{x}").id for x in (3, 4)]
+    assert [member["run"] for member in record["method"]["members"]] == members
+    assert (record["recipe"], record["samples"]) == ("scenes/tiny no, ensemble of 2", 4)
+    assert states(path, capsys)[4] == "done"
+
+
+def test_a_part_replaces_the_files_keys_and_keeps_its_cells_numbers(study, capsys, refused):
+    depth = {"recipes": ["scenes-depth/tiny"], "settings": {}, "seeds": [7]}
+    path = study(seeds=[0, 1], parts={"streets": None, "2017": depth})
+    found = [(cell.recipe.spec.name, cell.recipe.seed) for cell in load_study(path).cells]
+    assert found == [("camvid", 0), ("camvid", 1), ("scenes-depth", 7)]
+    assert main(["study", path, "--part=2017", "--dry-run"]) == 0
+    assert capsys.readouterr().out.split()[:2] == ["2", "scenes-depth-tiny-seed7"]
+    assert "Did you mean 'streets'" in refused("study", path, "--part=street")
+    assert "Add --part" in refused("study", path, "--data.root=somewhere")
+
+
+def test_damaged_images_stay_in_the_feature_cache(study, tmp_path):
+    _, settings = small_settings("camvid", "data", train__steps=1, eval__samples=1, **LIGHT)
+    fog = {"corruption": "fog", "severity": 1}
+    assert main(["study", study(settings=settings, seeds=[0], evaluations=[fog])]) == 0
+    shutil.rmtree(tmp_path / "runs/mine/records")
+    assert main(["study", study(settings=settings, seeds=[0], evaluations=[fog])]) == 0
+    (folder,) = (tmp_path / "runs/mine/records").iterdir()
+    assert record_in(folder)["cost"]["features_computed"] == 0
+
+
 def test_a_cell_runs_under_torchrun(study, tmp_path):
     path = study(seeds=[0, 1])
     jobs.run(*jobs.TORCHRUN, "--nproc-per-node=2", "-m", "pixeldoubt", "study", path, "--cell=1")
@@ -143,6 +177,10 @@ def test_a_cell_runs_under_torchrun(study, tmp_path):
         ({"evaluations": [{}, {"split": "test"}]}, "listed twice"),
         ({"evaluations": [{"mirror": 1}]}, "Give one bool"),
         ({"evaluations": [{"conformal": 0.05}]}, "such as 0.9"),
+        ({"evaluations": [{"ensemble": True}]}, "two or more"),
+        ({"methods": {"a": {}, "b": {}}, "evaluations": [{"methods": "a"}]}, "the method b"),
+        ({"methods": {"both": {}}, "evaluations": [{"methods": ["bath"]}]}, "mean 'both'"),
+        ({"parts": {"one": {"claim": "x"}}}, "In the part one: Unknown key 'claim'"),
         ({"format": 2}, "upgrade"),
     ],
 )

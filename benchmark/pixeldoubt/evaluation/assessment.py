@@ -13,7 +13,7 @@ from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.evaluation.scoring import Predict, Scorer, suite_for
 from pixeldoubt.metrics import Curve, Retention, Statistics, Suite, stacked
 from pixeldoubt.metrics.bootstrap import resample
-from pixeldoubt.metrics.breakdowns import sums_of_strata
+from pixeldoubt.metrics.breakdowns import STRATA
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.runs.log import Entry
 from pixeldoubt.runs.provenance import code_version, hardware
@@ -139,7 +139,7 @@ class Assessment(ABC):
             self.split.spec,
             record,
             {"ids": ids, "blocks": blocks, **sums},
-            {name: each[:count] for name, each in sums_of_strata(found.by_block).items()},
+            {k: x[:count] for k, x in found.by_block.items() if k.startswith(STRATA)},
             found.replicates,
             suite.metrics.curves(total),
             suite.sparsification.curves(total),

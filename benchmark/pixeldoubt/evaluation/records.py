@@ -14,6 +14,7 @@ from pixeldoubt.evaluation.assessment import FORMAT, Result
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.files import check_format, csv_text, reading_json, replacing, write_json, write_text
 from pixeldoubt.metrics.bootstrap import RESAMPLES, draw_blocks
+from pixeldoubt.metrics.breakdowns import STRATA
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
 
@@ -23,7 +24,6 @@ REPORT, MAPS = "report.html", "maps"
 
 PER_IMAGE_BYTES = 300_000
 _MOST_BYTES = 2**28
-_STRATA = "strata/"
 _STEPS, _UNDEFINED = 2047, -32768
 """A replicate is stored as its distance from the value, in steps of the greatest distance."""
 
@@ -96,9 +96,9 @@ def read_replicates(folder: Path, record: dict[str, Any]) -> dict[str, Floats]:
 def read_strata(folder: Path, record: dict[str, Any]) -> dict[str, Floats]:
     """The same for the means within strata, as far as their sums had room in the file."""
     file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
-    stored = (name for name in file.headers if name.startswith(_STRATA))
+    stored = (name for name in file.headers if name.startswith(STRATA))
     draws = draw_blocks(record["blocks"]) if record["blocks"] > 1 else np.zeros((RESAMPLES, 1))
-    sums = {name.removeprefix(_STRATA): draws @ file.load(name) for name in stored}
+    sums = {name.removeprefix(STRATA): draws @ file.load(name) for name in stored}
     replicates: dict[str, Floats] = {}
     for key, totals in sums.items():
         quantity, _, breakdown = key.partition("/")
@@ -122,7 +122,7 @@ def _write_per_image(path: Path, result: Result) -> None:
     is_defined = np.isfinite(distances)
     units = np.abs(distances).max(1, where=is_defined, initial=1e-300) / _STEPS
     steps = np.where(is_defined, (distances / units[:, None]).round(), _UNDEFINED)
-    strata = {_STRATA + name: each.astype(np.float32) for name, each in result.strata.items()}
+    strata = {name: each.astype(np.float32) for name, each in result.strata.items()}
     arrays: dict[str, Any] = {
         **result.per_image,
         **strata,

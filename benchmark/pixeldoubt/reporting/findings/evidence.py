@@ -35,7 +35,9 @@ class Measured(NamedTuple):
         return Measured(*map(ratios, self, other))
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
+    """What a test needs of one."""
+
     scored: tuple[str, str]
     """The data set and the split."""
     samples: int
@@ -50,7 +52,7 @@ class _Record(NamedTuple):
 class Evidence:
     """What there is of one row."""
 
-    records: list[_Record]
+    records: list[Record]
     expected: int
 
     @property
@@ -81,7 +83,7 @@ def read_evidence(records: Path, cells: Mapping[str, Cell]) -> Evidence:
     return Evidence(found, len(cells))
 
 
-def _read(folder: Path, cell: Cell) -> _Record:
+def _read(folder: Path, cell: Cell) -> Record:
     with reading(folder) as record:
         changes = ", ".join(changed_settings(record, cell))
         require(
@@ -92,7 +94,7 @@ def _read(folder: Path, cell: Cell) -> _Record:
         values: dict[str, Any] = {name: x["value"] for name, x in record["metrics"].items()}
         facts = record["training"].items()
         values |= {OF_TRAINING + key: x for key, x in facts if type(x) in (int, float)}
-        return _Record(
+        return Record(
             (record["dataset"], record["split"]),
             int(record["samples"]),
             {name: np.nan if value is None else float(value) for name, value in values.items()},

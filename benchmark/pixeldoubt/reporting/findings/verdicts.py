@@ -88,12 +88,12 @@ def _tested(records: Path, part: Part) -> Tested:
     return Tested(
         part,
         evidence,
-        [_compare(comparison, evidence) for comparison in part.criteria.tests],
-        [_compare(comparison, evidence) for comparison in part.criteria.controls],
+        [compare(comparison, evidence) for comparison in part.criteria.tests],
+        [compare(comparison, evidence) for comparison in part.criteria.controls],
     )
 
 
-def _compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome:
+def compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome:
     """Seeds are paired, as images are: two sides may well be of the same runs."""
     if any(evidence[side.row].gap for side in comparison.sides):
         return Outcome(comparison, "not measured")

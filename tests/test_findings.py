@@ -1,0 +1,192 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from helpers import REPOSITORY, make_camvid, small_settings
+from pixeldoubt.cli import main
+from pixeldoubt.evaluation.records import read_strata
+from pixeldoubt.evaluation.studies import load_study
+from pixeldoubt.evaluation.studies.claims import Comparison, Row, Side
+from pixeldoubt.metrics.bootstrap import RESAMPLES, interval
+from pixeldoubt.reporting.findings import read_findings
+from pixeldoubt.reporting.findings.evidence import Evidence, Record
+from pixeldoubt.reporting.findings.verdicts import compare
+from submissions import record_in, values_in
+
+ODD = "<b>no</b> | *dropout*"
+METHODS = {"both": {}, ODD: {"model.dropout": 0}}
+HOLDS = {"metric": "accuracy", "of": "both", "below": 2}
+FAILS = {"metric": "accuracy", "of": "both", "above": 2}
+TIES = {"metric": "share/class/Sky", "of": "both", "above": ODD}
+EDGES = {"metric": "aleatoric/boundary/0 px", "per": "aleatoric_mean"}
+
+
+def write_study(folder, **keys):
+    recipe, settings = small_settings("camvid", "data", train__steps=2, eval__samples=2)
+    study = {
+        "claim": "<i>It</i> works.",
+        "recipes": [recipe],
+        "settings": settings,
+        "methods": METHODS,
+        "seeds": [0, 1],
+        "evaluations": {"test": {}, "joined": {"methods": [ODD], "ensemble": True}},
+        "tests": [HOLDS],
+    }
+    (folder / "mine.yaml").write_text(json.dumps(study | keys))
+    return str(folder / "mine.yaml")
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    make_camvid(folder / "data")
+    flags = "--out", str(folder / "runs"), "--results", str(folder)
+    assert main(["study", write_study(folder), *flags]) == 0
+    return folder / "records"
+
+
+@pytest.fixture
+def results(measured, tmp_path):
+    """The study's records, as if its data had been whole."""
+    for folder in shutil.copytree(measured, tmp_path / "records").iterdir():
+        (folder / "result.json").write_text(json.dumps(record_in(folder) | {"complete": True}))
+    return tmp_path
+
+
+def judged(results, **keys):
+    (finding,) = read_findings(results, [load_study(write_study(results, **keys))])
+    return finding.parts[0]
+
+
+def made_up(values, replicates, split="test"):
+    pairs = zip(values, np.broadcast_to(replicates, (len(values), RESAMPLES)), strict=True)
+    records = [Record(("a", split), 1, {"m": x}, {"m": y}, True, [], []) for x, y in pairs]
+    return Evidence(records, len(records))
+
+
+def outcome_of(left, relation, right):
+    sides = [Side(Row(name, ""), "m", "") for name in "ab"]
+    evidence = {sides[0].row: left, sides[1].row: right}
+    return compare(Comparison(sides[0], relation, sides[1]), evidence)
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_where_the_images_agree_the_interval_is_that_of_the_paired_t_test(seeds):
+    left, right = np.random.default_rng(seeds).normal(size=(2, seeds))
+    found = outcome_of(made_up(left, left[:, None]), "below", made_up(right, right[:, None]))
+    expected = stats.ttest_rel(left, right).confidence_interval()
+    assert found.difference.interval == pytest.approx(expected, abs=0.01 * np.ptp(expected))
+    assert found.difference.spread == pytest.approx(np.std(left - right, ddof=1))
+
+
+def test_images_are_paired_only_within_a_split():
+    noise = stats.zscore(np.random.default_rng(0).normal(size=RESAMPLES))
+    left = made_up([1], 1 + noise)
+    assert outcome_of(left, "above", made_up([0], noise)).result == "holds"
+    apart = outcome_of(left, "above", made_up([0], noise, "val"))
+    assert apart.difference.interval == pytest.approx(stats.norm(1, 2**0.5).interval(0.95), abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("value", "results"),
+    [
+        (-10.5, "holds fails holds"),
+        (-10.9, "holds fails undecided"),
+        (-10.1, "undecided undecided holds"),
+        (-8, "fails holds fails"),
+        (np.nan, "undecided undecided undecided"),
+    ],
+)
+def test_a_test_holds_or_fails_only_by_its_whole_interval(value, results):
+    left, right = made_up([value], value + np.linspace(-0.3, 0.3, RESAMPLES)), made_up([-10], -10)
+    found = [outcome_of(left, relation, right).result for relation in ("below", "above", "near")]
+    assert found == results.split()
+
+
+@pytest.mark.parametrize(
+    ("tests", "verdict"),
+    [([HOLDS], "supported"), ([HOLDS, TIES], "undecided"), ([HOLDS, TIES, FAILS], "contradicted")],
+)
+def test_a_claim_is_all_its_tests_and_none_of_its_controls(results, tests, verdict):
+    assert judged(results, tests=tests, controls=[FAILS]).verdict == verdict
+
+
+def test_a_side_is_the_mean_of_its_seeds_ratios_or_its_ensemble(results):
+    test = EDGES | {"of": "both", "above": {"method": ODD, "evaluation": "joined"}}
+    (outcome,) = judged(results, tests=[test]).tests
+    ratios = [
+        np.mean([x[EDGES["metric"]] / x[EDGES["per"]] for x in map(values_in, results.glob(names))])
+        for names in ("records/*both*", "records/*ensemble*")
+    ]
+    assert outcome.difference[:2] == pytest.approx(ratios)
+    assert outcome.difference.interval
+
+
+def test_the_strata_have_the_resamples_of_the_record(measured):
+    folder = min(measured.iterdir())
+    record = record_in(folder)
+    replicates = read_strata(folder, record)
+    assert replicates.keys() == {name for name in record["metrics"] if name.count("/") == 2}
+    for name, values in replicates.items():
+        stated = record["metrics"][name]["low"], record["metrics"][name]["high"]
+        assert (interval(values) or (None, None)) == pytest.approx(stated, rel=1e-6), name
+
+
+def test_nothing_is_concluded_from_some_seeds_or_a_partial_copy(results, measured):
+    shutil.rmtree(min(results.glob("records/*both*")))
+    assert judged(results, tests=[FAILS]).verdict == "not measured"
+    assert judged(results, tests=[FAILS, HOLDS | {"of": ODD}]).verdict == "undecided"
+    shutil.copytree(measured, results / "records", dirs_exist_ok=True)
+    assert judged(results).verdict == "not measured"
+
+
+def test_the_pages_keep_text_as_text_and_can_be_checked(results):
+    figures = ["nll", "error/boundary", "training/largest_gradient", "nl"]
+    command = ["findings", str(results), "--study"]
+    command.append(write_study(results, controls=[TIES], figures=figures))
+    assert main([*command, "--check"]) == 1
+    assert main(command) == 0
+    assert main([*command, "--check"]) == 0
+    for name in "findings.md", "findings.html", "findings/mine.svg":
+        text = (results / name).read_text()
+        assert "&lt;b&gt;no" in text
+        assert not re.search("<b>no|<i>", text)
+    page = (results / "findings.md").read_text()
+    assert r"\| \*dropout\*" in page
+    assert "No record has nl." in page
+    largest = [record_in(x)["training"]["largest_gradient"] for x in results.glob("records/*both*")]
+    assert f"| {np.mean(largest):#.4g} ±" in page
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"tests": [HOLDS | {"metric": "acuracy"}]}, "Did you mean 'accuracy'"),
+        ({"methods": METHODS | {"both": {"train.warmup": 0.5}}}, "(train.warmup)"),
+        ({"seeds": [0, 1, 2]}, "(the members)"),
+        ({"tests": [], "claim": ""}, "has no `claim`"),
+        ({"tests": []}, "needs `tests`"),
+        ({"claim": {"a": "b"}}, "one piece of text"),
+        ({"tests": [HOLDS | {"below": "bath"}]}, "Did you mean 'both'"),
+        ({"tests": [HOLDS | {"below": "both"}]}, "the same on both sides"),
+        ({"tests": [HOLDS | {"above": 1}]}, "one of below, above and near"),
+        ({"tests": [HOLDS | {"evaluation": "joined"}]}, "Unknown evaluation of both"),
+        ({"tests": [{"metric": "nll", "below": 1}]}, "Say which method"),
+        ({"tests": [{"of": "both", "below": 1}]}, "has one metric"),
+        ({"evaluations": [{}, {"ensemble": True}]}, "need names"),
+    ],
+)
+def test_a_mistake_is_named(results, refused, keys, message):
+    assert message in refused("findings", results, "--study", write_study(results, **keys))
+    assert not (results / "findings.md").exists()
+
+
+def test_the_example_in_the_docs_is_a_claim(tmp_path):
+    page = (REPOSITORY / "docs/findings.md").read_text()
+    (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    (part,) = load_study(str(tmp_path / "mine.yaml")).parts
+    assert (len(part.criteria.tests), len(part.criteria.controls)) == (2, 2)
