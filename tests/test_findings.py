@@ -133,7 +133,7 @@ def test_the_strata_have_the_resamples_of_the_record(measured):
     assert replicates.keys() == {name for name in record["metrics"] if name.count("/") == 2}
     for name, values in replicates.items():
         stated = record["metrics"][name]["low"], record["metrics"][name]["high"]
-        assert (interval(values) or (None, None)) == pytest.approx(stated, rel=1e-6), name
+        assert interval(values) == (None if None in stated else pytest.approx(stated)), name
 
 
 def test_nothing_is_concluded_from_some_seeds_or_a_partial_copy(results, measured):

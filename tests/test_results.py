@@ -19,8 +19,9 @@ RESULTS = REPOSITORY / "results"
 RECORDS = sorted((RESULTS / "records").iterdir())
 
 
-def test_the_committed_leaderboard_is_up_to_date():
-    assert main(["leaderboard", str(RESULTS), "--check"]) == 0
+@pytest.mark.parametrize("command", ["leaderboard", "findings"])
+def test_the_committed_pages_are_up_to_date(command):
+    assert main([command, str(RESULTS), "--check"]) == 0
 
 
 @pytest.mark.parametrize("folder", RECORDS, ids=lambda folder: folder.name)
@@ -39,7 +40,7 @@ def test_a_committed_record_is_whole_and_follows_from_its_sums(folder):
 def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
     recipes = {f"{name}-quick": load_recipe(f"{name}/quick") for name in ("camvid", "nyuv2")}
     for study in map(load_study, shipped_studies()):
-        if not study.name.endswith("-paper"):  # which need a GPU
+        if not (study.name.endswith("-paper") or study.claim):  # `findings` checks a claim's
             recipes |= {name: cell.recipe for cell in study.cells for name in cell.scorings}
     for name, recipe in recipes.items():
         settings = record_in(RESULTS / "records" / name)["settings"]
