@@ -14,6 +14,7 @@ from pixeldoubt.evaluation.studies.claims import Comparison, Row, Side
 from pixeldoubt.metrics.bootstrap import RESAMPLES, interval
 from pixeldoubt.reporting.findings import read_findings
 from pixeldoubt.reporting.findings.evidence import Evidence, Record
+from pixeldoubt.reporting.findings.layout import section_of
 from pixeldoubt.reporting.findings.verdicts import compare
 from submissions import record_in, values_in
 
@@ -64,7 +65,7 @@ def judged(results, **keys):
 
 def made_up(values, replicates, split="test"):
     pairs = zip(values, np.broadcast_to(replicates, (len(values), RESAMPLES)), strict=True)
-    records = [Record(("a", split), 1, {"m": x}, {"m": y}, True, [], []) for x, y in pairs]
+    records = [Record(split, 1, {"m": x}, {"m": y}, True, [], []) for x, y in pairs]
     return Evidence(records, len(records))
 
 
@@ -98,7 +99,7 @@ def test_images_are_paired_only_within_a_split():
         (-10.9, "holds fails undecided"),
         (-10.1, "undecided undecided holds"),
         (-8, "fails holds fails"),
-        (np.nan, "undecided undecided undecided"),
+        (np.nan, "undefined undefined undefined"),
     ],
 )
 def test_a_test_holds_or_fails_only_by_its_whole_interval(value, results):
@@ -165,7 +166,9 @@ def test_the_pages_keep_text_as_text_and_can_be_checked(results):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"tests": [HOLDS | {"metric": "acuracy"}]}, "Did you mean 'accuracy'"),
+        ({"tests": [HOLDS | {"metric": "error/class/Skye"}]}, "Did you mean 'error/class/Sky'"),
+        ({"tests": [HOLDS | {"within": 0.1}]}, "goes with `near`"),
+        ({"seeds": [0], "evaluations": None}, "One seed says nothing"),
         ({"methods": METHODS | {"both": {"train.warmup": 0.5}}}, "(train.warmup)"),
         ({"seeds": [0, 1, 2]}, "(the members)"),
         ({"tests": [], "claim": ""}, "has no `claim`"),
@@ -183,6 +186,44 @@ def test_the_pages_keep_text_as_text_and_can_be_checked(results):
 def test_a_mistake_is_named(results, refused, keys, message):
     assert message in refused("findings", results, "--study", write_study(results, **keys))
     assert not (results / "findings.md").exists()
+
+
+def test_a_misspelt_metric_is_found_before_any_run(tmp_path, refused):
+    for name, nearest in ("acuracy", "accuracy"), ("error/boundry/0 px", "boundary"):
+        path = write_study(tmp_path, controls=[HOLDS | {"per": name}])
+        assert f"Did you mean '{nearest}'" in refused("study", path, "--dry-run")
+
+
+def test_near_may_have_a_margin_of_its_own(results):
+    tests = [{"metric": "accuracy", "of": "both", "near": 3, "within": x} for x in (1, 4)]
+    assert [outcome.result for outcome in judged(results, tests=tests).tests] == ["fails", "holds"]
+
+
+def test_a_side_of_another_evaluation_says_so_though_it_is_that_methods_first(results):
+    evaluations = {"test": {"methods": "both"}, "joined": {"methods": [ODD], "ensemble": True}}
+    section = section_of(judged(results, evaluations=evaluations, tests=[TIES]))
+    assert section.tables[0].rows[0][1] == f"both above {ODD} (joined)"
+
+
+def test_seeds_that_were_scored_on_different_copies_are_refused(results, refused):
+    folder = min(results.glob("records/*both*"))
+    (folder / "result.json").write_text(json.dumps(record_in(folder) | {"content_hash": "0"}))
+    assert "different copies" in refused("findings", results, "--study", write_study(results))
+
+
+def test_yaml_may_merge_one_mapping_into_another(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        """
+        claim: It is so.
+        seeds: [0, 1]
+        tests: [&first {metric: nll, of: no, below: 1}, {<<: *first, below: 2}]
+        parts:
+          one: &one {recipes: [scenes/tiny], methods: {no: {}}}
+          two: {<<: *one, recipes: [scenes-depth/tiny]}
+        """
+    )
+    _, two = load_study(str(tmp_path / "mine.yaml")).parts
+    assert [(x.left.row.method, x.right) for x in two.criteria.tests] == [("no", 1), ("no", 2)]
 
 
 def test_the_example_in_the_docs_is_a_claim(tmp_path):

@@ -226,10 +226,12 @@ def test_the_true_error_is_from_the_depth_without_its_noise():
         case.depth * case.rng.uniform(0.9, 1.1, SHAPE),
         case.valid & (case.noise >= 1),
     )
+    noiseless[:, 0] = np.inf
     images = [
         case.suite.statistics(case.image(index)[0], case.truth(index, true_depth=depth))
         for index, depth in enumerate(noiseless)
     ]
+    noiseless[:, 0] = case.depth[:, 0]
     expected = {"true_error/noise/from 1 m": abs(case.mean - noiseless)[noisy].mean()}
     assert_agree(case.suite.values(summed(images)), expected, EXACT)
 

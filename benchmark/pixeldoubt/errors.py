@@ -2,7 +2,8 @@
 
 import signal
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
 
@@ -58,6 +59,15 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     if listed:
         message += f" Choose from: {', '.join(names)}."
     return UserError(message)
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Say where a mistake in the block lies, unless `place` is empty."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"In {place}: {error}" if place else str(error)) from error
 
 
 def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:

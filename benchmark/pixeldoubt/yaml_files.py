@@ -21,7 +21,9 @@ class _Loader(yaml.SafeLoader):
 
 
 class _TextLoader(_Loader):
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        "<": _Loader.yaml_implicit_resolvers["<"]  # `<<` still merges
+    }
 
 
 def read_yaml(path: Path, as_text: bool = False) -> Any:

@@ -1,7 +1,8 @@
 claim: Combining the two kinds gives better calibration and a lower predictive loss than either alone.
 about: >-
   Kendall and Gal's four models, scored at T = 50. The controls are what a sceptic would use instead:
-  the baseline as it is, recalibrated on validation data, and as an ensemble of its three seeds.
+  the baseline as it is, recalibrated on validation data, and as an ensemble of its three seeds. For
+  depth, a model with no learnt noise still needs a distribution, and gets one σ, fitted on validation data.
 seeds: [0, 1, 2]
 evaluations:
   test: {}

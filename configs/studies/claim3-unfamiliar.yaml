@@ -14,7 +14,6 @@ controls:
   - {metric: aleatoric_mean, of: {method: both, evaluation: noise}, near: both}
   - {metric: aleatoric_mean, of: {method: both, evaluation: blur}, near: both}
   - {metric: aleatoric_mean, of: {method: both, evaluation: fog}, near: both}
-  - {metric: epistemic_ratio, per: aleatoric_ratio, of: {method: both, evaluation: other data}, above: 1}
   - {metric: epistemic_share, of: {method: both, evaluation: noise}, above: both}
   - {metric: epistemic_share, of: {method: both, evaluation: blur}, above: both}
   - {metric: epistemic_share, of: {method: both, evaluation: fog}, above: both}
@@ -35,10 +34,14 @@ parts:
       - {metric: epistemic/rarity/0.1-1%, per: epistemic/rarity/from 10%, of: both, above: 1}
       - {metric: epistemic_ratio, of: no people, above: 1}
     controls:
+      - {metric: epistemic_ratio, per: aleatoric_ratio, of: {method: both, evaluation: other data}, above: 1}
       - {metric: aleatoric/rarity/0.1-1%, per: aleatoric/rarity/from 10%, of: both, near: 1}
       - {metric: epistemic/rarity/0.1-1%, per: aleatoric/rarity/0.1-1%, of: both, above: {metric: epistemic/rarity/from 10%, per: aleatoric/rarity/from 10%}}
       - {metric: aleatoric_ratio, of: no people, near: 1}
       - {metric: epistemic_ratio, per: aleatoric_ratio, of: no people, above: 1}
+      # People are small, and mostly boundary, also to a model that has learnt them.
+      - {metric: epistemic_unseen, of: no people, above: {method: both, metric: epistemic/class/Pedestrian}}
+      - {metric: epistemic_unseen, of: no people, above: {method: both, metric: epistemic/class/Bicyclist}}
       - {metric: logit_variance_ratio, of: no people, above: 1}  # the paper's own measure
       - {metric: logit_variance_ratio, of: {method: both, evaluation: other data}, above: 1}
     figures: [logit_variance_mean]
@@ -57,7 +60,9 @@ parts:
       noise: {samples: 5, corruption: noise, severity: 3}
       blur: {samples: 5, corruption: blur, severity: 3}
       fog: {samples: 5, corruption: fog, severity: 3}
+    tests:
+      - {metric: epistemic_ratio, per: aleatoric_ratio, of: {method: both, evaluation: other data}, above: 1}
     published: >-
       Kendall and Gal (2017) train on Make3D, and on NYUv2 give an epistemic variance that rises from
       2.78 to 4.87, and an aleatoric one that goes from 0.485 to 0.461. Variances in square metres grow
-      with the predicted depth, and streets are deeper than rooms, so read the ratio of the two ratios.
+      with the predicted depth, and streets are deeper than rooms, so the ratio of the two ratios is a test.

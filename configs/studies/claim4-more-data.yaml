@@ -1,8 +1,9 @@
 claim: With more data the epistemic share shrinks, and aleatoric uncertainty comes to dominate.
 about: >-
   The combined model at T = 5, trained for equal steps on nested shares of the training set, which each
-  seed draws anew. The runs on all of it are those of the first claim. The share's level depends on the
-  dropout rate and on T, so its trend says more than its being under a half.
+  seed draws anew. The runs on all of it are those of the first claim, and keep their best step. The tests
+  ask that aleatoric uncertainty dominates in the end, and a control whether it ever did not. The share's
+  level depends on the dropout rate and on T, so its trend says more than its being under a half.
 seeds: [0, 1, 2]
 methods:
   eighth: {data.fraction: 0.125, train.keep: last}

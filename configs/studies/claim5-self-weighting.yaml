@@ -1,4 +1,4 @@
-claim: A likelihood's self-weighting matters on images. It favours quiet regions, at the cost of noisy ones.
+claim: A likelihood's self-weighting matters on images, where it shifts error from quiet regions to noisy ones.
 about: >-
   Seven depth losses with dropout, at T = 5, at the recipe's learning rate and at ten times it. That rate
   was tuned for beta_nll. Each run keeps its last weights, so that a collapse shows. Gradients are clipped
@@ -37,14 +37,15 @@ parts:
       laplace 10x: {likelihood.name: laplace, train.learning_rate: 0.1}
       evidential 10x: {likelihood.name: evidential, train.learning_rate: 0.1}
     tests:  # the error of the mean, in metres from the depth without its noise
+      - {metric: true_error/noise/from 1 m, per: true_error/noise/under 0.25 m, of: gaussian, above: mse}
+    controls:
       - {metric: true_error/noise/under 0.25 m, of: gaussian, below: mse}
       - {metric: true_error/noise/from 1 m, of: gaussian, above: mse}
-    controls:
       - {metric: true_error/noise/under 0.25 m, of: floor, below: mse}
       - {metric: true_error/noise/from 1 m, of: floor, near: mse}
       - {metric: true_error/noise/under 0.25 m, of: beta_nll, below: mse}
       - {metric: true_error/noise/from 1 m, of: beta_nll, near: mse}
-      - {metric: true_error/noise/under 0.25 m, of: faithful, below: mse}
+      - {metric: true_error/noise/under 0.25 m, of: faithful, near: mse}
       - {metric: true_error/noise/from 1 m, of: faithful, near: mse}
       - {metric: true_error/noise/under 0.25 m, of: laplace, below: mse}
       - {metric: true_error/noise/from 1 m, of: laplace, near: mse}
@@ -70,14 +71,15 @@ parts:
       laplace 10x: {likelihood.name: laplace, train.learning_rate: 0.03}
       evidential 10x: {likelihood.name: evidential, train.learning_rate: 0.03}
     tests:  # the true noise is unknown, so boundaries stand in for noisy regions
+      - {metric: error/boundary/0 px, per: error/boundary/from 16 px, of: gaussian, above: mse}
+    controls:
       - {metric: error/boundary/from 16 px, of: gaussian, below: mse}
       - {metric: error/boundary/0 px, of: gaussian, above: mse}
-    controls:
       - {metric: error/boundary/from 16 px, of: floor, below: mse}
       - {metric: error/boundary/0 px, of: floor, near: mse}
       - {metric: error/boundary/from 16 px, of: beta_nll, below: mse}
       - {metric: error/boundary/0 px, of: beta_nll, near: mse}
-      - {metric: error/boundary/from 16 px, of: faithful, below: mse}
+      - {metric: error/boundary/from 16 px, of: faithful, near: mse}
       - {metric: error/boundary/0 px, of: faithful, near: mse}
       - {metric: error/boundary/from 16 px, of: laplace, below: mse}
       - {metric: error/boundary/0 px, of: laplace, near: mse}

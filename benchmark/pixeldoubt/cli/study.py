@@ -19,6 +19,7 @@ from pixeldoubt.evaluation.studies import Cell, Target, load_study, shipped_stud
 from pixeldoubt.evaluation.studies.staleness import Staleness
 from pixeldoubt.files import check_writable, replacing, write_text
 from pixeldoubt.reporting import draw_maps
+from pixeldoubt.reporting.findings import check_metrics
 from pixeldoubt.reporting.leaderboard.entries import RECORDS
 from pixeldoubt.runs import Run, RunFolder, Variant, load_run, make_ensemble
 from pixeldoubt.training import train
@@ -44,6 +45,7 @@ def main(arguments: Sequence[str]) -> None:
     flags = parser.parse(arguments)
 
     study = load_study(flags.study, flags.root)
+    check_metrics(study)
     cells, out = study.cells, flags.out or Path("runs", study.name)
     results, staleness = flags.results or out, Staleness()
     jobs = {index: _Job(cell, out, results, staleness) for index, cell in enumerate(cells)}

@@ -197,6 +197,8 @@ class DepthSuite(Suite[DepthPrediction]):
         }
         if truth.true_depth is not None:
             noiseless = torch.tensor(truth.true_depth, device=valid.device)[valid]
+            # The sky has no depth, but its edge may be measured as what lies beside it.
+            noiseless = noiseless.where(noiseless.isfinite(), target)
             values["true_error"] = (estimate - noiseless).abs()
         return values
 

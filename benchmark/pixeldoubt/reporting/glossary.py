@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from pixeldoubt.errors import look_up
 from pixeldoubt.metrics.pixels import KINDS
 from pixeldoubt.targets import Task
 
@@ -110,6 +111,15 @@ for _map in "aleatoric", "epistemic", "logit_variance", "logit_sigma":
         f"{_map}_seen": Meaning("The same on familiar ones."),
         f"{_map}_ratio": Meaning("The first over the second."),
     }
+
+
+def check_metric(name: str) -> None:
+    """Refuse a name that no record can have. Classes and strata are known only to a record."""
+    first, *rest = name.split("/")
+    if not rest:
+        look_up("metric", name, _MEANINGS)
+    elif first not in ("iou", "ece"):
+        look_up("breakdown", rest[0], BREAKDOWNS)
 
 
 def meaning_of(metric: str) -> Meaning:

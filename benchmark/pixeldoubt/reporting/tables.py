@@ -45,6 +45,12 @@ def name_in(record: Mapping[str, Any]) -> str:
     return ", ".join([str(record["recipe"]), *record["method"].get("variant", ())])
 
 
+def warnings_in(record: Mapping[str, Any]) -> list[str]:
+    """The kind of each, and which run raised it."""
+    run = "a member" if "members" in record["method"] else f"seed {int(record['seed'])}"
+    return [f"{warning['kind']} ({run})" for warning in record["warnings"]]
+
+
 def heading(record: Mapping[str, Any]) -> str:
     return f"{name_in(record)} on {setting_of(record)}"
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from pixeldoubt.errors import look_up, require, unknown
+from pixeldoubt.errors import look_up, require
 from pixeldoubt.evaluation.studies.cells import Cell
 from pixeldoubt.evaluation.studies.shapes import listed, mapping
 
@@ -27,11 +27,17 @@ class Side(NamedTuple):
     per: str
     """If given, the side's value is `metric` over this one."""
 
+    @property
+    def metrics(self) -> list[str]:
+        return [self.metric, self.per] if self.per else [self.metric]
+
 
 class Comparison(NamedTuple):
     left: Side
     relation: Relation
     right: Side | float
+    within: float | None = None
+    """How far apart sides that are near may be, if not by the usual share."""
 
     @property
     def sides(self) -> list[Side]:
@@ -66,6 +72,10 @@ def criteria_of(shared: dict[str, Any], own: dict[str, Any], cells: Sequence[Cel
         for key in ("tests", "controls", "figures")
     )
     rows = rows_of(cells)
+    require(
+        not tests or len({cell.recipe.seed for cell in cells}) > 1,
+        "One seed says nothing of how another training would go. Give a claim `seeds: [0, 1, 2]`.",
+    )
     for row in rows.values() if tests else ():
         require(
             len({cell.recipe.seed for cell in row.values()}) == len(row),
@@ -87,24 +97,31 @@ def prose(key: str, text: dict[str, Any]) -> str:
 
 
 def _comparison(given: Any, rows: list[Row]) -> Comparison:
-    given = mapping("A test", given, ("of", *get_args(Relation), *_OF_A_SIDE))
+    given = mapping("A test", given, ("of", *get_args(Relation), "within", *_OF_A_SIDE))
     relations = [relation for relation in get_args(Relation) if relation in given]
     require(
         len(relations) == 1,
         f"The test {given} needs one of below, above and near, as in "
         "`{metric: nll, of: both, below: baseline}`.",
     )
+    within = _number(given["within"]) if "within" in given else None
+    require(
+        "within" not in given or ("near" in given and (within or 0) > 0),
+        f"In the test {given}, `within` must be a positive number, and goes with `near`.",
+    )
     shared = {key: given[key] for key in _OF_A_SIDE if key in given}
     left, right = _side(shared, given.get("of", {}), rows), given[relations[0]]
-    if isinstance(right, str) and right not in {row.method for row in rows}:
-        return Comparison(left, relations[0], _number(right, rows))
+    is_method = any(row.method == right for row in rows)
+    if not is_method and (number := _number(right)) is not None:
+        return Comparison(left, relations[0], number, within)
     like_left = {"method": left.row.method, "metric": left.metric, "per": left.per}
     other = _side(like_left | shared, right, rows)
     require(other != left, f"The test {given} has the same on both sides. Change one.")
-    return Comparison(left, relations[0], other)
+    return Comparison(left, relations[0], other, within)
 
 
 def _side(defaults: dict[str, Any], given: Any, rows: list[Row]) -> Side:
+    require(not isinstance(given, list), f"A test has one side each, not {given}. Write several.")
     own = {"method": given} if isinstance(given, str) else mapping("A side", given, _OF_A_SIDE)
     side = {"method": rows[0].method, "per": ""} | defaults | own
     require(
@@ -123,10 +140,8 @@ def _side(defaults: dict[str, Any], given: Any, rows: list[Row]) -> Side:
     return Side(row, side["metric"], side["per"])
 
 
-def _number(text: str, rows: list[Row]) -> float:
+def _number(text: Any) -> float | None:
     try:
-        number = float(text)
-    except ValueError:
-        raise unknown("method", text, {row.method for row in rows}) from None
-    require(math.isfinite(number), f"A test cannot compare with {text}. Give a finite number.")
-    return number
+        return number if math.isfinite(number := float(text)) else None
+    except (TypeError, ValueError):
+        return None

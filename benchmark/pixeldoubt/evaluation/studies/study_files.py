@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pixeldoubt.errors import UserError, look_up, require
+from pixeldoubt.errors import blaming, look_up, require
 from pixeldoubt.evaluation.studies import claims, grid
 from pixeldoubt.evaluation.studies.cells import Cell
 from pixeldoubt.evaluation.studies.shapes import mapping, named
@@ -53,7 +52,7 @@ def load_study(source: str, root: str | None = None) -> Study:
     )
     path = Path(source) if is_yaml(source) else look_up("study", source, shipped_studies())
     given, text = read_yaml(path), read_yaml(path, as_text=True)
-    with _blaming(str(path)):
+    with blaming(str(path)):
         given = mapping("A study", given, _KEYS)
         check_format(path, given.get("format", FORMAT), FORMAT)
         parts = list(_parts(path.parent, given, text or {}, root))
@@ -74,17 +73,9 @@ def _parts(
 ) -> Iterator[Part]:
     room = grid.MOST_CELLS
     for name, own in (named("parts", given.get("parts"), text.get("parts")) or {"": None}).items():
-        with _blaming(name and f"the part {name}"):
+        with blaming(name and f"the part {name}"):
             own = mapping("A part", own, _OF_A_PART)
             own_text = text["parts"][name] if own else {}
             cells = grid.Grid(folder, given | own, text | own_text, root).cells(room)
             room -= len(cells)
             yield Part(name, cells, claims.criteria_of(text, own_text, cells))
-
-
-@contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"In {place}: {error}" if place else str(error)) from error

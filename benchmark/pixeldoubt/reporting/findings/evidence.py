@@ -14,6 +14,7 @@ from pixeldoubt.evaluation.studies.staleness import changed_settings
 from pixeldoubt.metrics.bootstrap import RESAMPLES
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
+from pixeldoubt.reporting.tables import warnings_in
 
 OF_TRAINING = "training/"
 """A name that begins so is of a number in the record's `training`."""
@@ -38,8 +39,8 @@ class Measured(NamedTuple):
 class Record(NamedTuple):
     """What a test needs of one."""
 
-    scored: tuple[str, str]
-    """The data set and the split."""
+    scored: str
+    """A hash of the split, as it is before any shift."""
     samples: int
     values: dict[str, float]
     replicates: dict[str, Floats]
@@ -80,6 +81,10 @@ def read_evidence(records: Path, cells: Mapping[str, Cell]) -> Evidence:
     """`cells` are by the names of their records."""
     folders = {records / name: cell for name, cell in cells.items()}
     found = [_read(folder, cell) for folder, cell in folders.items() if (folder / RECORD).exists()]
+    require(
+        len({record.scored for record in found}) <= 1,
+        f"The records {', '.join(cells)} are of different copies of the data. Score them on one.",
+    )
     return Evidence(found, len(cells))
 
 
@@ -95,11 +100,11 @@ def _read(folder: Path, cell: Cell) -> Record:
         facts = record["training"].items()
         values |= {OF_TRAINING + key: x for key, x in facts if type(x) in (int, float)}
         return Record(
-            (record["dataset"], record["split"]),
+            str(record["content_hash"]),
             int(record["samples"]),
             {name: np.nan if value is None else float(value) for name, value in values.items()},
             read_replicates(folder, record) | read_strata(folder, record),
             record["complete"] is True,
             list(map(str, record["notes"])),
-            [f"{warning['kind']} (seed {record['seed']})" for warning in record["warnings"]],
+            warnings_in(record),
         )

@@ -19,7 +19,8 @@ METHOD = (
     "where the claim puts it, and fails if none of it is; near means within "
     f"{NEAR:.0%}. A claim is supported if all its tests hold, contradicted if any fails, and "
     "otherwise undecided. Controls are judged alike, and decide nothing. No interval is corrected "
-    "for the number of comparisons. After ± stands the standard deviation over seeds."
+    "for the number of comparisons. After ± stands the standard deviation over seeds. The bars "
+    "in the charts are intervals over the images alone."
 )
 _BESIDE = 0.2  # how far from their mean the seeds are drawn
 
@@ -140,8 +141,9 @@ class _Layout:
         return Chart(quantity, BREAKDOWNS[breakdown], "", series, strata, from_zero=True)
 
     def _outcome(self, outcome: Outcome) -> list[str]:
-        (left, relation, right), found = outcome.comparison, outcome.difference
+        (left, relation, right, within), found = outcome.comparison, outcome.difference
         other = self._other(left, right) if isinstance(right, Side) else f"{right:g}"
+        other += f", within {within:g}" if within else ""
         words = [_measure(left), f"{self._label(left.row)} {relation} {other}"]
         if found is None:
             return [*words, *"––––", outcome.result]
@@ -155,13 +157,13 @@ class _Layout:
         return " of ".join(words + [self._label(right.row)] * (right.row != left.row))
 
     def _label(self, row: Row) -> str:
-        """A method's first evaluation goes without saying."""
-        first = next(each for each in self._evidence if each.method == row.method)
-        return row.method if row == first else f"{row.method} ({row.evaluation})"
+        """The first evaluation goes without saying."""
+        is_first = row.evaluation == next(iter(self._evidence)).evaluation
+        return row.method if is_first else f"{row.method} ({row.evaluation})"
 
 
 def _measure(side: Side) -> str:
-    return " ÷ ".join(filter(None, [side.metric, side.per]))
+    return " ÷ ".join(side.metrics)
 
 
 def _point(x: float, found: Measured) -> Point:

@@ -7,17 +7,18 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pixeldoubt.errors import UserError, require, unknown
+from pixeldoubt.errors import blaming, require, unknown
 from pixeldoubt.evaluation.studies import Part, Study
-from pixeldoubt.evaluation.studies.claims import Comparison, Relation, Row, Side, rows_of
+from pixeldoubt.evaluation.studies.claims import Comparison, Row, Side, rows_of
 from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_mean, interval
 from pixeldoubt.reporting.findings.evidence import Evidence, Measured, read_evidence
+from pixeldoubt.reporting.glossary import check_metric
 from pixeldoubt.reporting.leaderboard.entries import RECORDS
 
 NEAR = 0.1
 """The share of the right side by which a left one that is near it may differ."""
 
-Result = Literal["holds", "fails", "undecided", "not measured"]
+Result = Literal["holds", "fails", "undecided", "undefined", "not measured"]
 Verdict = Literal["supported", "contradicted", "undecided", "not measured"]
 
 
@@ -76,11 +77,19 @@ def read_findings(results: Path, studies: Sequence[Study]) -> list[Finding]:
     require(len(set(names)) == len(names), "Two studies share a name. Rename or leave out one.")
     findings = []
     for study in studies:
-        try:
+        check_metrics(study)
+        with blaming(f"the study {study.name}"):
             findings.append(Finding(study, [_tested(records, part) for part in study.parts]))
-        except UserError as error:
-            raise UserError(f"In the study {study.name}: {error}") from error
     return findings
+
+
+def check_metrics(study: Study) -> None:
+    """Find a misspelt one before anything has run."""
+    with blaming(f"the study {study.name}"):
+        for _, _, (tests, controls, *_) in study.parts:
+            for side in (side for comparison in tests + controls for side in comparison.sides):
+                for name in side.metrics:
+                    check_metric(name)
 
 
 def _tested(records: Path, part: Part) -> Tested:
@@ -99,7 +108,7 @@ def compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome
         return Outcome(comparison, "not measured")
     left, right = (_measured(side, evidence) for side in (comparison.left, comparison.right))
     if not np.isfinite(left.values - right.values).all():
-        return Outcome(comparison, "undecided")
+        return Outcome(comparison, "undefined")
     if len({evidence[side.row].records[0].scored for side in comparison.sides}) > 1:
         right = right._replace(replicates=np.roll(right.replicates, 1, axis=1))  # to unpair them
 
@@ -109,24 +118,25 @@ def compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome
         replicates += gaps.spread * errors_of_mean(len(gaps.values), "difference")
     means = float(left.values.mean()), float(right.values.mean())
     difference = Difference(*means, gaps.spread, interval(replicates))
-    return Outcome(comparison, _result(comparison.relation, difference), difference)
+    return Outcome(comparison, _result(comparison, difference), difference)
 
 
 def _measured(side: Side | float, evidence: Mapping[Row, Evidence]) -> Measured:
     if not isinstance(side, Side):
         return Measured(np.full(1, side), np.full((1, RESAMPLES), side))
     found = evidence[side.row]
-    for name in filter(None, (side.metric, side.per)):
+    for name in side.metrics:
         if name not in found.names:
             raise unknown(f"metric of {side.row.method}", name, found.names)
     return found[side.metric].over(found[side.per]) if side.per else found[side.metric]
 
 
-def _result(relation: Relation, difference: Difference) -> Result:
+def _result(comparison: Comparison, difference: Difference) -> Result:
     if difference.interval is None:
-        return "undecided"
-    margin, (low, high) = NEAR * abs(difference.right), difference.interval
-    least, most = {"below": (-np.inf, 0), "above": (0, np.inf), "near": (-margin, margin)}[relation]
+        return "undefined"
+    margin = comparison.within or NEAR * abs(difference.right)
+    wanted = {"below": (-np.inf, 0), "above": (0, np.inf), "near": (-margin, margin)}
+    (least, most), (low, high) = wanted[comparison.relation], difference.interval
     if least < low and high < most:
         return "holds"
     return "fails" if high < least or most < low else "undecided"

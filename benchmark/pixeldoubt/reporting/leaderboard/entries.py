@@ -10,7 +10,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation.records import RECORD, read_replicates, reading
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.glossary import WORDS
-from pixeldoubt.reporting.tables import name_in, setting_of
+from pixeldoubt.reporting.tables import name_in, setting_of, warnings_in
 from pixeldoubt.runs.recipe import Recipe, flattened
 from pixeldoubt.targets import Task
 
@@ -93,7 +93,7 @@ def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
         replicates,
         record["complete"] is True,
         list(map(str, record["notes"])),
-        [str(warning["kind"]) for warning in record["warnings"]],
+        warnings_in(record),
         method["pretrained"],
         method["parameters"] and int(method["parameters"]),
         seconds and float(seconds),

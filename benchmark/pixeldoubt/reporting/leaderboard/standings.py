@@ -69,7 +69,7 @@ class Method:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"{kind} (seed {entry.seed})" for entry in self.entries for kind in entry.warnings]
+        return [warning for entry in self.entries for warning in entry.warnings]
 
     @property
     def notes(self) -> list[str]:
