@@ -51,7 +51,9 @@ class Chart:
 
     @property
     def _legend_top(self) -> int:
-        return _BOTTOM + (_UNDER_NAMES if self.names else _UNDER_AXIS)
+        if not self.names:
+            return _BOTTOM + _UNDER_AXIS
+        return _BOTTOM + max(_UNDER_NAMES, 32 + 3 * max(map(len, self.names)))  # they slant down
 
     def __html__(self) -> str:
         points = [point for each in self.series for point in _defined(each)]

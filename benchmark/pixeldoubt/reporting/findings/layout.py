@@ -22,7 +22,7 @@ METHOD = (
     "for the number of comparisons. After ± stands the standard deviation over seeds. The bars "
     "in the charts are intervals over the images alone."
 )
-_BESIDE = 0.2  # how far from their mean the seeds are drawn
+_BESIDE = 0.2  # of the gap between two names, so that points do not hide each other
 
 
 class Table(NamedTuple):
@@ -89,6 +89,7 @@ class _Layout:
             for row, evidence in self._evidence.items()
             if evidence.records
         ]
+        rows = [row for row in rows if names or row[-1] != "none"]
         return Table("Figures", ["Method", "T", *names, "Warnings"], rows, range(1, len(names) + 2))
 
     def chart(self, figure: str) -> Chart:
@@ -134,10 +135,11 @@ class _Layout:
             for label, evidence in self._drawn.items()
         }
         strata = list(dict.fromkeys(name for each in found.values() for name in each))
-        series = [  # one with no points too, so that a row has one colour in all charts
-            Series(label * bool(each), [_point(strata.index(k), x) for k, x in each.items()])
-            for label, each in found.items()
-        ]
+        series = []
+        for index, (label, each) in enumerate(found.items()):  # an empty one still takes its colour
+            aside = _BESIDE * (2 * index + 1 - len(found)) / len(found)
+            points = [_point(strata.index(name) + aside, x) for name, x in each.items()]
+            series.append(Series(label if each else "", points))
         return Chart(quantity, BREAKDOWNS[breakdown], "", series, strata, from_zero=True)
 
     def _outcome(self, outcome: Outcome) -> list[str]:
