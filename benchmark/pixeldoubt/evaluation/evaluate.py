@@ -88,7 +88,7 @@ class Evaluation(Assessment):
         if self._is_foreign:
             self.split = all_unseen(self.split)
 
-    def under(self, corruption: Corruption, keep_features: bool = False) -> Self:
+    def under(self, corruption: Corruption, *, keep_features: bool = False) -> Self:
         """The same evaluation, with every image damaged.
 
         Args:
