@@ -32,6 +32,9 @@ def test_a_committed_record_is_whole_and_follows_from_its_sums(folder):
     assert (folder / "per_image.npz").stat().st_size < 300_000
     with np.load(folder / "per_image.npz") as arrays:
         assert len(arrays["ids"]) == spec.splits[record["split"]]
+    if record["familiar"]:  # of another data set, whose targets are set aside
+        assert stored_sums(folder)["unfamiliar_pixels"][1] == record["pixels"]
+        return
     values = metrics_for(spec, spec.protocol(record["protocol"])).values(stored_sums(folder))
     defined = {name: value for name, value in values.items() if np.isfinite(value)}
     assert defined == pytest.approx({name: stated[name] for name in defined})
