@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Iterable, Iterator
 
 _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -32,6 +33,16 @@ _MARKDOWN = {character: f"\\{character}" for character in "\\`*[]|~$#"} | {
 def markdown_text(raw: str) -> str:
     # An underscore between letters or digits is never emphasis.
     return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", _escaped(raw, _MARKDOWN))
+
+
+def markdown_table(
+    titles: Iterable[str], are_numbers: Iterable[bool], rows: Iterable[Iterable[str]]
+) -> Iterator[str]:
+    """Its lines, and a blank one. The titles are text, and the cells are Markdown already."""
+    yield f"| {' | '.join(map(markdown_text, titles))} |"
+    yield f"|{'|'.join('--:' if is_number else '---' for is_number in are_numbers)}|"
+    yield from (f"| {' | '.join(row)} |" for row in rows)
+    yield ""
 
 
 def latex_text(raw: str) -> str:

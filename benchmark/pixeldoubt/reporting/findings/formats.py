@@ -6,7 +6,7 @@ from pixeldoubt.evaluation.studies.grid import slug
 from pixeldoubt.reporting.charts import sheet
 from pixeldoubt.reporting.findings.layout import METHOD, Section, Table, section_of
 from pixeldoubt.reporting.findings.verdicts import Finding
-from pixeldoubt.reporting.markup import markdown_text
+from pixeldoubt.reporting.markup import markdown_table, markdown_text
 from pixeldoubt.reporting.pages import render
 
 _CHARTS_IN_A_ROW = 3
@@ -62,7 +62,6 @@ def _markdown(laid: _Laid) -> Iterator[str]:
 
 
 def _table(table: Table) -> Iterator[str]:
-    rules = ["--:" if index in table.numbers else "---" for index in range(len(table.columns))]
-    yield f"| {' | '.join(map(markdown_text, table.columns))} |\n|{'|'.join(rules)}|"
-    yield from (f"| {' | '.join(map(markdown_text, row))} |" for row in table.rows)
-    yield ""
+    are_numbers = (index in table.numbers for index in range(len(table.columns)))
+    rows = (map(markdown_text, row) for row in table.rows)
+    return markdown_table(table.columns, are_numbers, rows)

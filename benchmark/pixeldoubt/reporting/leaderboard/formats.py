@@ -7,7 +7,7 @@ from pixeldoubt.reporting.charts import sheet
 from pixeldoubt.reporting.glossary import meaning_of
 from pixeldoubt.reporting.leaderboard.layout import METHOD, Cell, Column, Table, tables_of
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard
-from pixeldoubt.reporting.markup import latex_text, markdown_text
+from pixeldoubt.reporting.markup import latex_text, markdown_table, markdown_text
 from pixeldoubt.reporting.pages import render
 
 _PLOT = "leaderboard.svg"
@@ -46,10 +46,8 @@ def _markdown(tables: Sequence[Table], has_plot: bool) -> Iterator[str]:
         link = f" <{table.link}>" if table.link else ""
         yield f"## {markdown_text(table.title)}\n\n{markdown_text(table.caption)}{link}\n"
         columns, rows = _major(table)
-        yield f"| {' | '.join(markdown_text(column.title) for column in columns)} |"
-        yield f"|{'|'.join('--:' if column.is_number else '---' for column in columns)}|"
-        yield from (f"| {' | '.join(map(cell, row))} |" for row in rows)
-        yield ""
+        titles, are_numbers = (x.title for x in columns), (x.is_number for x in columns)
+        yield from markdown_table(titles, are_numbers, (map(cell, row) for row in rows))
         yield from (f"{markdown_text(remark)}\n" for remark in table.remarks)
     if has_plot:
         yield f"## Quality against cost\n\n![Scores against seconds per image]({_PLOT})\n"
