@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 from scipy.special import stdtr
@@ -70,9 +71,13 @@ class LocationScale(DepthDistribution):
     def prediction(self) -> Tensor:
         return self.location
 
+    @cached_property
+    def _scale(self) -> Tensor:
+        return self.log_scale.exp()
+
     def _standardised(self, value: Tensor) -> Tensor:
-        residual = value - self.location
-        return torch.where(residual == 0, 0, residual * torch.exp(-self.log_scale))  # not 0 × ∞
+        least = torch.finfo(self._scale.dtype).tiny  # so that an exact hit is not 0/0
+        return (value - self.location) / self._scale.clamp(min=least)
 
 
 class Normal(LocationScale):
@@ -82,7 +87,7 @@ class Normal(LocationScale):
 
     @property
     def variance(self) -> Tensor:
-        return torch.exp(2 * self.log_scale)
+        return self._scale.square()
 
     def log_density(self, value: Tensor) -> Tensor:
         return -0.5 * self._standardised(value).square() - self.log_scale - math.log(math.tau) / 2
@@ -98,7 +103,7 @@ class DoubleExponential(LocationScale):
 
     @property
     def variance(self) -> Tensor:
-        return 2 * torch.exp(2 * self.log_scale)
+        return 2 * self._scale.square()
 
     def log_density(self, value: Tensor) -> Tensor:
         return -self._standardised(value).abs() - self.log_scale - math.log(2)
@@ -119,7 +124,7 @@ class StudentT(LocationScale):
 
     @property
     def variance(self) -> Tensor:
-        return torch.exp(2 * self.log_scale) * self.dof / (self.dof - 2)
+        return self._scale.square() * self.dof / (self.dof - 2)
 
     def log_density(self, value: Tensor) -> Tensor:
         half = self.dof.double() / 2  # two large log-gammas nearly cancel
@@ -146,7 +151,7 @@ class Exponentiated(DepthDistribution):
     def family(self) -> Family:
         return replace(self.base.family, logarithmic=True)
 
-    @property
+    @cached_property
     def prediction(self) -> Tensor:
         """The median."""
         return self.base.prediction.exp()

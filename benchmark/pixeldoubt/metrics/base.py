@@ -42,8 +42,8 @@ class Metrics(ABC, Generic[PredictionT]):
         valid = self.counted(target, region)
         sums = self._sums(prediction, target, valid) | {
             "pixels": valid.sum(),
-            "aleatoric": exact_sum(prediction.aleatoric[valid]),
-            "epistemic": exact_sum(prediction.epistemic[valid]),
+            "aleatoric": exact_sum(prediction.aleatoric.masked_select(valid)),
+            "epistemic": exact_sum(prediction.epistemic.masked_select(valid)),
         }
         return Packed({name: value.cpu().numpy() for name, value in sums.items()})
 

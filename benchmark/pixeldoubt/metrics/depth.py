@@ -67,7 +67,7 @@ class DepthMetrics(Metrics[DepthPrediction]):
         self, prediction: DepthPrediction, target: Tensor, valid: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """At each valid pixel: the depth that is scored, the target, and their ratio from 1 up."""
-        truth, estimate = target[valid].double(), prediction.prediction[valid].double()
+        truth, estimate = (x.masked_select(valid).double() for x in (target, prediction.prediction))
         if self.clamp:
             estimate = estimate.clamp(self.nearest, self.farthest)
         positive = estimate.clamp(min=_LEAST_DEPTH)
@@ -91,11 +91,11 @@ class DepthMetrics(Metrics[DepthPrediction]):
             errors["rmse"], weight = errors["rmse"].sqrt(), weight.clamp(max=1)
 
         # The narrowest central interval that holds the target is the one of this probability.
-        level = (2 * prediction.cdf[valid].double() - 1).abs()
+        level = (2 * prediction.cdf.masked_select(valid).double() - 1).abs()
         return {
             **{f"error_{name}": total for name, total in errors.items()},
             "error_weight": weight,
-            "nll": -exact_sum(prediction.log_density[valid]),
+            "nll": -exact_sum(prediction.log_density.masked_select(valid)),
             "levels": torch.bincount(bin_index(level, _LEVELS), minlength=_LEVELS),
         }
 

@@ -140,10 +140,10 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
         for label, plane in enumerate(prediction.probabilities):  # no float64 copy of them all
             gap = plane.double() - (labels == label).double()
             brier.addcmul_(gap, gap)
-        confidence, predicted = (values[valid] for values in prediction.probabilities.max(0))
-        wrong = predicted != labels[valid]
+        confidence, predicted = (x.masked_select(valid) for x in prediction.probabilities.max(0))
+        wrong = predicted != labels.masked_select(valid)
         return {
-            "loss": brier[valid],
+            "loss": brier.masked_select(valid),
             "wrong": wrong,
             "error": wrong,
             "prediction": predicted,
@@ -184,19 +184,21 @@ class DepthSuite(Suite[DepthPrediction]):
     ) -> dict[str, Tensor]:
         estimate, target, factor = self.metrics.compared(prediction, truth.target, valid)
         mean, variance = prediction.prediction.double(), prediction.total.double()
+        widths = {name: prediction.family.width(p, mean, variance) for name, p in _WIDTHS.items()}
+        mean, variance = mean.masked_select(valid), variance.masked_select(valid)
         values = {
             "loss": (estimate - target).square(),
             "wrong": factor >= 1.25,
             "error": (estimate - target).abs() / target,
             "factor": factor,
             "prediction": estimate,
-            "aleatoric_relative": prediction.aleatoric[valid] / target.square(),
-            "epistemic_relative": prediction.epistemic[valid] / target.square(),
-            "crps": _gaussian_crps(target - mean[valid], variance[valid].sqrt()),
-            **{k: prediction.family.width(p, mean, variance)[valid] for k, p in _WIDTHS.items()},
+            "aleatoric_relative": prediction.aleatoric.masked_select(valid) / target.square(),
+            "epistemic_relative": prediction.epistemic.masked_select(valid) / target.square(),
+            "crps": _gaussian_crps(target - mean, variance.sqrt()),
+            **{name: width.masked_select(valid) for name, width in widths.items()},
         }
         if truth.true_depth is not None:
-            noiseless = torch.tensor(truth.true_depth, device=valid.device)[valid]
+            noiseless = torch.tensor(truth.true_depth, device=valid.device).masked_select(valid)
             # The sky has no depth, but its edge may be measured as what lies beside it.
             noiseless = noiseless.where(noiseless.isfinite(), target)
             values["true_error"] = (estimate - noiseless).abs()
