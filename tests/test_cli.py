@@ -1,5 +1,6 @@
 import shutil
 import socket
+from functools import partial
 
 import numpy as np
 import pytest
@@ -103,6 +104,7 @@ def test_the_demo_works_offline_and_says_where_its_reports_are(tmp_path, monkeyp
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])
     brief = {"train.steps": 2, "data.size": [32, 48], "eval.samples": 2}
     monkeypatch.setattr(demo, "load_recipe", lambda name: load_recipe(name, brief))
+    monkeypatch.setattr(demo, "Evaluation", partial(demo.Evaluation, examples=1))
     assert main(["demo", "--out", str(tmp_path)]) == 0
     reports, printed = list(tmp_path.rglob("report.html")), capsys.readouterr().out
     assert len(reports) == 4

@@ -45,7 +45,7 @@ def write_study(folder, **keys):
 def measured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     make_camvid(folder / "data")
-    flags = "--out", str(folder / "runs"), "--results", str(folder)
+    flags = "--out", str(folder / "runs"), "--results", str(folder), "--examples=0"
     assert main(["study", write_study(folder), *flags]) == 0
     return folder / "records"
 

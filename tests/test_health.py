@@ -51,7 +51,8 @@ def test_a_real_collapse_is_flagged_in_the_log_the_record_and_the_report(tmp_pat
     assert "Warning: The run has collapsed" in capsys.readouterr().err
     assert any("collapse" in entry.get("warnings", ()) for entry in read_log(tmp_path))
 
-    assert main(["eval", str(tmp_path), "--split=val", "--samples=2", f"--out={tmp_path}"]) == 0
+    flags = "--split=val", "--samples=2", "--examples=0", f"--out={tmp_path}"
+    assert main(["eval", str(tmp_path), *flags]) == 0
     record = json.loads((tmp_path / "result.json").read_text())
     assert "collapse" in [warning["kind"] for warning in record["warnings"]]
     assert "The run has collapsed" in (tmp_path / "report.html").read_text()

@@ -55,6 +55,12 @@ def test_density_and_coverage_are_those_of_the_mixture_itself(depth):
     assert found.cdf.item() == pytest.approx(stats.norm(means, sigmas).cdf(depth).mean(), abs=1e-6)
 
 
+@pytest.mark.parametrize("means", [(1e30, 1e30), (1e30, 1e30, 2), (2, 1e30), (2, 2)])
+def test_samples_that_rule_the_target_out_add_nothing_to_its_density(means):
+    found = combine_depths([depth_sample(Gaussian(), x, 0) for x in means], torch.tensor([[3.0]]))
+    assert found.log_density.exp().item() == pytest.approx(stats.norm(means).pdf(3).mean())
+
+
 def test_a_spread_of_millimetres_survives_at_fifty_metres():
     means = (50 + 0.003 * np.random.default_rng(0).standard_normal(50)).astype(np.float32)
     found = combine_depths(depth_sample(Gaussian(), mean, 0) for mean in means)

@@ -31,7 +31,8 @@ def outcome(run):
 
 
 def test_eval_on_two_ranks_reports_once(undisturbed, tmp_path):
-    printed = jobs.run(SCRIPTS / "one_node.sh", "eval", undisturbed, "--out", tmp_path, PROCESSES=2)
+    line = SCRIPTS / "one_node.sh", "eval", undisturbed, "--examples=2", "--out", tmp_path
+    printed = jobs.run(*line, PROCESSES=2)
     assert printed.count("Report:") == 1
     assert '"ranks": 2' in (tmp_path / "result.json").read_text()
 

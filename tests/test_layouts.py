@@ -60,7 +60,7 @@ def test_cityscapes_miou_is_the_official_evaluators(tmp_path, refused, monkeypat
     copies.cityscapes(root)
     settings = {"data.name": "cityscapes", "data.root": str(root), "data.size": [18, 24]}
     train(load_recipe("scenes/tiny", settings), run)
-    assert main(["eval", str(run), "--out", str(tmp_path / "ours")]) == 0
+    assert main(["eval", str(run), "--examples=0", "--out", str(tmp_path / "ours")]) == 0
     predict = ["predict", run, root / "leftImg8bit/val", "--label-ids", "--out", tmp_path / "ids"]
     for _ in range(2):  # its own files may be replaced
         assert main(list(map(str, predict))) == 0

@@ -234,7 +234,8 @@ class TestTiles:
         self, segmentation_run, tmp_path
     ):
         for name, flags in {"a": [], "b": ["--memory=100"], "c": ["--tile=128"]}.items():
-            assert main(["eval", str(segmentation_run), f"--out={tmp_path / name}", *flags]) == 0
+            command = "eval", str(segmentation_run), "--examples=0", f"--out={tmp_path / name}"
+            assert main([*command, *flags]) == 0
         plain, batched, tiled = (record_in(tmp_path / name) for name in "abc")
         assert plain["run"] == batched["run"] != tiled["run"]
         assert tiled["method"]["variant"] == ["tiles of 128"]

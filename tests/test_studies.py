@@ -70,7 +70,8 @@ def test_it_resumes_goes_past_a_failure_and_skips_what_is_done(study, tmp_path, 
     assert states(path, capsys) == ["to do: train (2 steps), then 1 evaluation(s)"] * 3
     assert not out.exists()
 
-    assert main(["study", path, "--cell=2"]) == 0
+    assert main(["study", path, "--cell=2", "--examples=0"]) == 0
+    assert not list(out.rglob("*.png"))
     train(second.recipe, out / second.name, stop_at=1)
     (out / first.name).write_text("in the way")
     assert states(path, capsys)[1:] == ["to do: resume (2 steps), then 1 evaluation(s)", "done"]
@@ -79,6 +80,7 @@ def test_it_resumes_goes_past_a_failure_and_skips_what_is_done(study, tmp_path, 
     assert main(["study", path]) == 1
     assert f"0 {first.name}: " in capsys.readouterr().err.split("1 of 3 cell(s) failed")[1]
     assert snapshot(out / third.name) == done
+    assert len(list((out / second.name).rglob("*.png"))) == 1
     assert f"{second.name}-test" in (out / "leaderboard.md").read_text()
 
     (out / first.name).unlink()
@@ -148,6 +150,11 @@ def test_damaged_images_stay_in_the_feature_cache(study, tmp_path):
     assert main(["study", study(settings=settings, seeds=[0], evaluations=[fog])]) == 0
     (folder,) = (tmp_path / "runs/mine/records").iterdir()
     assert record_in(folder)["cost"]["features_computed"] == 0
+
+
+def test_the_number_of_maps_is_checked_before_any_training(study, tmp_path, refused):
+    assert "--examples must be" in refused("study", study(), "--examples=-1")
+    assert not (tmp_path / "runs").exists()
 
 
 def test_a_cell_runs_under_torchrun(study, tmp_path):

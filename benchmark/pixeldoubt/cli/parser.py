@@ -73,6 +73,9 @@ class Parser(argparse.ArgumentParser):
     def add_scoring(self) -> None:
         self.add_argument("--split", help="(default: test; for Cityscapes, val)")
         self.add_argument("--protocol", metavar="NAME", help="(default: the data set's first)")
+        self.add_examples()
+
+    def add_examples(self) -> None:
         self.add_argument(
             "--examples",
             type=int,

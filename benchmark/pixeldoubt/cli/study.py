@@ -14,6 +14,7 @@ from pixeldoubt.console import say
 from pixeldoubt.distributed import World, joined
 from pixeldoubt.errors import UnfinishedError, UserError, explain, look_up, require
 from pixeldoubt.evaluation import Evaluation, calibrate
+from pixeldoubt.evaluation.assessment import check_examples
 from pixeldoubt.evaluation.records import PER_IMAGE, RECORD, reading
 from pixeldoubt.evaluation.studies import Cell, Target, load_study, shipped_studies
 from pixeldoubt.evaluation.studies.staleness import Staleness
@@ -41,14 +42,16 @@ def main(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--part", metavar="NAME", help="run only this one of the study's parts")
     parser.add_argument("--cell", type=int, metavar="N", help="run this one alone, counting from 0")
+    parser.add_examples()
     parser.add_device()
     flags = parser.parse(arguments)
 
+    check_examples(flags.examples)
     study = load_study(flags.study, flags.root)
     check_metrics(study)
     cells, out = study.cells, flags.out or Path("runs", study.name)
     results, staleness = flags.results or out, Staleness()
-    jobs = {index: _Job(cell, out, results, staleness) for index, cell in enumerate(cells)}
+    jobs = dict(enumerate(_Job(cell, out, results, staleness, flags.examples) for cell in cells))
     if flags.part is not None:
         parts = {part.name: {x.name for x in part.cells} for part in study.parts if part.name}
         require(bool(parts), f"{flags.study} has no parts. Leave out --part.")
@@ -97,6 +100,7 @@ class _Job:
     out: Path
     results: Path
     staleness: Staleness
+    examples: int
 
     def _folder(self, cell: Cell) -> RunFolder:
         return RunFolder(self.out / cell.name)
@@ -153,7 +157,7 @@ class _Job:
         def clean(target: Target, variant: Variant) -> Evaluation:
             if variant.needs_calibration:
                 calibrate(run, target.samples, variant.mirror, world=world)
-            return Evaluation(run, *target, world, variant=variant)
+            return Evaluation(run, *target, world, self.examples, variant=variant)
 
         for name in missing:
             target, variant, corruption, _ = self.cell.scorings[name]

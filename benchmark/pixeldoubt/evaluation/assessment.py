@@ -41,16 +41,19 @@ class Result:
     """Of the run's training."""
 
 
+def check_examples(count: int) -> None:
+    require(
+        0 <= count <= MOST_EXAMPLES, f"--examples must be from 0 to {MOST_EXAMPLES}, not {count}."
+    )
+
+
 class Assessment(ABC):
     """Making one checks all the inputs that can be checked before the work."""
 
     samples: int
 
     def __init__(self, split: Split, protocol: Protocol, world: World, examples: int) -> None:
-        require(
-            0 <= examples <= MOST_EXAMPLES,
-            f"--examples must be from 0 to {MOST_EXAMPLES}, not {examples}.",
-        )
+        check_examples(examples)
         self.split, self.protocol, self.world, self._examples = split, protocol, world, examples
         self.fingerprint = Scorer(split, protocol, world).check_files()
         self._code = code_version()
