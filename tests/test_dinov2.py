@@ -49,7 +49,7 @@ def test_the_cache_changes_no_value_and_serves_a_later_run(encoder):
         assert cache.computed == computed
 
 
-def test_the_cache_is_keyed_by_content_size_blocks_and_weights(encoder):
+def test_the_cache_is_keyed_by_content_size_blocks_weights_and_precision(encoder):
     image = torch.zeros(1, 3, 28, 42)
     changed = image.clone()
     changed[0, 0, 5, 5] = 1
@@ -61,7 +61,19 @@ def test_the_cache_is_keyed_by_content_size_blocks_and_weights(encoder):
     encoder.blocks = [0, 2]
     other_blocks = encoder.use_cache().folder
     encoder.vit.norm.bias += 1
-    assert len({cache.folder, other_blocks, encoder.use_cache().folder}) == 3
+    other_weights = encoder.use_cache().folder
+    encoder.bfloat16 = True
+    assert len({cache.folder, other_blocks, other_weights, encoder.use_cache().folder}) == 4
+
+
+def test_bfloat16_only_rounds_the_tokens_and_training_precision_does_not(encoder):
+    image, tokens = torch.randn(1, 3, 28, 42), []
+    for encoder.bfloat16 in False, True:
+        tokens.append(encoder(image)[0])
+        for dtype in torch.float16, torch.bfloat16:
+            with torch.autocast("cpu", dtype):
+                assert torch.equal(encoder(image)[0], tokens[-1])
+    assert 0 < (tokens[1] - tokens[0]).norm() < 0.02 * tokens[0].norm()
 
 
 def test_a_damaged_entry_is_computed_again(encoder):

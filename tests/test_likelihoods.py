@@ -118,6 +118,22 @@ class TestSegmentation:
         expected = F.cross_entropy(output, labels, ignore_index=VOID)
         assert Softmax(5)(output, labels).item() == pytest.approx(expected.item())
 
+    @pytest.mark.parametrize("size", [(6, 8), (3, 4)])
+    def test_full_balance_is_the_mean_over_classes_of_each_ones_mean_loss(self, size):
+        output, labels = torch.randn(2, 4, *size), torch.randint(9, (2, 6, 8)).clamp(max=2)
+        labels[:, 0] = VOID
+        counts = torch.bincount(labels[labels != VOID], minlength=4)  # none of the last class
+        plain, balanced = Softmax(4), Softmax(4)
+        balanced.balance((counts / counts.sum()).tolist(), power=1)
+        expected = np.mean([plain(output, labels, labels == label).item() for label in range(3)])
+        assert balanced(output, labels).item() == pytest.approx(expected, rel=1e-5)
+
+    def test_class_weights_follow_the_power_and_are_not_saved(self):
+        likelihood = LogitNoise(2)
+        likelihood.balance([0.9, 0.1], power=0.5)
+        assert likelihood.class_weights.tolist() == pytest.approx([1 / 1.2, 3 / 1.2])
+        assert not likelihood.state_dict()
+
     @pytest.mark.parametrize(("logit", "published"), [(0, 0.693), (2, 0.320)])
     def test_logit_noise_is_the_log_of_the_mean_probability(self, logit, published):
         # The difference of the two logits has σ = 2√2 only if each class has its own draw.

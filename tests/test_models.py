@@ -14,7 +14,10 @@ from pixeldoubt.seeding import seeded
 DECODERS = [*smp.MODEL_ARCHITECTURES_MAPPING, "light", "fc-densenet"]
 SPECIAL = {
     "fc-densenet": {"encoder": "fc-densenet56"},
-    "light": {"encoder": "facebook/dinov2-small", "options": {"blocks": [0]}},
+    "light": {
+        "encoder": "facebook/dinov2-small",
+        "options": {"blocks": [0], "residuals": [1, 1, 1]},
+    },
     "dpt": {
         "encoder": "tu-test_vit",
         "options": {"decoder_intermediate_channels": [8] * 4, "decoder_fusion_channels": 8},
@@ -172,6 +175,8 @@ def test_a_frozen_encoder_keeps_its_statistics():
         ({"decoder": "light", "options": {"block": [1]}}, "Did you mean 'blocks'"),
         ({"decoder": "light", "options": {"blocks": [12]}}, "from 0 to 11"),
         ({"decoder": "light", "options": {"widths": [8]}}, "widths"),
+        ({"decoder": "light", "options": {"residuals": [1, -1, 0]}}, "three counts"),
+        ({"decoder": "light", "options": {"bfloat16": "no"}}, "true or false"),
         ({"decoder": "light", "encoder": "facebook/dinov2-smal"}, "Did you mean"),
         ({"decoder": "light", "encoder": "resnet18"}, "only work together"),
         ({"cache_features": True}, "can be cached"),

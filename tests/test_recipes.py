@@ -74,6 +74,8 @@ def test_a_folder_is_text_whatever_it_looks_like(tmp_path, monkeypatch, folder):
         ("train: {steps: null}", "cannot be None"),
         ("train: {steps: 0}", "must be positive"),
         ("train: {learning_rate: .nan}", "must be positive"),
+        ("train: {class_balance: -0.25}", "from 0 to 1"),
+        ("{data: {name: nyuv2}, likelihood: {name: l1}, train: {class_balance: 1}}", "weighted"),
         ("train: {steps: 3}\ntrain: {batch_size: 2}", "'train' is given twice"),
         ("model: {dropout_placement: all}", "head.*decoder.*everywhere"),
         ("data: {name: camvd}", "Did you mean 'camvid'"),

@@ -13,7 +13,7 @@ from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.likelihoods import LIKELIHOODS
-from pixeldoubt.runs import Model, load_run
+from pixeldoubt.runs import Model, load_run, student_recipe
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.training import train
 from pixeldoubt.training.optimiser import Optimiser, synchronise_batch_norm
@@ -50,6 +50,14 @@ def test_a_baseline_gets_its_scale_from_validation_data(nyuv2, tmp_path):
         residuals += [(maps.prediction.numpy()[45:471, 41:601] - truth)[(truth > 0) & (truth < 10)]]
     np.testing.assert_allclose(maps.aleatoric, np.square(np.concatenate(residuals)).mean(), 1e-4)
     assert not maps.epistemic.any()
+
+
+def test_class_weights_change_the_loss_and_are_told_of(camvid, segmentation_run, tmp_path):
+    train(small_recipe("camvid", camvid, train__class_balance=0.5, train__steps=1), tmp_path)
+    assert read_log(tmp_path)[0]["loss"] > read_log(segmentation_run)[0]["loss"]
+    run = load_run(tmp_path)
+    assert "class weights" in run.training["notes"][-1]
+    assert student_recipe(run).train.class_balance == 0
 
 
 def test_a_later_run_reuses_the_cached_features(camvid, tmp_path):

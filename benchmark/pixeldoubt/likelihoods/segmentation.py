@@ -1,6 +1,7 @@
 """Likelihoods of class labels."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -28,11 +29,22 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
 
     task = "segmentation"
     valid = staticmethod(has_label)
+    class_weights: Tensor | None
 
     def __init__(self, classes: int) -> None:
         super().__init__()
         require(2 <= classes <= VOID, f"There must be 2 to {VOID} classes, not {classes}.")
         self.classes = classes
+        self.register_buffer("class_weights", None, persistent=False)
+
+    def balance(self, shares: Sequence[float], power: float) -> None:
+        """Weigh the loss by each class's share of the pixels to the power of −`power`.
+
+        The weights average 1 over those pixels, so a learning rate keeps its meaning.
+        """
+        frequencies = torch.tensor(shares)
+        weights = frequencies.pow(-power).where(frequencies > 0, 0)
+        self.class_weights = weights / (weights @ frequencies)
 
     def initial_output(self, targets: Tensor) -> Tensor:
         """Log frequencies. From equal logits, the first steps would only suppress rare classes."""
@@ -56,8 +68,10 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
     def _pixel_losses(self, output: Tensor, target: Tensor, mean_only: bool) -> Tensor:
         kind, labels = SegmentationLikelihood if mean_only else type(self), target.long()
         if size_of(output) == size_of(target):
-            return kind._label_losses(self, output, labels)
-        return -(upsample_chosen(kind._probabilities(self, output), labels) + _TINY).log()
+            losses = kind._label_losses(self, output, labels)
+        else:
+            losses = -(upsample_chosen(kind._probabilities(self, output), labels) + _TINY).log()
+        return losses if self.class_weights is None else losses * self.class_weights[labels]
 
     def _distribution(self, output: Tensor, size: Size) -> ClassDistribution:
         output = output.contiguous()

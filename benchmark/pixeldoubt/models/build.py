@@ -18,7 +18,8 @@ class ModelConfig:
     """The network, and the dropout that samples its weights."""
 
     encoder: str = "resnet18"
-    """Any of segmentation-models-pytorch, facebook/dinov2-small, or fc-densenet56, 67 or 103."""
+    """Any of segmentation-models-pytorch; facebook/dinov2-small or -base; fc-densenet56, 67 or
+    103."""
     decoder: str = "unet"
     """Any of its decoders (unet, fpn, deeplabv3plus, ...), light for DINOv2, or fc-densenet."""
     options: dict[str, Any] = field(default_factory=dict)

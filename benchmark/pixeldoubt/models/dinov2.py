@@ -12,7 +12,10 @@ from pixeldoubt.errors import look_up, require
 from pixeldoubt.models.feature_cache import FeatureCache, digest
 from pixeldoubt.resampling import Size, resample, size_of
 
-DINOV2 = {"facebook/dinov2-small": "vit_small_patch14_dinov2"}
+DINOV2 = {
+    "facebook/dinov2-small": "vit_small_patch14_dinov2",
+    "facebook/dinov2-base": "vit_base_patch14_dinov2",
+}
 """Repositories on the Hugging Face Hub, and timm's name for each architecture."""
 
 PATCH = 14
@@ -48,10 +51,13 @@ class FrozenDinov2(nn.Module):
     """The tokens of some of DINOv2's blocks, side by side.
 
     Images are encoded one at a time and the tokens rounded to float16, cached or not, so that
-    neither the cache nor the rest of the batch can change a result.
+    neither the cache nor the rest of the batch can change a result. Nor can the precision of
+    training: the matrix products are in float32, or with `bfloat16` always in that.
     """
 
-    def __init__(self, name: str, blocks: list[int], pretrained: bool) -> None:
+    def __init__(
+        self, name: str, blocks: list[int], pretrained: bool, bfloat16: bool = False
+    ) -> None:
         super().__init__()
         architecture = look_up("encoder", name, DINOV2)
         self.vit = timm.create_model(architecture, dynamic_img_size=True).requires_grad_(False)
@@ -62,22 +68,22 @@ class FrozenDinov2(nn.Module):
         )
         if pretrained:
             self.vit.load_state_dict(to_timm(load_file(hf_hub_download(name, "model.safetensors"))))
-        self.blocks = sorted(set(blocks))
+        self.blocks, self.bfloat16 = sorted(set(blocks)), bfloat16
         self.channels: int = self.vit.embed_dim * len(self.blocks)
         self.cache: FeatureCache | None = None
 
     def use_cache(self) -> FeatureCache:
         """Keep features on disk from now on. They are filed under the present weights."""
         weights = digest(torch.tensor(self.blocks), *self.vit.state_dict().values())
-        self.cache = FeatureCache(f"dinov2-{weights}")
+        self.cache = FeatureCache(f"dinov2-{weights}{'-bfloat16' * self.bfloat16}")
         return self.cache
 
     @torch.compiler.disable  # it reads and writes files
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Patch tokens (B, channels, H/14, W/14) and the class token (B, channels, 1, 1)."""
-        tokens = torch.stack(
-            [self.cache.get(x, self._tokens) if self.cache else self._tokens(x) for x in images]
-        ).float()
+        each = [self.cache.get(x, self._tokens) if self.cache else self._tokens(x) for x in images]
+        with torch.autocast(images.device.type, enabled=False):  # bfloat16's cannot stack float16
+            tokens = torch.stack(each).float()
         patches = tokens[:, 1:].unflatten(1, _grid(size_of(images))).permute(0, 3, 1, 2)
         return patches, tokens[:, 0, :, None, None]
 
@@ -85,7 +91,7 @@ class FrozenDinov2(nn.Module):
     def _tokens(self, image: Tensor) -> Tensor:
         """(3, H, W) to float16 (1 + patches, channels), with the class token first."""
         rows, columns = _grid(size_of(image))
-        with torch.autocast(image.device.type, enabled=False):
+        with torch.autocast(image.device.type, torch.bfloat16, enabled=self.bfloat16):
             outputs = self.vit.forward_intermediates(
                 resample(image[None], (rows * PATCH, columns * PATCH)),
                 indices=self.blocks,

@@ -22,9 +22,18 @@ class LightOptions:
     """Channels on the patch grid, at stride 4, and in the layer that sharpens edges there."""
     detail: int = 16
     """Channels of the trainable branch on the image, which finds edges inside a patch."""
+    residuals: list[int] = field(default_factory=lambda: [0, 0, 0])
+    """Further residual blocks: on the patch grid, on its 2×2 cells, and at stride 4."""
+    bfloat16: bool = False
+    """Run DINOv2 in bfloat16, which is faster on a processor that has it, and slower on others."""
 
     def __post_init__(self) -> None:
-        for name, values in vars(self).items():
+        require(
+            type(self.bfloat16) is bool,
+            f"model.options.bfloat16 cannot be {self.bfloat16!r}. Give true or false.",
+        )
+        for name in "blocks", "widths", "detail", "residuals":
+            values = getattr(self, name)
             numbers = [values] if name == "detail" else values
             require(
                 isinstance(numbers, list) and all(type(number) is int for number in numbers),
@@ -33,6 +42,10 @@ class LightOptions:
         require(
             len(self.widths) == 3 and min(*self.widths, self.detail) > 0,
             "model.options.widths must be three positive numbers, and detail one.",
+        )
+        require(
+            len(self.residuals) == 3 and min(self.residuals) >= 0,
+            f"model.options.residuals must be three counts, not {self.residuals}.",
         )
 
 
@@ -48,6 +61,15 @@ def _block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Se
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.change = nn.Sequential(_block(channels, channels), nn.Conv2d(channels, channels, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.change(x)
 
 
 class _Encoder(nn.Module):
@@ -67,9 +89,9 @@ class _Encoder(nn.Module):
 class _Decoder(nn.Module):
     """Each stage adds a correction to the one before, so tokens have a short path to the head."""
 
-    def __init__(self, tokens: int, detail: int, widths: list[int]) -> None:
+    def __init__(self, tokens: int, options: LightOptions) -> None:
         super().__init__()
-        coarse, fine, edges = widths
+        (coarse, fine, edges), detail = options.widths, options.detail
         self.project = _block(tokens, coarse, kernel=1)
         self.project_class_token = nn.Conv2d(tokens, coarse, 1)
         self.context = _block(coarse, coarse)
@@ -78,6 +100,10 @@ class _Decoder(nn.Module):
             nn.Conv2d(coarse, 4 * fine, 1, bias=False), nn.PixelShuffle(2), nn.BatchNorm2d(fine)
         )
         self.refine = nn.Sequential(_block(fine + detail, edges), nn.Conv2d(edges, fine, 1))
+        self.on_patches, self.on_cells, self.on_pixels = (
+            nn.Sequential(*(_Residual(width) for _ in range(count)))
+            for width, count in zip((coarse, fine, fine), options.residuals, strict=True)
+        )
         with torch.no_grad():  # the four cells start alike, or a chequered pattern lingers
             weight = self.split.get_parameter("0.weight")
             weight.copy_(weight[::4].repeat_interleave(4, dim=0))
@@ -85,8 +111,8 @@ class _Decoder(nn.Module):
     def forward(self, features: Features) -> Tensor:
         x = self.project(features.patches)
         x = x + self.context(x + self.project_class_token(features.class_token))
-        x = resample(self.split(x), size_of(features.detail))
-        return x + self.refine(torch.cat([x, features.detail], dim=1))
+        x = resample(self.on_cells(self.split(self.on_patches(x))), size_of(features.detail))
+        return self.on_pixels(x + self.refine(torch.cat([x, features.detail], dim=1)))
 
 
 class LightNetwork(Network):
@@ -96,9 +122,9 @@ class LightNetwork(Network):
         self, encoder: str, channels: int, stride: int, pretrained: bool, options: LightOptions
     ) -> None:
         super().__init__(stride)
-        dinov2 = FrozenDinov2(encoder, options.blocks, pretrained)
+        dinov2 = FrozenDinov2(encoder, options.blocks, pretrained, options.bfloat16)
         self.encoder = _Encoder(dinov2, options.detail)
-        self.decoder = _Decoder(dinov2.channels, options.detail, options.widths)
+        self.decoder = _Decoder(dinov2.channels, options)
         self.head = nn.Conv2d(options.widths[1], channels, 1)
 
     def use_cache(self) -> FeatureCache:

@@ -83,6 +83,8 @@ class TrainConfig:
     """Images in each of those steps."""
     snapshots: int = 0
     """Run the schedule so many times over, and keep a run in RUN/snapshots at the end of each."""
+    class_balance: float = 0.0
+    """Weigh each class by its share of the pixels to the power of minus this, from 0 to 1."""
 
     def __post_init__(self) -> None:
         counts = "steps", "batch_size", "validate_every", "validation_samples", "checkpoint_every"
@@ -94,6 +96,10 @@ class TrainConfig:
         for key in "warmup", "frozen_norm", "mean_warmup", "whole_images":
             share = getattr(self, key)
             require(0 <= share <= 1, f"train.{key} is a share from 0 to 1, not {share}.")
+        require(
+            0 <= self.class_balance <= 1,
+            f"train.class_balance must be from 0 to 1, not {self.class_balance}.",
+        )
         require(self.weight_decay >= 0, f"train.weight_decay cannot be {self.weight_decay}.")
         require(0 <= self.momentum < 1, f"train.momentum must be in [0, 1), not {self.momentum}.")
         require(
@@ -208,6 +214,11 @@ class Recipe:
             or not (self.model.dropout or self.train.start_from or self.train.mean_warmup),
             "A student takes one pass, and starts from its teacher. "
             "Leave out model.dropout, train.start_from and train.mean_warmup.",
+        )
+        require(
+            not self.train.class_balance or (self.spec.task == "segmentation" and not is_student),
+            "Only the labels of a segmentation data set can be weighted, and a student sees none. "
+            "Add --train.class_balance 0.",
         )
         self.data.check_held_out()
         require(

@@ -33,6 +33,7 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
         "train.start_from": None,
         "train.mean_warmup": 0,
         "train.snapshots": 0,
+        "train.class_balance": 0,
     }
     return changed_recipe(recipe, settings | dict(overrides or {}))
 

@@ -16,6 +16,7 @@ from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Scorer
+from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.runs import Model, Recipe, RunFolder
 from pixeldoubt.runs.provenance import code_version
 from pixeldoubt.training.optimiser import synchronises_batch_norm
@@ -69,6 +70,12 @@ class Inputs:
         }
         if shared := len(self.seen["training"] & self.seen["validation"]):
             self.notes.append(f"{shared} validation image(s) are in the training split too.")
+            say(self.notes[-1])
+
+        if config.class_balance:
+            assert isinstance(self.model.likelihood, SegmentationLikelihood)
+            self.model.likelihood.balance(self.data.class_shares, config.class_balance)
+            self.notes.append("Trained with class weights, which favour rare classes.")
             say(self.notes[-1])
 
         self.model.network.start_from(typical_output(self.model, self.data))
