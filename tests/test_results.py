@@ -40,6 +40,23 @@ def test_a_committed_record_is_whole_and_follows_from_its_sums(folder):
     assert defined == pytest.approx({name: stated[name] for name in defined})
 
 
+@pytest.mark.parametrize(
+    ("name", "count", "outside"), [("camvid", 18, ["logit_sigma_mean"]), ("nyuv2", 29, [])]
+)
+def test_a_recipe_that_was_trained_again_stayed_within_its_intervals(name, count, outside):
+    first = record_in(RESULTS / f"records/{name}-quick")
+    again = record_in(RESULTS / f"records/{name}-quick-both-seed0-test")
+    assert first["settings"].items() <= again["settings"].items()
+    assert first["run"] != again["run"]
+    is_inside = {
+        metric: found["low"] <= again["metrics"][metric]["value"] <= found["high"]
+        for metric, found in first["metrics"].items()
+        if "/" not in metric and found["low"] is not None
+    }
+    assert len(is_inside) == count
+    assert [metric for metric in is_inside if not is_inside[metric]] == outside
+
+
 def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
     recipes = {f"{name}-quick": load_recipe(f"{name}/quick") for name in ("camvid", "nyuv2")}
     for study in map(load_study, shipped_studies()):
