@@ -1,4 +1,5 @@
 # The most accurate combined model that we have trained on a CPU. Chosen on the validation split.
+# On a processor without bfloat16, add --model.options.bfloat16 false --train.precision float32.
 data:
   name: camvid
   size: [504, 672]
@@ -11,6 +12,7 @@ model:
     widths: [128, 32, 24]
     detail: 16
     residuals: [1, 1, 1]
+    bfloat16: true
   pretrained: true
   cache_features: true
   stride: 4
@@ -24,6 +26,7 @@ train:
   learning_rate: 0.005
   frozen_norm: 0.25  # two frames are too few for BatchNorm
   class_balance: 0.25
+  precision: bfloat16
   validate_every: 1600
   validation_samples: 2
   checkpoint_every: 800
