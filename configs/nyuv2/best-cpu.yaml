@@ -18,8 +18,8 @@ model:
   stride: 4
   dropout: 0.02
 likelihood:
-  name: beta_nll
-  beta: 0.5
+  name: laplace
+  beta: 1
   log_depth: true
 train:
   steps: 2400
