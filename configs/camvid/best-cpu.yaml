@@ -21,12 +21,12 @@ likelihood:
   name: logit_noise
   draws: 8
 train:
-  steps: 3200
+  steps: 8800
   batch_size: 2
   learning_rate: 0.005
   frozen_norm: 0.25  # two frames are too few for BatchNorm
   class_balance: 0.25
   precision: bfloat16
-  validate_every: 1600
+  validate_every: 4400
   validation_samples: 2
-  checkpoint_every: 800
+  checkpoint_every: 1100
