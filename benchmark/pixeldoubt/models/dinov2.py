@@ -68,14 +68,14 @@ class FrozenDinov2(nn.Module):
         )
         if pretrained:
             self.vit.load_state_dict(to_timm(load_file(hf_hub_download(name, "model.safetensors"))))
-        self.blocks, self.bfloat16 = sorted(set(blocks)), bfloat16
+        self.blocks, self.in_bfloat16 = sorted(set(blocks)), bfloat16
         self.channels: int = self.vit.embed_dim * len(self.blocks)
         self.cache: FeatureCache | None = None
 
     def use_cache(self) -> FeatureCache:
         """Keep features on disk from now on. They are filed under the present weights."""
         weights = digest(torch.tensor(self.blocks), *self.vit.state_dict().values())
-        self.cache = FeatureCache(f"dinov2-{weights}{'-bfloat16' * self.bfloat16}")
+        self.cache = FeatureCache(f"dinov2-{weights}{'-bfloat16' * self.in_bfloat16}")
         return self.cache
 
     @torch.compiler.disable  # it reads and writes files
@@ -91,7 +91,7 @@ class FrozenDinov2(nn.Module):
     def _tokens(self, image: Tensor) -> Tensor:
         """(3, H, W) to float16 (1 + patches, channels), with the class token first."""
         rows, columns = _grid(size_of(image))
-        with torch.autocast(image.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(image.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             outputs = self.vit.forward_intermediates(
                 resample(image[None], (rows * PATCH, columns * PATCH)),
                 indices=self.blocks,
