@@ -62,13 +62,13 @@ def test_the_cache_is_keyed_by_content_size_blocks_weights_and_precision(encoder
     other_blocks = encoder.use_cache().folder
     encoder.vit.norm.bias += 1
     other_weights = encoder.use_cache().folder
-    encoder.bfloat16 = True
+    encoder.in_bfloat16 = True
     assert len({cache.folder, other_blocks, other_weights, encoder.use_cache().folder}) == 4
 
 
 def test_bfloat16_only_rounds_the_tokens_and_training_precision_does_not(encoder):
     image, tokens = torch.randn(1, 3, 28, 42), []
-    for encoder.bfloat16 in False, True:
+    for encoder.in_bfloat16 in False, True:
         tokens.append(encoder(image)[0])
         for dtype in torch.float16, torch.bfloat16:
             with torch.autocast("cpu", dtype):
