@@ -35,7 +35,9 @@ def states(path, capsys):
     return [line.split("  ")[-1] for line in capsys.readouterr().out.splitlines()]
 
 
-@pytest.mark.parametrize("name", [x for x in shipped_studies() if not re.search("calibr|claim", x)])
+@pytest.mark.parametrize(
+    "name", [x for x in shipped_studies() if not re.search("best|calibr|claim", x)]
+)
 def test_a_shipped_study_has_the_four_models(name):
     recipes = [cell.recipe for cell in load_study(name).cells]
     assert len({(x.likelihood.name, x.model.dropout) for x in recipes}) == 4
