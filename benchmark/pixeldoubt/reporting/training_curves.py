@@ -11,13 +11,15 @@ from pixeldoubt.runs.log import Entry
 
 _WARNING, _KEPT = "#c1272d", "#2a8a4a"
 _POINT: dict[str, Any] = {"marker": "o", "markersize": 4}
+_MARGINS = {"left": 0.07, "right": 0.985, "bottom": 0.08, "top": 0.95, "wspace": 0.26}
+"""Fixed, since matplotlib takes longer to fit them than to draw."""
 
 
 def draw_training(
     log: Sequence[Entry], error_name: str, kept_step: int, warnings: Sequence[dict[str, Any]]
 ) -> Figure:
-    figure = Figure((13.2, 6.6), dpi=110, layout="constrained")
-    panels = figure.subplots(2, 3, sharex=True).flatten()
+    figure = Figure((13.2, 6.6), dpi=110)
+    panels = figure.subplots(2, 3, sharex=True, gridspec_kw=_MARGINS).flatten()
     loss, error, calibration, gradient, sigma, timing = panels
 
     def plot(axes: Axes, key: str, label: str, **style: Any) -> None:
@@ -59,7 +61,7 @@ def draw_training(
             loss.set_yscale("symlog", linthresh=usual)
 
     for axes, title in titles.items():
-        axes.set_title(title, fontsize=11)
+        axes.set_title(title, fontsize=11, y=1)
         axes.grid(alpha=0.25)
         if axes.lines:
             axes.legend(frameon=False, fontsize=9)
