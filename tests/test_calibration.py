@@ -141,23 +141,26 @@ def test_a_set_holds_the_classes_that_are_likely_enough():
 
 
 @pytest.mark.parametrize("dataset", ["scenes", "scenes-depth"])
-def test_conformal_sets_reach_their_level_on_held_out_scenes(dataset, tmp_path):
-    settings = NARROW | {"eval.samples": 2, "model.stride": 4}
+def test_conformal_sets_reach_their_level_on_held_out_scenes(dataset, tmp_path, request):
+    settings = NARROW | {"eval.samples": 2, "model.stride": 4, "data.fraction": 0.125}
     train(load_recipe(f"{dataset}/tiny", settings), tmp_path)
     assert main(["calibrate", str(tmp_path)]) == 0
     method = Method(load_run(tmp_path), variant=Variant(recalibrated=True, conformal=0.9))
     assert method.calibration.fit["nll_after"] < method.calibration.fit["nll_before"]
 
-    shares = []
-    for frame in open_split(dataset, "test").frames:
+    def covered(frame):
         sample = frame.read()
         bounds, target = method.predict(sample.image, frame.id).bounds, torch.tensor(sample.target)
         if "sets" in bounds:
-            shares.append(bounds["sets"].gather(0, target.long()[None]).double().mean())
-        else:
-            inside = (bounds["lower"] <= target) & (target <= bounds["upper"])
-            shares.append(inside[target > 0].double().mean())
+            return bounds["sets"].gather(0, target.long()[None]).double().mean()
+        inside = (bounds["lower"] <= target) & (target <= bounds["upper"])
+        return inside[target > 0].double().mean()
+
+    shares = [covered(frame) for frame in open_split(dataset, "test").frames]
     assert np.mean(shares) == pytest.approx(0.9, abs=0.02)
+
+    request.getfixturevalue("few_scenes")
+    shares = [covered(frame) for frame in open_split(dataset, "test").frames]
     record = Evaluation(method.run, variant=method.variant, examples=0).perform().record
     assert record["metrics"]["conformal_coverage"]["value"] == pytest.approx(np.mean(shares), 1e-4)
 

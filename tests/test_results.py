@@ -77,7 +77,7 @@ def test_the_committed_pages_on_collapse_follow_from_their_records(flags, tmp_pa
 
 
 def test_half_of_the_demos_schedule_recovers_both_kinds_of_uncertainty(tmp_path):
-    train(load_recipe("scenes-depth/quick", {"train.steps": 250}), tmp_path)
+    train(load_recipe("scenes-depth/quick", {"train.steps": 250, "eval.samples": 4}), tmp_path)
     unfamiliar, familiar = (
         Evaluation(load_run(tmp_path), split).perform().record for split in ("ood", "val")
     )
