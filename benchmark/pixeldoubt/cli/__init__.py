@@ -1,7 +1,9 @@
 """The command line. Each command is a module with a `main(arguments)`."""
 
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from importlib.metadata import version
 
@@ -36,13 +38,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(version("pixeldoubt"))
         else:
             look_up("command", command, COMMANDS)
-            import_module(f"{__name__}.{command}").main(rest)  # only now is torch imported
+            with _starting_up() if arguments is None else nullcontext():
+                module = import_module(f"{__name__}.{command}")  # only now is torch imported
+            module.main(rest)
     except (Exception, KeyboardInterrupt) as error:
         if not (ending := explain(error)):
             raise
         ending.show()
         return ending.status
     return 0
+
+
+@contextmanager
+def _starting_up() -> Iterator[None]:
+    """What is made here lasts as long as the process, so it is never searched for garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _overview() -> str:
