@@ -191,6 +191,17 @@ class TestSegmentation:
 
 
 class TestDepth:
+    @pytest.mark.parametrize("floor", [None, 0.05])
+    @pytest.mark.parametrize("log_depth", [False, True])
+    @pytest.mark.parametrize("depths", [[1, 2, 300], [2, 2, 2]])
+    def test_a_new_faithful_head_has_the_error_of_its_mean(self, depths, log_depth, floor):
+        likelihood = Faithful(floor, log_depth, learn_floor=floor is not None)
+        output = likelihood.initial_output(torch.tensor(depths).float()).view(1, 2, 1, 1)
+        modelled = np.log(depths) if log_depth else np.array(depths)
+        error = np.sqrt(np.mean((modelled - np.median(modelled)) ** 2))
+        sigma = likelihood.noise(output, (1, 1)).sigma.item()
+        assert sigma == pytest.approx(max(error, floor or 0), abs=1e-3)
+
     @given(st.floats(-1, 3), st.floats(0.05, 3), st.floats(0.1, 20))
     def test_distributions_agree_with_scipy(self, location, scale, depth):
         median, log_scale = math.exp(location), math.log(scale)

@@ -83,7 +83,7 @@ def test_faithful_has_the_trunk_and_mean_of_mse_to_the_last_bit(settings, nyuv2,
         load_run(tmp_path / x).model.network.state_dict() for x in ("mse", "faithful")
     )
     torch.testing.assert_close({key: faithful[key] for key in plain}, plain, rtol=0, atol=0)
-    assert faithful["noise_head.bias"].item() < 0  # it has learnt, from 0
+    assert all(entry["gradient_norms"]["noise_head"] for entry in read_log(tmp_path / "faithful"))
     assert min(entry["gradient_norm"] for entry in read_log(tmp_path / "mse")) > 0.01
 
 

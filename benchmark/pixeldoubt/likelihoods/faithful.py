@@ -1,8 +1,11 @@
 """Faithful heteroscedastic regression: Stirn et al. (2023)."""
 
+import math
+
 import torch
 from torch import Tensor
 
+from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
 from pixeldoubt.likelihoods.learnt_scale import Gaussian
 from pixeldoubt.resampling import Size, resample
 
@@ -15,6 +18,18 @@ class Faithful(Gaussian):
     """
 
     detached_channels = 1
+
+    @torch.no_grad()
+    def initial_output(self, targets: Tensor) -> Tensor:
+        """σ starts at the error of the first mean. With no trunk to help, it cannot travel far."""
+        output, least = super().initial_output(targets), math.exp(LOG_SCALE_BOUNDS[0])
+        error = (self._modelled(targets) - output[0]).square().mean().sqrt()
+        if (floor := self.floor) is None:
+            output[1] = 2 * error.clamp(min=least).log()
+        else:
+            excess = (error - floor).clamp(min=least)
+            output[1] = excess + (-torch.expm1(-excess)).log()  # the inverse of softplus
+        return output
 
     def _loss(self, residual: Tensor, output: Tensor) -> Tensor:
         return self._mean_loss(residual) + super()._loss(residual.detach(), output)
