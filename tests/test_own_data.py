@@ -188,4 +188,4 @@ def test_the_page_takes_a_folder_to_a_report(tmp_path, monkeypatch):
     (report,) = tmp_path.rglob("report.html")
     record = json.loads(report.with_name("result.json").read_text())
     assert (record["dataset"], record["images"], record["complete"]) == ("streets", 1, True)
-    assert "1 training frames are held out" in record["notes"][0]
+    assert "1 training frame(s) are held out" in record["notes"][0]
