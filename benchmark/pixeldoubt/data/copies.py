@@ -69,7 +69,7 @@ class Copy:
             held = {frame.id for frame in frames if frame.block in chosen}
         else:
             held = {frame.id for frame in frames[-max(len(frames) // 10, 1) :]}
-        note = f"There is no validation split, so {len(held)} training frame(s) are held out as one."
+        note = f"There is no validation split, so {len(held)} training frame(s) are held out."
         kept = [frame for frame in frames if (frame.id in held) == (name != "train")]
         lacks_official = self.spec.validation_split in self.splits
         complete = train.complete and not lacks_official
