@@ -79,11 +79,14 @@ def test_faithful_has_the_trunk_and_mean_of_mse_to_the_last_bit(settings, nyuv2,
     settings = settings | {"train__clip_norm": 0.01, "train__steps": 6, "eval__samples": 2}
     for name in "mse", "faithful":
         train(small_recipe("nyuv2", nyuv2, likelihood__name=name, **settings), tmp_path / name)
-    plain, faithful = (
-        load_run(tmp_path / x).model.network.state_dict() for x in ("mse", "faithful")
+    still = settings | {"train__learning_rate": 1e-12, "train__steps": 1}
+    train(small_recipe("nyuv2", nyuv2, likelihood__name="faithful", **still), tmp_path / "start")
+    plain, faithful, start = (
+        load_run(tmp_path / x).model.network.state_dict() for x in ("mse", "faithful", "start")
     )
     torch.testing.assert_close({key: faithful[key] for key in plain}, plain, rtol=0, atol=0)
-    assert all(entry["gradient_norms"]["noise_head"] for entry in read_log(tmp_path / "faithful"))
+    moved = faithful["noise_head.weight"] - start["noise_head.weight"]
+    assert moved.abs().max() > 1e-3  # σ learns too, and by far more than decay would move it
     assert min(entry["gradient_norm"] for entry in read_log(tmp_path / "mse")) > 0.01
 
 
