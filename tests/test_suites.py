@@ -287,6 +287,16 @@ def test_widths_and_crps(name):
     assert found["crps"] == pytest.approx(below + above)
 
 
+@pytest.mark.parametrize("level", [0.01, 0.68, 0.95, 0.999])
+def test_students_widths_hold_for_every_dof_that_has_a_variance(level):
+    dof = 2 + np.geomspace(1e-4, 1e12, 500)
+    family, variance = Family("student_t", dof=torch.tensor(dof)), torch.tensor(stats.t.var(dof))
+    low, high = stats.t.interval(level, dof)
+    assert family.width(level, torch.zeros(()), variance).numpy() == pytest.approx(
+        high - low, 1e-10
+    )
+
+
 @distorted
 def test_ece_and_ause_alone(seed, distortion):
     case, scores = Classes(seed, distortion), EceAndAuse()

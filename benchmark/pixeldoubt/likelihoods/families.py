@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import torch
+from numpy.polynomial import Chebyshev
 from scipy.special import stdtrit
 from torch import Tensor
 
@@ -32,8 +33,16 @@ class Family:
     def _half_width(self, level: float) -> Tensor | float:
         """At a variance of 1."""
         if self.dof is not None:
-            quantile = self.dof.new_tensor(stdtrit(self.dof.cpu().numpy(), (1 + level) / 2))
-            return quantile * (1 - 2 / self.dof).sqrt()
+            return _student_quantile((1 + level) / 2, self.dof) * (1 - 2 / self.dof).sqrt()
         if self.shape == "laplace":
             return -math.log(1 - level) / math.sqrt(2)
         return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def _student_quantile(probability: float, dof: Tensor) -> Tensor:
+    """It is smooth in 1/dof, so scipy's slow search is needed at 17 points, and not at each pixel.
+
+    From 2 degrees of freedom up, and for probabilities up to 0.9995, ten digits are right.
+    """
+    curve = Chebyshev.interpolate(lambda inverse: stdtrit(1 / inverse, probability), 16, (0, 0.5))
+    return dof.new_tensor(curve(dof.cpu().double().reciprocal().numpy()))
