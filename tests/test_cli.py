@@ -1,3 +1,4 @@
+import gc
 import shutil
 import socket
 from functools import partial
@@ -96,6 +97,15 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert "--help" in capsys.readouterr().out
+
+
+def test_garbage_is_collected_again_by_the_time_a_command_runs(monkeypatch):
+    seen = []
+    monkeypatch.setattr("sys.argv", ["pixeldoubt", "demo"])
+    monkeypatch.setattr(gc, "freeze", lambda: seen.append(gc.isenabled()))
+    monkeypatch.setattr(demo, "main", lambda _: seen.append(gc.isenabled()))
+    assert main() == 0
+    assert seen == [False, True]
 
 
 @pytest.mark.usefixtures("few_scenes")
