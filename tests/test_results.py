@@ -1,6 +1,7 @@
 """The committed records, and the claims that are cheap enough to test."""
 
 import shutil
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -65,6 +66,24 @@ def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
     for name, recipe in recipes.items():
         settings = record_in(RESULTS / "records" / name)["settings"]
         assert settings.items() <= recipe.essentials().items()
+
+
+def test_the_default_depth_loss_follows_the_rule_of_its_study():
+    records, likelihoods = defaultdict(list), {}
+    for cell in load_study("claim5-self-weighting").cells:
+        if cell.recipe.data.name == "nyuv2":
+            likelihoods[cell.method] = cell.recipe.likelihood
+            records[cell.method].append(record_in(RESULTS / f"records/{cell.name}-val-T5"))
+    nll = {
+        method: np.mean([record["metrics"]["nll"]["value"] for record in records[method]])
+        for method in records
+        if not method.endswith("10x")
+        and not any(record["warnings"] for record in records[method] + records[f"{method} 10x"])
+    }
+    chosen = likelihoods[min(nll, key=nll.get)]
+    for name in "nyuv2", "make3d", "cityscapes-depth", "scenes-depth":
+        default = load_recipe(f"{name}/quick").likelihood
+        assert (default.name, default.floor) == (chosen.name, chosen.floor)
 
 
 @pytest.mark.parametrize("flags", [[], ["--map"]], ids=str)
