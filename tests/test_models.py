@@ -156,6 +156,23 @@ def test_a_noise_head_changes_nothing_else_and_sends_no_gradient_back(decoder):
     assert {name.partition(".")[0] for name in moved} == {"noise_head"}
 
 
+@pytest.mark.parametrize("stride", [1, 4])  # with and without resampling after the head
+def test_a_noise_head_leaves_the_rounding_of_the_means_gradient_alone(stride):
+    config = ModelConfig(decoder="light", stride=stride, **SPECIAL["light"])
+    gradients = []
+    for channels, detached in (1, 0), (2, 1):
+        torch.manual_seed(0)
+        network = build_network(config, channels, detached=detached).eval()
+        with seeded(torch.device("cpu"), 0):
+            output = network(torch.rand(4, 3, 84, 112))
+            pulls = torch.randn(10, *output[:, 0].shape)
+        head = list(network.head.parameters())
+        gradients.append(
+            [torch.autograd.grad(output[:, 0], head, pull, retain_graph=True) for pull in pulls]
+        )
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
 def test_a_frozen_encoder_keeps_its_statistics():
     network = build(freeze_encoder=True).train()
     before = {name: value.clone() for name, value in network.encoder.state_dict().items()}

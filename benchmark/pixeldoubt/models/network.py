@@ -129,7 +129,8 @@ class Network(nn.Module, ABC):
             output = through(self.head, decoded)
             if self.noise_head is None:
                 return output
-            return torch.cat([output, through(self.noise_head, decoded.detach())], dim=1)
+            # Times 1, so that the head's gradient is dense: torch rounds a slice's sum differently.
+            return torch.cat([output * 1, through(self.noise_head, decoded.detach())], dim=1)
 
     def _normalised(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).to(memory_format=torch.channels_last)
