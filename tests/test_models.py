@@ -158,6 +158,7 @@ def test_a_noise_head_changes_nothing_else_and_sends_no_gradient_back(decoder):
 
 @pytest.mark.parametrize("stride", [1, 4])  # with and without resampling after the head
 def test_a_noise_head_leaves_the_rounding_of_the_means_gradient_alone(stride):
+    """Whether a sum depends on its layout varies with the processor and the threads."""
     config = ModelConfig(decoder="light", stride=stride, **SPECIAL["light"])
     gradients = []
     for channels, detached in (1, 0), (2, 1):

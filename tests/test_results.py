@@ -1,7 +1,6 @@
 """The committed records, and the claims that are cheap enough to test."""
 
 import shutil
-from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -69,11 +68,12 @@ def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
 
 
 def test_the_default_depth_loss_follows_the_rule_of_its_study():
-    records, likelihoods = defaultdict(list), {}
+    records, likelihoods = {}, {}
     for cell in load_study("claim5-self-weighting").cells:
         if cell.recipe.data.name == "nyuv2":
             likelihoods[cell.method] = cell.recipe.likelihood
-            records[cell.method].append(record_in(RESULTS / f"records/{cell.name}-val-T5"))
+            record = record_in(RESULTS / f"records/{cell.name}-val-T5")
+            records.setdefault(cell.method, []).append(record)
     nll = {
         method: np.mean([record["metrics"]["nll"]["value"] for record in records[method]])
         for method in records
@@ -83,7 +83,8 @@ def test_the_default_depth_loss_follows_the_rule_of_its_study():
     chosen = likelihoods[min(nll, key=nll.get)]
     for name in "nyuv2", "make3d", "cityscapes-depth", "scenes-depth":
         default = load_recipe(f"{name}/quick").likelihood
-        assert (default.name, default.floor) == (chosen.name, chosen.floor)
+        assert default.name == chosen.name
+        assert default.settings() == chosen.settings() | {"log_depth": name != "scenes-depth"}
 
 
 @pytest.mark.parametrize("flags", [[], ["--map"]], ids=str)
