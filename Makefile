@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint format
+.PHONY: install demo test lint format results site
 
 install: .venv/installed
 
@@ -24,3 +24,13 @@ lint: install
 format: install
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# After new records have come into results/records: what is committed of them.
+results: install
+	$(BIN)/python scripts/pack_results.py results
+	$(BIN)/pixeldoubt leaderboard results
+	$(BIN)/pixeldoubt findings results
+
+site: install
+	$(BIN)/pixeldoubt leaderboard results --out site
+	$(BIN)/pixeldoubt findings results --out site

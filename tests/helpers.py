@@ -25,6 +25,12 @@ NARROW = {
     "model.options.decoder_segmentation_channels": 32,
 }
 """The tiny recipes' decoder with few channels, which most tests can do with."""
+OWN_MODULE = {
+    "model.module": "own_networks:Small",
+    "model.options": {},
+    "model.dropout_placement": "own",
+}
+"""The quickest network of all."""
 
 
 def save(path, array):
@@ -72,7 +78,7 @@ def small_settings(dataset, root, **overrides):
         "data.size": [48, 64],
         "train.steps": 4,
     }
-    if "model__decoder" not in overrides:
+    if not {"model__decoder", "model.module"} & overrides.keys():
         settings |= NARROW
     return base, settings | {key.replace("__", "."): value for key, value in overrides.items()}
 

@@ -1,5 +1,6 @@
 """Modules as a user would write them."""
 
+import torch
 from torch import nn
 
 
@@ -25,3 +26,18 @@ class Dictionary(Small):
 class Lazy(nn.Sequential):
     def __init__(self, channels, width):
         super().__init__(nn.Dropout(), nn.LazyConv2d(channels, 1))
+
+
+class Noisy(Small):
+    """It draws from torch's generator in evaluation too."""
+
+    def forward(self, images):
+        output = super().forward(images)
+        return output + 0.01 * torch.randn_like(output)
+
+
+class Trained(Small):
+    """It says 10 m everywhere, as if it had learnt to."""
+
+    def forward(self, images):
+        return 0 * super().forward(images) + 10

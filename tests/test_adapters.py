@@ -10,10 +10,10 @@ from copies import MAKERS
 from helpers import NARROW, snapshot
 from pixeldoubt.data import load_spec, open_copy
 from pixeldoubt.data.catalogue import GENERATED, LAYOUTS
+from pixeldoubt.data.inspection import inspect_copy
 from pixeldoubt.data.spec_files import dataset_names
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.evaluation.inspection import inspect_copy
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
 

@@ -127,17 +127,20 @@ def test_an_interval_holds_just_the_targets_that_conform(logarithmic):
         with_moments(family, 1 + randn(1, 30, 30) / 3, randn(1, 30, 30).exp()) for _ in range(2)
     ]
     prediction, intervals = combine_depths(samples), DepthIntervals(0.8)
-    bounds = intervals.bounds(prediction, (30, 30))
+    bounds = intervals.bounds(prediction)
     inside = (bounds["lower"] <= target) & (target <= bounds["upper"])
     assert 0.1 < inside.double().mean() < 0.9
     assert torch.equal(inside.flatten(), intervals.scores(prediction, target, target > 0) <= 0.8)
 
 
-def test_a_set_holds_the_classes_that_are_likely_enough():
+def test_a_set_holds_the_prediction_and_the_classes_that_are_likely_enough():
     probabilities = torch.tensor([[0.9, 0.5, 0.35], [0.1, 0.45, 0.35], [0, 0.05, 0.3]])
     prediction = combine_classes([ClassDistribution(probabilities.view(1, 3, 1, 3))])
-    size, empty = ClassSets(-math.log(0.4)).sizes(prediction)
-    assert (size.tolist(), empty.tolist()) == ([[1, 2, 0]], [[False, False, True]])
+    sets = ClassSets(-math.log(0.4))
+    assert sets.bounds(prediction)["sets"][:, 0].tolist() == [[1, 1, 1], [0, 1, 0], [0, 0, 0]]
+    for label, holds in enumerate(sets.bounds(prediction)["sets"]):
+        target = torch.full((1, 3), label)
+        assert torch.equal(sets.scores(prediction, target, target >= 0) <= sets.threshold, holds[0])
 
 
 @pytest.mark.parametrize("dataset", ["scenes", "scenes-depth"])

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from helpers import make_nyuv2, save, small_recipe, snapshot, stored_sums
+from helpers import OWN_MODULE, make_nyuv2, save, small_recipe, snapshot, stored_sums
 from pixeldoubt.cli import main
 from pixeldoubt.data import open_split
 from pixeldoubt.evaluation import Evaluation
@@ -121,6 +121,20 @@ def test_an_image_that_the_run_has_met_is_noted(segmentation_run, camvid, tmp_pa
 
     assert leaks("test") == [f"1 of these images were used for {use}, which flatters the scores."]
     assert leaks(source) == []
+
+
+def test_so_is_one_that_trained_the_run_that_it_started_from(camvid, tmp_path):
+    root, first, second = shutil.copytree(camvid, tmp_path / "data"), tmp_path / "1", tmp_path / "2"
+    train(small_recipe("camvid", camvid, **OWN_MODULE), first)
+    min((root / "train").iterdir()).replace(min((root / "test").iterdir()))
+    settings = {"train__start_from": str(first), "data__held_out": ["Building"]}
+    recipe = small_recipe("camvid", root, **OWN_MODULE, **settings)
+    train(recipe, second, stop_at=2)
+    shutil.rmtree(first)
+    train(recipe, second)
+    notes = " ".join(Evaluation(load_run(second)).perform().record["notes"])
+    assert "1 of these images were used for training" in notes
+    assert "It holds out Building, which the run that it started from learnt" in notes
 
 
 def test_one_sample_of_dropout_is_noted(segmentation_run):

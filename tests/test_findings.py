@@ -8,10 +8,10 @@ from scipy import stats
 
 from helpers import REPOSITORY, make_camvid, small_settings
 from pixeldoubt.cli import main
-from pixeldoubt.evaluation.records import read_strata
+from pixeldoubt.evaluation.per_image import read_strata
 from pixeldoubt.evaluation.studies import load_study
 from pixeldoubt.evaluation.studies.claims import Comparison, Row, Side
-from pixeldoubt.metrics.bootstrap import RESAMPLES, interval
+from pixeldoubt.metrics.bootstrap import RESAMPLES, skewed_interval
 from pixeldoubt.reporting.findings import read_findings
 from pixeldoubt.reporting.findings.evidence import Evidence, Record
 from pixeldoubt.reporting.findings.layout import section_of
@@ -65,7 +65,7 @@ def judged(results, **keys):
 
 def made_up(values, replicates, split="test"):
     pairs = zip(values, np.broadcast_to(replicates, (len(values), RESAMPLES)), strict=True)
-    records = [Record(split, 1, {"m": x}, {"m": y}, True, [], []) for x, y in pairs]
+    records = [Record(split, 50, 1, {"m": x}, {"m": y}, True, [], []) for x, y in pairs]
     return Evidence(records, len(records))
 
 
@@ -134,7 +134,7 @@ def test_the_strata_have_the_resamples_of_the_record(measured):
     assert replicates.keys() == {name for name in record["metrics"] if name.count("/") == 2}
     for name, values in replicates.items():
         stated = record["metrics"][name]["low"], record["metrics"][name]["high"]
-        assert interval(values) == (None if None in stated else pytest.approx(stated)), name
+        assert skewed_interval(values) == (None if None in stated else pytest.approx(stated)), name
 
 
 def test_nothing_is_concluded_from_some_seeds_or_a_partial_copy(results, measured):

@@ -7,16 +7,20 @@ import pytest
 from PIL import Image
 
 from helpers import save
-from pixeldoubt.data import target_files
+from pixeldoubt.data import read_photo
+from pixeldoubt.data.depth_files import DepthReader
 from pixeldoubt.data.finding import find_files
-from pixeldoubt.data.images import read_photo
-from pixeldoubt.data.target_files import LabelTable, read_depth
+from pixeldoubt.data.label_files import MaskReader
 from pixeldoubt.errors import UserError
 from pixeldoubt.targets import VOID
 
 
 def read_labels(path, classes, ignore):
-    return target_files.read_labels(path, LabelTable.of_indices(classes, ignore))
+    return MaskReader.of_indices(classes, ignore)(path).labels
+
+
+def read_depth(path, units_per_metre):
+    return DepthReader(units_per_metre)(path)
 
 
 def test_a_palette_mask_gives_its_indices(tmp_path):
@@ -45,9 +49,10 @@ def test_a_grey_palette_is_refused_only_if_its_levels_could_be_the_labels(tmp_pa
         mask.save(tmp_path / "mask.png")
         return read_labels(tmp_path / "mask.png", 3, [255]).tolist()
 
-    assert with_levels(0, 1) == with_levels(0, 128) == with_levels(0, 255) == [[0, 1]]
-    with pytest.raises(UserError, match="either could be its labels"):
-        with_levels(2, 0)
+    assert with_levels(0, 1) == with_levels(0, 128) == with_levels(0, 255, 9) == [[0, 1]]
+    for levels in (2, 0), (0, 255):  # the second has no entry for the third class
+        with pytest.raises(UserError, match="either could be its labels"):
+            with_levels(*levels)
 
 
 def test_targets_whose_values_would_be_changed_are_refused(tmp_path):

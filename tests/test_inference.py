@@ -13,6 +13,8 @@ from torch import nn
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import MCDropout, Predictor, SinglePass, combine_classes, combine_depths
 from pixeldoubt.likelihoods import ClassDistribution, Gaussian, Laplace, LogitNoise
+from pixeldoubt.likelihoods.distributions import Normal
+from pixeldoubt.resampling import Band, resample
 
 
 def depth_sample(likelihood, *channels):
@@ -155,8 +157,26 @@ def test_samples_are_not_kept(likelihood):
     assert max(alive) <= 2
 
 
-def test_resized_labels_come_from_resized_probabilities():
-    probabilities = torch.randn(1, 5, 6, 8).softmax(1)
-    found = combine_classes([ClassDistribution(probabilities)]).maps((25, 31))
-    expected = nn.functional.interpolate(probabilities, (25, 31), mode="bilinear")[0].argmax(0)
-    assert torch.equal(found.prediction.long(), expected)
+@given(*[st.integers(1, 9)] * 3, st.integers(0, 30))
+def test_bands_make_up_the_resized_maps(height, width, step, more):
+    maps, size = torch.randn(1, 2, height, width), (height + more, width + more // 2)
+    bands = [Band(size, slice(row, row + step), height) for row in range(0, size[0], step)]
+    found = torch.cat([resample(maps[..., band.source, :], band) for band in bands], dim=2)
+    torch.testing.assert_close(found, nn.functional.interpolate(maps, size, mode="bilinear"))
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_samples_in_half_precision_give_the_maps_of_the_same_values_in_single(half):
+    logits = (12 * torch.randn(1, 5, 8, 8) + torch.randn(50, 1, 5, 8, 8)).to(half)
+    probabilities = logits.float().softmax(2).to(half)
+    assert half == torch.bfloat16 or (probabilities == 0).any()
+    means, target = (40 + torch.randn(50, 1, 8, 8) / 2).to(half), torch.full((8, 8), 40).to(half)
+
+    def maps(dtype):
+        classes = combine_classes(map(ClassDistribution, probabilities.to(dtype), logits.to(dtype)))
+        samples = (Normal(mean, torch.zeros_like(mean)) for mean in means.to(dtype))
+        depths = combine_depths(samples, target.to(dtype))
+        found = classes.aleatoric, classes.epistemic, classes.diagnostics["logit_variance"]
+        return *found, depths.prediction, depths.epistemic, depths.log_density
+
+    torch.testing.assert_close(maps(half), maps(torch.float32), rtol=0, atol=0)

@@ -15,8 +15,8 @@ from pixeldoubt.cli import main
 from pixeldoubt.data import load_spec, open_copy, open_split
 from pixeldoubt.data.adapters.camvid import official_split
 from pixeldoubt.data.adapters.make3d import read_ranges
+from pixeldoubt.data.inspection import inspect_copy
 from pixeldoubt.errors import UserError
-from pixeldoubt.evaluation.inspection import inspect_copy
 from pixeldoubt.metrics import DepthMetrics
 from pixeldoubt.runs import load_recipe
 from pixeldoubt.targets import VOID
@@ -82,7 +82,7 @@ def test_cityscapes_miou_is_the_official_evaluators(tmp_path, refused, monkeypat
         iou = record["metrics"][f"iou/{name}"]["value"]
         assert iou == pytest.approx(expected["classScores"][name])
     assert "placeholders" in refused("eval", run, "--split", "test")
-    assert "does not hold this run's" in refused(*predict[:-1], root / "leftImg8bit/val")
+    assert "replace the photo itself" in refused(*predict[:-1], root / "leftImg8bit/val")
 
 
 def test_disparity_without_its_camera_is_named(tmp_path):

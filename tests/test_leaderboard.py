@@ -1,13 +1,18 @@
 import csv
 import json
 import shutil
+from itertools import starmap
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from pixeldoubt.cli import main
 from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
+from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
+from pixeldoubt.reporting.leaderboard.standings import Board, Method
 from submissions import SIZE, Small, record_in
 
 IMAGES = 24
@@ -42,6 +47,10 @@ def edit(results, name, **fields):
     (folder / "result.json").write_text(json.dumps(record_in(folder) | fields))
 
 
+def texts(results):
+    return {name: x.text for name, x in leaderboard_files(read_leaderboard(results)).items()}
+
+
 def standings(results):
     (board,) = read_leaderboard(results, "abs_rel").boards
     return {method.label: found for method, found in board.standings["abs_rel"].items()}
@@ -73,8 +82,47 @@ def test_seeds_make_one_row_whose_spread_counts_against_a_lead(results):
     assert (score.mean, score.spread) == pytest.approx((np.mean(means), np.std(means, ddof=1)))
     low, high = stats.ttest_1samp(means - HARD.mean(), 0).confidence_interval()
     found = standings(results)["close"]
-    assert found.is_tie
     assert found.interval == pytest.approx((low, high), rel=0.1)
+    assert standings(results)["best"].worst == 2
+
+
+def board_of(seeds_by_name):
+    """Of methods whose seeds have these values of nll, on images that hardly matter."""
+    images = np.random.default_rng(0).normal(0, 0.01, 1000)
+    contest = Contest("data", False, "data test", "full", "", "", "depth")
+
+    def entry(seed, value):
+        facts = seed, frozenset([str(value)]), 50, {"nll": value}, {"nll": value + images}
+        return Entry("", contest, "", "", {}, {}, *facts, True, [], [], None, None, None, "")
+
+    methods = [Method(name, list(starmap(entry, enumerate(x)))) for name, x in seeds_by_name]
+    found = Board(contest, methods, "nll").standings["nll"]
+    return [found[method] for method in methods]
+
+
+SEEDS = st.lists(st.floats(-1, 1), min_size=1, max_size=3)
+
+
+@given(st.lists(st.tuples(st.integers(0, 8), SEEDS), min_size=2, max_size=5), st.text(max_size=3))
+def test_ranks_owe_nothing_to_names_and_gain_nothing_by_noise(methods, prefix):
+    seeds = [np.round(4 * np.array(noise)) / 16 + level / 4 for level, noise in methods]
+    found = board_of(zip("abcde", seeds, strict=False))
+    renamed = board_of(zip((prefix + x for x in "zyxwv"), seeds, strict=False))
+    assert renamed == found
+    assert all(x.best <= x.place <= x.worst for x in found)
+    by_place = sorted(found)
+    assert [x.best for x in by_place] == sorted(x.best for x in by_place)
+
+    first, *others = seeds
+    noisy = first + np.array([[0], [-8, 8], [-8, 0, 8]][len(first) - 1])
+    then, now = found[0], board_of(zip("abcde", [noisy, *others], strict=False))[0]
+    assert (now.place, now.best) == (then.place, then.best)
+    assert now.worst >= then.worst
+
+
+def test_a_poor_and_noisy_method_does_not_tie_with_everyone():
+    found = board_of({"a": [1, 1.01, 1.02], "b": [2, 2.01, 2.02], "c": [1, 4, 7]}.items())
+    assert [(x.place, x.best, x.is_tie) for x in found] == [(1, 1, 1), (2, 2, 0), (3, 3, 0)]
 
 
 @pytest.mark.parametrize(
@@ -101,9 +149,30 @@ def test_a_partial_copy_and_a_repeat_are_not_ranked(results):
     shutil.copytree(results / "records/close", results / "records/close2")
     edit(results, "close2", seed=1)
     assert list(standings(results)) == ["close", "worse"]
-    page = leaderboard_files(read_leaderboard(results))["leaderboard.md"]
+    page = texts(results)["leaderboard.md"]
     assert "Half is missing." in page
     assert "It repeats the predictions of the record close." in page
+
+
+def test_ensembles_that_share_a_member_are_not_two_seeds(results):
+    for seed, (name, members) in enumerate({"close": "ab", "worse": "bc"}.items()):
+        listed = [{"run": x, "settings": {}, "is_snapshot": False} for x in members]
+        method = record_in(results / "records" / name)["method"]
+        method |= {"members": listed, "weight_samples": "ensemble"}
+        training = {"copy": {}, "fingerprint": "", "started_from": None}
+        edit(results, name, recipe="mine", seed=seed, method=method, training=training)
+    assert "It repeats the members of the record close." in texts(results)["leaderboard.md"]
+
+
+def test_on_a_few_images_a_difference_has_the_interval_of_the_t_test(tmp_path):
+    data, gaps = Small(tmp_path / "data", "depth"), np.array([0.01, 0.02, 0.06])
+    for name, errors in {"one": 0.1 + 0 * gaps, "other": 0.1 + gaps}.items():
+        mean = data.targets * (1 + errors[:, None, None])
+        data.score(tmp_path / "records" / name, {"mean": mean}, variance=np.ones(SIZE))
+    found = standings(tmp_path)["other"]
+    expected = stats.ttest_1samp(gaps, 0).confidence_interval()
+    assert found.is_tie
+    assert found.interval == pytest.approx(expected, abs=0.05 * np.ptp(expected))
 
 
 def test_one_name_with_other_settings_is_another_row(results):
@@ -120,7 +189,7 @@ def test_predictions_in_another_family_are_another_row(tmp_path):
 
 
 def test_only_the_best_is_bold(results):
-    files = leaderboard_files(read_leaderboard(results))
+    files = texts(results)
     best, tied, worse = (f"{errors.mean():.4f}" for errors in ERRORS.values())
     for name, cells in {
         "md": [f"| **{best}**<", f"| *{tied}*<", f"| {worse}<"],
@@ -132,7 +201,7 @@ def test_only_the_best_is_bold(results):
 
 def test_latex_spells_out_greek_letters(results):
     edit(results, "best", recipe="β-NLL, Ω")
-    files = leaderboard_files(read_leaderboard(results))
+    files = texts(results)
     assert r"$\beta$-NLL, $\Omega$" in files["leaderboard.tex"]
 
 
@@ -147,7 +216,7 @@ def test_runs_on_other_training_data_are_not_seeds_of_one_method(results, fracti
 
 def test_published_figures_stand_apart(results):
     edit(results, "best", dataset="nyuv2")
-    files = leaderboard_files(read_leaderboard(results))
+    files = texts(results)
     ranked, published = files["leaderboard.md"].split("## nyuv2: published figures")
     assert "| both | 0.110 |" in published
     assert "arxiv.org" in published
@@ -157,7 +226,7 @@ def test_published_figures_stand_apart(results):
 
 def test_names_stay_text(results):
     edit(results, "best", recipe="=<b>a|b</b> \\input{x} 5%_$\n[c](d)", notes=["<img src=x>"])
-    files = leaderboard_files(read_leaderboard(results))
+    files = texts(results)
     for name in "md", "html", "svg":
         assert "<b>a" not in files[f"leaderboard.{name}"]
         assert "<img src=x" not in files[f"leaderboard.{name}"]
@@ -181,6 +250,8 @@ def test_a_bad_record_is_named(results, refused):
     assert "no best end" in refused("leaderboard", results, "--rank-by=coverage_95")
     shutil.copy(results / "records/worse/per_image.npz", folder)
     assert f"{folder / 'per_image.npz'} does not belong" in refused("leaderboard", results)
+    edit(results, "best", definitions=99)
+    assert "Upgrade it" in refused("leaderboard", results)
     edit(results, "best", format=2)
     assert "upgrade" in refused("leaderboard", results)
     (folder / "result.json").write_text("{")

@@ -397,3 +397,38 @@ def test_upsampling_the_chosen_channel_is_upsampling_them_all(height, width, row
 def test_enlarging_by_rows_is_torchs_bilinear_resizing(shape, taller, wider):
     maps, size = torch.randn(shape), (shape[2] + taller, shape[3] + wider)
     torch.testing.assert_close(resample(maps, size), F.interpolate(maps, size, mode="bilinear"))
+
+
+def test_a_loss_over_a_whole_image_is_told_which_pixels_count():
+    class Dice(Softmax):
+        def _pixel_losses(self, output, target, valid, mean_only):
+            found, true = output.softmax(1)[:, 1] * valid, target == 1
+            dice = 2 * (found * true).sum((1, 2)) / (found + true).sum((1, 2))
+            return (1 - dice).view(-1, 1, 1).expand_as(target)
+
+    class ScaleInvariantError(SquaredError):
+        def _pixel_losses(self, output, target, valid, mean_only):
+            residual = (target - output[:, 0]) * valid
+            return (residual - residual.sum() / valid.sum()).square()
+
+    labels, depths = torch.tensor([[[0, 1, 255, 255]]]), torch.tensor([[[3, 4, math.nan, 0]]])
+    assert Dice(2)(torch.zeros(1, 2, 1, 4), labels) == pytest.approx(0.5)
+    assert ScaleInvariantError()(torch.ones(1, 1, 1, 4), depths) == pytest.approx(0.25)
+
+
+def test_no_hook_is_shown_a_label_or_an_error_that_was_made_up():
+    shown = []
+
+    class Labels(Softmax):
+        def _label_losses(self, output, labels):
+            shown.append(labels.tolist())
+            return super()._label_losses(output, labels)
+
+    class ShownError(SquaredError):
+        def _loss(self, residual, output):
+            shown.append(residual.tolist())
+            return residual
+
+    Labels(2)(torch.zeros(1, 2, 1, 2), torch.tensor([[[0, -100]]]), torch.tensor([[[True, False]]]))
+    ShownError()(torch.full((1, 1, 1, 2), 5.0), torch.tensor([[[7.0, 0]]]))
+    assert shown == [[[[0, 255]]], [[[2, 0]]]]

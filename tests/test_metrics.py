@@ -169,6 +169,16 @@ class TestIntervals:
         assert found["value"] == pytest.approx(self.errors.mean())
         assert (found["low"], found["high"]) == pytest.approx(oracle.confidence_interval, abs=0.01)
 
+    def test_follow_the_skew_of_a_metric_that_rests_on_a_few_images(self):
+        errors = self.errors**30
+        images = [depth_statistics(DepthMetrics(), [[1 + error]], [[1.0]]) for error in errors]
+        found = estimate(DepthMetrics(), images)["abs_rel"]
+        bca, plain = (
+            stats.bootstrap([errors], np.mean, method=method, rng=0).confidence_interval
+            for method in ("BCa", "percentile")
+        )
+        assert (found["low"], found["high"]) == pytest.approx(bca, abs=(bca.high - plain.high) / 2)
+
     def test_repeats_within_a_block_do_not_narrow_them(self):
         once = estimate(DepthMetrics(), self.images())["abs_rel"]
         repeated = estimate(DepthMetrics(), self.images() * 4, list(range(60)) * 4)["abs_rel"]

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import copies
-from helpers import REPOSITORY, save
+from helpers import OWN_MODULE, REPOSITORY, save
 from pixeldoubt.cli import main
 from pixeldoubt.data import load_spec, open_split
 from pixeldoubt.data.fingerprint import combined, fingerprint_of
@@ -20,6 +20,7 @@ from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
 
 SPLITS = "splits: {train: {images: a, targets: b}}"
+TWO = f"task: segmentation\nclasses: [a, b]\n{SPLITS}"
 
 
 def described(folder, text, encoding="utf-8"):
@@ -97,7 +98,12 @@ def test_the_file_as_people_type_it(tmp_path, encoding):
         (f"task: depth\nunits_per_meter: 1000\n{SPLITS}", "Did you mean 'units_per_metre'"),
         (f"task: depth\nunits_per_metre: 1,000\n{SPLITS}", "cannot be '1,000'"),
         (f"task: depth\nunits_per_metre: 0\n{SPLITS}", "must be positive"),
-        (f"task: depth\nignore: [65535]\n{SPLITS}", "no meaning for the task depth"),
+        (f"task: depth\nlabels: {{0: a}}\n{SPLITS}", "no meaning for the task depth"),
+        (f"task: depth\nmax_depth: -1\n{SPLITS}", "must be positive"),
+        (f"task: depth\nphoto_range: 4095\n{SPLITS}", r"\[black, white\]"),
+        (f"{TWO}\nlabels: {{0: a, 255: c}}", "Unknown class in labels 'c'"),
+        (f"{TWO}\nlabels: {{a: 0, b: 255}}", "a whole number, or a colour"),
+        (f"{TWO}\nlabels: {{0: a, 255: b}}\nignore: 255", "255 has two meanings"),
         (f"task: depth\nformat: 2\n{SPLITS}", "upgrade"),
         (f"task: depth\nname: ../x\n{SPLITS}", "drop the slash"),
         ("task: depth\nsplits: {train: {images: a, labels: b}}", "images, targets"),
@@ -189,3 +195,15 @@ def test_the_page_takes_a_folder_to_a_report(tmp_path, monkeypatch):
     record = json.loads(report.with_name("result.json").read_text())
     assert (record["dataset"], record["images"], record["complete"]) == ("streets", 1, True)
     assert "1 training frame(s) are held out" in record["notes"][0]
+
+
+def test_classes_that_tell_left_from_right_are_never_mirrored(tmp_path):
+    copies.own_segmentation(tmp_path)
+    file = tmp_path / "mine.yaml"
+    file.write_text(file.read_text().replace("Sky", "LeftLung").replace("Tree", "lung_right"))
+    with pytest.raises(UserError, match="mirror false"):
+        trained(file, tmp_path / "run")
+    settings = {"data.name": str(file), "train.steps": 1, "augmentation.mirror": False}
+    train(load_recipe("scenes/tiny", OWN_MODULE | settings), tmp_path / "run")
+    with pytest.raises(UserError, match="Leave out --mirror"):
+        load_run(tmp_path / "run").predictor(mirror=True)

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 from torch import nn
 
 import own_networks
 from helpers import snapshot, train_command
 from pixeldoubt.cli import main
+from pixeldoubt.data import open_split
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.models.dropout import dropout_layers
 from pixeldoubt.runs import load_run
@@ -75,3 +77,18 @@ def test_its_last_layer_is_not_reused_under_another_meaning(nyuv2, tmp_path, ref
 def test_mistakes_are_named(settings, message, nyuv2, tmp_path, refused):
     assert message in refused(*train_command("nyuv2", nyuv2, tmp_path, **OWN | settings))
     assert not snapshot(tmp_path)
+
+
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_a_module_that_has_been_trained_keeps_its_output(nyuv2, tmp_path, is_declared):
+    settings = OWN | {"model__module": "own_networks:Trained", "model__pretrained": is_declared}
+    settings |= {"likelihood__name": "mse", "likelihood__log_depth": False, "train__steps": 1}
+    assert main(train_command("nyuv2", nyuv2, tmp_path, **settings)) == 0
+    assert load_run(tmp_path).predict(np.zeros((9, 9, 3), np.uint8)).prediction.unique() == 10
+
+
+def test_a_new_module_starts_near_the_targets(nyuv2, tmp_path):
+    assert main(train_command("nyuv2", nyuv2, tmp_path, **OWN, likelihood__log_depth=False)) == 0
+    depths = np.array([frame.read().target for frame in open_split("nyuv2", "train", nyuv2).frames])
+    offset = load_run(tmp_path).model.network.head.offset[0].item()
+    assert offset == pytest.approx(np.median(depths[depths > 0]), rel=0.05)

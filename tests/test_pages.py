@@ -153,7 +153,7 @@ def test_only_evaluations_of_the_same_images_are_compared(classes, depths, tmp_p
     command = "compare", classes[1], depths[1] / "records/0.1", "--out", tmp_path / "mine.html"
     assert "not scored on the same images" in refused(*command)
     (tmp_path / "mine.html").write_text("mine")
-    assert "not a comparison of ours" in refused(*command)
+    assert "not one that pixeldoubt wrote" in refused(*command[:2], *command[3:])
 
 
 def test_the_leaderboard_sorts_and_filters(visit, depths):

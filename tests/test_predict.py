@@ -3,13 +3,16 @@ import pytest
 import torch
 from PIL import Image
 
-from helpers import save, snapshot
+import copies
+from helpers import OWN_MODULE, save, snapshot
 from pixeldoubt.cli import main
 from pixeldoubt.data import load_spec
-from pixeldoubt.evaluation import Example
+from pixeldoubt.evaluation import Evaluation, Example, calibrate
 from pixeldoubt.inference import Prediction
+from pixeldoubt.likelihoods.distributions import entropy
 from pixeldoubt.reporting import colouring_for
-from pixeldoubt.runs import load_run
+from pixeldoubt.runs import Variant, load_recipe, load_run, make_ensemble
+from pixeldoubt.training import train
 
 
 def photo(height=37, width=53):
@@ -77,3 +80,45 @@ def test_a_colour_scale_is_shared_and_in_real_units(dataset, unit):
     assert unit in colouring.scale("aleatoric").unit
     # No epistemic uncertainty at all is drawn as the least, not as missing.
     assert colouring.scale("epistemic").norm(np.zeros(1)).tolist() == pytest.approx([0], abs=1e-9)
+
+
+@pytest.mark.parametrize("band", [2**22, 3000], ids=["whole", "in bands"])
+@pytest.mark.parametrize("task", ["segmentation", "depth"])
+def test_the_maps_are_those_that_eval_scores(task, band, tmp_path, monkeypatch):
+    monkeypatch.setattr("pixeldoubt.inference.bands._ON_A_CPU", band)
+    getattr(copies, f"own_{task}")(tmp_path)
+    for kind in "images", "targets":
+        (tmp_path / "test" / kind).rename(tmp_path / "day")
+        (tmp_path / "test" / kind).mkdir()
+        (tmp_path / "day").rename(tmp_path / "test" / kind / "day")
+    settings = {"data.name": str(tmp_path / "mine.yaml"), "data.size": [20, 26], "train.steps": 2}
+    for seed in "01":
+        recipe = f"scenes{'-depth' * (task == 'depth')}/tiny"
+        train(load_recipe(recipe, OWN_MODULE | settings | {"seed": seed}), tmp_path / seed)
+    run = make_ensemble([tmp_path / "0", tmp_path / "1"], tmp_path / "run")
+    calibrate(run, 2, mirror=True)
+    scored = Evaluation(run, samples=2, variant=Variant(True, True, 0.5)).perform().examples[0]
+
+    flags = "--samples=2", "--mirror", "--recalibrated", "--conformal=0.5", f"--out={tmp_path}/out"
+    assert main(["predict", str(run.folder), str(tmp_path / "test/images/day/0.png"), *flags]) == 0
+    with np.load(tmp_path / "out/0.npz") as arrays:
+        for name in "prediction", "aleatoric", "epistemic":
+            np.testing.assert_allclose(arrays[name], getattr(scored.prediction, name), 2e-4, 2e-6)
+        assert arrays["sets" if task == "segmentation" else "upper"].any(0).all()
+
+
+def test_no_tensor_holds_every_class_at_every_pixel(segmentation_run, tmp_path, monkeypatch):
+    sizes = []
+
+    def noting(sample):
+        sizes.append(sample.numel())
+        return entropy(sample)
+
+    monkeypatch.setattr("pixeldoubt.inference.accumulators.entropy", noting)
+    path = save(tmp_path / "large.png", photo(800, 1200))
+    flags = "--samples=1", "--label-ids", f"--out={tmp_path}/out"
+    assert main(["predict", str(segmentation_run), str(path), *flags]) == 0
+    assert max(sizes) < 11 * 800 * 1200 / 4
+    run = load_run(segmentation_run)
+    whole = run.predictor(1)(run.input(photo(800, 1200)), "large", size=(800, 1200)).prediction
+    assert (np.array(Image.open(tmp_path / "out/large.png")) != whole.numpy()).mean() < 1e-4

@@ -95,3 +95,8 @@ def test_mistakes_are_named(tmp_path, text, message):
 def test_features_of_endless_variants_are_not_cached():
     with pytest.raises(UserError, match="cache_features false"):
         load_recipe("camvid/quick", {"augmentation.rotation": 5})
+
+
+@pytest.mark.parametrize(("optimiser", "decay"), [("adamw", 0.05), ("adam", 1e-4), ("sgd", 1e-4)])
+def test_the_default_weight_decay_suits_the_optimiser(optimiser, decay):
+    assert load_recipe("scenes/tiny", {"train.optimiser": optimiser}).train.weight_decay == decay

@@ -1,22 +1,24 @@
 """The committed records, and the claims that are cheap enough to test."""
 
+import importlib
 import shutil
 
 import numpy as np
 import pytest
 
-from helpers import REPOSITORY, stored_sums
+from helpers import REPOSITORY
 from pixeldoubt.cli import main
-from pixeldoubt.data import load_spec
+from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.evaluation.scoring import metrics_for
+from pixeldoubt.evaluation.per_image import read_replicates
+from pixeldoubt.evaluation.records import reading
 from pixeldoubt.evaluation.studies import load_study, shipped_studies
 from pixeldoubt.runs import load_recipe, load_run
+from pixeldoubt.runs.recipe import in_full
 from pixeldoubt.training import train
 from submissions import record_in, values_in
 
 RESULTS = REPOSITORY / "results"
-RECORDS = sorted((RESULTS / "records").iterdir())
 
 
 @pytest.mark.parametrize("command", ["leaderboard", "findings"])
@@ -24,20 +26,41 @@ def test_the_committed_pages_are_up_to_date(command):
     assert main([command, str(RESULTS), "--check"]) == 0
 
 
-@pytest.mark.parametrize("folder", RECORDS, ids=lambda folder: folder.name)
-def test_a_committed_record_is_whole_and_follows_from_its_sums(folder):
-    record, stated = record_in(folder), values_in(folder)
-    spec = load_spec(record["dataset"])
-    assert record["complete"]
-    assert (folder / "per_image.npz").stat().st_size < 300_000
-    with np.load(folder / "per_image.npz") as arrays:
-        assert len(arrays["ids"]) == spec.splits[record["split"]]
-    if record["familiar"]:  # of another data set, whose targets are set aside
-        assert stored_sums(folder)["unfamiliar_pixels"][1] == record["pixels"]
-        return
-    values = metrics_for(spec, spec.protocol(record["protocol"])).values(stored_sums(folder))
-    defined = {name: value for name, value in values.items() if np.isfinite(value)}
-    assert defined == pytest.approx({name: stated[name] for name in defined})
+def test_a_committed_record_is_whole_and_packed():
+    """Reading one for the leaderboard checks that its values follow from its sums."""
+    for folder in RESULTS.glob("*/*/"):
+        assert record_in(folder)["complete"]
+        with np.load(folder / "per_image.npz") as arrays:
+            assert arrays["format"] == 2, "Run `make results`."
+            if folder.parent.name == "records":
+                assert len(arrays["ids"]) == record_in(folder)["images"]
+                assert not {"nll", "miou", "abs_rel"} & set(arrays["replicate_names"])
+
+
+def test_the_tree_is_small_enough_to_be_sent_to_another_machine():
+    parts = "benchmark", "configs", "datasets", "docs", "results", "scripts", "tests"
+    files = (path for part in parts for path in (REPOSITORY / part).rglob("*") if path.is_file())
+    made = ".pyc", "leaderboard.html", "leaderboard.csv", "leaderboard.tex", "findings.html"
+    assert sum(path.stat().st_size for path in files if not path.name.endswith(made)) < 15e6
+
+
+@pytest.mark.parametrize("name", ["classes", "depths"])
+def test_packing_keeps_a_records_values_and_its_replicates(name, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "scripts")
+    script = importlib.import_module("pack_results")
+    whole = REPOSITORY / "tests/released/f674941/records" / name
+    script.pack(shutil.copytree(whole, tmp_path / name), script.Need())
+    assert values_in(tmp_path / name) == pytest.approx(values_in(whole), rel=1e-5)
+    with reading(whole) as record:
+        before, after = (read_replicates(folder, record) for folder in (whole, tmp_path / name))
+    assert list(after) == list(before)
+    for metric, expected in before.items():
+        assert after[metric] == pytest.approx(expected, 1e-6, np.ptp(expected) / 200), metric
+
+    sums = dict(np.load(tmp_path / name / "per_image.npz"))
+    np.savez(tmp_path / name / "per_image.npz", **sums | {"nll": 1.01 * sums["nll"]})
+    with pytest.raises(UserError, match="does not belong"):
+        read_replicates(tmp_path / name, record)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +87,7 @@ def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
             recipes |= {name: cell.recipe for cell in study.cells for name in cell.scorings}
     for name, recipe in recipes.items():
         settings = record_in(RESULTS / "records" / name)["settings"]
-        assert settings.items() <= recipe.essentials().items()
+        assert in_full(settings) == recipe.essentials()
 
 
 def test_the_default_depth_loss_follows_the_rule_of_its_study():
@@ -72,7 +95,7 @@ def test_the_default_depth_loss_follows_the_rule_of_its_study():
     for cell in load_study("claim5-self-weighting").cells:
         if cell.recipe.data.name == "nyuv2":
             likelihoods[cell.method] = cell.recipe.likelihood
-            record = record_in(RESULTS / f"records/{cell.name}-val-T5")
+            record = record_in(RESULTS / f"evidence/{cell.name}-val-T5")
             records.setdefault(cell.method, []).append(record)
     nll = {
         method: np.mean([record["metrics"]["nll"]["value"] for record in records[method]])

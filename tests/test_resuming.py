@@ -118,7 +118,7 @@ def test_one_job_at_a_time_and_a_killed_one_leaves_no_lock(camvid, tmp_path, ref
     command = train_command("camvid", camvid, tmp_path, **settings)
     with jobs.started(*jobs.PIXELDOUBT, *command) as job:
         jobs.wait_for_step(job, tmp_path, 2)
-        assert f"Another job is training {tmp_path} (process {job.pid} " in refused(*command)
+        assert f"Another job is writing to {tmp_path} (process {job.pid} " in refused(*command)
         (worker,) = job.children()
         job.kill()
         job.wait()

@@ -9,13 +9,16 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from helpers import make_nyuv2, small_recipe, snapshot
+import copies
+from helpers import OWN_MODULE, make_nyuv2, save, small_recipe, snapshot
 from pixeldoubt.cli import main
 from pixeldoubt.data import open_split
 from pixeldoubt.data.corruptions import CORRUPTIONS, SEVERITIES, Corruption
 from pixeldoubt.data.shifts import fraction_of
+from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.runs import load_run
+from pixeldoubt.inference import Predictor
+from pixeldoubt.runs import Variant, load_recipe, load_run
 from pixeldoubt.training import train
 from submissions import record_in, values_in
 
@@ -105,11 +108,70 @@ def test_images_whose_targets_do_not_apply_are_set_against_the_runs_own(
     assert found["aleatoric_seen"] == pytest.approx(negatives.mean().item())
 
 
-def test_pavpu_is_undefined_without_the_validation_data(segmentation_run, camvid, tmp_path):
+@pytest.fixture
+def predicted(monkeypatch):
+    """The keys of the images that are predicted."""
+    keys, outputs = [], Predictor.outputs
+    monkeypatch.setattr(
+        Predictor, "outputs", lambda self, image, key: keys.append(key) or outputs(self, image, key)
+    )
+    return keys
+
+
+@pytest.mark.parametrize(("dataset", "fixture"), [("camvid", "segmentation"), ("nyuv2", "depth")])
+def test_pavpu_takes_its_threshold_from_training(dataset, fixture, request):
+    run, root = (request.getfixturevalue(name) for name in (f"{fixture}_run", dataset))
+    run, predicted = load_run(run), request.getfixturevalue("predicted")
+    record = Evaluation(run, examples=0).perform().record
+    validation = open_split(dataset, "val", root)
+    assert not {frame.id for frame in validation.frames} & set(predicted)
+
+    doubts = []
+    for target, found in predictions(run, validation, run.recipe.train.validation_samples):
+        if dataset == "camvid":
+            doubts.append(found.total[target != 255])
+        else:
+            ratio, target = (
+                (found.total.sqrt() / found.prediction)[45:471, 41:601],
+                target[45:471, 41:601],
+            )
+            doubts.append(ratio[(target > 0) & (target < 10)].clamp(max=1))
+    assert record["pavpu_threshold"] == pytest.approx(torch.cat(doubts).mean().item(), rel=1e-5)
+
+
+def test_a_variants_threshold_is_measured_once(segmentation_run, camvid, tmp_path, predicted):
     run, root = load_run(segmentation_run), shutil.copytree(camvid, tmp_path / "data")
-    assert 0 < Evaluation(run, samples=2).perform().record["metrics"]["pavpu"]["value"] < 1
     for folder in "val", "valannot":
         min((root / folder).iterdir()).unlink()
-    record = Evaluation(run, root=str(root), samples=2).perform().record
-    assert record["metrics"]["pavpu"]["value"] is None
-    assert any("pavpu needs" in note for note in record["notes"])
+
+    def scored(root):
+        return Evaluation(run, root=str(root), samples=2, variant=Variant(True)).perform().record
+
+    assert any("pavpu needs" in note for note in scored(root)["notes"])
+    assert scored(camvid)["metrics"]["pavpu"] == scored(camvid)["metrics"]["pavpu"]
+    assert [predicted.count(x.id) for x in open_split("camvid", "val", camvid).frames] == [1, 1]
+
+
+def test_a_runs_own_photos_are_no_shift_under_any_name(tmp_path):
+    copies.own_segmentation(tmp_path)
+    file = tmp_path / "mine.yaml"
+    settings = OWN_MODULE | {"data.name": str(file), "train.steps": 2}
+    train(load_recipe("scenes/tiny", settings), tmp_path / "run")
+    run = load_run(tmp_path / "run")
+
+    def scored(text):
+        (tmp_path / "other.yaml").write_text(text)
+        return Evaluation(run, dataset=str(tmp_path / "other.yaml")).perform().record
+
+    again = scored(file.read_text())
+    assert (again["shift"], again["metrics"]) == (None, Evaluation(run).perform().record["metrics"])
+    with pytest.raises(UserError, match="has the photos of mine"):
+        scored(file.read_text().replace("Sky", "Heaven"))
+
+    shutil.copytree(tmp_path / "test", tmp_path / "mixed")
+    for kind in "images", "targets":
+        save(tmp_path / f"mixed/{kind}/1.png", np.eye(*copies.SIZE, dtype=np.uint8))
+    mixed = scored(file.read_text().replace("test/", "mixed/"))
+    assert "1 of these images are those of mine, and not unfamiliar." in mixed["notes"]
+    strange = run.predict(tmp_path / "mixed/images/1.png").aleatoric.mean().item()
+    assert mixed["metrics"]["aleatoric_unseen"]["value"] == pytest.approx(strange)

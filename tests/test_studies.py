@@ -9,7 +9,7 @@ import jobs
 from helpers import LIGHT, REPOSITORY, make_camvid, save, small_settings, snapshot
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation.studies import load_study, shipped_studies
-from pixeldoubt.runs import load_run
+from pixeldoubt.runs import Model, load_run
 from pixeldoubt.training import train
 from submissions import record_in
 
@@ -108,6 +108,51 @@ def test_a_changed_study_does_not_pass_for_done(study, tmp_path, capsys):
     assert "this cell (train.learning_rate)" in states(path, capsys)[0]
     assert main(["study", path]) == 1
     assert snapshot(tmp_path / "runs/mine/records") == before
+
+
+def rewrite(folder, change):
+    change(record := record_in(folder))
+    (folder / "result.json").write_text(json.dumps(record))
+
+
+def test_a_record_from_before_a_key_or_a_definition_is_not_current(study, tmp_path, capsys):
+    assert main(["study", study(), "--examples=0"]) == 0
+    (folder,) = (tmp_path / "runs/mine/records").iterdir()
+    rewrite(folder, lambda record: record["settings"].pop("train.class_balance"))
+    assert states(study(), capsys) == ["done"]
+    changed = study(methods={"": {"train.class_balance": 0.5}})
+    assert "this cell (train.class_balance)" in states(changed, capsys)[0]
+
+    rewrite(folder, lambda record: record.pop("definitions"))
+    assert states(study(), capsys) == ["to do: 1 evaluation(s)"]
+    assert main(["study", study(), "--examples=0"]) == 0
+    assert record_in(folder)["definitions"] == 2
+
+    rewrite(folder, lambda record: record.pop("definitions"))
+    shutil.rmtree(tmp_path / "runs/mine/scenes-tiny-seed0")
+    assert "with pavpu by an earlier definition" in states(study(), capsys)[0]
+
+
+def test_a_seed_that_diverges_stays_in_its_row(study, tmp_path, monkeypatch):
+    forward = Model.forward
+
+    def poisoned(model, *batch):
+        total, count = forward(model, *batch)
+        return total * (np.nan if model.recipe.seed == 1 else 1), count
+
+    command, out = ["study", study(seeds=[0, 1]), "--examples=0"], tmp_path / "runs/mine"
+    monkeypatch.setattr(Model, "forward", poisoned)
+    assert main(command) == 1
+    rewrite(out / "records/scenes-tiny-seed0-test", lambda record: record.update(complete=True))
+    assert main(["leaderboard", str(out)]) == 0
+    (row,) = re.findall(r"\| – \| scenes/tiny \|.*", (out / "leaderboard.md").read_text())
+    assert "| 1 of 2 |" in row
+    assert "diverged (seed 1)" in row
+
+    monkeypatch.setattr(Model, "forward", forward)
+    shutil.rmtree(out / "scenes-tiny-seed1")
+    assert main(command) == 0
+    assert "diverged" not in (out / "leaderboard.md").read_text()
 
 
 def test_a_recalibrated_evaluation_calibrates_and_is_a_row_of_its_own(study, tmp_path, capsys):

@@ -68,7 +68,7 @@ def test_a_later_run_reuses_the_cached_features(camvid, tmp_path):
     assert 8 <= first.training["cost"]["features_computed"] <= 2 * 6 + 2
     assert second.training["cost"]["features_computed"] == 0
     assert first.id != second.id
-    assert "frozen at random weights" in first.training["notes"][-1]
+    assert "frozen at random weights" in " ".join(first.training["notes"])
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

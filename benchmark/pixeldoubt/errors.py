@@ -1,17 +1,24 @@
 """Mistakes that the user can put right, and other ends that need no traceback."""
 
+import shlex
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
+_NAMED, _LONGEST_LINE = 5, 2000
+
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the fix; the command line exits with 2."""
+
+
+class DivergedError(UserError):
+    """A run's numbers are no longer finite. All ranks raise it, so a caller may go on."""
 
 
 class UnfinishedError(Exception):
@@ -31,7 +38,14 @@ class Exit(NamedTuple):
     message: str
 
     def show(self) -> None:
-        print(f"pixeldoubt: {self.message}", file=sys.stderr, flush=True)
+        lines = "\n".join(map(_shortened, self.message.split("\n")))
+        print(f"pixeldoubt: {lines}", file=sys.stderr, flush=True)
+
+
+def _shortened(line: str) -> str:
+    """A message may quote a user's value. Its start names the place, and its end the fix."""
+    half = _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]} … {line[-half:]}"
 
 
 def explain(error: BaseException) -> Exit | None:
@@ -59,6 +73,17 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     if listed:
         message += f" Choose from: {', '.join(names)}."
     return UserError(message)
+
+
+def command_line(*arguments: object) -> str:
+    """A command of ours, which can be pasted into a shell whatever its paths hold."""
+    return shlex.join(["pixeldoubt", *map(str, arguments)])
+
+
+def some(cases: Sequence[object]) -> str:
+    """The first few, for a message."""
+    more = f", and {len(cases) - _NAMED} more" if len(cases) > _NAMED else ""
+    return ", ".join(map(str, cases[:_NAMED])) + more
 
 
 @contextmanager

@@ -5,14 +5,16 @@ import io
 import json
 import math
 import os
+import re
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pixeldoubt.errors import UnfinishedError, UserError
+from pixeldoubt.errors import UnfinishedError, UserError, require
 
+_HEAD = 2000
 _PACKAGE = Path(__file__).resolve().parent
 
 CHECKOUT = None if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
@@ -81,7 +83,7 @@ def reading_json(path: Path, supported: int, fix: str) -> Iterator[dict[str, Any
         yield content
     except UserError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise UserError(f"{path} is damaged, or is not one of ours ({error!r}). {fix}") from error
 
 
@@ -106,10 +108,41 @@ def check_writable(folder: Path, flag: str = "--out") -> None:
         raise UserError(f"{nearest} is not a folder that can be written to. Choose another {flag}.")
 
 
-def check_current(folder: Path, files: dict[str, str]) -> None:
-    """Fail unless some generated files, by their names in `folder`, have this text."""
-    paths = {folder / name: text.encode() for name, text in files.items()}
-    if stale := [str(x) for x, text in paths.items() if not x.is_file() or x.read_bytes() != text]:
+class Generated(NamedTuple):
+    """A file that follows from records."""
+
+    text: str
+    mark: str
+    """A pattern near the start of every such file that a release has written, and of no other."""
+
+
+def check_replaceable(folder: Path, marks: Mapping[str, str]) -> None:
+    """Refuse if one of these files is the user's own."""
+    for name, mark in marks.items():
+        if (path := folder / name).exists():
+            with path.open("rb") as file:
+                require(
+                    bool(re.search(mark.encode(), file.read(_HEAD))),
+                    f"{path} exists, and is not one that pixeldoubt wrote. Move it, or choose "
+                    "another --out.",
+                )
+
+
+def write_generated(folder: Path, files: Mapping[str, Generated]) -> None:
+    check_replaceable(folder, {name: file.mark for name, file in files.items()})
+    for name, file in files.items():
+        write_text(folder / name, file.text)
+
+
+def check_current(folder: Path, files: Mapping[str, Generated]) -> None:
+    """Fail unless the Markdown and its pictures are as these, and so are any of the others."""
+    stale = [
+        str(path)
+        for name, file in files.items()
+        if (path := folder / name).exists() or path.suffix in (".md", ".svg")
+        if not path.is_file() or path.read_bytes() != file.text.encode()
+    ]
+    if stale:
         raise UnfinishedError(
             f"Out of date: {', '.join(stale)}. Give the same command without --check."
         )

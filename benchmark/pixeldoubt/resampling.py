@@ -1,11 +1,30 @@
 """The one way in which tensors change size."""
 
+from typing import Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 Size = tuple[int, int]
 """(height, width) in pixels."""
+
+
+class Band(tuple[int, int]):
+    """Some rows of a grid. It passes for their size, and `resample` gives exactly those rows.
+
+    What is resampled must be the `source` rows of maps that are `height` high.
+    """
+
+    source: slice
+    neighbours: tuple[Tensor, Tensor, Tensor]
+
+    def __new__(cls, size: Size, rows: slice, height: int) -> Self:
+        above, below, down = (x[rows] for x in _neighbours(height, size[0], torch.zeros(())))
+        band = super().__new__(cls, (len(down), size[1]))
+        band.source = slice(int(above[0]), int(below[-1]) + 1)
+        band.neighbours = above - above[0], below - above[0], down[:, None]
+        return band
 
 
 def size_of(maps: Tensor) -> Size:
@@ -15,6 +34,10 @@ def size_of(maps: Tensor) -> Size:
 def resample(maps: Tensor, size: Size) -> Tensor:
     """Resize (B, C, h, w) bilinearly, so that both grids span the same picture."""
     height, width = size_of(maps)
+    if isinstance(size, Band):
+        above, below, down = (x.to(maps.device) for x in size.neighbours)
+        wide = resample(maps, (height, size[1]))
+        return wide.index_select(2, above).lerp_(wide.index_select(2, below), down.to(wide))
     if (height, width) == size:
         return maps
     shrinking = size[0] < height or size[1] < width

@@ -5,10 +5,39 @@ No random stream outlives the thing that it is for. Each is seeded from a key su
 """
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import pickle
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import nn
+
+
+class _Kind(NamedTuple):
+    state: Callable[[Any], Any]
+    restore: Callable[[Any, Any], object]
+    seed: Callable[[Any, int], object] = lambda x, seed: x.seed(seed)
+
+
+_KINDS: dict[type, _Kind] = {
+    random.Random: _Kind(lambda x: x.getstate(), lambda x, state: x.setstate(state)),
+    np.random.RandomState: _Kind(lambda x: x.get_state(), lambda x, state: x.set_state(state)),
+    np.random.Generator: _Kind(
+        lambda x: x.bit_generator.state,
+        lambda x, state: setattr(x.bit_generator, "state", state),
+        lambda x, seed: setattr(x.bit_generator, "state", type(x.bit_generator)(seed).state),
+    ),
+    torch.Generator: _Kind(
+        lambda x: x.get_state().numpy(),
+        lambda x, state: x.set_state(torch.from_numpy(state)),
+        lambda x, seed: x.manual_seed(seed),
+    ),
+}
+_GLOBAL: dict[Any, type] = {random: random.Random, np.random: np.random.RandomState}
+"""The modules whose functions are those of one hidden generator."""
 
 
 def seed_of(*key: int | str) -> int:
@@ -22,14 +51,41 @@ def name_of(*key: int | str) -> str:
     return hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()
 
 
+def key_of_image(image_id: str) -> str:
+    """What decides an image's draws: its name alone, as its folders depend on who lists it."""
+    return image_id.rpartition("/")[2]
+
+
+def generators_of(module: nn.Module) -> list[Any]:
+    """The random generators that a module and its parts hold as attributes."""
+    held = (value for part in module.modules() for value in vars(part).values())
+    return list({id(x): x for x in held if type(x) in _KINDS}.values())
+
+
+def states_of(held: Sequence[Any]) -> bytes:
+    """Of these generators, and of Python's and NumPy's own. It changes when one is drawn from."""
+    return pickle.dumps([_kind(x).state(x) for x in (*_GLOBAL, *held)])
+
+
 @contextmanager
-def seeded(device: torch.device, *key: int | str) -> Iterator[None]:
-    """Seed torch's generators from `key` inside the block, and restore them after it."""
-    gpus = [device] if device.type == "cuda" else []
-    seed = seed_of(*key)
-    with torch.random.fork_rng(gpus, device_type="cuda"):
+def seeded(device: torch.device, *key: int | str, held: Sequence[Any] = ()) -> Iterator[None]:
+    """Seed torch's, Python's and NumPy's generators from `key` in the block, and restore them.
+
+    Args:
+        held: Further ones, from `generators_of`.
+    """
+    gpus, seed = [device] if device.type == "cuda" else [], seed_of(*key)
+    with torch.random.fork_rng(gpus, device_type="cuda"), ExitStack() as stack:
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
+        for index, generator in enumerate((*_GLOBAL, *held)):
+            kind = _kind(generator)
+            stack.callback(kind.restore, generator, kind.state(generator))
+            kind.seed(generator, seed_of(seed, index) % 2**32)
         yield
+
+
+def _kind(generator: Any) -> _Kind:
+    return _KINDS[_GLOBAL.get(generator, type(generator))]

@@ -1,6 +1,7 @@
 format: 1
 task: depth
 units_per_metre: 1000
+ignore: [65535]  # how some copies mark a hole
 size: [480, 640]
 # The official 795 training frames are train and val together.
 splits: {train: 721, val: 74, test: 654}

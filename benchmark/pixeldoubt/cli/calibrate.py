@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.console import say
 from pixeldoubt.distributed import joined
+from pixeldoubt.errors import command_line
 from pixeldoubt.evaluation import calibrate
 from pixeldoubt.runs import load_run
 from pixeldoubt.runs.calibration import calibration_path, sampling_flags
@@ -30,5 +31,5 @@ def main(arguments: Sequence[str]) -> None:
         for note in found.notes + found.factor_notes():
             say(note)
         say(f"Stored in {calibration_path(run, *sampling)}")
-        command = f"pixeldoubt eval {flags.run}{sampling_flags(*sampling)}"
+        command = command_line("eval", flags.run, *sampling_flags(*sampling))
         say(f"Next: {command} --recalibrated --conformal 0.9")

@@ -8,6 +8,7 @@ import torch
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.collapse.experiments import STEPS, Experiment, write_record
 from pixeldoubt.console import say
+from pixeldoubt.errors import require
 from pixeldoubt.files import check_writable
 from pixeldoubt.reporting.collapse import write_collapse
 
@@ -37,6 +38,8 @@ def main(arguments: Sequence[str]) -> None:
         record = experiment.read(path)
         say(f"Drawing from {path}. To train again, delete it.")
     else:
+        for other in path.with_suffix(".md"), path.with_suffix(".png"):
+            require(not other.exists(), f"{other} exists. Move it, or choose another --out.")
         count = sum(len(batch.rates) * batch.seeds for batch in experiment.batches)
         say(f"Training {count:,} networks for {flags.steps:,} steps each.")
         record = experiment.perform(torch.get_num_threads())

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.errors import require
-from pixeldoubt.files import check_writable, write_text
-from pixeldoubt.reporting.comparison import comparison_page, is_comparison
+from pixeldoubt.files import check_writable, write_generated
+from pixeldoubt.reporting.comparison import comparison_page
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -25,10 +25,6 @@ def main(arguments: Sequence[str]) -> None:
 
     out: Path = flags.out
     require(out.suffix == ".html", f"--out is one page, so it must end in .html, unlike {out}.")
-    require(
-        not out.exists() or is_comparison(out),
-        f"{out} exists, and is not a comparison of ours. Choose another --out.",
-    )
     check_writable(out.parent)
-    write_text(out, comparison_page(flags.folders))
+    write_generated(out.parent, {out.name: comparison_page(flags.folders)})
     print(f"Comparison: {out}")

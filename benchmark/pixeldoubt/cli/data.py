@@ -14,9 +14,9 @@ from rich.text import Text
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.data import Spec, load_spec, open_copy
 from pixeldoubt.data.download import download, offers
+from pixeldoubt.data.inspection import Inspection, inspect_copy
 from pixeldoubt.data.spec_files import dataset_names
-from pixeldoubt.errors import UserError, look_up
-from pixeldoubt.evaluation.inspection import Inspection, inspect_copy
+from pixeldoubt.errors import UserError, command_line, look_up
 from pixeldoubt.files import cache_folder, check_writable
 from pixeldoubt.reporting import save_png
 from pixeldoubt.reporting.contact_sheet import draw_contact_sheet
@@ -67,7 +67,7 @@ def _download(arguments: Sequence[str]) -> None:
     flags = parser.parse(arguments)
     spec = load_spec(flags.name)
     folder = download(spec, flags.root and Path(flags.root), flags.copy, flags.mirror)
-    print(f"Next: pixeldoubt data check {spec.name} --data.root {folder}")
+    print(f"Next: {command_line('data', 'check', spec.name, '--data.root', folder)}")
 
 
 def _check(arguments: Sequence[str]) -> None:
@@ -88,7 +88,7 @@ def _check(arguments: Sequence[str]) -> None:
     if errors := inspection.errors:
         listed = "".join(f"\n  {error}" for error in errors[:_ERRORS_SHOWN])
         more = "\n  --json lists them all." if errors[_ERRORS_SHOWN:] else ""
-        raise UserError(f"{len(errors)} frame(s) cannot be used:{listed}{more}")
+        raise UserError(f"{len(errors)} fault(s) must be put right:{listed}{more}")
 
 
 def _check_flags(arguments: Sequence[str]) -> argparse.Namespace:
@@ -109,6 +109,8 @@ def _print(inspection: Inspection, sheet: Path | None) -> None:
     columns = [_column(copy.spec, figures) for figures in splits.values()]
     titles = dict.fromkeys(title for column in columns for title in column)
     rich.print(_table(["", *splits], ([t, *(c.get(t, "–") for c in columns)] for t in titles)))
+    if levels := inspection.levels:
+        print(f"In its 16-bit photos, black is {levels.black} and white is {levels.white}.")
     for warning in inspection.warnings:
         print(f"! {warning}")
     if sheet:

@@ -15,7 +15,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "teacher", type=Path, metavar="TEACHER", help="a run with dropout, or an ensemble"
     )
-    parser.add_training(arguments)
+    parser.add_training(arguments, "the teacher's own data set, if it has moved")
     flags = parser.parse(arguments)
 
     with joined(flags.device) as world:

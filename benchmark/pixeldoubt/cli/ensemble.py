@@ -6,6 +6,7 @@ from pathlib import Path
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.console import say
 from pixeldoubt.distributed import joined
+from pixeldoubt.errors import command_line
 from pixeldoubt.runs import make_ensemble
 
 
@@ -25,5 +26,5 @@ def main(arguments: Sequence[str]) -> None:
         if world.is_main:
             run = make_ensemble(flags.runs, flags.out, not flags.no_dropout, flags.name)
             print(f"{run.recipe.name}: {run.predictor().samples} pass(es) for each image")
-            say(f"Next: pixeldoubt eval {flags.out}")
+            say(f"Next: {command_line('eval', flags.out)}")
         world.barrier()

@@ -13,9 +13,10 @@ from pixeldoubt.distributed import joined
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Assessment, Evaluation
 from pixeldoubt.evaluation.records import REPORT, check_free_for, reading, write_record
-from pixeldoubt.files import check_writable
+from pixeldoubt.files import check_replaceable, check_writable
+from pixeldoubt.locking import locked_by
 from pixeldoubt.reporting import write_report
-from pixeldoubt.reporting.severity import CLEAN, write_severity
+from pixeldoubt.reporting.severity import CLEAN, MARKS, write_severity
 from pixeldoubt.reporting.tables import heading, terminal_table
 from pixeldoubt.runs import load_run
 
@@ -63,12 +64,14 @@ def main(arguments: Sequence[str]) -> None:
 
 def evaluate(evaluation: Assessment, out: Path, table: bool = True) -> Path | None:
     """Evaluate, write the files and print the scores. Returns the report, on the first rank."""
-    check_free_for(out, evaluation.identity)
     check_writable(out)
-    result = evaluation.perform()
-    if not evaluation.world.is_main:
-        return None
-    write_record(out, result)
+    with locked_by(evaluation.world, out):
+        check_free_for(out, evaluation.identity)
+        result = evaluation.perform()
+        if not evaluation.world.is_main:
+            return None
+        write_record(out, result)
+        report = write_report(out, result)
     record = result.record
     print(f"{heading(record)}: {record['images']} images, T = {record['samples']}", flush=True)
     if table:
@@ -77,12 +80,13 @@ def evaluate(evaluation: Assessment, out: Path, table: bool = True) -> Path | No
         say(note)
     for warning in record["warnings"]:
         say(f"Warning from training: {warning['message']}")
-    return write_report(out, result)
+    return report
 
 
 def _sweep(clean: Evaluation, corruptions: list[Corruption], out: Path | None) -> Path | None:
     """Evaluate under each corruption in a folder of its own, unless that has been done."""
     out, world = out or Path(f"{clean.default_folder}-corruptions"), clean.world
+    check_replaceable(out, MARKS)
     every = corruptions_named(ALL, None)
     evaluations = {CLEAN: clean} | {str(x): clean.under(x) for x in every}
     for name, evaluation in evaluations.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.studies import load_study, shipped_studies
-from pixeldoubt.files import check_current, write_text
+from pixeldoubt.files import check_current, write_generated
 from pixeldoubt.reporting.findings import findings_files, read_findings
 
 
@@ -24,13 +24,12 @@ def main(arguments: Sequence[str]) -> None:
     for study in studies if flags.study else ():
         require(bool(study.claim), f"The study {study.name} has no `claim` to test. Add one.")
     findings = read_findings(flags.results, [study for study in studies if study.claim])
-    files = findings_files(findings)
+    files, out = findings_files(findings), flags.out or flags.results
     if flags.check:
-        check_current(flags.results, files)
+        check_current(out, files)
         print("The findings are up to date.")
         return
-    for name, text in files.items():
-        write_text(flags.results / name, text)
+    write_generated(out, files)
     for finding in findings:
         print(f"{finding.study.name}: {finding.summary}")
-    print(f"Findings: {flags.results / 'findings.html'}, and beside it .md")
+    print(f"Findings: {out / 'findings.html'}, and beside it .md")

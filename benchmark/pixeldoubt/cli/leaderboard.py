@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.console import say
-from pixeldoubt.files import check_current, write_text
+from pixeldoubt.files import check_current, write_generated
 from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
 
 
@@ -15,18 +15,17 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--rank-by", default="nll", metavar="METRIC", help="(default: nll)")
     flags = parser.parse(arguments)
 
+    out = flags.out or flags.results
     if not flags.check:
-        write_leaderboard(flags.results, flags.rank_by)
+        write_leaderboard(flags.results, out, flags.rank_by)
         return
-    files = leaderboard_files(read_leaderboard(flags.results, flags.rank_by))
-    check_current(flags.results, files)
+    check_current(out, leaderboard_files(read_leaderboard(flags.results, flags.rank_by)))
     print("The leaderboard is up to date.")
 
 
-def write_leaderboard(results: Path, ranked_by: str = "nll") -> None:
+def write_leaderboard(results: Path, out: Path, ranked_by: str = "nll") -> None:
     leaderboard = read_leaderboard(results, ranked_by)
-    for name, text in leaderboard_files(leaderboard).items():
-        write_text(results / name, text)
-    for entry, reason in leaderboard.unranked:
-        say(f"{entry.folder} is not ranked. {reason}")
-    print(f"Leaderboard: {results / 'leaderboard.html'}, and beside it .md, .csv, .tex and .svg")
+    write_generated(out, leaderboard_files(leaderboard))
+    for record in leaderboard.unranked:
+        say(f"{record.folder} is not ranked. {record.reason}")
+    print(f"Leaderboard: {out / 'leaderboard.html'}, and beside it .md, .csv, .tex and .svg")

@@ -33,7 +33,10 @@ class Parser(argparse.ArgumentParser):
             nargs="?",
             default=Path("results"),
             metavar="RESULTS",
-            help="the folder that holds records/, and gets the files (default: %(default)s)",
+            help="the folder that holds records/ (default: %(default)s)",
+        )
+        self.add_argument(
+            "--out", type=Path, metavar="DIR", help="for the files (default: RESULTS)"
         )
         self.add_argument("--check", action="store_true", help="only exit with 1 if they are stale")
 
@@ -84,7 +87,14 @@ class Parser(argparse.ArgumentParser):
             help="images to keep for the report (default: %(default)s)",
         )
 
-    def add_training(self, arguments: Sequence[str]) -> None:
+    def add_training(self, arguments: Sequence[str], dataset: str) -> None:
+        self.add_argument(
+            "--dataset",
+            dest="data.name",
+            default=argparse.SUPPRESS,
+            metavar="NAME|FILE",
+            help=f"{dataset}; the same as --data.name",
+        )
         self.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
         self.add_argument(
             "--stop-at", type=int, metavar="STEP", help="save and exit after this step"

@@ -5,19 +5,21 @@ from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser, variant_in
 from pixeldoubt.console import progress_bar
-from pixeldoubt.data import read_photo
 from pixeldoubt.distributed import choose_device
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.photos import (
     check_free_for,
-    check_free_for_labels,
     find_photos,
     load_maps,
+    photo_set,
     save_label_ids,
     save_maps,
+    source_of,
 )
 from pixeldoubt.files import check_writable
+from pixeldoubt.inference import Prediction
+from pixeldoubt.locking import locked
 from pixeldoubt.overlap import ahead
 from pixeldoubt.reporting import colouring_for, draw_panel, save_png
 from pixeldoubt.runs import Method, load_run
@@ -40,33 +42,37 @@ def main(arguments: Sequence[str]) -> None:
     photos = find_photos(flags.sources, out)
     run = load_run(flags.run, choose_device(flags.device))
     method = Method(run, flags.samples, variant_in(flags), flags.memory)
+    spec, read = run.recipe.spec, photo_set(list(photos.values()), method).read
     if flags.label_ids:
+        require(bool(spec.classes), "This run predicts depth. Leave out --label-ids.")
         require(not method.conformal, "A PNG of label ids cannot hold sets. Leave out --conformal.")
-        check_free_for_labels(out, photos, method)
-    else:
-        check_free_for(out, photos, method.id)
     check_writable(out)
 
-    with progress_bar() as progress:
+    with locked(out), progress_bar() as progress:
 
         def each(description: str) -> Iterable[tuple[str, Path]]:
             return progress.track(photos.items(), description=description)
 
         def examples(description: str) -> Iterator[Example]:
             for key, path in each(description):
-                yield Example(key, read_photo(path), load_maps(out / f"{key}.npz"))
+                yield Example(key, read(path), load_maps(out / f"{key}.npz"))
 
-        for _, path in each("Reading"):
-            read_photo(path)  # so that a bad file stops the job before it writes anything
-        if flags.label_ids:
-            for key, path in each("Predicting"):
-                save_label_ids(out / f"{key}.png", method, path, key)
-        else:
-            read = zip(each("Predicting"), ahead(read_photo, photos.values()), strict=True)
-            found = ((out / f"{key}.npz", method.predict(x, key)) for (key, _), x in read)
-            list(ahead(lambda pair: save_maps(*pair, method.id), found))
+        def save(found: tuple[str, Prediction]) -> None:
+            key, maps = found
+            if flags.label_ids:
+                save_label_ids(out / f"{key}.png", maps, spec, method.id, sources[key])
+            else:
+                save_maps(out / f"{key}.npz", maps, method.id, sources[key])
+
+        sources = {}
+        for key, path in each("Reading"):  # so that a bad file stops the job before it writes
+            sources[key] = source_of(read(path), method)
+            check_free_for(out, key, path, sources[key], flags.label_ids)
+        pending = zip(each("Predicting"), ahead(read, photos.values()), strict=True)
+        list(ahead(save, ((key, method.predict(photo, key)) for (key, _), photo in pending)))
+        if not flags.label_ids:
             # The colour scales are shared, so no panel can be drawn until all the maps are known.
-            colouring = colouring_for(run.recipe.spec, examples("Choosing scales"))
+            colouring = colouring_for(spec, examples("Choosing scales"))
             panels = (
                 (out / f"{x.id}.png", draw_panel([x], colouring)) for x in examples("Drawing")
             )

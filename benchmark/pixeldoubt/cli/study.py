@@ -6,22 +6,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pixeldoubt.cli.eval import evaluate
 from pixeldoubt.cli.leaderboard import write_leaderboard
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.console import say
 from pixeldoubt.distributed import World, joined
-from pixeldoubt.errors import UnfinishedError, UserError, explain, look_up, require
+from pixeldoubt.errors import (
+    DivergedError,
+    UnfinishedError,
+    UserError,
+    command_line,
+    explain,
+    look_up,
+    require,
+)
 from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.evaluation.assessment import check_examples
-from pixeldoubt.evaluation.records import PER_IMAGE, RECORD, reading
+from pixeldoubt.evaluation.divergence import DIVERGED, write_divergence
+from pixeldoubt.evaluation.per_image import PER_IMAGE
+from pixeldoubt.evaluation.records import RECORD, RECORDS, folder_of, folders_with, reading
 from pixeldoubt.evaluation.studies import Cell, Target, load_study, shipped_studies
-from pixeldoubt.evaluation.studies.staleness import Staleness
+from pixeldoubt.evaluation.studies.staleness import Staleness, outdated_metrics
 from pixeldoubt.files import check_writable, replacing, write_text
 from pixeldoubt.reporting import draw_maps
 from pixeldoubt.reporting.findings import check_metrics
-from pixeldoubt.reporting.leaderboard.entries import RECORDS
 from pixeldoubt.runs import Run, RunFolder, Variant, load_run, make_ensemble
 from pixeldoubt.training import train
 
@@ -80,10 +90,10 @@ def main(arguments: Sequence[str]) -> None:
             say(f"Cell {index} of 0 to {len(cells) - 1}: {job.cell.name}")
             if reason := job.attempt(world):
                 failures.append(f"\n  {index} {job.cell.name}: {reason}")
-        if world.is_main and flags.cell is None and any((results / RECORDS).rglob(RECORD)):
-            write_leaderboard(results)
+        if world.is_main and flags.cell is None and folders_with(RECORD, results / RECORDS):
+            write_leaderboard(results, results)
             if study.claim:
-                say(f"Next: pixeldoubt findings {results} --study {flags.study}")
+                say(f"Next: {command_line('findings', results, '--study', flags.study)}")
     if failures:
         raise UnfinishedError(
             f"{len(failures)} of {len(jobs)} cell(s) failed, as {out / 'failures'} records. The "
@@ -113,10 +123,14 @@ class _Job:
     def _failure(self) -> Path:
         return self.out / "failures" / f"{self.cell.name}.txt"
 
+    @property
+    def _records(self) -> dict[str, Path]:
+        return {name: folder_of(self.results, name) for name in self.cell.scorings}
+
     def state(self) -> str:
         try:
             if not (missing := self._missing()):
-                return "done"
+                return f"done{self._outdated()}"
             for cell in self._trained_cells:
                 self._folder(cell).check_free_for(cell.recipe)
         except UserError as error:
@@ -138,6 +152,10 @@ class _Job:
             ending = explain(error)
             reason = ending.message if ending else repr(error)
             write_text(self._failure, f"{reason}\n" if ending else traceback.format_exc())
+            if isinstance(error, DivergedError) and world.is_main and not self.cell.members:
+                for folder in self._records.values():
+                    if not (folder / RECORD).exists():
+                        write_divergence(folder, self.cell.recipe, reason)
             if world.size > 1:  # the other ranks may be waiting for this one, and cannot go on
                 raise
             say(f"The cell failed. {reason}")
@@ -149,7 +167,7 @@ class _Job:
         missing = self._missing()
         world.barrier()  # so that no rank looks after the first has begun to write
         if not missing:
-            say("It is done already.")
+            say(f"It is done already{self._outdated()}.")
             return
         run = self._run(world)
 
@@ -166,8 +184,9 @@ class _Job:
                 evaluation = evaluation.under(corruption, keep_features=True)
             if evaluate(evaluation, evaluation.default_folder, table=False):
                 for file in PER_IMAGE, RECORD:  # the record last, as it marks the work as done
-                    with replacing(self.results / RECORDS / name / file) as temporary:
+                    with replacing(self._records[name] / file) as temporary:
                         shutil.copyfile(evaluation.default_folder / file, temporary)
+                (self._records[name] / DIVERGED).unlink(missing_ok=True)
 
     def _run(self, world: World) -> Run:
         recipe, path = self.cell.recipe, self._folder(self.cell).path
@@ -181,18 +200,46 @@ class _Job:
         return run
 
     def _missing(self) -> list[str]:
-        """The records that are not there yet. One that is there must be of this very cell."""
+        """The records that are not there yet. One that is there must be of this very cell.
+
+        One whose metrics have been redefined is scored again if its weights are still at hand.
+        """
         missing = []
         for name, (target, *_) in self.cell.scorings.items():
-            folder = self.results / RECORDS / name
+            folder = self._records[name]
             if not (folder / RECORD).exists():
                 missing.append(name)
                 continue
             with reading(folder) as record:
                 changes = list(self.staleness.changes(record, self.cell, target))
+                if outdated_metrics(record) and self._has_weights_of(record):
+                    missing.append(name)
             require(
                 not changes,
                 f"{folder} holds a record that differs from this cell ({', '.join(changes)}). "
                 "Choose another --out or --results, or delete it and its run.",
             )
         return missing
+
+    def _has_weights_of(self, record: dict[str, Any]) -> bool:
+        """A study keeps each record beside its run too, which another training would not have."""
+        copies = folders_with(RECORD, self._folder(self.cell).path / "eval")
+        is_trained = all(self._folder(cell).weights.exists() for cell in self._trained_cells)
+        return is_trained and record["run"] in map(_run_of, copies)
+
+    def _outdated(self) -> str:
+        names: dict[str, None] = {}
+        for folder in self._records.values():
+            with reading(folder) as record:
+                names |= dict.fromkeys(outdated_metrics(record))
+        if not names:
+            return ""
+        return (
+            f", but with {', '.join(names)} by an earlier definition, and without the run to score "
+            "again. To train it again, delete its records"
+        )
+
+
+def _run_of(folder: Path) -> str:
+    with reading(folder) as record:
+        return record["run"]

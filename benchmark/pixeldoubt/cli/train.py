@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pixeldoubt.cli.parser import Parser, overrides_in
 from pixeldoubt.console import say
 from pixeldoubt.distributed import World, joined
+from pixeldoubt.errors import command_line
 from pixeldoubt.reporting import draw_maps
 from pixeldoubt.runs import Recipe, RunFolder, load_recipe
 from pixeldoubt.runs.recipe_files import shipped_recipes
@@ -18,14 +19,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "recipe", metavar="RECIPE", help=f"a YAML file, or one of {', '.join(shipped_recipes())}"
     )
-    parser.add_argument(
-        "--dataset",
-        dest="data.name",
-        default=argparse.SUPPRESS,
-        metavar="NAME|FILE",
-        help="train on this in place of the recipe's data set; the same as --data.name",
-    )
-    parser.add_training(arguments)
+    parser.add_training(arguments, "train on this in place of the recipe's data set")
     flags = parser.parse(arguments)
 
     with joined(flags.device) as world:
@@ -35,4 +29,4 @@ def main(arguments: Sequence[str]) -> None:
 def train_as_told(recipe: Recipe, flags: argparse.Namespace, world: World) -> None:
     train(recipe, flags.out, world, flags.stop_at, draw_maps)
     if RunFolder(flags.out).weights.exists():
-        say(f"Next: pixeldoubt eval {flags.out}")
+        say(f"Next: {command_line('eval', flags.out)}")

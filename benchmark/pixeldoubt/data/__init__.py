@@ -2,8 +2,8 @@
 
 from pixeldoubt.data.catalogue import open_copy, open_split
 from pixeldoubt.data.copies import Copy
-from pixeldoubt.data.images import read_photo
-from pixeldoubt.data.sample import Frame, Photo, Sample, Split
+from pixeldoubt.data.photo_files import Photo, read_photo
+from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import Protocol, Spec
 from pixeldoubt.data.spec_files import load_spec
 

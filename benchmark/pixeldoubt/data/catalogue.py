@@ -8,6 +8,7 @@ from pixeldoubt.data import scenes
 from pixeldoubt.data.adapters import camvid, cityscapes, make3d, nyuv2, nyuv2_mat, own
 from pixeldoubt.data.copies import Copy, Layout
 from pixeldoubt.data.finding import is_clutter
+from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.data.sample import Split
 from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.data.spec_files import load_spec
@@ -31,12 +32,15 @@ def open_split(dataset: str | Path, split: str, root: Path | str | None = None) 
     return open_copy(dataset, root).split(split)
 
 
-def open_copy(dataset: str | Path, root: Path | str | None = None) -> Copy:
+def open_copy(
+    dataset: str | Path, root: Path | str | None = None, levels: Levels | None = None
+) -> Copy:
     """Find the frames of every split, without reading them.
 
     Args:
         dataset: A name, or the YAML file of a user's own data set.
         root: Its folder; by default `$PIXELDOUBT_DATA/<name>`, or the folder of that file.
+        levels: For its 16-bit photos, those that a run was trained with.
     """
     spec = load_spec(dataset)
     if spec.name in GENERATED:
@@ -50,7 +54,7 @@ def open_copy(dataset: str | Path, root: Path | str | None = None) -> Copy:
 
     given = default_folder(spec) if root is None else Path(root).expanduser()
     require(given.exists(), f"The folder {given} does not exist. {_how_to_point_at(spec)}")
-    layouts = [own.layout_of(spec)] if isinstance(spec, OwnSpec) else LAYOUTS[spec.name]
+    layouts = [own.layout_of(spec, levels)] if isinstance(spec, OwnSpec) else LAYOUTS[spec.name]
     is_exact = isinstance(spec, OwnSpec) and root is None
     folder = _root_below(given, spec, layouts, 0 if is_exact else _LEVELS_TOO_HIGH)
     layout, *others = (layout for layout in layouts if layout.holds(folder))

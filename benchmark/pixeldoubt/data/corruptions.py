@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pixeldoubt.data.sample import Photo
+from pixeldoubt.data.photo_files import Photo
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.seeding import seed_of
 

@@ -17,7 +17,7 @@ Files = dict[str, Path]
 def find_files(folder: Path, suffixes: Collection[str] = IMAGES) -> Files:
     """The files below a folder in order of id, through links; none if there is no such folder."""
     found: Files = {}
-    for name, path in sorted(_walk(folder, "", frozenset())) if folder.is_dir() else ():
+    for name, path in sorted(walk(folder)) if folder.is_dir() else ():
         stem, dot, suffix = name.rpartition(".")
         if dot + suffix.lower() in suffixes:
             # macOS writes an accent as two characters, and other systems as one.
@@ -42,7 +42,10 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, str]]:
+def walk(
+    folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()
+) -> Iterator[tuple[str, str]]:
+    """Each file's name below a folder and its path, through links, and without the clutter."""
     if (real := folder.resolve()) in above:  # a link to a folder that we are inside
         return
     with os.scandir(folder) as entries:
@@ -50,6 +53,6 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[s
             if is_clutter(entry.name):
                 continue
             if entry.is_dir():
-                yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+                yield from walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
             else:
                 yield prefix + entry.name, entry.path

@@ -1,25 +1,27 @@
-"""Decoding files into pixels.
+"""Opening picture files, so that nothing in one is dropped in silence.
 
 One rule holds for photos and targets alike: a file is turned upright as its own EXIF tag says.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageSequence
+from PIL.ExifTags import Base as Tag
+from PIL.ImageFile import ImageFile
 
-from pixeldoubt.data.sample import Photo
 from pixeldoubt.errors import UserError, require
 
 PIXEL_LIMIT = 300_000_000
 Image.MAX_IMAGE_PIXELS = None  # ours takes its place: Pillow's refuses a phone's 200 megapixels
 
-_DECODING_ERRORS = OSError, SyntaxError, ValueError, EOFError, KeyError, IndexError
+_DECODING_ERRORS = OSError, SyntaxError, ValueError, EOFError, KeyError, IndexError, TypeError
+_IS_PREVIEW = 1
+"""The bit of a TIFF page's NewSubfileType that marks a thumbnail, or a level of a pyramid."""
 
 
 @contextmanager
@@ -46,49 +48,45 @@ def check_size(path: Path, size: Sequence[int]) -> None:
     )
 
 
-def read_photo(path: Path) -> Photo:
-    image = _decode(path)
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip it to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    require(
-        image.mode not in ("I", "F"),
-        f"{path} holds 32-bit values, whose range is unknown. Save it with 8 or 16 bits.",
-    )
-    return np.array(image.convert("RGB"))
-
-
-def read_values(path: Path) -> tuple[NDArray[Any], NDArray[np.uint8] | None]:
-    """A target's exact values, (H, W) or (H, W, channels), and its (256, 3) palette, if any."""
-    if path.suffix.lower() == ".npy":
-        with reading(path):
-            mapped = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
-            check_size(path, mapped.shape)
-            require(
-                mapped.dtype.kind in "biuf" and mapped.ndim in (2, 3) and mapped.size > 0,
-                f"{path} holds {mapped.dtype} of shape {mapped.shape}. Save numbers, as (H, W).",
-            )
-            return np.array(mapped[0] if mapped.ndim == 3 and len(mapped) == 1 else mapped), None
-
-    image, palette = _decode(path, exact=True), None
-    if image.mode == "P":
-        colours, palette = image.getpalette() or [], np.zeros((256, 3), np.uint8)
-        palette.flat[: len(colours)] = colours
-    values = np.asarray(image)
-    return values[..., :-1] if image.mode in ("LA", "RGBA") else values, palette
-
-
-def _decode(path: Path, exact: bool = False) -> Image.Image:
+@contextmanager
+def opened(path: Path) -> Iterator[ImageFile]:
+    """A file that holds one picture, not yet decoded."""
     with reading(path, kind="image"), Image.open(path) as image:
         check_size(path, image.size)
-        if exact:
-            require(
-                image.format not in ("JPEG", "MPO"),
-                f"{path} is a JPEG, whose compression has changed its values. "
-                "Export the target again as a PNG.",
-            )
-            require(
-                len(image.getbands()) == 1 or ";16" not in str(image.tile),  # Pillow keeps 8 bits
-                f"{path} has several channels of 16 bits. Save it with one channel.",
-            )
-        image.load()
-        return ImageOps.exif_transpose(image)
+        require(
+            not _has_more_pages(image),
+            f"{path} has several pages or frames. Save each as a file of its own.",
+        )
+        channels = tiff_tag(image, Tag.SamplesPerPixel, 1)
+        require(
+            channels <= len(image.getbands()),
+            f"{path} has {channels} channels, of which only {len(image.getbands())} could be read. "
+            "Save the ones that you want as a grey or an RGB image.",
+        )
+        yield image
+
+
+def stored_bits(image: ImageFile) -> int:
+    """Of one channel in the file, whatever Pillow decodes it to."""
+    layout = str(image.tile)
+    if image.format == "TIFF":
+        return max(tiff_tag(image, Tag.BitsPerSample, (1,)))
+    if image.format == "PPM" and "65535)" in layout:
+        return 16
+    if packed := re.search(r";(16(?=[BLN])|[24]\b)", layout):
+        return int(packed[1])
+    return 1 if image.mode == "1" else 8
+
+
+def tiff_tag(image: Image.Image, tag: Tag, default: Any) -> Any:
+    return getattr(image, "tag_v2", {}).get(tag, default)
+
+
+def _has_more_pages(image: ImageFile) -> bool:
+    # The further pictures in a camera's JPEG are its preview, gain map or depth.
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return False
+    kinds = (tiff_tag(page, Tag.NewSubfileType, 0) for page in ImageSequence.Iterator(image))
+    found = bool(next(kinds) & _IS_PREVIEW) or not all(kind & _IS_PREVIEW for kind in kinds)
+    image.seek(0)
+    return found

@@ -20,11 +20,12 @@ from torch.utils.data import DataLoader, Dataset
 from pixeldoubt.console import progress_bar
 from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
-from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
+from pixeldoubt.data.photo_files import Photo
 from pixeldoubt.data.resizing import fitted, resize_photo, resize_target
-from pixeldoubt.data.sample import Photo, Sample, Split
+from pixeldoubt.data.sample import Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.spec_files import load_spec
+from pixeldoubt.data.survey import Reading, reading_of, survey_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require, unknown
 from pixeldoubt.resampling import Size
@@ -119,7 +120,7 @@ class TrainingSet(Dataset[Batch]):
         self._augment = Augmentation(augmentation, split.spec.task)
         self._augment_whole = Augmentation(replace(augmentation, crop=None), split.spec.task)
         self._missing = MISSING[split.spec.task]
-        self._classes = len(split.spec.classes)
+        self._spec = split.spec
         self._kept: dict[int, Sample] = {}
         first = self.sample(0)
         room = int(config.in_memory * _MEMORY // (first.image.nbytes + first.target.nbytes))
@@ -130,11 +131,7 @@ class TrainingSet(Dataset[Batch]):
             checked = pool.map(lambda index: self._check(index, keep=index < room), wanted)
             shown = progress.track(checked, len(wanted), description="Reading")
             found = dict(zip(wanted, shown, strict=True))
-        fingerprints, counts = zip(*world.gather([found[index] for index in mine]), strict=True)
-        self.fingerprint = combined(fingerprints)
-        pixels = np.sum(counts, axis=0)
-        self.class_shares: list[float] = (pixels / max(pixels.sum(), 1)).tolist()
-        """Of the labelled pixels. Empty for depth."""
+        self.survey = survey_of(split, world.gather([found[index] for index in mine]))
 
     def __len__(self) -> int:
         return len(self._frames)
@@ -199,13 +196,12 @@ class TrainingSet(Dataset[Batch]):
         epoch, offset = divmod(position, len(self))
         return int(_order(self._seed, epoch, len(self))[offset])
 
-    def _check(self, index: int, keep: bool) -> tuple[Fingerprint, NDArray[np.int64]]:
+    def _check(self, index: int, keep: bool) -> Reading:
         frame = self._frames[index]
         sample = frame.read()
         if keep:
             self._kept[index] = self._fit(sample)
-        counts = [np.count_nonzero(sample.target == label) for label in range(self._classes)]
-        return fingerprint_of(frame.id, sample), np.array(counts, np.int64)
+        return reading_of(self._spec, frame, sample)
 
     def _fit(self, sample: Sample) -> Sample:
         size = self._config.working_size(sample.image)

@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 from numpy.typing import NDArray
 
-from pixeldoubt.data.sample import Photo
+from pixeldoubt.data.photo_files import Photo
 from pixeldoubt.resampling import Size
 
 

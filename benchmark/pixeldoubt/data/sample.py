@@ -1,7 +1,7 @@
 """What adapters yield."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixeldoubt.data.photo_files import Photo, PhotoSet
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.errors import require
-
-Photo = NDArray[np.uint8]
-"""RGB, (H, W, 3)."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,8 @@ class Sample:
     """(H, W), where it is known: the class of what each pixel shows, without noise."""
     true_depth: NDArray[Any] | None = None
     """(H, W), where it is known: its distance in metres, which for the sky is infinite."""
+    looks: Mapping[int, str] = field(default_factory=dict)
+    """How its mask shows each class, where masks that disagree on that would be misread."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Split:
     """What the user and the record must be told about this copy. They name no path."""
     copy: dict[str, str] = field(default_factory=dict)
     """For the record: its `layout` and, for NYUv2, whether `depth` is raw or in-painted."""
+    photos: PhotoSet = field(default_factory=PhotoSet)
+    """Of a user's own data set, with those of its other splits."""
 
     def __post_init__(self) -> None:
         for frame_id, count in Counter(frame.id for frame in self.frames).most_common(1):

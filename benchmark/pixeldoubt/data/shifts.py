@@ -38,9 +38,9 @@ def without_targets(split: Split, spec: Spec) -> Split:
     return replace(_changed(split, partial(_hide_target, spec)), spec=spec)
 
 
-def all_unseen(split: Split) -> Split:
-    """Every pixel is marked as unseen, for a model that was trained on another data set."""
-    return _changed(split, _mark_all)
+def all_unseen(split: Split, but: Collection[str]) -> Split:
+    """For a model of another data set: every pixel is marked as unseen, but in these frames."""
+    return _changed(split, partial(_mark_all, but))
 
 
 def corrupted(split: Split, corruption: Corruption) -> Split:
@@ -65,9 +65,9 @@ def _hide_target(spec: Spec, frame: Frame) -> Sample:
     return Sample(sample.image, np.full(sample.target.shape, MISSING[spec.task], kind))
 
 
-def _mark_all(frame: Frame) -> Sample:
+def _mark_all(but: Collection[str], frame: Frame) -> Sample:
     sample = frame.read()
-    return replace(sample, unseen=np.ones(sample.target.shape, bool))
+    return replace(sample, unseen=np.full(sample.target.shape, frame.id not in but))
 
 
 def _damage(corruption: Corruption, frame: Frame) -> Sample:

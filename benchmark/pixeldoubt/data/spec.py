@@ -1,10 +1,12 @@
 """The facts about a data set."""
 
 import colorsys
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import look_up
 from pixeldoubt.files import SHIPPED
 from pixeldoubt.resampling import Size
@@ -62,8 +64,8 @@ class Spec:
     """The publisher's values for each class, where they are not its index."""
     label_colours: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """For each class and for `void`, the publisher's names and colours that it takes in."""
-    ignore: list[int] = field(default_factory=list)
-    """The values that mean void in label files that hold class indices."""
+    ignore: list[float] = field(default_factory=list)
+    """The stored values that mean void, where labels are class indices; or a hole, in depth."""
 
     units_per_metre: float | None = None
     usual_depth: tuple[float, float] = (0.1, 200)
@@ -77,6 +79,12 @@ class Spec:
     def void_classes(self) -> list[str]:
         """The classes whose own value is ignored, such as an `unlabelled` at index 0."""
         return [name for index, name in enumerate(self.classes) if index in self.ignore]
+
+    @property
+    def is_handed(self) -> bool:
+        """Whether its classes tell left from right, so that a mirror image has the wrong labels."""
+        words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", " ".join(self.classes))
+        return {"left", "right"} <= set(map(str.lower, words))
 
     @property
     def class_colours(self) -> list[list[int]]:
@@ -99,6 +107,11 @@ class OwnSpec(Spec):
     """Each split's images and targets, relative to the file."""
     target_suffix: str = ""
     blocks: Literal["images", "folders"] = "images"
+    labels: dict[int | str, int] = field(default_factory=dict)
+    """If given, the index of a class, or VOID, for each stored value or "#rrggbb"."""
+    max_depth: float | None = None
+    """In metres. What lies there or beyond is a hole."""
+    photo_range: Levels | None = None
 
 
 def _distinct_colour(index: int) -> list[int]:

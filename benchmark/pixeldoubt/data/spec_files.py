@@ -1,21 +1,26 @@
 """Data sets as YAML: the shipped `datasets/<name>/dataset.yaml`, and a user's own file."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
+from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.data.spec import DATASETS, OwnSpec, Protocol, Spec
-from pixeldoubt.errors import UserError, require, unknown
+from pixeldoubt.errors import UserError, look_up, require, unknown
 from pixeldoubt.files import check_format
 from pixeldoubt.targets import VOID, Task
 from pixeldoubt.yaml_files import is_yaml, read_yaml
 
 FORMAT = 1
-_KEYS = "format", "name", "task", "splits", "size", "target_suffix", "blocks"
-_TASK_KEYS = {"segmentation": ("classes", "ignore"), "depth": ("units_per_metre",)}
+_KEYS = "format", "name", "task", "splits", "size", "target_suffix", "blocks", "photo_range"
+_TASK_KEYS = {
+    "segmentation": ("classes", "labels", "ignore"),
+    "depth": ("units_per_metre", "max_depth", "ignore"),
+}
 
 
 def dataset_names() -> list[str]:
@@ -60,7 +65,7 @@ def _own(path: Path) -> OwnSpec:
 def _own_facts(path: Path, given: dict[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in given.items() if value != ""}  # `ignore:` and no more
     check_format(Path("It"), _number("format", given.get("format", FORMAT), int), FORMAT)
-    _check_keys("key", given, [*_KEYS, *(key for keys in _TASK_KEYS.values() for key in keys)])
+    _check_keys("key", given, {*_KEYS, *(key for keys in _TASK_KEYS.values() for key in keys)})
     task = _choice("task", given.get("task"), get_args(Task))
     for key in given.keys() - {*_KEYS, *_TASK_KEYS[task]}:
         raise UserError(f"'{key}' has no meaning for the task {task}. Remove it.")
@@ -77,18 +82,59 @@ def _own_facts(path: Path, given: dict[str, Any]) -> dict[str, Any]:
         "obtain": "It is a data set of your own.",
         "splits": dict.fromkeys(folders),
         "folders": folders,
-        "ignore": [_number("ignore", value, int) for value in _list(given.get("ignore", []))],
         "target_suffix": _text("target_suffix", given.get("target_suffix", "")),
         "blocks": _choice("blocks", given.get("blocks", "images"), ("images", "folders")),
     }
-    if task == "segmentation":
-        facts["classes"] = _classes(given.get("classes"))
-    if "units_per_metre" in given:
-        facts["units_per_metre"] = _number("units_per_metre", given["units_per_metre"], float)
-        require(0 < facts["units_per_metre"] < math.inf, "units_per_metre must be positive.")
     if "size" in given:
         facts["size"] = size = tuple(_number("size", side, int) for side in _list(given["size"]))
         require(len(size) == 2 and min(size) > 0, "size must be [height, width], both positive.")
+    if "photo_range" in given:
+        ends = [_number("photo_range", end, int) for end in _list(given["photo_range"])]
+        require(
+            len(ends) == 2 and 0 <= ends[0] < ends[1] < 2**16,
+            "photo_range must be [black, white], rising from 0 to 65535, as in [0, 4095].",
+        )
+        facts["photo_range"] = Levels(ends[0], ends[1], is_declared=True)
+    return facts | (_label_facts if task == "segmentation" else _depth_facts)(given)
+
+
+def _label_facts(given: dict[str, Any]) -> dict[str, Any]:
+    classes, ignored = _classes(given.get("classes")), _list(given.get("ignore", []))
+    if "labels" not in given:
+        return {"classes": classes, "ignore": [_number("ignore", x, int) for x in ignored]}
+    indices = {name: index for index, name in enumerate(classes)}
+    meanings = [
+        (_stored("A key of labels", key), look_up("class in labels", _text(key, name), indices))
+        for key, name in _mapping("labels", given["labels"]).items()
+    ] + [(_stored("ignore", value), VOID) for value in ignored]
+    labels = dict(meanings)
+    for stored, meaning in meanings:
+        require(
+            labels[stored] == meaning,
+            f"{stored} has two meanings, between labels and ignore. Keep one.",
+        )
+    return {"classes": classes, "labels": labels}
+
+
+def _stored(what: str, given: Any) -> int | str:
+    """A value in a mask, or a colour."""
+    require(
+        isinstance(given, str) and bool(re.fullmatch(r"-?\d{1,18}|#[0-9a-fA-F]{6}", given)),
+        f'{what} cannot be {given!r}. Give a whole number, or a colour in quotes: "#ff0000".',
+    )
+    return given.lower() if given.startswith("#") else int(given)
+
+
+def _depth_facts(given: dict[str, Any]) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "ignore": [_number("ignore", value, float) for value in _list(given.get("ignore", []))]
+    }
+    for key in given.keys() & {"units_per_metre", "max_depth"}:
+        facts[key] = _number(key, given[key], float)
+        require(0 < facts[key] < math.inf, f"{key} must be positive.")
+    if cap := facts.get("max_depth"):  # in the name, so that other caps are not ranked with it
+        protocol = Protocol(f"under-{cap:g}m", depth_range=[0, cap])
+        facts["protocols"] = {protocol.name: protocol}
     return facts
 
 

@@ -1,136 +1,108 @@
-"""From the values in a file to class indices, or to metres."""
+"""The exact values in a target's file, before they are given a meaning."""
 
-from collections.abc import Collection, Iterable
-from itertools import groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from PIL.ExifTags import Base as Tag
+from PIL.ImageFile import ImageFile
 
-from pixeldoubt.data.images import read_values
-from pixeldoubt.errors import UserError, require
-from pixeldoubt.targets import HOLE, VOID
+from pixeldoubt.data.images import check_size, opened, reading, stored_bits, tiff_tag
+from pixeldoubt.errors import require
 
-Labels = NDArray[np.uint8]
-Depth = NDArray[np.float32]
-
-
-class LabelTable:
-    """What each value in a label file means. A value that is both a class's and void is void."""
-
-    def __init__(self, classes: Iterable[Collection[int]], void: Iterable[int]) -> None:
-        meanings = {value: index for index, values in enumerate(classes) for value in values}
-        meanings |= dict.fromkeys(void, VOID)
-        self._values = np.array(sorted(meanings))
-        self._labels = np.array([meanings[value] for value in sorted(meanings)], np.uint8)
-
-    @classmethod
-    def of_indices(cls, classes: int, void: Iterable[int]) -> Self:
-        return cls(([index] for index in range(classes)), void)
-
-    def translate(self, values: NDArray[Any]) -> tuple[Labels, NDArray[np.bool_]]:
-        """The labels, and where a value is not in the table. There the label is VOID."""
-        rows = np.searchsorted(self._values, values).clip(max=len(self._values) - 1)
-        labels, stray = self._labels[rows], self._values[rows] != values
-        labels[stray] = VOID
-        return labels, stray
-
-    def labels(self, values: NDArray[Any], source: object) -> Labels:
-        labels, stray = self.translate(values)
-        if stray.any():
-            raise UserError(
-                f"{source} holds the label {values[stray].min()}, which is neither a class nor "
-                f"ignored: the declared values are {_spans(self._values)}. Correct the file or, "
-                "in a data set of your own, add the value to `classes` or `ignore`."
-            )
-        return labels
+_WHITE_IS_ZERO = 0
 
 
-def read_labels(path: Path, table: LabelTable) -> Labels:
-    """Class indices, with VOID where there is none. A palette file's values are its indices."""
-    values, palette = read_values(path)
-    if palette is not None:
-        _check_palette(path, values, palette, table)
-    return table.labels(_one_channel(path, values, "label"), path)
+class Stored(NamedTuple):
+    values: NDArray[Any]
+    """(H, W), or (H, W, channels) if the channels differ."""
+    palette: NDArray[np.uint8] | None = None
+    """(entries, 3), if the values are indices into it. A file of under 8 bits has one of greys."""
+
+    @property
+    def shown(self) -> NDArray[Any]:
+        """The values as a viewer shows them."""
+        if self.palette is None:
+            return self.values
+        return _merged(np.pad(self.palette, [(0, 256 - len(self.palette)), (0, 0)])[self.values])
 
 
-def read_colour_labels(path: Path, table: LabelTable) -> tuple[Labels, int]:
-    """Class indices from a table of `packed` colours, and how many pixels had a stray colour."""
-    values, palette = read_values(path)
-    colours = values if palette is None else palette[values]
-    require(
-        colours.shape[2:] == (3,),
-        f"{path} has one channel, but its name is that of a label in colour. Use the original.",
-    )
-    labels, stray = table.translate(packed(colours))
-    require(
-        bool(stray.mean() < 0.5),
-        f"Most of the colours in {path} are not those of any class. Use the original file.",
-    )
-    return labels, int(stray.sum())
+def read_values(path: Path) -> Stored:
+    if path.suffix.lower() == ".npy":
+        return Stored(_merged(_array(path)))
+    with opened(path) as file:
+        bits = stored_bits(file)
+        _check_exact(path, file, bits)
+        image = ImageOps.exif_transpose(file)
+        values = np.asarray(image)
+        if image.mode in ("LA", "PA", "RGBA"):
+            values, alpha = values[..., :-1], values[..., -1]
+            _check_alpha(path, values, alpha)
+        return _with_palette(image, _merged(values), bits)
 
 
 def packed(colours: Any) -> Any:
-    """(..., 3) bytes as one number each."""
-    return np.asarray(colours, np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
+    """(..., channels) of bytes as one number each."""
+    channels = np.asarray(colours, np.int32)
+    return channels @ (256 ** np.arange(channels.shape[-1], dtype=np.int32))[::-1]
 
 
-def read_depth(path: Path, units_per_metre: float | None) -> Depth:
-    """Depth in metres, with HOLE where there is none. Floats are metres unless a scale is given."""
-    values = read_measurements(path)
-    if units_per_metre is None:
+def _array(path: Path) -> NDArray[Any]:
+    with reading(path):
+        mapped = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+        check_size(path, mapped.shape)
         require(
-            values.dtype.kind == "f",
-            f"{path} holds integers of no known scale. Declare units_per_metre, such as 1000 for "
-            "millimetres.",
+            mapped.dtype.kind in "biuf" and mapped.ndim in (2, 3) and mapped.size > 0,
+            f"{path} holds {mapped.dtype} of shape {mapped.shape}. Save numbers, as (H, W).",
         )
-        return with_holes(values)
-    require(
-        values.itemsize > 1 or units_per_metre < 255,
-        f"{path} has 8 bits, too few for depth at {units_per_metre:g} units per metre. "
-        "It may be a picture of the depth map; use the 16-bit file.",
+        return np.array(mapped[0] if mapped.ndim == 3 and len(mapped) == 1 else mapped)
+
+
+def _merged(values: NDArray[Any]) -> NDArray[Any]:
+    is_grey = values.ndim == 3 and values.shape[2] <= 4
+    return values[..., 0] if is_grey and (values[..., 1:] == values[..., :1]).all() else values
+
+
+def _with_palette(image: Image.Image, values: NDArray[Any], bits: int) -> Stored:
+    if image.mode in ("P", "PA"):
+        return Stored(values, np.array(image.getpalette(), np.uint8).reshape(-1, 3))
+    if bits >= 8:
+        return Stored(values)
+    step = 255 // (2**bits - 1)  # by which Pillow stretches all but single bits
+    greys = np.arange(0, 256, step, dtype=np.uint8)[:, None].repeat(3, axis=1)
+    return Stored(values.astype(np.uint8) // (1 if bits == 1 else step), greys)
+
+
+def _check_exact(path: Path, image: ImageFile, bits: int) -> None:
+    is_jpeg = image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
+    is_lossy = image.format == "AVIF" or (
+        image.format == "WEBP" and b"VP8L" not in path.read_bytes()
     )
-    return with_holes(values.astype(np.float64) / units_per_metre)
-
-
-def read_measurements(path: Path) -> NDArray[Any]:
-    """An (H, W) map of quantities. A palette file's values are its grey levels."""
-    values, palette = read_values(path)
-    return _one_channel(path, values if palette is None else palette[values], "measurement")
-
-
-def with_holes(metres: NDArray[Any]) -> Depth:
-    return np.where(np.isfinite(metres) & (metres > 0), metres, HOLE).astype(np.float32, order="C")
-
-
-def _one_channel(path: Path, values: NDArray[Any], meaning: str) -> NDArray[Any]:
-    if values.ndim == 2:
-        return values
     require(
-        values.shape[2] <= 4 and bool((values[..., 1:] == values[..., :1]).all()),
-        f"{path} is a colour image. Save it with one channel that holds each pixel's {meaning}.",
+        not (is_jpeg or is_lossy),
+        f"{path} is a {'JPEG' if is_jpeg else f'lossy {image.format}'}, whose compression has "
+        "changed its values. Export the target again as a PNG.",
     )
-    return values[..., 0]
-
-
-def _check_palette(
-    path: Path, indices: NDArray[Any], palette: NDArray[np.uint8], table: LabelTable
-) -> None:
-    """PNG optimisers turn a grey mask into a palette of its levels, in an order of their own."""
-    used = np.flatnonzero(np.bincount(indices.ravel()))
-    colours = palette[used]
-    labels, stray = table.translate(colours[:, 0])
-    are_labels = (colours == colours[:, :1]).all() and not stray.any() and len(set(labels)) > 1
     require(
-        not (are_labels and ((colours[:, 0] != used) & (labels != VOID)).any()),
-        f"{path} has the palette indices {_spans(used)} and the grey levels "
-        f"{_spans(np.unique(colours))}, and either could be its labels. Save it without a palette.",
+        len(image.getbands()) == 1 or bits <= 8,  # Pillow would keep the upper 8
+        f"{path} has several channels of 16 bits. Save it with one channel.",
+    )
+    require(
+        tiff_tag(image, Tag.PhotometricInterpretation, None) != _WHITE_IS_ZERO,
+        f"{path} shows 0 as white, so its stored values and those on the screen are opposites, "
+        "and either could be meant. Save it as a PNG.",
     )
 
 
-def _spans(values: NDArray[Any]) -> str:
-    """Sorted whole numbers, as in "0 to 10, 255"."""
-    runs = groupby(enumerate(values.tolist()), lambda pair: pair[1] - pair[0])
-    spans = [[value for _, value in run] for _, run in runs]
-    return ", ".join(f"{span[0]} to {span[-1]}" if span[1:] else f"{span[0]}" for span in spans)
+def _check_alpha(path: Path, values: NDArray[np.uint8], alpha: NDArray[np.uint8]) -> None:
+    """Transparency may be dropped only where it says nothing that the colours do not."""
+    if alpha.min() == alpha.max():
+        return
+    pairs = np.unique(packed(values).astype(np.int64) << 8 | alpha)
+    require(
+        len(np.unique(pairs >> 8)) == len(pairs),
+        f"{path} has pixels that differ only in their transparency, which is not read. Save it "
+        "without an alpha channel: flatten it onto a background, or save the alpha as grey.",
+    )

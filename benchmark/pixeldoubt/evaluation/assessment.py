@@ -12,15 +12,15 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.evaluation.scoring import Predict, Scorer, suite_for
 from pixeldoubt.metrics import Curve, Retention, Statistics, Suite, stacked
-from pixeldoubt.metrics.bootstrap import resample
+from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS, resample
 from pixeldoubt.metrics.breakdowns import STRATA
+from pixeldoubt.metrics.definitions import DEFINITIONS
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.runs.log import Entry
 from pixeldoubt.runs.provenance import code_version, hardware
 
 FORMAT = 1
 EXAMPLES, MOST_EXAMPLES = 10, 200
-_ENOUGH_BLOCKS = 10
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,18 @@ class Assessment(ABC):
 
     samples: int
 
-    def __init__(self, split: Split, protocol: Protocol, world: World, examples: int) -> None:
+    def __init__(
+        self, split: Split, protocol: Protocol, world: World, examples: int, targets: bool = True
+    ) -> None:
+        """Without `targets`, only the split's images are used."""
         check_examples(examples)
         self.split, self.protocol, self.world, self._examples = split, protocol, world, examples
-        self.fingerprint = Scorer(split, protocol, world).check_files()
+        self._survey = survey = Scorer(split, protocol, world).survey()
+        if targets:
+            survey.check()
+        self._doubts = list(survey.doubts()) if targets else []
+        self._is_degenerate = targets and bool(survey.degeneracy)
+        self.fingerprint = survey.fingerprint
         self._code = code_version()
 
     @property
@@ -103,7 +111,8 @@ class Assessment(ABC):
         scorer = Scorer(self.split, self.protocol, self.world)
         scored = scorer.score(predict, self._examples, suite.statistics)
         images = [frame.statistics for frame in scored]
-        ids, blocks = [frame.id for frame in frames], [frame.block for frame in frames]
+        ids = [frame.id for frame in frames]
+        blocks = [frames[index].block for index in self._survey.originals]  # a repeat is no news
         sums = stacked([{k: image[k] for k in image if "/" not in k} for image in images])
         splits = [blocks]
         if familiar:
@@ -117,21 +126,22 @@ class Assessment(ABC):
 
         total, count = found.total, len(set(blocks))
         pixels = total["pixels"] or total.get("unfamiliar_pixels", [0, 0])[1]
-        notes = [*facts["notes"], *self.split.notes]
-        if count < _ENOUGH_BLOCKS:
+        notes = [*facts["notes"], *self.split.notes, *self._doubts]
+        if count < ENOUGH_BLOCKS:
             notes.append(
                 f"The images form only {count} independent block(s), too few for an interval "
                 "that can be trusted."
             )
         record = {
             "format": FORMAT,
+            "definitions": DEFINITIONS,
             **self.identity,
             "task": self.split.spec.task,
             "pixels": int(pixels),
             "blocks": count,
             "copy": self.split.copy,
             **facts,
-            "complete": self.split.complete and facts["complete"],
+            "complete": self.split.complete and facts["complete"] and not self._is_degenerate,
             "notes": list(dict.fromkeys(notes)),
             "code": self._code,
             "hardware": hardware(self.world),

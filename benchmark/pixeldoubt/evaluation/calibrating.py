@@ -13,7 +13,6 @@ from pixeldoubt.data import Frame, Split, open_copy
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.home import source_of
 from pixeldoubt.evaluation.scoring import Scorer
 from pixeldoubt.files import check_writable
 from pixeldoubt.inference import BasePredictor, Recalibrated
@@ -26,7 +25,7 @@ from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Run
 from pixeldoubt.runs.calibration import LEVELS, Calibration, calibration_path, load_calibration
 from pixeldoubt.runs.provenance import code_version
-from pixeldoubt.seeding import seed_of
+from pixeldoubt.seeding import key_of_image, seed_of
 
 _MOST_PIXELS, _MOST_VALUES = 2**19, 2**25
 """Of the pixels that the factors are fitted on, which are kept with all their samples."""
@@ -59,7 +58,10 @@ def calibrate(
     path, predictor = calibration_path(run, samples, mirror), run.predictor(samples, mirror)
     held_out = _held_out(run, split, dataset, root)
     scorer = Scorer(held_out, held_out.spec.protocol(), world)
-    found = scorer.check_files()
+    survey = scorer.survey()
+    survey.check()
+    require(not survey.degeneracy, f"{survey.degeneracy} Calibrate on another --split.")
+    found = survey.fingerprint
     data = {"split": held_out.name, "protocol": scorer.protocol.name}
     data |= {"fingerprint": found.targets, "content_hash": found.content}
     if world.greatest(path.exists()):
@@ -109,7 +111,7 @@ def calibrate(
 
 
 def _held_out(run: Run, name: str | None, dataset: str | None, root: str | None) -> Split:
-    copy, ours = open_copy(*source_of(run, dataset, root)), run.recipe.spec
+    copy, ours = open_copy(*run.data_source(dataset, root), run.levels), run.recipe.spec
     for remark in copy.remarks:
         say(remark)
     spec = copy.spec
@@ -152,7 +154,8 @@ def _look(
         return maps[0].flatten(-2)[..., None, chosen].cpu()
 
     def passing() -> Iterator[Any]:
-        for each in predictor.distributions(run.input(sample.image), frame.id, size_of(target)):
+        image, key = run.input(sample.image), key_of_image(frame.id)
+        for each in predictor.distributions(image, key, size_of(target)):
             is_classes = isinstance(each, ClassDistribution)  # whose logits are on another grid
             kept.append(
                 _through(excerpt, [ClassDistribution(each.probabilities) if is_classes else each])

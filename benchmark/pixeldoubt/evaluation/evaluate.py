@@ -4,6 +4,7 @@ import copy
 import math
 import statistics
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,12 +14,15 @@ from pixeldoubt.data import Split, load_spec, open_copy
 from pixeldoubt.data.corruptions import Corruption
 from pixeldoubt.data.sample import evenly
 from pixeldoubt.data.shifts import all_unseen, corrupted, without_classes, without_targets
+from pixeldoubt.data.survey import Survey
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.assessment import EXAMPLES, Assessment, Result
 from pixeldoubt.evaluation.export import exporting
-from pixeldoubt.evaluation.home import Home, source_of
-from pixeldoubt.evaluation.scoring import Scorer, predicting, suite_for
+from pixeldoubt.evaluation.home import Home
+from pixeldoubt.evaluation.scoring import predicting, suite_for
+from pixeldoubt.files import check_writable
+from pixeldoubt.locking import locked_by
 from pixeldoubt.runs import Method, Run, Variant
 from pixeldoubt.runs.method import PLAIN
 
@@ -60,7 +64,7 @@ class Evaluation(Assessment):
         variant: Variant = PLAIN,
         memory: float | None = None,
     ) -> None:
-        trained_on, (dataset, root) = run.recipe.spec, source_of(run, dataset, root)
+        trained_on, (dataset, root) = run.recipe.spec, run.data_source(dataset, root)
         spec, world = load_spec(dataset), world or World(run.device)
         rules = spec.protocol(protocol)
         self._labels_apply = (spec.task, spec.classes) == (trained_on.task, trained_on.classes)
@@ -75,18 +79,40 @@ class Evaluation(Assessment):
         self.samples = self.method.predictor.samples
         self._corruption: Corruption | None = None
         self._keeps_features = True
-        found = open_copy(dataset, root)
+        found = open_copy(dataset, root, None if self._is_foreign else run.levels)
         for remark in found.remarks:
             say(remark)
-        super().__init__(found.split(split or spec.reported_split), rules, world, examples)
+        chosen = found.split(split or spec.reported_split)
+        super().__init__(chosen, rules, world, examples, self._labels_apply)
+        for model in run.models:
+            model.check_repeats(chosen.frames[0].read().image)
         self._home = Home(self.method, world, None if self._is_foreign else found)
+        self._familiar_frames = self._own_frames() if self._is_foreign else set()
+        if len(self._familiar_frames) == len(chosen.frames):  # its own data, under another name
+            self._is_foreign = False
+            require(
+                self._labels_apply,
+                f"{spec.name} has the photos of {trained_on.name}, which this run was trained on, "
+                "so they are no shift; and its targets are not of the run's kind. Nothing is left "
+                "to score. Choose another --dataset.",
+            )
 
         if self._labels_apply:
             self.split = without_classes(self.split, run.recipe.data.held_out)
         else:
             self.split = without_targets(self.split, trained_on)
         if self._is_foreign:
-            self.split = all_unseen(self.split)
+            self.split = all_unseen(self.split, but=self._familiar_frames)
+
+    def _own_frames(self) -> set[str]:
+        """The ids of those that are of the run's own data set, whatever this one is called."""
+        reported, readings = self._home.reported, self._survey.readings
+        known = frozenset().union(*self.run.seen.values())
+        known |= reported.fingerprint.images if reported else frozenset()
+        is_a_copy = self.split.spec.family == self.run.recipe.spec.family or (
+            reported and reported.fingerprint.targets == self.fingerprint.targets
+        )
+        return {x.frame_id for x in readings if is_a_copy or x.fingerprint.images <= known}
 
     def under(self, corruption: Corruption, *, keep_features: bool = False) -> Self:
         """The same evaluation, with every image damaged.
@@ -122,16 +148,23 @@ class Evaluation(Assessment):
         return self.run.folder / "eval" / "-".join(parts)
 
     def perform(self) -> Result:
-        run, predictor = self.run, self.method.predictor
+        with ExitStack() as stack:
+            if self._export:
+                check_writable(self._export, "--export")
+                stack.enter_context(locked_by(self.world, self._export, "--export"))
+            return self._perform()
+
+    def _perform(self) -> Result:
+        run, predictor, start = self.run, self.method.predictor, time.perf_counter()
         predict = plain = predicting(run, predictor)
-        familiar = self._home.reported if self._is_foreign else None
-        facts = self._facts(familiar)
+        reported = self._home.reported if self._is_foreign else None
+        familiar, facts = reported and reported.split, self._facts(reported)
         if self._export:
             origin = self.identity | {"complete": facts["complete"]}
             predict = exporting(self._export, self.split, run, predictor, origin)
 
         caches = run.use_caches(not (self.world.is_first_on_node and self._keeps_features))
-        threshold = self._home.mean_uncertainty if self._labels_apply else None
+        threshold = facts["pavpu_threshold"] = self._home.mean_doubt if self._labels_apply else None
         if self._labels_apply and threshold is None:
             facts["notes"].append(_NO_VALIDATION if self._is_foreign else _OTHER_VALIDATION)
         shares = self.run.training.get("class_shares", ())
@@ -142,6 +175,7 @@ class Evaluation(Assessment):
 
         cost = result.record["cost"]
         computed = sum(self.world.gather([sum(cache.computed for cache in caches)]))
+        cost["seconds"] = round(time.perf_counter() - start, 1)
         cost["features_computed"] = computed if caches else None
         for cache in caches:
             cache.bypassed = True
@@ -158,12 +192,12 @@ class Evaluation(Assessment):
             times.append(time.perf_counter() - start)
         return float(f"{statistics.median(times):.3g}")
 
-    def _facts(self, familiar: Split | None) -> dict[str, Any]:
+    def _facts(self, reported: Survey | None) -> dict[str, Any]:
         run, calibration, leaks = self.run, self.method.calibration, self._leaks()
-        negatives = None
-        if familiar:
-            found = Scorer(familiar, familiar.spec.protocol(), self.world).check_files()
-            negatives = {"split": familiar.name, "fingerprint": found.targets}
+        familiar = negatives = None
+        if reported:
+            familiar = reported.split
+            negatives = {"split": familiar.name, "fingerprint": reported.fingerprint.targets}
         return {
             "recipe": run.recipe.name,
             "seed": run.recipe.seed,
@@ -181,12 +215,14 @@ class Evaluation(Assessment):
         }
 
     def _leaks(self) -> list[str]:
-        """Images that the run has met before, in a split whose name does not say so."""
+        """What the run has met before, though the name of the split or the shift says otherwise."""
         own = {"training": "train", "validation": self.split.spec.validation_split}
         seen = dict(self.run.seen)
         if calibration := self.method.calibration:
             seen["calibration"] = frozenset(calibration.seen)
-        return [
+        distill = self.run.recipe.distill
+        is_taught = bool(self._corruption and distill.teacher and distill.altered)
+        return ["A student has met this kind of corruption; its teacher has not."] * is_taught + [
             f"{count} of these images were used for {use}, which flatters the scores."
             for use, images in seen.items()
             if self.split.name != own.get(use) and (count := len(images & self.fingerprint.images))
@@ -199,6 +235,8 @@ class Evaluation(Assessment):
                 f"The targets of {self.split.spec.name} are not those of {home}, so only "
                 "uncertainty is scored."
             )
+        if self._is_foreign and (count := len(self._familiar_frames)):
+            notes.append(f"{count} of these images are those of {home}, and not unfamiliar.")
         if familiar:
             notes += familiar.notes
         elif self._is_foreign:
@@ -212,8 +250,6 @@ class Evaluation(Assessment):
                 f"Its teacher takes {teacher['samples']} passes. The {teacher['seconds']:.0f} s "
                 "that trained the teacher are not in this run's cost."
             )
-            if self._corruption and distill.altered:
-                notes.append("A student has met this kind of corruption; its teacher has not.")
         elif origin:
             notes.append(
                 f"Training started from the weights of {origin['recipe']}, after its "

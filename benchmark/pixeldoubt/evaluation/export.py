@@ -16,13 +16,14 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation.photos import stored_text
 from pixeldoubt.evaluation.prediction_files import FORMAT
 from pixeldoubt.evaluation.scoring import Predict
-from pixeldoubt.files import check_writable, replacing
+from pixeldoubt.files import replacing
 from pixeldoubt.inference import BasePredictor, Prediction
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import Exponentiated
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Run
+from pixeldoubt.seeding import key_of_image
 from pixeldoubt.targets import Task
 
 Arrays = dict[str, Tensor | str | None]
@@ -56,7 +57,6 @@ def exporting(
         origin: The evaluation's identity, and whether it is `complete`. Each file carries it.
     """
     mark = json.dumps(origin)
-    check_writable(folder, "--export")
     for path in (folder / f"{frame.id}.npz" for frame in split.frames):
         require(
             not path.exists() or stored_text(path, "evaluation") == mark,
@@ -78,7 +78,8 @@ def _export(
     with replacing(folder / f"{key}.npz") as temporary, TemporaryDirectory(dir=folder) as parts:
 
         def written() -> Iterator[Any]:
-            for sample in predictor.distributions(run.input(image), key, size_of(target)):
+            size = size_of(target)
+            for sample in predictor.distributions(run.input(image), key_of_image(key), size):
                 for name, value in _ARRAYS[task](sample).items():
                     _append(Path(parts, f"{name}.npy"), value, count)
                 yield sample

@@ -9,16 +9,22 @@ import numpy as np
 import torch
 from PIL import Image, PngImagePlugin
 
-from pixeldoubt.data import read_photo
-from pixeldoubt.data.finding import IMAGES, add_file, find_files
-from pixeldoubt.errors import require
+from pixeldoubt.console import say
+from pixeldoubt.data import Photo, Spec
+from pixeldoubt.data.finding import IMAGES, add_file, find_files, walk
+from pixeldoubt.data.fingerprint import digest_of
+from pixeldoubt.data.photo_files import PhotoSet
+from pixeldoubt.errors import require, some
 from pixeldoubt.files import replacing
 from pixeldoubt.inference import Prediction
 from pixeldoubt.runs import Method
+from pixeldoubt.seeding import name_of
 
 FORMAT = 1
-_RUN = "pixeldoubt run"
+_RUN, _SOURCE = "pixeldoubt run", "pixeldoubt source"
 _STORED = "prediction", "aleatoric", "epistemic"
+_NOT_READ = ".avif .cr2 .dcm .dng .exr .gif .heic .heif .jfif .jp2 .nef .pgm"
+_DARKER = 16
 
 
 def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
@@ -30,31 +36,53 @@ def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
         if source.resolve() in out.resolve().parents:
             found = {k: p for k, p in found.items() if out.resolve() not in p.resolve().parents}
         require(bool(found), f"{source} holds no images ({', '.join(sorted(IMAGES))}).")
+        others = [path for _, path in walk(source)] if source.is_dir() else []
+        if others := [path for path in others if Path(path).suffix.lower() in _NOT_READ.split()]:
+            say(f"Passing over {some(others)}. Save such pictures as PNG or JPEG.")
         for photo_id, path in found.items():
             add_file(photos, photo_id, path)
     return photos
 
 
-def check_free_for(out: Path, photos: dict[str, Path], run_id: str) -> None:
-    """Refuse to overwrite anything but this run's own earlier predictions."""
-    for photo_id, photo in photos.items():
-        arrays, panel = out / f"{photo_id}.npz", out / f"{photo_id}.png"
-        require(
-            panel.resolve() != photo.resolve(),
-            f"The panel of {photo} would replace the photo itself. Choose another --out.",
+def photo_set(paths: list[Path], method: Method) -> PhotoSet:
+    """With the levels that the run remembers for 16-bit photos, or else with their own."""
+    own, remembered = PhotoSet(paths), method.run.levels
+    if not remembered:
+        return own
+    if own.levels and own.levels.span * _DARKER <= remembered.span:
+        say(
+            f"The run was trained on photos whose white is {remembered.white}, and these keep to "
+            f"{own.levels.white}. If they are of another camera, save them with 8 bits."
         )
-        for path in arrays, panel:
-            require(
-                not path.exists() or stored_text(arrays, "run") == run_id,
-                f"{path} exists, and is not from this run with these flags. Choose another --out.",
-            )
+    return PhotoSet(known=remembered)
 
 
-def save_maps(path: Path, maps: Prediction, run_id: str) -> None:
+def source_of(photo: Photo, method: Method) -> str:
+    """A hash of all that a photo's maps are made from."""
+    return name_of(digest_of(photo), method.id, method.predictor.samples)
+
+
+def check_free_for(out: Path, key: str, photo: Path, source: str, labels: bool) -> None:
+    """Refuse to overwrite anything but the very same prediction."""
+    arrays, picture = out / f"{key}.npz", out / f"{key}.png"
+    require(
+        picture.resolve() != photo.resolve(),
+        f"What is written for {photo} would replace the photo itself. Choose another --out.",
+    )
+    stored = _labelled_from(picture) if labels else stored_text(arrays, "source")
+    for path in [picture] if labels else [arrays, picture]:
+        require(
+            not path.exists() or stored == source,
+            f"{path} exists, and is not from this run with these flags on {photo}. "
+            "Choose another --out.",
+        )
+
+
+def save_maps(path: Path, maps: Prediction, run_id: str, source: str) -> None:
     arrays = {name: getattr(maps, name).numpy() for name in (*_STORED, "total")}
     arrays |= {name: bound.numpy() for name, bound in maps.bounds.items()}
     with replacing(path) as temporary:
-        np.savez(temporary, format=FORMAT, run=run_id, **arrays)
+        np.savez(temporary, format=FORMAT, run=run_id, source=source, **arrays)
 
 
 def load_maps(path: Path) -> Prediction:
@@ -62,33 +90,23 @@ def load_maps(path: Path) -> Prediction:
         return Prediction(*(torch.from_numpy(arrays[name]) for name in _STORED))
 
 
-def check_free_for_labels(out: Path, photos: dict[str, Path], method: Method) -> None:
-    require(bool(method.run.recipe.spec.classes), "This run predicts depth. Leave out --label-ids.")
-    for path in (out / f"{photo_id}.png" for photo_id in photos):
-        require(
-            not path.exists() or _labelled_by(path) == method.id,
-            f"{path} exists, and does not hold this run's label ids. Choose another --out.",
-        )
-
-
-def save_label_ids(path: Path, method: Method, photo: Path, key: str) -> None:
-    """Write the labels that `eval` would score, as the values that the publisher gives them."""
-    spec, image = method.run.recipe.spec, read_photo(photo)
+def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source: str) -> None:
+    """Write the labels as the values that the publisher gives them."""
     # Only where each class is one value: NYUv2's 40 are groups, and go by their index.
     values = [ids[0] for ids in spec.label_ids.values() if len(ids) == 1]
     if len(values) != len(spec.classes):
         values = list(range(len(spec.classes)))
-    size = image.shape[0], image.shape[1]
-    labels = method.predictor(method.run.input(image), key, size=size).prediction
     text = PngImagePlugin.PngInfo()
-    text.add_text(_RUN, method.id)
+    text.add_text(_RUN, run_id)
+    text.add_text(_SOURCE, source)
+    labels = np.array(values, np.uint8)[maps.prediction.numpy()]
     with replacing(path) as temporary:
-        Image.fromarray(np.array(values, np.uint8)[labels.cpu()]).save(temporary, pnginfo=text)
+        Image.fromarray(labels).save(temporary, pnginfo=text)
 
 
-def _labelled_by(path: Path) -> str | None:
+def _labelled_from(path: Path) -> str | None:
     with suppress(OSError), Image.open(path) as image:
-        return image.info.get(_RUN)
+        return image.info.get(_SOURCE)
     return None
 
 

@@ -172,6 +172,8 @@ class ClassFile(PredictionFile):
         probabilities = arrays["probs"] if logits is None else logits.softmax(1)
         sums = probabilities.sum(1, keepdim=True)
         self._require(not sums.isnan().any(), "has a pixel whose logits are all −infinity.")
+        if logits is not None:
+            self._check_logits(logits, probabilities)
         gaps = (sums - 1).abs()
         self._require(
             gaps.max() <= _HALF_PRECISION,
@@ -184,6 +186,19 @@ class ClassFile(PredictionFile):
             self._check_part(epistemic, entropy(probabilities) + _HALF_PRECISION, "entropy in nats")
             epistemic = epistemic.to(probabilities)
         return ClassDistribution(probabilities, logits, epistemic=epistemic)
+
+    def _check_logits(self, logits: Tensor, probabilities: Tensor) -> None:
+        """Refuse probabilities, as shares, percent or bytes, that a second softmax would change."""
+        if logits.min() < 0:
+            return
+        for whole, rounding in (1, _HALF_PRECISION), (100, 0.03), (255, 0.03):
+            shares = logits / whole
+            self._require(
+                (shares.sum(1) - 1).abs().max() > rounding
+                or (shares - probabilities).abs().max() < _SINGLE_PRECISION,
+                f"has 'logits' that are never negative and sum to {whole} at every pixel, so they "
+                "are probabilities. Save them as 'probs', from 0 to 1.",
+            )
 
 
 class DepthFile(PredictionFile):

@@ -4,28 +4,24 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-import numpy as np
-
+from pixeldoubt.data.finding import walk
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.evaluation.array_files import ArrayFile
 from pixeldoubt.evaluation.assessment import FORMAT, Result
 from pixeldoubt.evaluation.examples import save_examples
-from pixeldoubt.files import check_format, csv_text, reading_json, replacing, write_json, write_text
-from pixeldoubt.metrics.bootstrap import RESAMPLES, draw_blocks
-from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.metrics.sums import ratios
+from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
+from pixeldoubt.files import csv_text, reading_json, write_json, write_text
+from pixeldoubt.metrics.definitions import DEFINITIONS, name_today
+from pixeldoubt.runs.recipe import in_full
+from pixeldoubt.targets import Task
 
-RECORD, PER_IMAGE, EXAMPLE_MAPS = "result.json", "per_image.npz", "examples.npz"
+RECORD, EXAMPLE_MAPS = "result.json", "examples.npz"
 CALIBRATION, SPARSIFICATION = "calibration.csv", "sparsification.csv"
 REPORT, MAPS = "report.html", "maps"
 
-PER_IMAGE_BYTES = 300_000
-_MOST_BYTES = 2**28
-_STEPS, _UNDEFINED = 2047, -32768
-"""A replicate is stored as its distance from the value, in steps of the greatest distance."""
+RECORDS, EVIDENCE = "records", "evidence"
+"""In a folder of results: those that are ranked, and those that only a claim needs."""
 
 
 def check_free_for(folder: Path, identity: dict[str, Any]) -> None:
@@ -37,7 +33,7 @@ def check_free_for(folder: Path, identity: dict[str, Any]) -> None:
         return
     try:
         stored = dict(json.loads((folder / RECORD).read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{folder} holds a {RECORD} that is not one of ours. {fix}") from error
     changes = [
         f"{key} is {stored.get(key)} there and {value} here"
@@ -49,7 +45,7 @@ def check_free_for(folder: Path, identity: dict[str, Any]) -> None:
 
 def write_record(folder: Path, result: Result) -> None:
     write_json(folder / RECORD, result.record)
-    _write_per_image(folder / PER_IMAGE, result)
+    write_per_image(folder, result)
     save_examples(folder / EXAMPLE_MAPS, result.spec, result.examples)
 
     rows = [
@@ -76,66 +72,32 @@ def reading(folder: Path) -> Iterator[dict[str, Any]]:
         raise UserError(f"{folder} holds no {RECORD}. Give the folder of one evaluation{example}.")
     fix = "The fault may be in a file beside it. Write them again with eval or score."
     with reading_json(path, FORMAT, fix) as record:
-        yield record
+        yield _in_todays_terms(path, record)
 
 
-def read_replicates(folder: Path, record: dict[str, Any]) -> dict[str, Floats]:
-    """The bootstrap replicates of the metrics that are of the whole split and have a value."""
-    file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
-    check_format(file.path, file.load("format").item(), FORMAT)
-    names, steps = file.load("replicate_names").tolist(), file.load("replicates")
-    values, units = file.load("replicate_values"), file.load("replicate_units")
+def _in_todays_terms(path: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """With all its settings, and with other names for the metrics that have been redefined."""
+    definitions, task = record.setdefault("definitions", 1), record["task"]
     require(
-        dict(zip(names, values.tolist(), strict=True)) == _overall(record),
-        f"{file.path} does not belong to the {RECORD} beside it. Copy both from one evaluation.",
+        definitions <= DEFINITIONS and task in get_args(Task),
+        f"{path} is of a task, or of metrics, that this pixeldoubt does not know. Upgrade it.",
     )
-    steps = np.where(steps == _UNDEFINED, np.nan, steps).reshape(len(names), RESAMPLES)
-    return dict(zip(names, values[:, None] + units[:, None] * steps, strict=True))
+    metrics = {name_today(name, task, definitions): x for name, x in record["metrics"].items()}
+    settings = in_full(record["settings"]) if record["training"] else record["settings"]
+    return record | {"metrics": metrics, "settings": settings}
 
 
-def read_strata(folder: Path, record: dict[str, Any]) -> dict[str, Floats]:
-    """The same for the means within strata, as far as their sums had room in the file."""
-    file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
-    stored = (name for name in file.headers if name.startswith(STRATA))
-    draws = draw_blocks(record["blocks"]) if record["blocks"] > 1 else np.zeros((RESAMPLES, 1))
-    sums = {name.removeprefix(STRATA): draws @ file.load(name) for name in stored}
-    replicates: dict[str, Floats] = {}
-    for key, totals in sums.items():
-        quantity, _, breakdown = key.partition("/")
-        if (counts := sums.get(f"share/{breakdown}")) is not None:
-            means = ratios(totals, counts.sum(1, keepdims=True) if quantity == "share" else counts)
-            names = [name for name in record["metrics"] if name.startswith(f"{key}/")]
-            replicates |= zip(names, means.T, strict=True)
-    return replicates
+def folder_of(results: Path, name: str) -> Path:
+    """Where a study's record of this name is, or will be."""
+    evidence = results / EVIDENCE / name
+    return evidence if (evidence / RECORD).exists() else results / RECORDS / name
 
 
-def _overall(record: dict[str, Any]) -> dict[str, float]:
-    values = {name: found["value"] for name, found in record["metrics"].items()}
-    return {name: value for name, value in values.items() if "/" not in name and value is not None}
-
-
-def _write_per_image(path: Path, result: Result) -> None:
-    """Where the sums of many images would break the limit on size, the largest are left out."""
-    values = _overall(result.record)
-    distances = np.array([result.replicates[name] - value for name, value in values.items()])
-    distances = distances.reshape(len(values), RESAMPLES)
-    is_defined = np.isfinite(distances)
-    units = np.abs(distances).max(1, where=is_defined, initial=1e-300) / _STEPS
-    steps = np.where(is_defined, (distances / units[:, None]).round(), _UNDEFINED)
-    strata = {name: each.astype(np.float32) for name, each in result.strata.items()}
-    arrays: dict[str, Any] = {
-        **result.per_image,
-        **strata,
-        "format": FORMAT,
-        "replicate_names": list(values),
-        "replicate_values": list(values.values()),
-        "replicate_units": units,
-        "replicates": steps.astype(np.int16),
-    }
-    sums = [name for name in (*strata, *result.per_image) if name not in ("ids", "blocks")]
-    sums.sort(key=lambda name: arrays[name].nbytes)
-    with replacing(path) as temporary:
-        np.savez_compressed(temporary, **arrays)
-        while sums and temporary.stat().st_size >= PER_IMAGE_BYTES:
-            del arrays[sums.pop()]
-            np.savez_compressed(temporary, **arrays)
+def folders_with(name: str, parent: Path) -> list[Path]:
+    """Those at any depth that hold a file of this name, also through links."""
+    paths = [Path(path) for _, path in sorted(walk(parent))] if parent.is_dir() else []
+    for path in paths:
+        require(
+            path.exists(), f"{path} is a link to nothing. Restore what it leads to, or delete it."
+        )
+    return [path.parent for path in paths if path.name == name]

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pixeldoubt.console import progress_bar
 from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
-from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.sample import evenly
+from pixeldoubt.data.survey import Survey, reading_of, survey_of
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import UserError
+from pixeldoubt.errors import DivergedError, UserError
 from pixeldoubt.evaluation.examples import Example, thinned
 from pixeldoubt.inference import BasePredictor, Prediction
 from pixeldoubt.metrics import (
@@ -28,6 +28,7 @@ from pixeldoubt.metrics import (
 from pixeldoubt.overlap import ahead
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model, Run
+from pixeldoubt.seeding import key_of_image
 from pixeldoubt.targets import MISSING, Task
 
 Predict = Callable[[str, Photo, Tensor], Prediction]
@@ -55,11 +56,7 @@ def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
 
 
 def predicting(model: Model | Run, predictor: BasePredictor) -> Predict:
-    return lambda key, image, target: predictor(model.input(image), key, target)
-
-
-class NotFiniteError(UserError):
-    """Every rank raises it together, so a caller may go on."""
+    return lambda key, image, target: predictor(model.input(image), key_of_image(key), target)
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,7 @@ class Scorer:
             ]
         results = self.world.gather(results)
         if None in results:
-            raise NotFiniteError(
+            raise DivergedError(
                 f"The prediction for '{frames[results.index(None)].id}' is not finite, so training "
                 "has diverged. Train again with a lower train.learning_rate."
             )
@@ -117,10 +114,11 @@ class Scorer:
         scored = target.masked_fill(~valid, MISSING[self.split.spec.task])
         return Scored(statistics, thinned(frame.id, sample.image, prediction, scored))
 
-    def check_files(self) -> Fingerprint:
+    def survey(self) -> Survey:
         """Read every frame, so that a bad file stops a long job at its start."""
         frames = self.world.share(self.split.frames)
-        return combined(self.world.gather([fingerprint_of(f.id, self.read(f)[0]) for f in frames]))
+        mine = [reading_of(self.split.spec, frame, self.read(frame)[0]) for frame in frames]
+        return survey_of(self.split, self.world.gather(mine))
 
     def read(self, frame: Frame) -> tuple[Sample, Tensor, Tensor]:
         """A frame, with its target and the mask of the pixels that count, on this rank's device."""

@@ -3,12 +3,15 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import torch
 
 from pixeldoubt.console import say
-from pixeldoubt.data import open_copy
+from pixeldoubt.data import Copy, open_copy
+from pixeldoubt.data.spec import OwnSpec
+from pixeldoubt.data.survey import images_in
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.assessment import EXAMPLES, Assessment, Result
@@ -78,6 +81,16 @@ class Submission(Assessment):
         super().__init__(
             chosen, spec.protocol(protocol), world or World(torch.device("cpu")), examples
         )
+        self._leaks = self._repeated_in(copy) if isinstance(spec, OwnSpec) else []
+
+    def _repeated_in(self, copy: Copy) -> list[str]:
+        """The method has presumably met the images that its data set offers to learn from."""
+        learnt = takewhile(self.split.name.__ne__, ["train", copy.spec.validation_split])
+        return [
+            f"{count} of these images are in the {name} split too, which flatters the scores."
+            for name in learnt
+            if (count := len(images_in(copy, name, self.world) & self.fingerprint.images))
+        ]
 
     @property
     def source(self) -> str:
@@ -90,13 +103,15 @@ class Submission(Assessment):
         facts = {
             "recipe": declared.name or self._folder.resolve().name,
             "seed": declared.seed,
-            "complete": self._is_complete,
-            "notes": [] if self._is_complete else ["These are exported from an incomplete record."],
+            "complete": self._is_complete and not self._leaks,
+            "notes": self._leaks
+            + ["These are exported from an incomplete record."] * (not self._is_complete),
             "warnings": [],
             "method": self._method | stated,
             "settings": {},
             "training": None,
             "familiar": None,
+            "pavpu_threshold": None,
             "cost": {"seconds_per_image": declared.seconds_per_image},
         }
         suite = suite_for(self.split.spec, self.protocol)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
-from pixeldoubt.likelihoods.distributions import entropy
+from pixeldoubt.likelihoods.distributions import at_least_single, entropy
 from pixeldoubt.pieces import pieces
 from pixeldoubt.resampling import resample, size_of
 from pixeldoubt.targets import Task, has_depth
@@ -112,7 +112,7 @@ def combine_depths(
     own_epistemic, dof = RunningMean(), RunningMean()
     log_sum = torch.tensor(-math.inf)
     if target is not None:
-        target = target.masked_fill(~has_depth(target), 1)
+        target = at_least_single(target).masked_fill(~has_depth(target), 1)
     for sample in samples:
         predictions.add(sample.prediction)
         variances.add(_aleatoric(sample.variance, sample.epistemic))

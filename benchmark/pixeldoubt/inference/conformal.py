@@ -16,13 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.inference.prediction import (
-    DepthPrediction,
-    Prediction,
-    SegmentationPrediction,
-    resized,
-)
-from pixeldoubt.resampling import Size, size_of
+from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
 from pixeldoubt.targets import Task
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
@@ -68,8 +62,8 @@ class Conformal(ABC, Generic[PredictionT]):
         """How badly the target conforms at each valid pixel, in float64."""
 
     @abstractmethod
-    def bounds(self, prediction: PredictionT, size: Size) -> dict[str, Tensor]:
-        """The sets, on a grid of this size."""
+    def bounds(self, prediction: PredictionT) -> dict[str, Tensor]:
+        """The sets, as maps."""
 
     @abstractmethod
     def sizes(self, prediction: PredictionT) -> tuple[Tensor, ...]:
@@ -77,9 +71,9 @@ class Conformal(ABC, Generic[PredictionT]):
 
 
 class ClassSets(Conformal[SegmentationPrediction]):
-    """The classes whose probability is high enough (Sadinle et al. 2019).
+    """The predicted class, and any other whose probability is high enough (Sadinle et al. 2019).
 
-    These are the smallest sets on average. Where no class is likely enough, the set is empty.
+    Without the first, a set would be empty just where the model is least sure.
     """
 
     measures = "set_size", "empty"
@@ -87,14 +81,16 @@ class ClassSets(Conformal[SegmentationPrediction]):
     @staticmethod
     def scores(prediction: SegmentationPrediction, target: Tensor, valid: Tensor) -> Tensor:
         labels = target.long().masked_fill(~valid, 0)
-        return -prediction.probabilities.gather(0, labels[None])[0][valid].double().log()
+        scores = -prediction.probabilities.gather(0, labels[None])[0][valid].double().log()
+        return scores.masked_fill((labels == prediction.prediction)[valid], 0)
 
-    def bounds(self, prediction: SegmentationPrediction, size: Size) -> dict[str, Tensor]:
-        least, planes = math.exp(-self.threshold), prediction.probabilities
-        return {"sets": torch.stack([resized(x, size).double() >= least for x in planes])}
+    def bounds(self, prediction: SegmentationPrediction) -> dict[str, Tensor]:
+        least = math.exp(-self.threshold)
+        sets = torch.stack([plane.double() >= least for plane in prediction.probabilities])
+        return {"sets": sets.scatter_(0, prediction.prediction[None], True)}
 
     def sizes(self, prediction: SegmentationPrediction) -> tuple[Tensor, ...]:
-        count = self.bounds(prediction, size_of(prediction.prediction))["sets"].sum(0)
+        count = self.bounds(prediction)["sets"].sum(0)
         return count, count == 0
 
 
@@ -109,15 +105,14 @@ class DepthIntervals(Conformal[DepthPrediction]):
         gap = depth * (truth / depth).log() if prediction.family.logarithmic else truth - depth
         return gap.abs() / prediction.total[valid].double().sqrt().clamp(min=1e-100)
 
-    def bounds(self, prediction: DepthPrediction, size: Size) -> dict[str, Tensor]:
-        depth = resized(prediction.prediction, size)
-        half = self.threshold * resized(prediction.total, size).sqrt()
+    def bounds(self, prediction: DepthPrediction) -> dict[str, Tensor]:
+        depth, half = prediction.prediction, self.threshold * prediction.total.sqrt()
         if prediction.family.logarithmic:
             return {"lower": depth * (-half / depth).exp(), "upper": depth * (half / depth).exp()}
         return {"lower": (depth - half).clamp(min=0), "upper": (depth + half).clamp(min=0)}
 
     def sizes(self, prediction: DepthPrediction) -> tuple[Tensor, ...]:
-        bounds = self.bounds(prediction, size_of(prediction.prediction))
+        bounds = self.bounds(prediction)
         return (bounds["upper"] - bounds["lower"],)
 
 

@@ -1,7 +1,8 @@
 """Deep ensembles (Lakshminarayanan et al. 2017), whose members may be snapshots of one run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
@@ -32,6 +33,11 @@ class Ensemble(BasePredictor):
     def samples(self) -> int:
         return sum(member.samples for member in self.members)
 
-    def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
+    def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
         for member in self.members:
-            yield from member.distributions(image, key, size)
+            yield from member.outputs(image, key)
+
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size) -> Iterator[Any]:
+        outputs = iter(outputs)
+        for member in self.members:
+            yield from member.read(islice(outputs, member.samples), key, size)

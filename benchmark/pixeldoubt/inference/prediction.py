@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.likelihoods.families import Family
-from pixeldoubt.resampling import Size, resample
 
 
 @dataclass(frozen=True)
@@ -32,16 +31,10 @@ class Prediction:
         """Of the target, as planes: the depth, or each class's probability."""
         return self.prediction[None]
 
-    def maps(self, size: Size) -> "Prediction":
-        """The maps alone, on the CPU and on a grid of this size. Their units do not change."""
-        return Prediction(
-            self._resized_prediction(size).cpu(),
-            resized(self.aleatoric, size).cpu(),
-            resized(self.epistemic, size).cpu(),
-        )
-
-    def _resized_prediction(self, size: Size) -> Tensor:
-        return resized(self.prediction, size)
+    @property
+    def planes(self) -> dict[str, Tensor]:
+        """The three maps by name, in the types in which they are stored."""
+        return {name: getattr(self, name) for name in ("prediction", "aleatoric", "epistemic")}
 
 
 @dataclass(frozen=True)
@@ -53,15 +46,9 @@ class SegmentationPrediction(Prediction):
     def expectation(self) -> Tensor:
         return self.probabilities
 
-    def _resized_prediction(self, size: Size) -> Tensor:
-        # A class at a time, since all the probabilities of a camera's photo fill gigabytes.
-        best = self.probabilities.new_zeros(size)
-        labels = torch.zeros_like(best, dtype=torch.uint8)
-        for label, plane in enumerate(self.probabilities):
-            probability = resized(plane, size)
-            labels.masked_fill_(probability > best, label)
-            best = torch.maximum(best, probability)
-        return labels
+    @property
+    def planes(self) -> dict[str, Tensor]:
+        return super().planes | {"prediction": self.prediction.to(torch.uint8)}
 
 
 @dataclass(frozen=True)
@@ -72,7 +59,3 @@ class DepthPrediction(Prediction):
     cdf: Tensor | None = None
     family: Family = field(default_factory=Family)
     """Of the samples' distributions."""
-
-
-def resized(plane: Tensor, size: Size) -> Tensor:
-    return resample(plane[None, None], size)[0, 0]

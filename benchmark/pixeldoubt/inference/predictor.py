@@ -1,7 +1,7 @@
 """From an image to a prediction, by way of weight samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,8 +28,15 @@ class BasePredictor(ABC):
         """How many `distributions` there are."""
 
     @abstractmethod
+    def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
+        """The head's output under each weight sample, (1, channels, h, w)."""
+
+    @abstractmethod
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size) -> Iterator[Any]:
+        """What each of those says of each pixel, as a batch of one."""
+
     def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
-        """What each weight sample says of each pixel, as a batch of one."""
+        return self.read(self.outputs(image, key), key, size)
 
     def __call__(
         self, image: Tensor, key: str = "", target: Tensor | None = None, size: Size | None = None
@@ -64,16 +71,15 @@ class Predictor(BasePredictor):
     def samples(self) -> int:
         return self.sampler.samples
 
-    def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
-        for output in self.outputs(image, key):
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size) -> Iterator[Any]:
+        for output in outputs:
             # The same noise for every sample, or its sampling error would pass for epistemic.
-            with seeded(image.device, self.seed, key, "noise"), torch.no_grad():
+            with seeded(output.device, self.seed, key, "noise"), torch.no_grad():
                 distribution = self.likelihood.distribution(output, size)
             yield distribution
             del output, distribution  # before the next is made
 
     def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
-        """The head's output under each weight sample, (1, channels, h, w)."""
         if image.ndim != 3:
             raise ValueError(f"Pass one image, (channels, H, W), not {tuple(image.shape)}")
         return self.sampler(image[None], seed_of(self.seed, key, "weights") ^ self.stream)

@@ -133,8 +133,11 @@ class Recalibrated(BasePredictor):
     def samples(self) -> int:
         return self.predictor.samples
 
-    def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
-        return self.recalibration(self.predictor.distributions(image, key, size))
+    def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
+        return self.predictor.outputs(image, key)
+
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size) -> Iterator[Any]:
+        return self.recalibration(self.predictor.read(outputs, key, size))
 
 
 def _log(probabilities: Tensor) -> Tensor:

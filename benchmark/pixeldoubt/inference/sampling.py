@@ -12,10 +12,10 @@ from pixeldoubt.console import say
 from pixeldoubt.errors import require
 from pixeldoubt.inference.masks import sampling
 from pixeldoubt.inference.replay import Replay
-from pixeldoubt.inference.tape import Recorder
+from pixeldoubt.inference.tape import DRAWS, Recorder
 from pixeldoubt.models import Network
 from pixeldoubt.models.dropout import dropout_layers
-from pixeldoubt.seeding import seed_of, seeded
+from pixeldoubt.seeding import generators_of, seed_of, seeded, states_of
 
 _MEMORY_ON_A_GPU = 2000
 """In MB. A CPU gains nothing from a batch, which only outgrows its cache."""
@@ -37,10 +37,10 @@ class SinglePass:
     samples = 1
 
     def __init__(self, module: nn.Module) -> None:
-        self.module = module
+        self.module, self._held = module, generators_of(module)
 
     def __call__(self, images: Tensor, seed: int = 0) -> Iterator[Tensor]:
-        with sampling(self.module):
+        with sampling(self.module), seeded(images.device, seed, 0, held=self._held):
             output = _output(self.module, images)
         yield output
 
@@ -51,7 +51,7 @@ class MCDropout:
     The first sample of an image is a whole pass. The others repeat only the operations that depend
     on the dropout, and so do not call the module's own code or hooks. That is checked against a
     whole pass on the first image. A module that cannot be split runs whole, with a message.
-    The module's modes and torch's random state are back as they were whenever a sample is yielded.
+    The module's modes and every random state are back as they were whenever a sample is yielded.
 
     Args:
         memory: The MB that a batch of samples may take; by default 2,000 on a GPU, and on a CPU
@@ -62,7 +62,7 @@ class MCDropout:
         self.module, self.samples, self.memory = module, samples, memory
         self.obstacle: str | None = None
         """Why the module runs whole, once that has been found."""
-        self._dropout = dropout_layers(module)
+        self._dropout, self._held = dropout_layers(module), generators_of(module)
         self._is_checked, self._can_batch = False, True
         require(samples >= 1, f"The number of samples must be at least 1, not {samples}.")
         check_memory(memory)
@@ -73,11 +73,14 @@ class MCDropout:
         )
 
     def __call__(self, images: Tensor, seed: int = 0) -> Iterator[Tensor]:
-        with sampling(self.module):
+        with sampling(self.module), seeded(images.device, seed, "shared", held=self._held):
             one_pass = self._prepare(images)
 
         def whole(index: int) -> Tensor:
-            with sampling(self.module, self._dropout), seeded(images.device, seed, index):
+            with (
+                sampling(self.module, self._dropout),
+                seeded(images.device, seed, index, held=self._held),
+            ):
                 return one_pass()
 
         done = 0
@@ -102,8 +105,15 @@ class MCDropout:
     ) -> Iterator[Tensor]:
         """The samples from the first on, for as long as they can be had from a tape."""
         recorder = Recorder(device)
-        with sampling(self.module, self._dropout, recorder.draw), seeded(device, seed, 0), recorder:
-            first = one_pass()
+        with (
+            sampling(self.module, self._dropout, recorder.draw),
+            seeded(device, seed, 0, held=self._held),
+        ):
+            before = states_of(self._held)
+            with recorder:
+                first = one_pass()
+            if states_of(self._held) != before:
+                recorder.obstacle = DRAWS
         tape = recorder.tape(first)
         yield first
         del first

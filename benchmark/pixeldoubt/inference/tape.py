@@ -16,6 +16,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from pixeldoubt.inference.masks import Mask
 
+DRAWS = "it draws random numbers besides the masks of its dropout layers"
+
 
 @dataclass(eq=False, slots=True)
 class Varying:
@@ -98,7 +100,7 @@ class Recorder(TorchDispatchMode):
         results = function(*arguments, **keywords)
         # Attention and recurrent layers carry the tag whether or not they draw.
         if may_draw and (keywords.get("generator") or before != self._random_state()):
-            self.obstacle = "it draws random numbers besides the masks of its dropout layers"
+            self.obstacle = DRAWS
         if step:
             found = [x for x in leaves(results) if x is not None]
             if torch.Tag.dynamic_output_shape in function.tags and _picks(function, arguments):

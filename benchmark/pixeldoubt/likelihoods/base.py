@@ -6,8 +6,9 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.likelihoods.distributions import at_least_single
 from pixeldoubt.resampling import Size
-from pixeldoubt.targets import Task
+from pixeldoubt.targets import MISSING, Task
 
 DistributionT = TypeVar("DistributionT")
 
@@ -60,9 +61,10 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
         if valid is None:
             valid = self.valid(target)
         # Masking the loss is not enough: a NaN target would reach the gradient as 0 × NaN.
-        target = target.masked_fill(~valid, 1)
+        wide = target.to(torch.promote_types(target.dtype, torch.uint8))  # with room for VOID
+        target = wide.masked_fill(~valid, MISSING[self.task])
         with torch.autocast(output.device.type, enabled=False):
-            losses = self._pixel_losses(self._checked(output), target, mean_only)
+            losses = self._pixel_losses(self._checked(output), target, valid, mean_only)
         return losses.masked_fill(~valid, 0).sum(), valid.sum()
 
     def distribution(self, output: Tensor, size: Size | None = None) -> DistributionT:
@@ -85,8 +87,14 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
         """Which pixels have a target."""
 
     @abstractmethod
-    def _pixel_losses(self, output: Tensor, target: Tensor, mean_only: bool) -> Tensor:
-        """(B, H, W) losses, for a target in which every pixel is valid."""
+    def _pixel_losses(
+        self, output: Tensor, target: Tensor, valid: Tensor, mean_only: bool
+    ) -> Tensor:
+        """(B, H, W) losses, which must be finite. Only those of the `valid` pixels count.
+
+        Elsewhere the target is VOID or HOLE. A term over a whole image, such as Dice, must leave
+        those pixels out, and is then added at every pixel of that image.
+        """
 
     @abstractmethod
     def _distribution(self, output: Tensor, size: Size) -> DistributionT: ...
@@ -97,4 +105,4 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
                 f"{type(self).__name__} needs an output of shape (B, {self.channels}, h, w), "
                 f"not {tuple(output.shape)}"
             )
-        return output.to(torch.promote_types(output.dtype, torch.float32))
+        return at_least_single(output)

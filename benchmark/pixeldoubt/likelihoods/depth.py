@@ -43,7 +43,7 @@ class DepthLikelihood(Likelihood[DepthDistribution]):
 
     @abstractmethod
     def _loss(self, residual: Tensor, output: Tensor) -> Tensor:
-        """(B, H, W), given the target less the location."""
+        """(B, H, W), given the target less the location. In a hole, that is 0."""
 
     @abstractmethod
     def _of_modelled(self, output: Tensor) -> LocationScale:
@@ -59,9 +59,11 @@ class DepthLikelihood(Likelihood[DepthDistribution]):
     def _resampled(self, output: Tensor, size: Size) -> Tensor:
         return resample(output, size)
 
-    def _pixel_losses(self, output: Tensor, target: Tensor, mean_only: bool) -> Tensor:
+    def _pixel_losses(
+        self, output: Tensor, target: Tensor, valid: Tensor, mean_only: bool
+    ) -> Tensor:
         output = self._resampled(output, size_of(target))
-        residual = self._modelled(target.to(output.dtype)) - output[:, 0]
+        residual = (self._modelled(target.to(output.dtype)) - output[:, 0]).masked_fill(~valid, 0)
         return self._mean_loss(residual) if mean_only else self._loss(residual, output)
 
     def _distribution(self, output: Tensor, size: Size) -> DepthDistribution:

@@ -13,8 +13,21 @@ from pixeldoubt.likelihoods.families import Family
 from pixeldoubt.pieces import pieces
 
 
+def at_least_single(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+class _Precise:
+    """In half precision, a logarithm's floor is 0 and a mean of 50 samples stops moving."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                object.__setattr__(self, name, at_least_single(value))
+
+
 @dataclass(frozen=True)
-class ClassDistribution:
+class ClassDistribution(_Precise):
     probabilities: Tensor
     """(B, C, H, W), with any noise on the logits integrated out."""
     logits: Tensor | None = None
@@ -36,7 +49,7 @@ def entropy(probabilities: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class DepthDistribution(ABC):
+class DepthDistribution(_Precise, ABC):
     """A distribution over a real number for each pixel. Every tensor is (B, H, W)."""
 
     epistemic: Tensor | None = field(default=None, kw_only=True)

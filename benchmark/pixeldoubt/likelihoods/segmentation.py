@@ -62,13 +62,15 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
         return self._logits(output).contiguous().softmax(1)
 
     def _label_losses(self, output: Tensor, labels: Tensor) -> Tensor:
-        """−log of the probability of each label, at the head's resolution."""
-        return F.cross_entropy(self._logits(output), labels, reduction="none")
+        """−log of the probability of each label, at the head's resolution. Some are VOID."""
+        return F.cross_entropy(self._logits(output), labels, ignore_index=VOID, reduction="none")
 
-    def _pixel_losses(self, output: Tensor, target: Tensor, mean_only: bool) -> Tensor:
-        kind, labels = SegmentationLikelihood if mean_only else type(self), target.long()
+    def _pixel_losses(
+        self, output: Tensor, target: Tensor, valid: Tensor, mean_only: bool
+    ) -> Tensor:
+        kind, labels = SegmentationLikelihood if mean_only else type(self), _indices(target)
         if size_of(output) == size_of(target):
-            losses = kind._label_losses(self, output, labels)
+            losses = kind._label_losses(self, output, target.long())
         else:
             losses = -(upsample_chosen(kind._probabilities(self, output), labels) + _TINY).log()
         return losses if self.class_weights is None else losses * self.class_weights[labels]
@@ -161,4 +163,9 @@ class LogitNoise(SegmentationLikelihood):
         # The log of the mean probability: Kendall and Gal (2017), section 3.3. The mean of the
         # cross-entropies would be least at σ = 0, whatever the data.
         draws = self.draw(len(output), output)
-        return label_losses(self._logits(output), self._sigma(output), draws, labels)
+        return label_losses(self._logits(output), self._sigma(output), draws, _indices(labels))
+
+
+def _indices(labels: Tensor) -> Tensor:
+    """To look a class up at every pixel. What a void one finds is not counted."""
+    return labels.long().masked_fill(~has_label(labels), 0)

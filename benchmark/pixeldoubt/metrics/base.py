@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.inference import Prediction
-from pixeldoubt.metrics.sums import Packed, Statistics, exact_sum, ratio
+from pixeldoubt.metrics.sums import Packed, Statistics, exact_sum, ratios
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
 
@@ -49,10 +49,17 @@ class Metrics(ABC, Generic[PredictionT]):
 
     def values(self, total: Statistics) -> dict[str, float]:
         """Every metric, from statistics summed over images. An undefined one is NaN."""
-        values = self._values(total)
-        for kind in "aleatoric", "epistemic":
-            values[f"{kind}_mean"] = ratio(total[kind], total["pixels"])
-        return values
+        return {name: float(value) for name, value in self.arrays(total).items()}
+
+    def arrays(self, totals: Statistics) -> dict[str, NDArray[Any]]:
+        """The same for many totals at once, which lie along a leading axis."""
+        kinds = "aleatoric", "epistemic"
+        means = {f"{kind}_mean": ratios(totals[kind], totals["pixels"]) for kind in kinds}
+        return self._arrays(totals) | means
+
+    @abstractmethod
+    def mean_doubt(self, total: Statistics) -> float:
+        """The mean of the uncertainty that `pavpu` sets against a pixel's being wrong."""
 
     def counted(self, target: Tensor, region: Tensor | None) -> Tensor:
         return self.valid(target) if region is None else self.valid(target) & region
@@ -81,4 +88,4 @@ class Metrics(ABC, Generic[PredictionT]):
     ) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def _values(self, total: Statistics) -> dict[str, float]: ...
+    def _arrays(self, total: Statistics) -> dict[str, NDArray[Any]]: ...

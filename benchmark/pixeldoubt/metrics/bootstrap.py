@@ -3,18 +3,20 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Protocol, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import Statistics, summed_by
 from pixeldoubt.seeding import seed_of
 
-RESAMPLES = 1000
+RESAMPLES, ENOUGH_BLOCKS = 1000, 10
 _AT_ONCE = 50
+_ENDS = np.array([0.025, 0.975])
 _MOST_UNDEFINED = 0.2
 """A metric that more resamples lack rests on one block, whose spread cannot be known."""
 
@@ -45,7 +47,7 @@ class Resampled:
         found = {}
         for name, value in self.values.items():
             is_defined = math.isfinite(value)
-            low, high = (is_defined and interval(self.replicates[name])) or (None, None)
+            low, high = (is_defined and skewed_interval(self.replicates[name])) or (None, None)
             found[name] = Estimate(value=value if is_defined else None, low=low, high=high)
         return found
 
@@ -53,7 +55,7 @@ class Resampled:
 def estimate(
     metrics: Scores, images: Sequence[Statistics], blocks: Sequence[Hashable] | None = None
 ) -> dict[str, Estimate]:
-    """Every metric, with a percentile bootstrap interval. One block alone gives no interval.
+    """Every metric, with a bootstrap interval. One block alone gives no interval.
 
     Args:
         images: Each image's statistics.
@@ -90,14 +92,42 @@ def resample(
     return Resampled(by_block, total, values, replicates)
 
 
-def interval(replicates: Floats) -> tuple[float, float] | None:
+def interval(replicates: Floats, levels: Floats = _ENDS) -> tuple[float, float] | None:
     defined = replicates[np.isfinite(replicates)]
     if len(defined) <= (1 - _MOST_UNDEFINED) * len(replicates):
         return None
-    low, high = np.quantile(defined, [0.025, 0.975]).tolist()
+    low, high = np.quantile(defined, levels).tolist()
     return low, high
 
 
+def difference_interval(replicates: Floats, blocks: int) -> tuple[float, float] | None:
+    """The percentile interval. For a few blocks, it is widened to what Student's t would give.
+
+    Or two blocks that happen to agree would make a lead of any difference.
+    """
+    if not (ends := interval(replicates)) or not 1 < blocks < ENOUGH_BLOCKS:
+        return ends
+    factor = stdtrit(blocks - 1, _ENDS[1]) * math.sqrt(blocks / (blocks - 1))
+    centre, half = np.nanmean(replicates), factor * np.nanstd(replicates)
+    return float(centre - half), float(centre + half)
+
+
+def skewed_interval(replicates: Floats) -> tuple[float, float] | None:
+    """For one metric, which may rest on a few blocks: the BCa interval of Efron (1987).
+
+    Both of its constants are a sixth of the replicates' skewness, as they are for a mean. A bias
+    that was counted from the replicates would throw a calibration error near 0 out of its interval.
+    """
+    defined = replicates[np.isfinite(replicates)]
+    if not defined.size or defined.min() == defined.max():
+        return interval(replicates)
+    skewness = (((defined - defined.mean()) / defined.std()) ** 3).mean()
+    constant = skewness.clip(-1, 1) / 6  # the limits of a mean, when one block decides it
+    shifted = constant + ndtri(_ENDS)
+    return interval(replicates, ndtr(constant + shifted / (1 - constant * shifted)))
+
+
+@cache
 def errors_of_mean(seeds: int, key: str) -> Floats:
     """For each resample, an error of the mean over some seeds whose standard deviation is 1.
 
@@ -112,6 +142,7 @@ def random_integers(seed: int, *shape: int) -> NDArray[np.uint64]:
     return np.random.PCG64(seed).random_raw(shape)
 
 
+@lru_cache(maxsize=4)
 def draw_blocks(blocks: int, stream: int = 0) -> Floats:
     """(resamples, blocks): how often each block is drawn. Stored replicates rest on these."""
     chosen = (random_integers(stream, RESAMPLES, blocks) % blocks).astype(np.intp)

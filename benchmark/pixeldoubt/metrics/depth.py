@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.inference import DepthPrediction
@@ -16,6 +17,7 @@ from pixeldoubt.targets import has_depth
 ROUGHLY_COVERED = 0.8
 """The least share in the 95% interval at which a run still looks calibrated."""
 _LEVELS = 100
+_EXPECTED = np.arange(1, _LEVELS) / _LEVELS
 _LEAST_DEPTH = 1e-3
 """A prediction of 0 or less has no logarithm, and a ratio to the target that looks small."""
 _ERRORS = "abs_rel", "rmse", "log10", "delta1", "delta2", "delta3"
@@ -55,13 +57,15 @@ class DepthMetrics(Metrics[DepthPrediction]):
     def looks_calibrated(self, values: dict[str, float]) -> bool:
         return values["coverage_95"] >= ROUGHLY_COVERED
 
+    def mean_doubt(self, total: Statistics) -> float:
+        return ratio(total["relative_sigma"], total["pixels"])
+
     def valid(self, target: Tensor) -> Tensor:
         return has_depth(target) & (target > self.nearest) & (target < self.farthest)
 
     def curves(self, total: Statistics) -> list[Curve]:
-        levels = np.arange(1, _LEVELS) / _LEVELS
-        counts = np.full(len(levels), total["pixels"])
-        return [Curve("coverage", levels, ratios(total["levels"].cumsum()[:-1], counts), counts)]
+        counts = np.full(len(_EXPECTED), total["pixels"])
+        return [Curve("coverage", _EXPECTED, _coverage(total), counts)]
 
     def compared(
         self, prediction: DepthPrediction, target: Tensor, valid: Tensor
@@ -96,19 +100,30 @@ class DepthMetrics(Metrics[DepthPrediction]):
             **{f"error_{name}": total for name, total in errors.items()},
             "error_weight": weight,
             "nll": -exact_sum(prediction.log_density.masked_select(valid)),
+            # Capped, or a few predictions near 0 m would decide the mean.
+            "relative_sigma": relative_sigma(prediction).masked_select(valid).clamp(max=1).sum(),
             "levels": torch.bincount(bin_index(level, _LEVELS), minlength=_LEVELS),
         }
 
-    def _values(self, total: Statistics) -> dict[str, float]:
-        values = {name: ratio(total[f"error_{name}"], total["error_weight"]) for name in _ERRORS}
+    def _arrays(self, total: Statistics) -> dict[str, NDArray[Any]]:
+        values = {name: ratios(total[f"error_{name}"], total["error_weight"]) for name in _ERRORS}
         if not self.per_image:
-            values["rmse"] = math.sqrt(values["rmse"])
-        (coverage,) = self.curves(total)
-        gaps = coverage.observed - coverage.expected
+            values["rmse"] = np.sqrt(values["rmse"])
+        coverage = _coverage(total)
+        gaps = coverage - _EXPECTED
         return values | {
-            "nll": ratio(total["nll"], total["pixels"]),
-            "coverage_68": float(coverage.observed[68 - 1]),
-            "coverage_95": float(coverage.observed[95 - 1]),
-            "auce": float(np.abs(gaps).mean()),
-            "calibration_mse": float(np.square(gaps).mean()),
+            "nll": ratios(total["nll"], total["pixels"]),
+            "coverage_68": coverage[..., 68 - 1],
+            "coverage_95": coverage[..., 95 - 1],
+            "auce": np.abs(gaps).mean(-1),
+            "calibration_mse": np.square(gaps).mean(-1),
         }
+
+
+def relative_sigma(prediction: DepthPrediction) -> Tensor:
+    """The total standard deviation over the depth. A depth is wrong by a ratio, and this is one."""
+    return prediction.total.double().sqrt() / prediction.prediction.clamp(min=_LEAST_DEPTH)
+
+
+def _coverage(total: Statistics) -> NDArray[Any]:
+    return ratios(total["levels"].cumsum(-1)[..., :-1], total["pixels"][..., None])

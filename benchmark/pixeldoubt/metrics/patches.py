@@ -11,6 +11,8 @@ from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import Statistics, ratio
 
 _SIDE = 4
+_ROUNDING = 1 + 1e-6
+"""Where the uncertainty is one constant, its last bit must not decide which patches exceed it."""
 
 
 class PAvPU(Measure):
@@ -19,11 +21,12 @@ class PAvPU(Measure):
     A patch is judged on its valid pixels, and one that has none is left out.
 
     Args:
-        threshold: The mean total uncertainty on validation data. Without it there is no value.
+        threshold: The mean of `doubt` on validation data. Without it there is no value.
+        doubt: The uncertainty, among `Pixels.values`.
     """
 
-    def __init__(self, threshold: float | None) -> None:
-        self.threshold = threshold
+    def __init__(self, threshold: float | None, doubt: str) -> None:
+        self.threshold, self.doubt = threshold, doubt
 
     def statistics(self, pixels: Pixels) -> Statistics:
         if self.threshold is None:
@@ -37,7 +40,7 @@ class PAvPU(Measure):
             return np.bincount(patches, values)[counts > 0] / counts[counts > 0]
 
         is_accurate = mean(pixels.values["wrong"]) < 0.5
-        is_uncertain = mean(pixels.values["total"]) > self.threshold
+        is_uncertain = mean(pixels.values[self.doubt]) > self.threshold * _ROUNDING
         return {"patches": np.array([(is_accurate != is_uncertain).sum(), len(is_accurate)])}
 
     def values(self, total: Statistics) -> dict[str, float]:

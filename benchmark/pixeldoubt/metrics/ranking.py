@@ -38,14 +38,15 @@ class Sparsification(Measure):
 
     Args:
         power: Turns a mean `loss` into the error: 1 for the Brier score, ½ for the RMSE.
+        doubt: What the last two rank by, among `Pixels.values`.
     """
 
-    def __init__(self, power: float) -> None:
-        self.power = power
+    def __init__(self, power: float, doubt: str) -> None:
+        self.power, self.doubt = power, doubt
 
     def statistics(self, pixels: Pixels) -> Statistics:
         found, values = {}, pixels.values
-        for ranking, key in _KEYS.items():
+        for ranking, key in (_KEYS | {self.doubt: self.doubt}).items():
             order = pixels.order(key)
             weights = np.ones_like(order, bool), values["loss"][order], values["wrong"][order]
             found[f"ranked/{ranking}"] = Ranked.of(values[key][order], weights, PARTS)
@@ -54,7 +55,7 @@ class Sparsification(Measure):
     def values(self, total: Statistics) -> dict[str, float]:
         errors = {curve.ranking: curve.error for curve in self.curves(total)}
         best = errors.pop("oracle")
-        count, _, wrong = total["ranked/total"]
+        count, _, wrong = total[f"ranked/{self.doubt}"]
         return {
             **{f"ause{KINDS[kind]}": ause(error, best) for kind, error in errors.items()},
             "error_auroc": auroc(_exact_rest(count, wrong), wrong),

@@ -1,9 +1,11 @@
 """Accuracy and calibration of class probabilities."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.errors import require
@@ -14,6 +16,7 @@ from pixeldoubt.targets import VOID, has_label
 
 TOP_CLASS_BINS = 15
 ALL_CLASS_BINS = 20
+_CENTRES = (np.arange(ALL_CLASS_BINS) + 0.5) / ALL_CLASS_BINS
 _LEAST_PROBABILITY = 1e-12
 _DIAGNOSTICS = "logit_variance", "logit_sigma"
 
@@ -37,12 +40,14 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
     def looks_calibrated(self, values: dict[str, float]) -> bool:
         return values["ece"] <= 0.15
 
+    def mean_doubt(self, total: Statistics) -> float:
+        return ratio(total["aleatoric"] + total["epistemic"], total["pixels"])
+
     def valid(self, target: Tensor) -> Tensor:
         return has_label(target)
 
     def curves(self, total: Statistics) -> list[Curve]:
         top, every = total["top_count"], total["class_count"]
-        centres = (np.arange(ALL_CLASS_BINS) + 0.5) / ALL_CLASS_BINS
         return [
             Curve(
                 "top_class",
@@ -50,7 +55,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
                 ratios(total["top_hits"], top),
                 top,
             ),
-            Curve("all_classes", centres, ratios(total["class_hits"], every), every),
+            Curve("all_classes", _CENTRES, ratios(total["class_hits"], every), every),
         ]
 
     def _sums(
@@ -95,21 +100,22 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
             "class_hits": _histogram(bin_index(of_label, ALL_CLASS_BINS), ALL_CLASS_BINS),
         } | {name: exact_sum(values[valid]) for name, values in prediction.diagnostics.items()}
 
-    def _values(self, total: Statistics) -> dict[str, float]:
-        pixels, correct = total["pixels"], total["class_correct"]
-        union = (total["class_labelled"] + total["class_predicted"] - correct) * self._scored
+    def _arrays(self, total: Statistics) -> dict[str, NDArray[Any]]:
+        pixels, correct, labelled = total["pixels"], total["class_correct"], total["class_labelled"]
+        union = (labelled + total["class_predicted"] - correct) * self._scored
         iou = ratios(correct, union)
-        _, every = self.curves(total)
-        gaps = (every.observed - every.expected)[every.counts > 0]
+        # With one class in the labels, a constant prediction would have a mean of 1.
+        counted = np.count_nonzero(union, axis=-1) * (np.count_nonzero(labelled, axis=-1) > 1)
+        gaps = ratios(total["class_hits"], total["class_count"]) - _CENTRES
         return {
-            "miou": ratio(np.nansum(iou), np.count_nonzero(union)),
-            "accuracy": ratio(correct.sum(), pixels),
-            "nll": ratio(total["nll"], pixels),
-            "brier": ratio(total["brier"], pixels),
-            "ece": ratio(np.abs(total["top_hits"] - total["top_confidence"]).sum(), pixels),
-            "calibration_mse": ratio(np.square(gaps).sum(), len(gaps)),
-            **{f"{name}_mean": ratio(total.get(name, np.nan), pixels) for name in _DIAGNOSTICS},
-            **{f"iou/{name}": float(value) for name, value in zip(self.classes, iou, strict=True)},
+            "miou": ratios(np.nansum(iou, -1), counted),
+            "accuracy": ratios(correct.sum(-1), pixels),
+            "nll": ratios(total["nll"], pixels),
+            "brier": ratios(total["brier"], pixels),
+            "ece": ratios(np.abs(total["top_hits"] - total["top_confidence"]).sum(-1), pixels),
+            "calibration_mse": ratios(np.nansum(np.square(gaps), -1), np.isfinite(gaps).sum(-1)),
+            **{f"{name}_mean": ratios(total.get(name, np.nan), pixels) for name in _DIAGNOSTICS},
+            **{f"iou/{name}": value for name, value in zip(self.classes, iou.T, strict=True)},
         }
 
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from pixeldoubt.metrics.base import Metrics, PredictionT
 from pixeldoubt.metrics.breakdowns import Breakdowns
 from pixeldoubt.metrics.class_calibration import ClassCalibration
 from pixeldoubt.metrics.conformal import ConformalMetrics
-from pixeldoubt.metrics.depth import DepthMetrics
+from pixeldoubt.metrics.depth import DepthMetrics, relative_sigma
 from pixeldoubt.metrics.patches import PAvPU
 from pixeldoubt.metrics.pixels import Measure, Pixels, Truth
 from pixeldoubt.metrics.poggi import Poggi
@@ -32,6 +32,9 @@ _WIDTHS = {"width_68": 0.68, "width_95": 0.95}
 class Suite(ABC, Generic[PredictionT]):
     """Use it as a `Metrics`: `statistics` for each image, and then `estimate`."""
 
+    doubt: ClassVar[str]
+    """The entry of `Pixels.values` that is set against a pixel's being wrong."""
+
     def __init__(
         self,
         metrics: Metrics[PredictionT],
@@ -39,11 +42,11 @@ class Suite(ABC, Generic[PredictionT]):
         threshold: float | None,
         own: Sequence[Measure],
     ) -> None:
-        self.metrics, self.sparsification = metrics, Sparsification(power)
+        self.metrics, self.sparsification = metrics, Sparsification(power, self.doubt)
         self._unfamiliar = Unfamiliar()
         self._measures = [
             self.sparsification,
-            PAvPU(threshold),
+            PAvPU(threshold, self.doubt),
             RankCorrelation("kind_correlation", "aleatoric", "epistemic"),
             RankCorrelation("noise_correlation", "aleatoric", "noise"),
             NoiseError(power),
@@ -112,6 +115,8 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
         class_shares: For the breakdown by rarity, each class's share of the training pixels.
     """
 
+    doubt = "total"
+
     def __init__(
         self,
         metrics: SegmentationMetrics,
@@ -153,9 +158,10 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
 
 
 class DepthSuite(Suite[DepthPrediction]):
-    """`threshold`, for `pavpu`, is the mean total variance on validation data."""
+    """`threshold`, for `pavpu`, is the mean relative σ on validation data."""
 
     metrics: DepthMetrics
+    doubt = "relative_sigma"
 
     def __init__(self, metrics: DepthMetrics, threshold: float | None = None) -> None:
         def depth(pixels: Pixels) -> strata.Map:
@@ -191,6 +197,7 @@ class DepthSuite(Suite[DepthPrediction]):
             "wrong": factor >= 1.25,
             "error": (estimate - target).abs() / target,
             "factor": factor,
+            "relative_sigma": relative_sigma(prediction).masked_select(valid),
             "prediction": estimate,
             "aleatoric_relative": prediction.aleatoric.masked_select(valid) / target.square(),
             "epistemic_relative": prediction.epistemic.masked_select(valid) / target.square(),

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from pixeldoubt.reporting.pages import render
 
 WIDTH = 380
+SHEET_MARK = f'class="chart" width="{WIDTH}"|<rect width="0" height="0"'
+"""Is in the file that `sheet` makes, with charts or with none."""
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 366, 30, 222
 _UNDER_AXIS, _UNDER_NAMES, _LEGEND_ROW = 46, 70, 16
 _COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"

@@ -9,11 +9,10 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.examples import load_examples
 from pixeldoubt.evaluation.records import EXAMPLE_MAPS, reading
+from pixeldoubt.files import Generated
 from pixeldoubt.reporting.explorer import explorer_data
-from pixeldoubt.reporting.pages import render
+from pixeldoubt.reporting.pages import page
 from pixeldoubt.reporting.tables import Row, heading, metric_rows
-
-_TITLE = "Evaluations side by side"
 
 
 class _Stored(NamedTuple):
@@ -26,7 +25,7 @@ class _Stored(NamedTuple):
     rows: dict[str, Row]
 
 
-def comparison_page(folders: Sequence[Path]) -> str:
+def comparison_page(folders: Sequence[Path]) -> Generated:
     first, *_ = stored = [_read(folder) for folder in folders]
     for other in stored:
         require(
@@ -42,18 +41,13 @@ def comparison_page(folders: Sequence[Path]) -> str:
     if len(set(names)) < len(names):
         names = [f"{name}, in {each.folder}" for name, each in zip(names, stored, strict=True)]
     examples = [[each.examples[key] for key in ids] for each in stored]
-    return render(
+    return page(
         "comparison.html",
-        title=_TITLE,
+        title="Evaluations side by side",
         columns=list(zip(names, stored, strict=True)),
         metrics={name: row.meaning for each in stored for name, row in each.rows.items()},
         explorer=explorer_data(first.spec, names, examples),
     )
-
-
-def is_comparison(path: Path) -> bool:
-    with path.open("rb") as file:
-        return f"{_TITLE} · pixeldoubt</title>".encode() in file.read(1000)
 
 
 def _read(folder: Path) -> _Stored:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pixeldoubt.errors import look_up
+from pixeldoubt.metrics.definitions import successor_of
 from pixeldoubt.metrics.pixels import KINDS
 from pixeldoubt.targets import Task
 
@@ -79,11 +80,13 @@ _MEANINGS = {
     "conformal_coverage": Meaning("Mean share of an image that its conformal sets hold."),
     "conformal_width": Meaning("Mean width of the conformal intervals, in metres."),
     "conformal_set_size": Meaning("Mean number of classes in a conformal set."),
-    "conformal_empty": Meaning("Share of the conformal sets that hold no class."),
+    "conformal_empty": Meaning("Share of the conformal sets that hold no class, which is 0."),
     "aleatoric_mean": Meaning("Uncertainty put down to noise in the data, in the maps' units."),
     "epistemic_mean": Meaning("Uncertainty put down to the model's ignorance, in the same units."),
     "epistemic_share": Meaning("The epistemic mean over the sum of the two means."),
-    "error_auroc": Meaning("Total uncertainty as a detector of wrong pixels.", HIGHER),
+    "error_auroc": Meaning(
+        "Total uncertainty as a detector of wrong pixels; for depth, σ over depth.", HIGHER
+    ),
     "aurc": Meaning("Area under the share that is wrong, against the share kept.", LOWER),
     "pavpu": Meaning(
         "Share of patches that are right and certain, or wrong and uncertain.", HIGHER
@@ -123,4 +126,6 @@ def check_metric(name: str) -> None:
 
 
 def meaning_of(metric: str) -> Meaning:
+    if successor := successor_of(metric):
+        return Meaning(f"An earlier definition of {successor}, which cannot be compared with it.")
     return _MEANINGS.get(metric, Meaning(""))

@@ -5,6 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pixeldoubt.files import Generated
+
 _TEMPLATES = Environment(
     loader=PackageLoader("pixeldoubt.reporting"),
     autoescape=True,
@@ -17,6 +19,11 @@ _TEMPLATES = Environment(
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
+
+
+def page(template: str, title: str, **values: Any) -> Generated:
+    """A page whose title is always the same, and so tells it from a user's own."""
+    return Generated(render(template, title=title, **values), f"<title>{title} · pixeldoubt<")
 
 
 def data_url(kind: str, content: bytes) -> str:

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.data.corruptions import Corruption
-from pixeldoubt.files import csv_text, write_text
+from pixeldoubt.files import Generated, csv_text, write_generated
 from pixeldoubt.reporting.pages import render
 from pixeldoubt.reporting.plots import Estimates, severity_charts
 from pixeldoubt.reporting.tables import heading
 
 CLEAN = "clean"
+_HEADER = "corruption", "severity", "metric", "value", "low", "high"
+MARKS = {"severity.csv": ",".join(_HEADER), "severity.html": "under corruption · pixeldoubt<"}
 
 
 def write_severity(
@@ -27,8 +29,6 @@ def write_severity(
         for metric, found in metrics.items()
         if "/" not in metric
     ]
-    header = ["corruption", "severity", "metric", "value", "low", "high"]
-    write_text(folder / "severity.csv", csv_text(header, rows))
     page = render(
         "severity.html",
         title=f"{heading(clean)}, under corruption",
@@ -36,5 +36,6 @@ def write_severity(
         charts=severity_charts(sweeps, clean["task"]),
         folders=[CLEAN, *map(str, damaged)],
     )
-    write_text(folder / "severity.html", page)
+    texts = {"severity.csv": csv_text(_HEADER, rows), "severity.html": page}
+    write_generated(folder, {name: Generated(text, MARKS[name]) for name, text in texts.items()})
     return folder / "severity.html"

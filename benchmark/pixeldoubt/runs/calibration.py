@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.errors import UserError, require
+from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.files import reading_json, write_json
 from pixeldoubt.inference.conformal import images_needed
 from pixeldoubt.inference.recalibration import FACTOR_BOUNDS
@@ -74,8 +74,8 @@ def calibration_path(run: Run, samples: int | None, mirror: bool) -> Path:
     return RunFolder(run.folder).calibrations / f"T{count}{'-mirrored' * mirror}.json"
 
 
-def sampling_flags(samples: int | None, mirror: bool) -> str:
-    return f" --samples {samples}" * (samples is not None) + " --mirror" * mirror
+def sampling_flags(samples: int | None, mirror: bool) -> list[str]:
+    return ["--samples", str(samples)] * (samples is not None) + ["--mirror"] * mirror
 
 
 def load_calibration(run: Run, samples: int | None, mirror: bool) -> Calibration:
@@ -83,7 +83,7 @@ def load_calibration(run: Run, samples: int | None, mirror: bool) -> Calibration
     require(
         path.exists(),
         f"{run.folder} has not been calibrated for these weight samples. First run: "
-        f"pixeldoubt calibrate {run.folder}{sampling_flags(samples, mirror)}",
+        + command_line("calibrate", run.folder, *sampling_flags(samples, mirror)),
     )
     fix = "Delete it, and calibrate again."
     with reading_json(path, FORMAT, fix) as stored:

@@ -9,15 +9,17 @@ from typing import Any
 
 import torch
 
+from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.files import check_writable, reading_json, replacing, write_json
+from pixeldoubt.locking import LOCK, locked
 from pixeldoubt.runs.folder import RunFolder
 from pixeldoubt.runs.run import Run, load_single
 from pixeldoubt.seeding import name_of
 
 FORMAT = 1
 MOST_MEMBERS = 100
-_OF_ONE_RUN = "is_snapshot", "largest_gradient", "median_gradient"
+_OF_ONE_RUN = "is_snapshot", "largest_gradient", "median_gradient", "validation_doubt"
 
 
 def make_ensemble(
@@ -47,13 +49,15 @@ def make_ensemble(
         "dropout": dropout and members[0].uses_dropout,
         "members": [member.id for member in members],
     }
-    _check_free_for(folder, listing)
-    write_json(folder.ensemble, listing)  # first, so that the same command can finish the job
-    for index, source in enumerate(sources):
-        copy = folder.member(index)
-        for theirs, ours in (source.config, copy.config), (source.weights, copy.weights):
-            with replacing(ours, durable=True) as temporary:
-                shutil.copyfile(theirs, temporary)
+    check_writable(folder.path)
+    with locked(folder.path):
+        _check_free_for(folder, listing)
+        write_json(folder.ensemble, listing)  # first, so that the same command can finish the job
+        for index, source in enumerate(sources):
+            copy = folder.member(index)
+            for theirs, ours in (source.config, copy.config), (source.weights, copy.weights):
+                with replacing(ours, durable=True) as temporary:
+                    shutil.copyfile(theirs, temporary)
     return load_ensemble(folder, "cpu")
 
 
@@ -140,16 +144,16 @@ def _form(run: Run) -> dict[str, Any]:
         "data.held_out": recipe.data.held_out,
         "data.size": recipe.data.size or spec.size,
         "model.stride": recipe.model.stride,
+        "range of 16-bit photos": (run.levels or Levels())[:2],
     }
 
 
 def _check_free_for(folder: RunFolder, listing: dict[str, Any]) -> None:
-    check_writable(folder.path)
     fix = "Choose another --out."
     if folder.ensemble.exists():
         with reading_json(folder.ensemble, FORMAT, fix) as stored:
             require(stored == listing, f"{folder.path} holds a different ensemble. {fix}")
-    elif folder.path.exists() and any(folder.path.iterdir()):
+    elif folder.path.exists() and any(x.name != LOCK for x in folder.path.iterdir()):
         raise UserError(f"{folder.path} is not empty. {fix}")
 
 

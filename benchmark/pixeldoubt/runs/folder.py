@@ -1,10 +1,14 @@
 """A run's folder."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.errors import UserError, require
+from torch import Tensor
+
+from pixeldoubt.data.photo_files import Levels
+from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.files import check_writable
 from pixeldoubt.models.feature_cache import digest
 from pixeldoubt.resampling import Size
@@ -12,7 +16,7 @@ from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import probe
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.runs.recipe_files import load_stored_recipe
-from pixeldoubt.runs.tensor_files import save_tensors
+from pixeldoubt.runs.tensor_files import DamagedError, load_tensors, save_tensors
 
 Warnings = list[dict[str, Any]]
 """What went wrong in training: each has a `kind`, a `step` and a `message`."""
@@ -59,6 +63,15 @@ class RunFolder:
         """Written last, so that it is there only when training has finished."""
         return self.path / "model.safetensors"
 
+    def has_finished(self) -> bool:
+        """Whether its weights are there and, if a checkpoint could make them again, whole."""
+        if self.weights.exists() and self.checkpoints():
+            try:
+                load_tensors(self.weights)
+            except DamagedError:
+                return False
+        return self.weights.exists()
+
     def check_free_for(self, recipe: Recipe) -> None:
         """Refuse unless training `recipe` here would start a run or continue its own."""
         if not self.weights.exists():
@@ -99,8 +112,39 @@ class RunFolder:
             "content_hash": content_hash,
             "training": training,
             "warnings": warnings,
+            "inherits": True,  # `seen` has the images of any run that it started from
             "seen": {use: sorted(images) for use, images in seen.items()},
         }
         if model.recipe.model.module:
             facts["probe"] = probe(model.network, size)
         save_tensors(self.weights, weights, facts)
+
+    def load_model(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The weights, and what `save_model` noted of them, whichever release wrote it."""
+        try:
+            weights, facts = load_tensors(self.weights)
+        except DamagedError as error:
+            fix = "Restore it. If you cannot, delete the whole run, and make it again."
+            if self.checkpoints():
+                again = command_line("train", self.config, "--out", self.path)
+                fix = f"To make it again from the last checkpoint: {again}"
+            raise UserError(f"{error} {fix}") from error
+        training, is_own_data = facts["training"], "data.classes" in facts["recipe"]
+        if "photo_levels" not in training:  # the upper 8 bits were all that it saw
+            training["photo_levels"] = Levels()._asdict() if is_own_data else None
+        if facts["recipe"]["train.start_from"] and not facts.get("inherits"):
+            source = load_stored_recipe(self.config).train.start_from
+            _add_ancestors(facts, RunFolder(Path(str(source))))
+        return weights, facts
+
+
+def _add_ancestors(facts: dict[str, Any], parent: RunFolder) -> None:
+    """For weights that were stored with their own images alone."""
+    with suppress(UserError, OSError):
+        if load_tensors(parent.weights)[1]["id"] == facts["training"]["started_from"]["run"]:
+            theirs = parent.load_model()[1]["seen"]
+            facts["seen"] = {use: [*images, *theirs[use]] for use, images in facts["seen"].items()}
+            return
+    facts["training"]["notes"].append(
+        "The run that it started from is gone, so a test image that trained that run is not found."
+    )

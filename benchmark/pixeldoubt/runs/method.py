@@ -1,7 +1,6 @@
 """A run as it is used: its weight samples, and any recalibration and conformal sets on top."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from pixeldoubt.inference.conformal import CONFORMAL, Conformal
 from pixeldoubt.inference.recalibration import RECALIBRATIONS
 from pixeldoubt.runs.calibration import Calibration, check_level, load_calibration
 from pixeldoubt.runs.ensembles import describe_members
-from pixeldoubt.runs.run import Run, as_photo
+from pixeldoubt.runs.run import Run
 from pixeldoubt.seeding import name_of
 
 
@@ -71,12 +70,9 @@ class Method:
         """A hash of the weights, and of whatever this variant does to their predictions."""
         return name_of(self.run.id, json.dumps(self._additions)) if self._additions else self.run.id
 
-    def predict(self, image: Photo | Path | str, key: str = "") -> Prediction:
+    def predict(self, image: Photo | Path | str, key: str | None = None) -> Prediction:
         """As `Run.predict`. Under a conformal level, the maps come with their `bounds`."""
-        photo = as_photo(image)
-        found, size = self.predictor(self.run.input(photo), key), (photo.shape[0], photo.shape[1])
-        bounds = self.conformal.bounds(found, size) if self.conformal else {}
-        return replace(found.maps(size), bounds={name: x.cpu() for name, x in bounds.items()})
+        return self.run.maps_by(self.predictor, image, key, self.conformal)
 
     def describe(self) -> dict[str, Any]:
         """For the record."""

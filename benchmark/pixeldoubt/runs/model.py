@@ -15,6 +15,7 @@ from pixeldoubt.likelihoods import Likelihood, build_likelihood
 from pixeldoubt.likelihoods.distilled import Distilled
 from pixeldoubt.models import build_network
 from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.runs.probe import check_repeats
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.seeding import seeded
 
@@ -76,6 +77,13 @@ class Model(nn.Module):
         """A photo as the network was trained to see one: (3, h, w), at the working size."""
         size = self.recipe.data.working_size(image)
         return as_tensor(resize_photo(image, size)).to(self.device)
+
+    def check_repeats(self, image: Photo, rebuild: bool = False) -> None:
+        """Refuse a user's own module unless its output on this photo is decided by the seed."""
+        if self.recipe.model.module:
+            rebuilt = Model(self.recipe, download=False).network if rebuild else None
+            size = self.recipe.data.working_size(image)
+            check_repeats(self.recipe.model.label, self.network, size, rebuilt)
 
     def use_cache(self, read_only: bool = False) -> FeatureCache | None:
         """Cache features if the recipe asks for it. Call this once the weights are loaded."""

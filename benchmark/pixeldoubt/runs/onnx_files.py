@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pixeldoubt.errors import UserError, require
+from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.files import check_writable, replacing
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.likelihoods import LogitNoise
@@ -47,7 +47,8 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
     path, size = Path(path), size or run.recipe.data.size or run.recipe.spec.size
     require(
         not (run.uses_dropout or run.members),
-        f"{run.folder} takes several passes. First: pixeldoubt distill {run.folder} --out RUN2",
+        f"{run.folder} takes several passes. First: "
+        + command_line("distill", run.folder, "--out", "RUN2"),
     )
     if not size:
         raise UserError(f"{run.folder} was trained on images of any size. Give --size H W.")

@@ -2,7 +2,9 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,8 +53,8 @@ class TrainConfig:
     """The share of the steps over which the rate rises."""
     frozen_norm: float = 0.0
     """The share of the steps, at the end, in which BatchNorm keeps to its running statistics."""
-    weight_decay: float = 0.05
-    """Applied to kernels and matrices, not to biases or normalisation."""
+    weight_decay: float | None = None
+    """Of kernels and matrices, not of biases or normalisation (0.05 for adamw, or else 0.0001)."""
     clip_norm: float | None = 1.0
     """The greatest norm of the gradient. Null does not clip."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -100,6 +102,8 @@ class TrainConfig:
             0 <= self.class_balance <= 1,
             f"train.class_balance must be from 0 to 1, not {self.class_balance}.",
         )
+        if self.weight_decay is None:  # the others add it to the gradient, where it acts far more
+            self.weight_decay = 0.05 if self.optimiser == "adamw" else 1e-4
         require(self.weight_decay >= 0, f"train.weight_decay cannot be {self.weight_decay}.")
         require(0 <= self.momentum < 1, f"train.momentum must be in [0, 1), not {self.momentum}.")
         require(
@@ -244,6 +248,21 @@ class Recipe:
         if self.train.start_from:  # likewise; training checks that its weights are the same
             flat |= {"train.start_from": Path(self.train.start_from).name}
         return {key: value for key, value in flat.items() if key not in _CIRCUMSTANTIAL}
+
+
+def in_full(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored `essentials`, with the keys that were added since. Each default does as before."""
+    return _default_essentials() | dict(stored)
+
+
+def changed_keys(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    stored = in_full(stored)
+    return [key for key in {**stored, **wanted} if stored.get(key) != wanted.get(key)]
+
+
+@cache
+def _default_essentials() -> dict[str, Any]:
+    return Recipe().essentials()
 
 
 def flattened(settings: dict[Any, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Recipes as YAML: the shipped ones, a user's own, and the resolved one in a run."""
 
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass
@@ -14,7 +15,7 @@ from pixeldoubt.data import Spec
 from pixeldoubt.errors import UserError, require, unknown
 from pixeldoubt.files import SHIPPED, check_format
 from pixeldoubt.runs.recipe import Recipe, flattened
-from pixeldoubt.yaml_files import is_yaml, read_yaml
+from pixeldoubt.yaml_files import check_limits, is_yaml, read_yaml
 
 FORMAT = 1
 OPTIONS = "model.options"
@@ -78,6 +79,7 @@ def _build(
     defaults = flattened(asdict(Recipe()))
     parser = _parser()
     values = dict(defaults)
+    values["train.weight_decay"] = None  # which follows the optimiser
     for origin, given in (f" in {path}", settings), ("", overrides):
         for key, value in given.items():
             if key.startswith(f"{OPTIONS}."):
@@ -119,10 +121,11 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """A file's values by dotted key, and the facts of its data set if a run wrote any there."""
     given = read_yaml(path)
     require(isinstance(given, dict), f"{path} is not a recipe: write its keys as `key: value`.")
+    recipe = "nyuv2/quick" if given.get("task") == "depth" else "camvid/quick"
     require(
         not {"task", "splits"} <= given.keys(),
         f"{path} describes a data set. Give a recipe for its task, and the file after it: "
-        f"{'nyuv2' if given.get('task') == 'depth' else 'camvid'}/quick --dataset {path}",
+        + shlex.join([recipe, "--dataset", str(path)]),
     )
     check_format(path, given.pop("format", FORMAT), FORMAT)
     facts = given.pop(_TRAINED_ON, None)
@@ -136,6 +139,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
 def _converted(parser: ArgumentParser, key: str, value: Any, origin: str) -> Any:
     section, _, name = key.rpartition(".")
     kind = get_type_hints(_SECTIONS.get(section, Recipe))[name]
+    for text in value if isinstance(value, list) else [value]:
+        if isinstance(text, str):
+            check_limits(f"{key}{origin}", text)
     with suppress(ArgumentError):
         converted = parser.parse_object({key: value}, defaults=False)[key]
         if converted is not None or NoneType in get_args(kind):  # jsonargparse lets any null pass

@@ -7,17 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pixeldoubt.data import Photo, read_photo
+from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
 from pixeldoubt.errors import require
 from pixeldoubt.inference import BasePredictor, Ensemble, Prediction
+from pixeldoubt.inference.bands import maps_of
+from pixeldoubt.inference.conformal import Conformal
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.folder import RunFolder, Seen, Warnings
 from pixeldoubt.runs.log import Entry, read_log
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import gives_the_same
-from pixeldoubt.runs.recipe import Recipe
+from pixeldoubt.runs.recipe import Recipe, changed_keys
 from pixeldoubt.runs.recipe_files import load_stored_recipe
-from pixeldoubt.runs.tensor_files import load_tensors
+from pixeldoubt.seeding import key_of_image
+from pixeldoubt.yaml_files import is_yaml
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,17 @@ class Run:
     def device(self) -> torch.device:
         return self.models[0].device
 
+    def data_source(self, dataset: str | None, root: str | None) -> tuple[str, str | None]:
+        """A data set and its folder. What is not given is as the run was trained."""
+        own = self.recipe.data.name
+        require(
+            bool(dataset) or not is_yaml(own) or Path(own).is_file(),
+            f"This run was trained on {own}, which is not there now. Pass it as --dataset.",
+        )
+        if root is None and dataset in (None, own):
+            root = self.recipe.data.root
+        return dataset or own, root
+
     def log(self) -> list[Entry]:
         """An entry for each step of training; none if the run was copied without its log."""
         path = RunFolder(self.folder).log
@@ -67,6 +81,10 @@ class Run:
         memory: float | None = None,
     ) -> BasePredictor:
         """With `samples` dropout passes, or else the recipe's, for each member and each side."""
+        require(
+            not (mirror and self.recipe.spec.is_handed),
+            "This run's classes tell left from right, which a mirror swaps. Leave out --mirror.",
+        )
         samples = self.recipe.eval.samples if samples is None else samples
         each = [
             model.predictor(samples, mirror, self.uses_dropout, tile, memory)
@@ -77,28 +95,41 @@ class Run:
     def use_caches(self, read_only: bool = False) -> list[FeatureCache]:
         return [cache for model in self.models if (cache := model.use_cache(read_only))]
 
+    @property
+    def levels(self) -> Levels | None:
+        """Of the 16-bit photos that it was trained on, if there were any."""
+        stored = self.training["photo_levels"]
+        return Levels(**stored) if stored else None
+
     def predict(
-        self, image: Photo | Path | str, samples: int | None = None, key: str = ""
+        self, image: Photo | Path | str, samples: int | None = None, key: str | None = None
     ) -> Prediction:
-        """The maps of an image of any size, at that size.
+        """The maps of an image of any size, at that size, as `eval` would score them.
 
         Args:
             image: A file, or RGB bytes of shape (H, W, 3).
             samples: T; by default the recipe's.
-            key: The image's id. With the run's seed, it decides the random draws.
+            key: The image's id; by default a file's name. With the seed, it decides the draws.
         """
-        photo = as_photo(image)
-        prediction = self.predictor(samples)(self.input(photo), key)
-        return prediction.maps((photo.shape[0], photo.shape[1]))
+        return self.maps_by(self.predictor(samples), image, key)
 
-
-def as_photo(image: Photo | Path | str) -> Photo:
-    photo = read_photo(Path(image)) if isinstance(image, Path | str) else image
-    require(
-        photo.dtype == "uint8" and photo.ndim == 3 and photo.shape[2] == 3,
-        f"An image must be uint8 RGB of shape (H, W, 3), not {photo.dtype} {photo.shape}.",
-    )
-    return photo
+    def maps_by(
+        self,
+        predictor: BasePredictor,
+        image: Photo | Path | str,
+        key: str | None,
+        conformal: Conformal[Any] | None = None,
+    ) -> Prediction:
+        """As `predict`, under another of this run's predictors."""
+        if isinstance(image, Path | str):
+            path = Path(image)
+            image, key = PhotoSet([path], self.levels).read(path), path.stem if key is None else key
+        require(
+            image.dtype == "uint8" and image.ndim == 3 and image.shape[2] == 3,
+            f"An image must be uint8 RGB of shape (H, W, 3), not {image.dtype} {image.shape}.",
+        )
+        size = image.shape[0], image.shape[1]
+        return maps_of(predictor, self.input(image), key_of_image(key or ""), size, conformal)
 
 
 def load_single(folder: RunFolder, device: torch.device | str) -> Run:
@@ -110,10 +141,10 @@ def load_single(folder: RunFolder, device: torch.device | str) -> Run:
         folder.weights.is_file(),
         f"{folder.path} has not finished training. Give the same train command again to resume it.",
     )
-    weights, facts = load_tensors(folder.weights)
+    weights, facts = folder.load_model()
     recipe = load_stored_recipe(folder.config)
     require(
-        facts["recipe"].items() <= recipe.essentials().items(),
+        not changed_keys(facts["recipe"], recipe.essentials()),
         f"{folder.config} is not the recipe that these weights were trained with. Undo the edit.",
     )
     model = Model(recipe, download=False)

@@ -18,7 +18,11 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
     check_teaches(teacher)
     recipe, likelihood = teacher.recipe, teacher.models[0].likelihood
     shape = getattr(likelihood, "shape", "softmax")
+    given = dict(overrides or {})
+    dataset, root = teacher.data_source(given.get("data.name"), given.get("data.root"))
     settings = {
+        "data.name": dataset,
+        "data.root": root,
         "name": f"{recipe.name}, distilled",
         "distill.teacher": str(teacher.folder),
         "model.dropout": 0,
@@ -35,7 +39,7 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
         "train.snapshots": 0,
         "train.class_balance": 0,
     }
-    return changed_recipe(recipe, settings | dict(overrides or {}))
+    return changed_recipe(recipe, settings | given)
 
 
 def check_teaches(teacher: Run) -> None:

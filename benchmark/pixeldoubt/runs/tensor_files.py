@@ -19,7 +19,7 @@ FORMAT = 1
 
 class DamagedError(UserError):
     def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(f"{path} is damaged ({cause}). Restore it, or train again.")
+        super().__init__(f"{path} is damaged ({cause}).")
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> None:

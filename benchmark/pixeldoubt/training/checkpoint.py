@@ -24,6 +24,8 @@ class Progress:
     content_hash: str
     """Of the training and validation splits."""
     started_from: dict[str, Any] | None = None
+    lineage: dict[str, Any] | None = None
+    """The fields of a `Lineage`."""
     step: int = 0
     seconds: float = 0.0
     features_computed: int = 0

@@ -8,24 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.console import say
-from pixeldoubt.data import open_copy
+from pixeldoubt.data import Copy, open_copy
 from pixeldoubt.data.alteration import Alteration
-from pixeldoubt.data.fingerprint import combined
+from pixeldoubt.data.fingerprint import Fingerprint, combined
 from pixeldoubt.data.loading import Batch, TrainingSet, as_tensor
 from pixeldoubt.data.shifts import fraction_of, without_classes
+from pixeldoubt.data.spec import OwnSpec
+from pixeldoubt.data.survey import images_in
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Scorer
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
-from pixeldoubt.runs import Model, Recipe, RunFolder
+from pixeldoubt.runs import Model, Recipe, RunFolder, load_run
+from pixeldoubt.runs.folder import Seen
 from pixeldoubt.runs.provenance import code_version
+from pixeldoubt.training.lineage import Lineage, origin_of
 from pixeldoubt.training.optimiser import synchronises_batch_norm
-from pixeldoubt.training.preparation import (
-    check_same_origin,
-    rehearse,
-    take_weights,
-    typical_output,
-)
+from pixeldoubt.training.preparation import rehearse, start_near_targets, take_weights
 from pixeldoubt.training.schedule import Stage, stages
 from pixeldoubt.training.teaching import Teacher
 
@@ -39,7 +38,8 @@ class Inputs:
         distill = recipe.distill
         self.teacher = Teacher(distill.teacher, recipe, world) if distill.teacher else None
         is_from_scratch = not (config.start_from or self.teacher)
-        copy = open_copy(recipe.data.name, recipe.data.root)
+        levels = self.teacher.run.levels if self.teacher else None
+        copy = open_copy(recipe.data.name, recipe.data.root, levels)
         self.split, validation = (
             without_classes(copy.split(name), recipe.data.held_out)
             for name in ("train", recipe.spec.validation_split)
@@ -53,6 +53,11 @@ class Inputs:
             say(f"likelihood.{key} has no effect on {recipe.likelihood.name}.")
 
         self.is_new = not (folder.checkpoints() or folder.weights.exists())
+        require(
+            not (self.is_new and recipe.augmentation.mirror and recipe.spec.is_handed),
+            f"The classes of {recipe.spec.name} tell left from right, and a mirror image would "
+            "teach the opposite. Add --augmentation.mirror false.",
+        )
         download = self.is_new and world.is_main and is_from_scratch
         self.model = Model(recipe, download)  # the other ranks get their weights from this one
         say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
@@ -62,30 +67,18 @@ class Inputs:
             self.split, recipe.data, recipe.augmentation, recipe.seed, world, alteration
         )
         self.scorer = Scorer(validation, recipe.spec.protocol(), world)
-        self._validation = self.scorer.check_files()
-        self.content_hash = combined([self.data.fingerprint, self._validation]).content
-        self.seen = {
-            "training": self.data.fingerprint.images,
-            "validation": self._validation.images,
-        }
-        if shared := len(self.seen["training"] & self.seen["validation"]):
-            self.notes.append(f"{shared} validation image(s) are in the training split too.")
-            say(self.notes[-1])
+        self._validation = self._check_data(copy, world)
+        self.content_hash = combined([self.data.survey.fingerprint, self._validation]).content
 
         if config.class_balance:
             assert isinstance(self.model.likelihood, SegmentationLikelihood)
-            self.model.likelihood.balance(self.data.class_shares, config.class_balance)
+            self.model.likelihood.balance(
+                self.data.survey.figures["class_shares"], config.class_balance
+            )
             self.notes.append("Trained with class weights, which favour rare classes.")
             say(self.notes[-1])
 
-        self.model.network.start_from(typical_output(self.model, self.data))
-        self.started_from = None
-        if self.is_new and config.start_from:
-            self.started_from = take_weights(self.model, Path(config.start_from))
-        if self.teacher:
-            self._inherit(self.teacher)
-        world.copy_from_main(self.model.to(world.device).state_dict().values())
-
+        self.model.to(world.device)
         self.stages = stages(config, world.size)
         for stage in self.stages:
             if (idle := world.size - stage.batch_size) > 0:
@@ -93,7 +86,57 @@ class Inputs:
             fewest = max(stage.batch_size // (stage.passes * world.size), 1)
             together = fewest * (world.size if synchronises_batch_norm(world) else 1)
             rehearse(self.model, self._data_of(stage), together)
+        self.model.check_repeats(self.data.sample(0).image, rebuild=True)
+        self.started_from, self.lineage = self._start()
+        world.copy_from_main(self.model.state_dict().values())
+        for note in self.lineage.notes + self._validation_leaks():
+            say(note)
         self._world = world
+
+    def _check_data(self, copy: Copy, world: World) -> Fingerprint:
+        """What `data check` would find. Gives the fingerprint of the validation split."""
+        training, validation = self.data.survey, self.scorer.survey()
+        training.check()
+        require(
+            not (training.degeneracy and self.recipe.spec.classes),
+            f"{training.degeneracy} There is nothing to learn from that. Check its masks.",
+        )
+        notes = list(training.doubts())
+        if validation.degeneracy:  # as a few frames that are held out may well be
+            notes.append(f"{validation.degeneracy} It is no guide to the best step.")
+        elif validation.valid:
+            validation.check()
+        self.notes += notes
+        for note in notes:
+            say(note)
+        if isinstance(copy.spec, OwnSpec):  # the published splits are known to be apart
+            learnt = training.fingerprint.images | validation.fingerprint.images
+            if count := len(learnt & images_in(copy, copy.spec.reported_split, world)):
+                say(f"{count} test image(s) are learnt from too, so its scores will not be ranked.")
+        return validation.fingerprint
+
+    def _start(self) -> tuple[dict[str, Any] | None, Lineage]:
+        """Set the first weights. Gives their source, for the record, and what it hands on."""
+        start_near_targets(self.model, self.data)
+        if self.teacher:
+            self.teacher.start(self.model, as_tensor(self.data.sample(0).image))
+            return self.teacher.origin(), Lineage.of_teacher(self.teacher.run)
+        source = self.recipe.train.start_from
+        if not source or not (self.is_new or RunFolder(Path(source)).weights.exists()):
+            return None, Lineage()  # on resuming, the checkpoint has both
+        run = load_run(source, "cpu")
+        if self.is_new:
+            take_weights(self.model, run)
+        return origin_of(run), Lineage.of_start(run, self.recipe)
+
+    @property
+    def seen(self) -> Seen:
+        own = {"training": self.data.survey.fingerprint, "validation": self._validation}
+        return {use: x.images.union(self.lineage.seen.get(use, ())) for use, x in own.items()}
+
+    def _validation_leaks(self) -> list[str]:
+        shared = len(self.seen["training"] & self._validation.images)
+        return [f"{shared} validation image(s) are in the training split too."] * bool(shared)
 
     def batches(self, first: int, last: int) -> Generator[list[Batch], None, None]:
         """This rank's passes for each step after `first`, up to `last`. Close it when done."""
@@ -111,30 +154,24 @@ class Inputs:
         parts = itertools.count(self._world.rank, self._world.size)
         return [self.teacher.teach(batch, f"{step} {next(parts)}") for batch in passes]
 
-    def _inherit(self, teacher: Teacher) -> None:
-        """A student has its teacher's weights, and through them its images and its faults."""
-        teacher.start(self.model, as_tensor(self.data.sample(0).image))
-        self.started_from, run = teacher.origin(), teacher.run
-        self.seen = {use: images | run.seen[use] for use, images in self.seen.items()}
-        warnings = [f"Its teacher was warned: {warning['message']}" for warning in run.warnings]
-        self.notes = list(dict.fromkeys([*self.notes, *run.training["notes"], *warnings]))
-
     def _data_of(self, stage: Stage) -> TrainingSet:
         return self.data if stage.crops else self.data.uncropped()
 
     def facts(self) -> dict[str, Any]:
         """For the record."""
+        survey, levels = self.data.survey, self.split.photos.levels
+        notes = self.notes + self._validation_leaks() + self.lineage.notes
         return {
             "dataset": self.recipe.spec.name,
             "copy": self.split.copy,
             "images": len(self.split.frames),
             "validation_images": len(self.scorer.split.frames),
-            "fingerprint": self.data.fingerprint.targets,
+            "fingerprint": survey.fingerprint.targets,
             "validation_fingerprint": self._validation.targets,
-            "class_shares": self.data.class_shares,
-            "complete": self.split.complete
-            and (not self.teacher or self.teacher.run.training["complete"]),
-            "notes": self.notes,
+            "class_shares": survey.figures.get("class_shares", []),
+            "photo_levels": levels and levels._asdict(),
+            "complete": self.split.complete and self.lineage.complete and not survey.degeneracy,
+            "notes": list(dict.fromkeys(notes)),
         }
 
     def check_same(self, content_hash: str, started_from: dict[str, Any] | None) -> None:
@@ -149,4 +186,10 @@ class Inputs:
             f"{self._out} holds the student of another teacher. "
             "Choose another --out, or delete this one.",
         )
-        check_same_origin(self.recipe.train.start_from, started_from, self._out)
+        # The run that this one started from may be gone by now, but not replaced.
+        if (source := self.recipe.train.start_from) and started_from and self.started_from:
+            require(
+                started_from["run"] == self.started_from["run"],
+                f"{self._out} holds a run that started from other weights than those in {source}. "
+                "Choose another --out, or delete this one.",
+            )

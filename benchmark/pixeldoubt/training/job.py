@@ -8,11 +8,10 @@ from pixeldoubt.console import say
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import Interrupted, UserError, require
 from pixeldoubt.files import remove_leftovers
+from pixeldoubt.locking import locked
 from pixeldoubt.runs import Recipe, RunFolder
-from pixeldoubt.runs.tensor_files import load_tensors
 from pixeldoubt.signals import deferring_signals
 from pixeldoubt.training.inputs import Inputs
-from pixeldoubt.training.lock import locked
 from pixeldoubt.training.loop import Trainer
 from pixeldoubt.training.tracking import DrawMaps, Tracker
 
@@ -38,13 +37,13 @@ def train(
     inputs = Inputs(recipe, folder, world)  # for a finished run too, to check its data
 
     with ExitStack() as stack:
-        if world.is_main and not folder.weights.exists():
+        if world.is_main and not folder.has_finished():
             stack.enter_context(locked(folder.path))
             folder.check_free_for(recipe)  # another job may have come and gone since
             remove_leftovers(folder.path)
             remove_leftovers(folder.checkpoint(0).parent)
         world.barrier()
-        if world.greatest(folder.weights.exists()):
+        if world.greatest(world.is_main and folder.has_finished()):
             _report_finished(inputs, folder, steps)
             return
 
@@ -75,7 +74,7 @@ def train(
 
 
 def _report_finished(inputs: Inputs, folder: RunFolder, steps: int) -> None:
-    _, facts = load_tensors(folder.weights)
+    _, facts = folder.load_model()
     inputs.check_same(facts["content_hash"], facts["training"]["started_from"])
     say(f"{folder.path} has finished its {steps} steps already.")
     for warning in facts["warnings"]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pixeldoubt.console import progress_bar, say
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import require
+from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.files import write_text
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import RunFolder
@@ -17,6 +17,7 @@ from pixeldoubt.signals import StopRequest
 from pixeldoubt.training import health, tracking
 from pixeldoubt.training.checkpoint import Checkpoint, Checkpoints, Progress
 from pixeldoubt.training.inputs import Inputs
+from pixeldoubt.training.lineage import Lineage
 from pixeldoubt.training.log import Log
 from pixeldoubt.training.optimiser import Optimiser
 from pixeldoubt.training.preparation import fill_cache
@@ -41,6 +42,9 @@ class Trainer:
         self.progress, self._best = state.progress, state.best
         if stored:
             inputs.check_same(self.progress.content_hash, self.progress.started_from)
+        if self.progress.lineage:
+            inputs.lineage = Lineage(**self.progress.lineage)
+        self.progress.lineage = asdict(inputs.lineage)
         require(
             len(set(world.gather([self.progress.step]))) == 1 and bool(stored or inputs.is_new),
             f"The ranks do not all see the same checkpoints in {folder.path}. "
@@ -113,7 +117,7 @@ class Trainer:
         self.log.close()
         if self.tracker:
             self.tracker.send(entry, validation)
-        require(
+        _require_finite(
             not stalled,
             f"Training diverged: no step up to {entry['step']} has been finite for "
             f"{min(health.PATIENCE, len(log))} steps. Delete the run or choose another --out, and "
@@ -181,7 +185,7 @@ class Trainer:
     def _finish(self) -> None:
         progress, log = self.progress, self.log.entries
         kept = (self._best and health.best_step(log)) or progress.step
-        require(
+        _require_finite(
             log[kept - 1]["health"]["finite"],
             "Training diverged: its predictions on the validation split are not finite. Delete "
             "the run or choose another --out, and train with a lower train.learning_rate.",
@@ -217,6 +221,7 @@ class Trainer:
             **inputs.facts(),
             "started_from": progress.started_from,
             **facts,
+            "validation_doubt": self.log.entries[facts["kept_step"] - 1]["health"].get("doubt"),
             **health.gradient_summary(self.log.entries),
             "jobs": progress.jobs,
             "cost": {
@@ -230,3 +235,8 @@ class Trainer:
             folder.save_model(
                 self.model, progress.content_hash, training, warnings, inputs.seen, size
             )
+
+
+def _require_finite(condition: bool, message: str) -> None:
+    if not condition:
+        raise DivergedError(message)

@@ -1,8 +1,5 @@
 """Readying a model for its first step."""
 
-from pathlib import Path
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -10,28 +7,44 @@ from pixeldoubt.console import progress_bar, say
 from pixeldoubt.data.loading import TrainingSet, as_tensor
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.runs import Model, Run, RunFolder, load_run
+from pixeldoubt.inference import SinglePass
+from pixeldoubt.runs import Model, Run
 from pixeldoubt.seeding import seeded
 
+_TRIED = 8
 _HEADS = "head.", "noise_head."
 _OF_THE_LOSS_ALONE = "beta", "draws", "evidence_penalty"
 
 
-def typical_output(model: Model, data: TrainingSet) -> Tensor:
-    """The (channels,) output that gives the median depth, or the classes' shares.
+def start_near_targets(model: Model, data: TrainingSet) -> None:
+    """Make a new network give the median depth, or the classes' shares.
 
-    A new network begins there, which Adam's small steps would take long to reach.
+    Adam's small steps would take long to get there. A user's module may have been trained already,
+    and can only be shifted, so it is left alone if it says so, or if the shift would do harm.
     """
     samples = (data.sample(index) for index in range(0, len(data), max(len(data) // 16, 1)))
     targets = torch.cat([torch.from_numpy(sample.target).flatten() for sample in samples])
+    output, config = torch.zeros(model.likelihood.channels), model.recipe.model
     if (valid := model.likelihood.valid(targets)).any():
-        return model.likelihood.initial_output(targets[valid])
-    return torch.zeros(model.likelihood.channels)
+        output = model.likelihood.initial_output(targets[valid])
+    if not config.module or (not config.pretrained and _gains_by(model, data, output)):
+        model.network.start_from(output)
 
 
-def take_weights(model: Model, source: Path) -> dict[str, Any]:
-    """Start from another run's network. Gives what the record must say of that run."""
-    run = load_run(source, "cpu")
+def _gains_by(model: Model, data: TrainingSet, shift: Tensor) -> bool:
+    losses = torch.zeros(2)
+    for index in range(0, len(data), max(len(data) // _TRIED, 1)):
+        sample = data.sample(index)
+        (output,) = SinglePass(model.network)(as_tensor(sample.image)[None].to(model.device))
+        target = torch.from_numpy(sample.target)[None].to(model.device)
+        for which, each in enumerate((output, output + shift.to(output).view(-1, 1, 1))):
+            losses[which] += float(model.likelihood.summed_loss(each, target, mean_only=True)[0])
+    return bool(losses[1] < losses[0])
+
+
+def take_weights(model: Model, run: Run) -> None:
+    """Start from another run's network."""
+    source = run.folder
     theirs, ours = run.model.network.state_dict(), model.network.state_dict()
     if _meaning_of_head(run.model) != _meaning_of_head(model):
         require(
@@ -56,34 +69,12 @@ def take_weights(model: Model, source: Path) -> dict[str, Any]:
             "Set these as they are there, or change train.start_from."
         )
     model.network.load_state_dict(theirs)
-    return origin_of(run)
-
-
-def check_same_origin(source: str | None, stored: dict[str, Any] | None, out: Path) -> None:
-    """The run that this one started from may be gone by now, but not replaced."""
-    if source and stored and RunFolder(Path(source)).weights.exists():
-        require(
-            load_run(source, "cpu").id == stored["run"],
-            f"{out} holds a run that started from other weights than those in {source}. "
-            "Choose another --out, or delete this one.",
-        )
 
 
 def _meaning_of_head(model: Model) -> object:
     likelihood = model.recipe.likelihood
     settings = {k: v for k, v in likelihood.settings().items() if k not in _OF_THE_LOSS_ALONE}
     return likelihood.name, settings, model.recipe.spec.classes
-
-
-def origin_of(run: Run) -> dict[str, Any]:
-    facts = {key: run.training[key] for key in ("dataset", "images", "fingerprint", "kept_step")}
-    return {
-        "run": run.id,
-        "recipe": run.recipe.name,
-        **facts,
-        "pretrained": run.pretrained,
-        "started_from": run.training["started_from"],
-    }
 
 
 def rehearse(model: Model, data: TrainingSet, images_together: int) -> None:

@@ -13,7 +13,7 @@ from pixeldoubt.likelihoods.distilled import Distilled, Lesson
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model, Recipe, load_run
 from pixeldoubt.runs.students import check_teaches
-from pixeldoubt.training.preparation import origin_of
+from pixeldoubt.training.lineage import origin_of
 
 _FINEST_STRIDE = 2
 """Under a coarse head, lessons on this grid show what upsampling does to the entropies."""

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 
 from pixeldoubt.data import Frame
 from pixeldoubt.data.sample import evenly
-from pixeldoubt.errors import require
+from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.evaluation import Example
-from pixeldoubt.evaluation.scoring import NotFiniteError, Scorer, predicting
+from pixeldoubt.evaluation.scoring import Scorer, predicting
 from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
 from pixeldoubt.metrics import Curve, summed
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model
 from pixeldoubt.runs.log import finite
+from pixeldoubt.seeding import key_of_image
 from pixeldoubt.training.baseline import constant_error
 
 _PROBED_FRAMES, _PROBED_PIXELS = 16, 4096
@@ -47,7 +48,7 @@ class Validator:
         self.fit_scale(samples)
         try:
             scored = self._scorer.score(predicting(model, model.predictor(samples)), examples)
-        except NotFiniteError:
+        except DivergedError:
             return Validation({}, {"finite": False, "error": None})
         total = summed([frame.statistics for frame in scored])
         values = metrics.values(total)
@@ -55,6 +56,7 @@ class Validator:
             "finite": True,
             "error": finite(metrics.error(values)),
             "constant_error": finite(self._constant_error),
+            "doubt": finite(metrics.mean_doubt(total)),
             "looks_calibrated": metrics.looks_calibrated(values),
         }
         return Validation(
@@ -76,7 +78,7 @@ class Validator:
         for frame in self._world.share(scorer.split.frames):
             sample, target, valid = scorer.read(frame)
             outputs = RunningMean()
-            for output in predictor.outputs(model.input(sample.image), frame.id):
+            for output in predictor.outputs(model.input(sample.image), key_of_image(frame.id)):
                 outputs.add(output)
             total, count = model.likelihood.summed_loss(outputs.mean, target[None], valid[None])
             sums.append((float(total), int(count)))

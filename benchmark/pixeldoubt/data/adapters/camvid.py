@@ -8,9 +8,10 @@ from pathlib import Path
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired, photo_for
 from pixeldoubt.data.copies import Layout, against_official
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
+from pixeldoubt.data.label_files import LabelTable, MaskReader, read_colour_labels
 from pixeldoubt.data.sample import Sample, Split
 from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.target_files import LabelTable, packed, read_colour_labels, read_labels
+from pixeldoubt.data.target_files import packed
 
 _SPLITS = "train", "val", "test"
 _BLOCK_FRAMES = 300  # ten seconds of video
@@ -78,7 +79,7 @@ def _block(frame_id: str) -> str:
 def _reader(spec: Spec) -> ReadPair:
     colours = {name: packed(list(members.values())) for name, members in spec.label_colours.items()}
     by_colour = LabelTable((colours[name] for name in spec.classes), colours["void"])
-    by_index = pair_reader(read_labels, LabelTable.of_indices(len(spec.classes), spec.ignore))
+    by_index = pair_reader(MaskReader.of_indices(len(spec.classes), spec.ignore))
     return partial(_read, by_colour, by_index)
 
 

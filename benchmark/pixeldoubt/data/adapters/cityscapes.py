@@ -12,17 +12,13 @@ import numpy as np
 
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired
 from pixeldoubt.data.copies import Layout, against_official
+from pixeldoubt.data.depth_files import Depth, read_measurements, with_holes
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
-from pixeldoubt.data.images import read_values, reading
+from pixeldoubt.data.images import reading
+from pixeldoubt.data.label_files import LabelTable, MaskReader
 from pixeldoubt.data.sample import Split
 from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.target_files import (
-    Depth,
-    LabelTable,
-    read_labels,
-    read_measurements,
-    with_holes,
-)
+from pixeldoubt.data.target_files import read_values
 from pixeldoubt.errors import UserError, require
 
 _IMAGES = "leftImg8bit"
@@ -71,7 +67,7 @@ def _labels(spec: Spec, root: Path, split: str) -> tuple[Files, ReadPair]:
         table = LabelTable(classes, set(_LABEL_IDS).difference(*classes))
     else:
         table = LabelTable.of_indices(len(spec.classes), spec.ignore)
-    return label_ids or _of_kind(files, "gtFine_labelTrainIds"), pair_reader(read_labels, table)
+    return label_ids or _of_kind(files, "gtFine_labelTrainIds"), pair_reader(MaskReader(table))
 
 
 def _hold_train_ids(spec: Spec, files: Files) -> bool:
@@ -88,16 +84,16 @@ def _disparities(_: Spec, root: Path, split: str) -> tuple[Files, ReadPair]:
     disparities = _of_kind(find_files(_part(root, "disparity") / split), "disparity")
     cameras = _of_kind(find_files(_part(root, "camera") / split, {".json"}), "camera")
     camera_of = {path: cameras[key] for key, path in disparities.items() if key in cameras}
-    return disparities, pair_reader(_read_depth, camera_of)
+    return disparities, pair_reader(partial(_read_depth, camera_of))
 
 
-def _read_depth(path: Path, camera_of: dict[Path, Path]) -> Depth:
+def _read_depth(camera_of: dict[Path, Path], path: Path) -> Depth:
     require(
         path in camera_of,
         f"{path} has no camera file, which turns disparity into metres. "
         "Unpack camera_trainvaltest.zip beside the disparity folder.",
     )
-    with reading(camera_of[path], TypeError, kind="camera file"):
+    with reading(camera_of[path], kind="camera file"):
         camera = json.loads(camera_of[path].read_bytes())
         product = float(camera["extrinsic"]["baseline"]) * float(camera["intrinsic"]["fx"])
     stored = read_measurements(path)

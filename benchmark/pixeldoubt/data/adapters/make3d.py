@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from pixeldoubt.data.adapters.pairs import paired
 from pixeldoubt.data.copies import Layout, against_official
+from pixeldoubt.data.depth_files import with_holes
 from pixeldoubt.data.finding import find_files, matching
-from pixeldoubt.data.images import read_photo, reading
+from pixeldoubt.data.images import reading
+from pixeldoubt.data.photo_files import read_photo
 from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.data.sample import Sample, Split
 from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.target_files import with_holes
 from pixeldoubt.errors import require
 from pixeldoubt.targets import HOLE
 
@@ -25,7 +26,7 @@ _GRID, _SHAPE = "Position3DGrid", (55, 305, 4)
 
 def read_ranges(path: Path) -> NDArray[np.float64]:
     """The laser's ranges in metres: 55 rows, from the top of the photo down, by 305 columns."""
-    errors = scipy.io.matlab.MatReadError, zlib.error, TypeError, NotImplementedError
+    errors = scipy.io.matlab.MatReadError, zlib.error, NotImplementedError
     with reading(path, *errors), path.open("rb") as file:
         shape = {name: shape for name, shape, _ in scipy.io.whosmat(file)}.get(_GRID)
         require(

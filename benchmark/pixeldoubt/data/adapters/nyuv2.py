@@ -1,5 +1,6 @@
 """NYUv2 as folders of files, in the layouts that depth papers have handed round."""
 
+import math
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -12,21 +13,25 @@ import numpy as np
 
 from pixeldoubt.data.adapters import nyuv2_mat
 from pixeldoubt.data.adapters.nyuv2_splits import are_among, from_videos, labelled, official_id
-from pixeldoubt.data.adapters.pairs import pair_reader, paired
+from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired
 from pixeldoubt.data.copies import Layout
+from pixeldoubt.data.depth_files import Depth, DepthReader, read_measurements, with_holes
 from pixeldoubt.data.finding import Files, add_file, find_files, matching
 from pixeldoubt.data.images import check_size, reading
 from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.target_files import Depth, read_depth, read_measurements, with_holes
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.targets import HOLE
 
 _RAW, _IN_PAINTED = {"depth": "raw"}, {"depth": "in-painted"}
 
 
+def _reader(spec: Spec) -> ReadPair:
+    return pair_reader(DepthReader(spec.units_per_metre, spec.ignore, max_depth=math.inf))
+
+
 def _numbered(spec: Spec, root: Path) -> list[Split]:
-    read, splits = pair_reader(read_depth, spec.units_per_metre), []
+    read, splits = _reader(spec), []
     for name in "train", "test":
         files = (find_files(root / name / kind) for kind in ("rgb", "depth"))
         frames, unpaired = paired(next(files), next(files), read)
@@ -55,8 +60,7 @@ def _bts(spec: Spec, root: Path) -> list[Split]:
     def split(name: str, files: Files) -> Split:
         images = matching(files, r"rgb_\d+$")
         depths = matching(files, r"sync_depth_(\d+)$", r"rgb_\1")
-        read = pair_reader(read_depth, spec.units_per_metre)
-        return Split(spec, name, *paired(images, depths, read), copy=_RAW)
+        return Split(spec, name, *paired(images, depths, _reader(spec)), copy=_RAW)
 
     test = labelled(split("test", by_role["test"]), first=0)
     if by_role["videos"]:
@@ -90,7 +94,7 @@ def _dense_depth(spec: Spec, root: Path) -> list[Split]:
     test = paired(
         matching(files, "_colors$"),
         matching(files, "_depth$", "_colors"),
-        pair_reader(read_depth, spec.units_per_metre),
+        _reader(spec),
     )
     return [
         from_videos(Split(spec, "train", *train, copy=_IN_PAINTED)),

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from pixeldoubt.data.adapters.nyuv2_splits import labelled
 from pixeldoubt.data.copies import Layout
+from pixeldoubt.data.depth_files import with_holes
 from pixeldoubt.data.images import check_size, reading
+from pixeldoubt.data.label_files import LabelTable
 from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.target_files import LabelTable, with_holes
 from pixeldoubt.errors import require
 
 NAME = "nyu_depth_v2_labeled.mat"

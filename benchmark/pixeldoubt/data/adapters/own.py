@@ -3,33 +3,45 @@
 import re
 from pathlib import Path
 
-from pixeldoubt.data.adapters.pairs import pair_reader, paired
+from pixeldoubt.data.adapters.pairs import ReadTarget, pair_reader, paired
 from pixeldoubt.data.copies import Layout
+from pixeldoubt.data.depth_files import DepthReader
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
+from pixeldoubt.data.label_files import MaskReader
+from pixeldoubt.data.photo_files import Levels, PhotoSet
 from pixeldoubt.data.sample import Split
 from pixeldoubt.data.spec import OwnSpec
-from pixeldoubt.data.target_files import LabelTable, read_depth, read_labels
 from pixeldoubt.errors import require
 
 _BLOCKS = {"images": str, "folders": lambda frame_id: frame_id.rpartition("/")[0] or frame_id}
 
 
-def layout_of(spec: OwnSpec) -> Layout:
+def layout_of(spec: OwnSpec, levels: Levels | None) -> Layout:
+    """`levels` are for 16-bit photos, unless the file declares its own."""
     return Layout(
         "own",
         ", ".join(f"{images}/, {targets}/" for images, targets in spec.folders.values()),
         lambda root: any((root / images).is_dir() for images, _ in spec.folders.values()),
-        lambda _, root: [_split(spec, name, root) for name in spec.folders],
+        lambda _, root: _splits(spec, root, spec.photo_range or levels),
     )
 
 
-def _split(spec: OwnSpec, name: str, root: Path) -> Split:
+def _splits(spec: OwnSpec, root: Path, levels: Levels | None) -> list[Split]:
+    files = {name: _files(spec, name, root) for name in spec.folders}
+    photos = PhotoSet([path for images, _ in files.values() for path in images.values()], levels)
+    read, splits = pair_reader(_target_reader(spec), photos), []
+    for name, (images, targets) in files.items():
+        frames, unpaired = paired(images, targets, read, _BLOCKS[spec.blocks])
+        splits.append(Split(spec, name, frames, unpaired, complete=not unpaired, photos=photos))
+    return splits
+
+
+def _target_reader(spec: OwnSpec) -> ReadTarget:
     if spec.task == "depth":
-        read = pair_reader(read_depth, spec.units_per_metre)
-    else:
-        read = pair_reader(read_labels, LabelTable.of_indices(len(spec.classes), spec.ignore))
-    frames, unpaired = paired(*_files(spec, name, root), read, _BLOCKS[spec.blocks])
-    return Split(spec, name, frames, unpaired, complete=not unpaired)
+        return DepthReader(spec.units_per_metre, spec.ignore, spec.max_depth)
+    if spec.labels:
+        return MaskReader.of_declared(len(spec.classes), spec.labels)
+    return MaskReader.of_indices(len(spec.classes), spec.ignore)
 
 
 def _files(spec: OwnSpec, name: str, root: Path) -> tuple[Files, Files]:

@@ -8,11 +8,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pixeldoubt.data.finding import Files
-from pixeldoubt.data.images import read_photo
-from pixeldoubt.data.sample import Frame, Photo, Sample
+from pixeldoubt.data.label_files import Mask
+from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
+from pixeldoubt.data.sample import Frame, Sample
 from pixeldoubt.errors import require
 
 ReadPair = Callable[[Path, Path], Sample]
+ReadTarget = Callable[[Path], Mask | NDArray[Any]]
+
+_PUBLISHED = PhotoSet(known=Levels())
+"""The published photos have 8 bits, so a copy that has 16 fills them."""
 
 
 def paired(
@@ -28,13 +33,14 @@ def paired(
     return frames, unpaired + [path for key, path in targets.items() if key not in images]
 
 
-def pair_reader(read_target: Callable[..., NDArray[Any]], *arguments: Any) -> ReadPair:
-    """Reads the photo, and the target with `read_target(path, *arguments)`."""
-    return partial(_read_pair, read_target, arguments)
+def pair_reader(read_target: ReadTarget, photos: PhotoSet = _PUBLISHED) -> ReadPair:
+    return partial(_read_pair, read_target, photos)
 
 
-def photo_for(target: NDArray[Any], image_path: Path, target_path: Path) -> Photo:
-    image = read_photo(image_path)
+def photo_for(
+    target: NDArray[Any], image_path: Path, target_path: Path, photos: PhotoSet = _PUBLISHED
+) -> Photo:
+    image = photos.read(image_path)
     require(
         image.shape[:2] == target.shape,
         f"{target_path} is {target.shape[1]}×{target.shape[0]}, but its image {image_path} is "
@@ -43,8 +49,7 @@ def photo_for(target: NDArray[Any], image_path: Path, target_path: Path) -> Phot
     return image
 
 
-def _read_pair(
-    read_target: Callable[..., NDArray[Any]], arguments: tuple[Any, ...], image: Path, path: Path
-) -> Sample:
-    target = read_target(path, *arguments)
-    return Sample(photo_for(target, image, path), target)
+def _read_pair(read_target: ReadTarget, photos: PhotoSet, image: Path, path: Path) -> Sample:
+    found = read_target(path)
+    target, looks = found if isinstance(found, Mask) else (found, {})
+    return Sample(photo_for(target, image, path, photos), target, looks=looks)

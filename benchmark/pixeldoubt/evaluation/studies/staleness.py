@@ -8,6 +8,8 @@ from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation.studies.cells import Cell, Target
+from pixeldoubt.metrics.definitions import successor_of
+from pixeldoubt.runs.recipe import changed_keys
 
 
 def changed_settings(record: dict[str, Any], cell: Cell) -> Iterator[str]:
@@ -15,11 +17,16 @@ def changed_settings(record: dict[str, Any], cell: Cell) -> Iterator[str]:
     if not record["training"]:
         yield "it is of stored predictions"
         return
-    wanted = cell.recipe.essentials()
-    yield from (key for key, value in record["settings"].items() if wanted.get(key) != value)
+    yield from changed_keys(record["settings"], cell.recipe.essentials())
     seeds = [member["seed"] for member in record["method"].get("members", ())]
     if seeds != [member.recipe.seed for member in cell.members]:
         yield "the members"
+
+
+def outdated_metrics(record: dict[str, Any]) -> list[str]:
+    """Those that it has only by an earlier definition."""
+    valued = (name for name, found in record["metrics"].items() if found["value"] is not None)
+    return list(filter(None, map(successor_of, valued)))
 
 
 class Staleness:
@@ -51,6 +58,8 @@ class Staleness:
         found = self._read(dataset, root, record["split"])
         if found and combined(found[1].values()).content != record["content_hash"]:
             yield "the data that was scored"
+        if found and record["protocol"] != found[0].spec.protocol(target.protocol).name:
+            yield "the protocol"
 
     def _read(
         self, dataset: str, root: str | None, name: str, held_out: Sequence[str] = ()

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.records import RECORD, read_replicates, read_strata, reading
+from pixeldoubt.evaluation.per_image import read_replicates, read_strata
+from pixeldoubt.evaluation.records import RECORD, folder_of, reading
 from pixeldoubt.evaluation.studies import Cell
 from pixeldoubt.evaluation.studies.staleness import changed_settings
 from pixeldoubt.metrics.bootstrap import RESAMPLES
+from pixeldoubt.metrics.definitions import successor_of
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
 from pixeldoubt.reporting.tables import warnings_in
@@ -41,6 +43,7 @@ class Record(NamedTuple):
 
     scored: str
     """A hash of the split, as it is before any shift."""
+    blocks: int
     samples: int
     values: dict[str, float]
     replicates: dict[str, Floats]
@@ -69,6 +72,10 @@ class Evidence:
         first = self.records[0].values if self.records else {}
         return [name for name in first if all(name in x.values for x in self.records)]
 
+    def is_outdated(self, name: str) -> bool:
+        """Whether a record has this metric only as it was once defined."""
+        return any(successor_of(x) == name for record in self.records for x in record.values)
+
     def __getitem__(self, name: str) -> Measured:
         unknown = np.full(RESAMPLES, np.nan)
         return Measured(
@@ -77,9 +84,9 @@ class Evidence:
         )
 
 
-def read_evidence(records: Path, cells: Mapping[str, Cell]) -> Evidence:
+def read_evidence(results: Path, cells: Mapping[str, Cell]) -> Evidence:
     """`cells` are by the names of their records."""
-    folders = {records / name: cell for name, cell in cells.items()}
+    folders = {folder_of(results, name): cell for name, cell in cells.items()}
     found = [_read(folder, cell) for folder, cell in folders.items() if (folder / RECORD).exists()]
     require(
         len({record.scored for record in found}) <= 1,
@@ -101,6 +108,7 @@ def _read(folder: Path, cell: Cell) -> Record:
         values |= {OF_TRAINING + key: x for key, x in facts if type(x) in (int, float)}
         return Record(
             str(record["content_hash"]),
+            int(record["blocks"]),
             int(record["samples"]),
             {name: np.nan if value is None else float(value) for name, value in values.items()},
             read_replicates(folder, record) | read_strata(folder, record),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pixeldoubt.evaluation.studies.claims import Row, Side
-from pixeldoubt.metrics.bootstrap import interval
+from pixeldoubt.metrics.bootstrap import skewed_interval
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.findings.evidence import OF_TRAINING, Measured
 from pixeldoubt.reporting.findings.verdicts import NEAR, Outcome, Tested
@@ -64,7 +64,8 @@ def section_of(tested: Tested) -> Section:
 class _Layout:
     def __init__(self, tested: Tested) -> None:
         self._evidence, self._figures = tested.evidence, tested.part.criteria.figures
-        sides = (side for x in tested.tests + tested.controls for side in x.comparison.sides)
+        sides = [side for x in tested.tests + tested.controls for side in x.comparison.sides]
+        self._tested = dict.fromkeys(name for side in sides for name in side.metrics)
         compared = {side.row for side in sides}
         self._drawn = {
             self._label(row): evidence
@@ -116,6 +117,8 @@ class _Layout:
             f"{label} ({evidence.gap})" for label, evidence in rows.items() if evidence.gap
         ]:
             yield f"Left out of every test and chart: {'; '.join(gaps)}."
+        if outdated := [x for x in self._tested if any(y.is_outdated(x) for y in rows.values())]:
+            yield f"Some records have {', '.join(outdated)} only by an earlier definition."
         names = [f"{name}/" for evidence in rows.values() for name in evidence.names]
         for figure in self._figures:
             if not any(name.startswith(f"{figure}/") for name in names):
@@ -169,7 +172,7 @@ def _measure(side: Side) -> str:
 
 
 def _point(x: float, found: Measured) -> Point:
-    return Point(x, float(found.values.mean()), *(interval(found.replicates.mean(0)) or ()))
+    return Point(x, float(found.values.mean()), *(skewed_interval(found.replicates.mean(0)) or ()))
 
 
 def _mean(found: Measured) -> str:

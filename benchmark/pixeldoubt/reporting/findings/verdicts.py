@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pixeldoubt.errors import blaming, require, unknown
+from pixeldoubt.evaluation.records import RECORDS
 from pixeldoubt.evaluation.studies import Part, Study
 from pixeldoubt.evaluation.studies.claims import Comparison, Row, Side, rows_of
-from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_mean, interval
+from pixeldoubt.metrics.bootstrap import RESAMPLES, difference_interval, errors_of_mean
 from pixeldoubt.reporting.findings.evidence import Evidence, Measured, read_evidence
 from pixeldoubt.reporting.glossary import check_metric
-from pixeldoubt.reporting.leaderboard.entries import RECORDS
 
 NEAR = 0.1
 """The share of the right side by which a left one that is near it may differ."""
@@ -79,7 +79,7 @@ def read_findings(results: Path, studies: Sequence[Study]) -> list[Finding]:
     for study in studies:
         check_metrics(study)
         with blaming(f"the study {study.name}"):
-            findings.append(Finding(study, [_tested(records, part) for part in study.parts]))
+            findings.append(Finding(study, [_tested(results, part) for part in study.parts]))
     return findings
 
 
@@ -92,8 +92,8 @@ def check_metrics(study: Study) -> None:
                     check_metric(name)
 
 
-def _tested(records: Path, part: Part) -> Tested:
-    evidence = {row: read_evidence(records, cells) for row, cells in rows_of(part.cells).items()}
+def _tested(results: Path, part: Part) -> Tested:
+    evidence = {row: read_evidence(results, cells) for row, cells in rows_of(part.cells).items()}
     return Tested(
         part,
         evidence,
@@ -104,7 +104,8 @@ def _tested(records: Path, part: Part) -> Tested:
 
 def compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome:
     """Seeds are paired, as images are: two sides may well be of the same runs."""
-    if any(evidence[side.row].gap for side in comparison.sides):
+    rows = [(evidence[side.row], side.metrics) for side in comparison.sides]
+    if any(row.gap or any(map(row.is_outdated, metrics)) for row, metrics in rows):
         return Outcome(comparison, "not measured")
     left, right = (_measured(side, evidence) for side in (comparison.left, comparison.right))
     if not np.isfinite(left.values - right.values).all():
@@ -116,8 +117,9 @@ def compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome
     replicates = gaps.replicates.mean(0)
     if gaps.spread:
         replicates += gaps.spread * errors_of_mean(len(gaps.values), "difference")
+    blocks = min(row.records[0].blocks for row, _ in rows)
     means = float(left.values.mean()), float(right.values.mean())
-    difference = Difference(*means, gaps.spread, interval(replicates))
+    difference = Difference(*means, gaps.spread, difference_interval(replicates, blocks))
     return Outcome(comparison, _result(comparison, difference), difference)
 
 

@@ -2,19 +2,17 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.records import RECORD, read_replicates, reading
+from pixeldoubt.evaluation.per_image import overall, read_replicates
+from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.reporting.glossary import WORDS
 from pixeldoubt.reporting.tables import name_in, setting_of, warnings_in
-from pixeldoubt.runs.recipe import Recipe, flattened
+from pixeldoubt.runs.recipe import in_full
 from pixeldoubt.targets import Task
-
-RECORDS = "records"
 
 
 class Contest(NamedTuple):
@@ -35,10 +33,14 @@ class Entry:
     folder: str
     contest: Contest
     name: str
+    recipe: str
+    settings: dict[str, Any]
     traits: dict[str, Any]
     """All that makes the method what it is, but for its name and its seed."""
     seed: int
-    source: str
+    sources: frozenset[str]
+    """Hashes of what made its predictions, and of an ensemble's members."""
+    blocks: int
     values: dict[str, float]
     replicates: dict[str, Floats]
     is_complete: bool
@@ -57,22 +59,25 @@ class Entry:
 
 def read_entries(results: Path) -> Iterator[Entry]:
     folder = results / RECORDS
-    paths = sorted(folder.rglob(RECORD))
+    paths = folders_with(RECORD, folder)
     require(
         bool(paths),
         f"There are no records in {folder}. Copy the result.json and per_image.npz of an "
         f"evaluation into {folder / 'NAME'}, or name the folder that holds {RECORDS}/.",
     )
     for path in paths:
-        with reading(path.parent) as record:
-            entry = _entry(path.parent, path.parent.relative_to(folder).as_posix(), record)
+        with reading(path) as record:
+            entry = _entry(path, path.relative_to(folder).as_posix(), record)
         yield entry
 
 
 def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
     method, seconds = record["method"], record["cost"]["seconds_per_image"]
     replicates = read_replicates(path, record)
-    require(record["task"] in WORDS, f"{path / RECORD} is of an unknown task. Upgrade pixeldoubt.")
+    require(
+        replicates.keys() == overall(record).keys(),
+        f"{path} was cut down to what a claim needs, and cannot be ranked. Move it to {EVIDENCE}/.",
+    )
     timed_here = "{device}, {threads} thread(s)".format(**record["hardware"])
     return Entry(
         folder,
@@ -86,9 +91,12 @@ def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
             record["task"],
         ),
         name_in(record),
+        str(record["recipe"]),
+        dict(record["settings"]),
         _traits(record),
         int(record["seed"]),
-        str(record["run"]),
+        frozenset(str(x["run"]) for x in (record, *method.get("members", ()))),
+        int(record["blocks"]),
         {name: float(record["metrics"][name]["value"]) for name in replicates},
         replicates,
         record["complete"] is True,
@@ -105,9 +113,8 @@ def _traits(record: dict[str, Any]) -> dict[str, Any]:
     traits: dict[str, Any] = {"T": int(record["samples"])}
     if not (training := record["training"]):
         return traits | record["method"]
-    # With the defaults filled in, a record from before a key was added joins those from after.
-    settings = flattened(asdict(Recipe())) | record["settings"]
-    kept = Recipe().essentials().keys() - {"seed", "eval.samples"}
+    settings, defaults = record["settings"], in_full({})
+    kept = defaults.keys() - {"seed", "eval.samples"}
     traits |= {key: settings[key] for key in sorted(kept)}
     traits["training copy"] = training["copy"]
     if "members" not in record["method"]:  # whose fractions overlap by chance
@@ -118,8 +125,8 @@ def _traits(record: dict[str, Any]) -> dict[str, Any]:
         traits["weight samples"] = record["method"]["weight_samples"]
     if teacher := (training["started_from"] or {}).get("teacher"):
         traits["teacher's passes"] = teacher["samples"]
-        defaults = Recipe().essentials()
-        traits |= {f"teacher's {k}": v for k, v in teacher["settings"].items() if v != defaults[k]}
+        theirs = {key: x for key, x in teacher["settings"].items() if key in defaults}
+        traits |= {f"teacher's {key}": x for key, x in theirs.items() if x != defaults[key]}
     if fitted := record["method"].get("calibrated_on"):
         traits["calibrated on"] = f"{fitted['split']} {fitted['fingerprint']}"
     is_whole = settings["data.fraction"] == 1  # each seed draws a fraction of its own

@@ -20,10 +20,11 @@ from pixeldoubt.reporting.tables import number, shared_remarks
 
 METHOD = (
     "A row is a method: the mean over its seeds, ± their standard deviation, and below them the "
-    "95% interval of that mean over the images. One method ranks above another only if the 95% "
-    "interval of their paired difference, over both images and seeds, excludes 0; a range of ranks "
-    "shows ties. The best mean is bold, and one that ties with it is in italics. With one seed, a "
-    "lead says nothing of how another training would go; with two, nearly everything ties."
+    "95% interval of that mean over the images. Its place is by that mean alone. Its rank spans "
+    "the places that the 95% intervals of paired differences, over both images and seeds, leave "
+    "open; a method's own spread never earns it a tie with a better one. The best mean is bold, "
+    "and one that ties with it is in italics. With one seed, a lead says nothing of how another "
+    "training would go; with two, nearly everything ties."
 )
 _FACTS = "Seeds", "Pretrained", "Parameters", "Passes", "Seconds per image"
 _ARROWS = {HIGHER: " ↑", LOWER: " ↓"}
@@ -39,7 +40,7 @@ class Cell:
     order: float | None = None
     """What the column sorts by, least first, if not by its text."""
     standing: Sequence["Cell"] = ()
-    """The row's rank and gap, if the table were ranked by this column."""
+    """The row's place, rank and gap, if the table were ranked by this column."""
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,15 @@ def tables_of(leaderboard: Leaderboard) -> Iterator[Table]:
         yield from (_published(dataset, table) for table in published_for(dataset))
     if leaderboard.unranked:
         titles = "Record", "Method", "Scored on", "Why"
-        rows = [
-            list(map(Cell, (entry.folder, entry.name, entry.contest.title, reason)))
-            for entry, reason in leaderboard.unranked
-        ]
+        rows = [list(map(Cell, record)) for record in leaderboard.unranked]
         caption = "These cannot be compared with the others."
         yield Table("", "Not ranked", caption, [Column(x, is_number=False) for x in titles], rows)
 
 
 def _ranked(board: Board) -> Table:
     metrics = list(dict.fromkeys([*board.headline, *board.metrics]))
-    columns = [Column("Rank", is_number=False), Column("Method", is_number=False)]
-    columns.append(Column("Gap to the best"))
+    columns = [Column("Place"), Column("Method", is_number=False)]
+    columns += [Column("Rank", is_number=False), Column("Gap to the best")]
     for name in metrics:
         title = name + _ARROWS.get(meaning_of(name).better, "")
         columns.append(Column(title, is_minor=name not in board.headline, metric=name))
@@ -89,12 +87,12 @@ def _ranked(board: Board) -> Table:
 
     rows = []
     for method in board.methods:
-        rank, gap = _standing(board.standings.get(board.ranked_by, {}).get(method))
+        place, rank, gap = _standing(board.standings.get(board.ranked_by, {}).get(method))
         scores = [_score(board, method, name) for name in metrics]
-        rows.append([rank, Cell(method.label), gap, *scores, *_facts(method)])
+        rows.append([place, Cell(method.label), rank, gap, *scores, *_facts(method)])
     contest = board.contest
     caption = f"Data fingerprint {contest.fingerprint}."
-    caption += f" Ranks and gaps are by {board.ranked_by}." if board.ranked_by else ""
+    caption += f" Places, ranks and gaps are by {board.ranked_by}." if board.ranked_by else ""
     times = {
         x.label: [f"Timed on {' and '.join(x.hardware)}."] for x in board.methods if x.hardware
     }
@@ -116,16 +114,18 @@ def _title(board: Board) -> str:
     return f"{board.contest.title}, protocol {board.contest.protocol}"
 
 
-def _standing(standing: Standing | None) -> tuple[Cell, Cell]:
+def _standing(standing: Standing | None) -> tuple[Cell, ...]:
     if standing is None:
-        return Cell("–", order=math.inf), Cell("–", order=math.inf)
+        return (Cell("–", order=math.inf),) * 3
     ranks = "–".join(map(str, dict.fromkeys([standing.best, standing.worst])))
-    distance = abs(standing.gap)
-    if standing.is_leader:
-        return Cell(ranks, order=0), Cell("–", order=0)
     gap = f"{'+' if standing.gap >= 0 else ''}{number(standing.gap, 3)}"
-    text = f"tie ({gap})" if standing.is_tie else gap
-    return Cell(ranks, order=distance), Cell(text, _ends(standing.interval, 3), order=distance)
+    text, ends = f"tie ({gap})" if standing.is_tie else gap, _ends(standing.interval, 3)
+    texts = (
+        (str(standing.place), ""),
+        (ranks, ""),
+        ("–", "") if standing.is_leader else (text, ends),
+    )
+    return tuple(Cell(top, below, order=standing.place) for top, below in texts)
 
 
 def _score(board: Board, method: Method, metric: str) -> Cell:
@@ -151,9 +151,9 @@ def _emphasis(standing: Standing) -> Emphasis | None:
 
 def _facts(method: Method) -> list[Cell]:
     first, seconds = method.entries[0], method.seconds
-    count = first.parameters
+    count, seeds, lost = first.parameters, len(method.entries), len(method.diverged)
     return [
-        Cell(str(len(method.entries)), order=len(method.entries)),
+        Cell(f"{seeds} of {seeds + lost}" if lost else str(seeds), order=seeds),
         Cell({True: "yes", False: "no", None: "not stated"}[first.pretrained]),
         Cell(f"{count / 1e6:.3g} M" if count else "–", order=count or math.inf),
         Cell(str(first.traits["T"]), order=first.traits["T"]),

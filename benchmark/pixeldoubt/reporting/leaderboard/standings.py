@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pixeldoubt.errors import require, unknown
-from pixeldoubt.metrics.bootstrap import errors_of_mean, interval
+from pixeldoubt.evaluation.divergence import DIVERGED, Divergence, read_divergence
+from pixeldoubt.evaluation.records import RECORDS, folders_with
+from pixeldoubt.metrics.bootstrap import difference_interval, errors_of_mean, skewed_interval
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.glossary import WORDS, meaning_of
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
@@ -31,10 +33,19 @@ class Score(NamedTuple):
     interval: Interval
     """Of the mean, over the images alone."""
     replicates: Floats
-    """Of the mean, over the images and the seeds."""
+    """Likewise."""
+    seeds: int
+
+    def with_seeds(self, side: str) -> Floats:
+        """The replicates over the seeds too. The two sides of a difference draw theirs apart."""
+        if self.spread is None:
+            return self.replicates
+        return self.replicates + self.spread * errors_of_mean(self.seeds, side)
 
 
 class Standing(NamedTuple):
+    place: int
+    """By the mean alone."""
     best: int
     worst: int
     """The ranks that the differences allow. They are equal unless there is a tie."""
@@ -42,8 +53,11 @@ class Standing(NamedTuple):
     """From the method with the best mean."""
     interval: Interval
     is_leader: bool
-    is_tie: bool
-    """With that method, and so true of the leader itself."""
+
+    @property
+    def is_tie(self) -> bool:
+        """With that method, and so true of the leader itself."""
+        return self.best == 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +65,8 @@ class Method:
     label: str
     entries: Sequence[Entry]
     """One for each seed."""
+    diverged: Sequence[int] = ()
+    """The seeds that gave no record. The others are no fair sample, so it then has no rank."""
 
     @cached_property
     def scores(self) -> dict[str, Score]:
@@ -69,7 +85,8 @@ class Method:
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for entry in self.entries for warning in entry.warnings]
+        raised = [warning for entry in self.entries for warning in entry.warnings]
+        return [f"diverged (seed {seed})" for seed in self.diverged] + raised
 
     @property
     def notes(self) -> list[str]:
@@ -78,11 +95,9 @@ class Method:
     def _score(self, name: str) -> Score:
         values = [entry.values[name] for entry in self.entries]
         replicates = np.mean([entry.replicates[name] for entry in self.entries], axis=0)
-        if len(values) == 1:
-            return Score(values[0], None, interval(replicates), replicates)
-        spread = statistics.stdev(values)
-        noisy = replicates + spread * errors_of_mean(len(values), self.label)
-        return Score(statistics.fmean(values), spread, interval(replicates), noisy)
+        spread = statistics.stdev(values) if values[1:] else None
+        ends = skewed_interval(replicates)
+        return Score(statistics.fmean(values), spread, ends, replicates, len(values))
 
 
 class Board:
@@ -105,8 +120,14 @@ class Board:
 
 
 class Unranked(NamedTuple):
-    entry: Entry
+    folder: str
+    name: str
+    scored_on: str
     reason: str
+
+    @classmethod
+    def of(cls, entry: Entry, reason: str) -> Self:
+        return cls(entry.folder, entry.name, entry.contest.title, reason)
 
 
 class Leaderboard(NamedTuple):
@@ -119,19 +140,25 @@ def read_leaderboard(results: Path, ranked_by: str = "nll") -> Leaderboard:
     unranked = []
     for entry in read_entries(results):
         if not entry.is_complete:
-            unranked.append(Unranked(entry, " ".join(entry.notes) or "Its data is incomplete."))
+            unranked.append(Unranked.of(entry, " ".join(entry.notes) or "Its data is incomplete."))
             continue
         seeds = contests[entry.contest][entry.method]
         if twin := next(
-            (x for x in seeds if x.seed == entry.seed or x.source == entry.source), None
+            (x for x in seeds if x.seed == entry.seed or x.sources & entry.sources), None
         ):
-            repeated = "predictions" if twin.source == entry.source else "method and seed"
+            shared = "predictions" if twin.sources == entry.sources else "members"
+            repeated = shared if twin.sources & entry.sources else "method and seed"
             reason = f"It repeats the {repeated} of the record {twin.folder}."
-            unranked.append(Unranked(entry, reason))
+            unranked.append(Unranked.of(entry, reason))
         else:
             seeds.append(entry)
+    diverged = {x: read_divergence(x) for x in folders_with(DIVERGED, results / RECORDS)}
+    for folder, (name, _, reason) in diverged.items():
+        unranked.append(
+            Unranked(folder.relative_to(results / RECORDS).as_posix(), name, "–", reason)
+        )
     boards = [
-        Board(contest, _methods(list(groups.values())), ranked_by)
+        Board(contest, _methods(list(groups.values()), list(diverged.values())), ranked_by)
         for contest, groups in sorted(contests.items())
     ]
     known = {"nll", *(name for board in boards for name in board.metrics)}
@@ -141,7 +168,7 @@ def read_leaderboard(results: Path, ranked_by: str = "nll") -> Leaderboard:
     return Leaderboard(boards, unranked)
 
 
-def _methods(groups: Sequence[Sequence[Entry]]) -> list[Method]:
+def _methods(groups: Sequence[Sequence[Entry]], diverged: Sequence[Divergence]) -> list[Method]:
     """Methods that share a name are told apart by the settings in which they differ."""
     methods = []
     for entries in groups:
@@ -153,33 +180,42 @@ def _methods(groups: Sequence[Sequence[Entry]]) -> list[Method]:
             if any(other.get(key) != value for other in others)
         ]
         label = f"{name} ({', '.join(differences)})" if differences else name
-        methods.append(Method(label, sorted(entries, key=lambda entry: entry.seed)))
+        lost = {x.seed for x in diverged if x.is_seed_of(entries[0].recipe, entries[0].settings)}
+        lost -= {entry.seed for entry in entries}
+        methods.append(Method(label, sorted(entries, key=lambda entry: entry.seed), sorted(lost)))
     return sorted(methods, key=lambda method: method.label)
 
 
 def _standings(methods: Sequence[Method], metric: str) -> dict[Method, Standing]:
-    """Best first. One method beats another only if the interval of their difference excludes 0."""
-    better = meaning_of(metric).better
-    scores = {method: method.scores[metric] for method in methods if metric in method.scores}
-    order = sorted(scores, key=lambda method: -better * scores[method].mean)
+    """Best first. Nothing depends on a name, and a method's own spread never improves its rank.
 
-    def difference(one: Method, other: Method) -> Interval:
-        return interval(scores[one].replicates - scores[other].replicates)
+    Its worst rank counts the methods that it is shown to lead, over the images and both their
+    seeds. Its best rank counts those that lead it, or a method with a better mean, and there its
+    own seeds' spread is left out.
+    """
+    sign = meaning_of(metric).better
+    scores = {x: x.scores[metric] for x in methods if metric in x.scores and not x.diverged}
+    merit = {method: sign * score.mean for method, score in scores.items()}
+    order = sorted(scores, key=lambda x: (-merit[x], [min(e.sources) for e in x.entries]))
+    ahead, behind = ({x: scores[x].with_seeds(side) for x in order} for side in ("ahead", "behind"))
 
-    wins = {
-        (winner, loser)
-        for index, winner in enumerate(order)
-        for loser in order[index + 1 :]
-        if (ends := difference(winner, loser)) and min(better * end for end in ends) > 0
-    }
+    blocks = min(entry.blocks for method in methods for entry in method.entries)
+
+    def leads(one: Method, other: Method, theirs: Floats) -> bool:
+        ends = difference_interval(sign * (ahead[one] - theirs), blocks)
+        return merit[one] > merit[other] and ends is not None and ends[0] > 0
+
+    led_by = {x: sum(leads(one, x, scores[x].replicates) for one in order) for x in order}
     return {
         method: Standing(
-            best=1 + sum((other, method) in wins for other in order),
-            worst=len(order) - sum((method, other) in wins for other in order),
+            place=1 + sum(merit[other] > merit[method] for other in order),
+            best=1 + max(led_by[other] for other in order if merit[other] >= merit[method]),
+            worst=len(order) - sum(leads(method, other, behind[other]) for other in order),
             gap=scores[method].mean - scores[order[0]].mean,
-            interval=difference(method, order[0]),
+            interval=difference_interval(
+                (ahead if method is order[0] else behind)[method] - ahead[order[0]], blocks
+            ),
             is_leader=method is order[0],
-            is_tie=(order[0], method) not in wins,
         )
         for method in order
     }

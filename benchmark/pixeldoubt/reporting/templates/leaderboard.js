@@ -1,5 +1,5 @@
 const $ = (id) => document.getElementById(id);
-const [RANK, GAP] = [0, 2];
+const [PLACE, RANK, GAP] = [0, 2, 3];
 
 /** Filters only hide rows. A rank is always among all the methods of its board. */
 function filter() {
@@ -35,7 +35,7 @@ function sortBy(heading) {
   body.append(...[...body.rows].sort((one, other) => sign * compare(cellOf(one), cellOf(other))));
   for (const row of body.rows) {
     cellOf(row).querySelectorAll("template").forEach((part, index) => {
-      const cell = row.cells[[RANK, GAP][index]];
+      const cell = row.cells[[PLACE, RANK, GAP][index]];
       cell.replaceChildren(part.content.cloneNode(true));
       cell.dataset.order = part.dataset.order;
     });

@@ -1,0 +1,124 @@
+"""Reading a whole copy of a data set, to find what is wrong with it before training does."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+
+from pixeldoubt.console import progress_bar
+from pixeldoubt.data.copies import Copy
+from pixeldoubt.data.photo_files import Levels
+from pixeldoubt.data.sample import Frame, Split
+from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.survey import Reading, Survey, reading_of, survey_of
+from pixeldoubt.errors import UserError, some
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Inspection:
+    copy: Copy
+    splits: dict[str, dict[str, Any]]
+    """The figures of each split that has frames."""
+    warnings: list[str]
+    errors: list[str]
+    """One for each frame that cannot be read, and for each sign that a split is misread."""
+    readable: dict[str, list[Frame]]
+    levels: Levels | None
+    """Of its 16-bit photos, if it has any."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "dataset": self.copy.spec.name,
+            "folder": self.copy.folder and str(self.copy.folder),
+            "layout": self.copy.layout,
+            "photo_range": self.levels and self.levels[:2],
+            "splits": self.splits,
+            "warnings": self.warnings,
+            "errors": self.errors,
+        }
+
+
+def inspect_copy(copy: Copy, only: str | None = None) -> Inspection:
+    """Read every frame of a copy, or of one split of it."""
+    spec, warnings, errors = copy.spec, list(copy.remarks), []
+    splits = [split for split in copy.splits.values() if split.frames]
+    if only or not splits:
+        name = only or next(iter(spec.splits))
+        splits = [split for split in splits if split.name == name] or [copy.split(name)]
+    else:
+        warnings += _about_missing_splits(copy)
+
+    figures, surveys, readable = {}, [], {}
+    for split in splits:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress_bar() as progress:
+            outcomes = pool.map(partial(_read, spec), split.frames)
+            found = list(progress.track(outcomes, len(split.frames), description=split.name))
+        errors += [outcome for outcome in found if isinstance(outcome, str)]
+        read = {x.frame_id: x for x in found if isinstance(x, Reading)}
+        readable[split.name] = [frame for frame in split.frames if frame.id in read]
+        figures[split.name] = _figures(split, list(read.values()))
+        warnings += split.notes
+        if split.unpaired:
+            warnings.append(f"Without a partner in {split.name}: {some(split.unpaired)}.")
+        if read:
+            surveys.append(survey := survey_of(split, list(read.values())))
+            figures[split.name] |= {"fingerprint": survey.fingerprint.targets, **survey.figures}
+            errors += survey.faults()
+            warnings += survey.doubts()
+    warnings += _about_repeats(surveys)
+    levels = splits[0].photos.levels
+    return Inspection(copy, figures, list(dict.fromkeys(warnings)), errors, readable, levels)
+
+
+def _read(spec: Spec, frame: Frame) -> Reading | str:
+    try:
+        return reading_of(spec, frame, frame.read())
+    except UserError as error:
+        return str(error)
+
+
+def _figures(split: Split, read: list[Reading]) -> dict[str, Any]:
+    return {
+        "images": len(split.frames),
+        "official_images": split.spec.splits.get(split.name),
+        "complete": split.complete and len(read) == len(split.frames),
+        **split.copy,
+        "unpaired": [str(path) for path in split.unpaired],
+        "unreadable": len(split.frames) - len(read),
+        "sizes": [list(size) for size in sorted({reading.size for reading in read})],
+        "valid_share": sum(x.valid for x in read) / max(sum(prod(x.size) for x in read), 1),
+        "stray_pixels": sum(reading.stray for reading in read),
+        "fingerprint": None,
+    }
+
+
+def _about_missing_splits(copy: Copy) -> Iterator[str]:
+    for name in copy.spec.splits:
+        try:
+            if not ((stored := copy.splits.get(name)) and stored.frames):
+                yield from copy.split(name).notes[-1:]  # held out, if that raises nothing
+        except UserError as error:
+            yield str(error)
+    if copy.holds_out and copy.spec.validation_split not in copy.spec.splits:
+        yield "There is no validation split, so training will hold out a tenth of its frames."
+
+
+def _about_repeats(surveys: list[Survey]) -> Iterator[str]:
+    places: dict[object, dict[str, str]] = defaultdict(dict)
+    for survey in surveys:
+        for reading in survey.readings:
+            name = survey.split.name
+            places[reading.fingerprint.images][name] = f"{reading.frame_id} in {name}"
+    if repeats := [" = ".join(found.values()) for found in places.values() if len(found) > 1]:
+        yield (
+            f"{len(repeats)} image(s) occur in two splits, which flatters a model's scores: "
+            f"{some(repeats)}. Keep each in one."
+        )

@@ -1,0 +1,254 @@
+"""What a whole split shows that no single file does. Every command that uses a split takes one."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixeldoubt.data.copies import Copy
+from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
+from pixeldoubt.data.sample import Frame, Sample, Split
+from pixeldoubt.data.spec import OwnSpec, Spec
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import UserError, require, some
+from pixeldoubt.targets import HOLE, VOID, Task
+
+_OTHER_UNITS = 200
+"""No camera sees one scene so many times deeper than its usual one."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is kept of one frame."""
+
+    frame_id: str
+    fingerprint: Fingerprint
+    size: tuple[int, ...]
+    stray: int
+    looks: Mapping[int, str]
+    valid: int
+    """Pixels with a target, within the default protocol's range of depths."""
+    summary: NDArray[Any]
+
+
+class Survey(ABC):
+    """A split's readings, in the order of its frames."""
+
+    def __init__(self, split: Split, readings: Sequence[Reading]) -> None:
+        self.split, self.readings = split, readings
+        self.valid = sum(reading.valid for reading in readings)
+        self._summaries = np.array([reading.summary for reading in readings])
+
+    @staticmethod
+    @abstractmethod
+    def summarise(spec: Spec, target: NDArray[Any]) -> tuple[int, NDArray[Any]]:
+        """The count of valid pixels, and a few numbers about them."""
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return combined(reading.fingerprint for reading in self.readings)
+
+    @cached_property
+    def originals(self) -> list[int]:
+        """For each frame, the index of the first one with the same image and target."""
+        first: dict[object, int] = {}
+        prints = (reading.fingerprint for reading in self.readings)
+        return [first.setdefault((x.images, x.targets), i) for i, x in enumerate(prints)]
+
+    @property
+    @abstractmethod
+    def figures(self) -> dict[str, Any]: ...
+
+    @property
+    @abstractmethod
+    def degeneracy(self) -> str | None:
+        """Why a constant prediction would be perfect here, if it would."""
+
+    @abstractmethod
+    def faults(self) -> Iterator[str]:
+        """Signs that the files do not mean what they were read as."""
+
+    def doubts(self) -> Iterator[str]:
+        """What a reader of the scores should know."""
+        name, readings = self.split.name, self.readings
+        if stray := [reading.frame_id for reading in readings if reading.stray]:
+            yield (
+                f"{sum(x.stray for x in readings):,} pixels of {name} have a stray colour, which "
+                f"is no class's, and are void: {some(stray)}."
+            )
+        if empty := [reading.frame_id for reading in readings if not reading.valid]:
+            yield f"{len(empty)} {name} frame(s) have no valid pixel: {some(empty)}."
+        pairs = ((readings[i], readings[first]) for i, first in enumerate(self.originals))
+        if repeats := [f"{x.frame_id} = {y.frame_id}" for x, y in pairs if x is not y]:
+            yield f"{len(repeats)} {name} frame(s) repeat another: {some(repeats)}."
+        if self.degeneracy:
+            yield self.degeneracy
+
+    def check(self) -> None:
+        """Refuse a split that cannot be trained on or scored."""
+        for fault in self.faults():
+            raise UserError(fault)
+        require(
+            self.valid > 0,
+            f"No pixel of the {self.split.name} split has a valid target. `pixeldoubt data check` "
+            "shows what its files hold.",
+        )
+
+
+class _OfLabels(Survey):
+    @staticmethod
+    def summarise(spec: Spec, target: NDArray[Any]) -> tuple[int, NDArray[Any]]:
+        """The count of each class."""
+        counts = np.bincount(target.ravel(), minlength=VOID + 1)[: len(spec.classes)]
+        return int(counts.sum()), counts
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return {"class_shares": (self._summaries.sum(0) / max(self.valid, 1)).tolist()}
+
+    @property
+    def degeneracy(self) -> str | None:
+        if len(self._present) != 1:
+            return None
+        return f"Every labelled pixel of {self.split.name} is {self._present[0]}."
+
+    def faults(self) -> Iterator[str]:
+        spec = self.split.spec
+        has_void = self.valid < sum(math.prod(reading.size) for reading in self.readings)
+        if isinstance(spec, OwnSpec) and not spec.labels and has_void and self.degeneracy:
+            value = max(spec.ignore)
+            example = f"{{0: {spec.classes[0]}, {value:g}: {spec.classes[-1]}}}"
+            yield (
+                f"{self.degeneracy} The others hold a value that {spec.file} lists under `ignore`. "
+                f"If that is a class, take it out of there and write `labels: {example}`. If it "
+                "does mean no label, say so by giving each class its value in `labels`."
+            )
+        yield from self._disagreements()
+
+    def doubts(self) -> Iterator[str]:
+        yield from super().doubts()
+        spec = self.split.spec
+        absent = [name for name in spec.classes if name not in self._present + spec.void_classes]
+        if absent and len(self._present) > 1:
+            yield f"No pixel of {self.split.name} has the class {some(absent)}."
+
+    @cached_property
+    def _present(self) -> list[str]:
+        counts = zip(self.split.spec.classes, self._summaries.sum(0), strict=True)
+        return [name for name, count in counts if count]
+
+    def _disagreements(self) -> Iterator[str]:
+        frames: dict[int, dict[str, str]] = defaultdict(dict)  # by label, and then by look
+        for reading in self.readings:
+            for label, look in reading.looks.items():
+                frames[label].setdefault(look, reading.frame_id)
+        if {"1", "white"} <= frames[1].keys():
+            yield (
+                f"The mask of {frames[1]['1']} holds 0 and 1, and that of {frames[1]['white']} "
+                "holds white. Add 255 to `ignore` if it means no label, or give each value its "
+                "class in `labels`."
+            )
+        for one, other in combinations(frames.values(), 2):
+            shared = sorted(x for x in one.keys() & other.keys() if one[x] != other[x])
+            if shared and len(one) + len(other) > 2:
+                yield (
+                    f"The colour {shared[0]} has one palette index in the mask of {one[shared[0]]} "
+                    f"and another in that of {other[shared[0]]}, so the indices are not the "
+                    f'labels. Give each colour its class, as in `labels: {{"{shared[0]}": NAME}}`.'
+                )
+                return
+
+
+class _OfDepths(Survey):
+    @staticmethod
+    def summarise(spec: Spec, target: NDArray[Any]) -> tuple[int, NDArray[Any]]:
+        """The sum of valid depths; and the least, median and greatest of all that were measured."""
+        measured = target[target > HOLE]
+        nearest, farthest = spec.protocol().depth_range or (HOLE, math.inf)
+        valid = measured[(measured > nearest) & (measured < farthest)]
+        spread = np.quantile(measured, [0, 0.5, 1]) if measured.size else np.full(3, np.nan)
+        return valid.size, np.array([valid.sum(dtype=np.float64), *spread])
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        sums, least, medians, greatest = self._summaries[np.isfinite(self._summaries[:, 1])].T
+        return {
+            "depth_mean": float(sums.sum() / self.valid) if self.valid else None,
+            "depth_range": [float(least.min()), float(greatest.max())] if sums.size else None,
+            "depth_median": float(np.median(medians)) if sums.size else None,
+        }
+
+    @property
+    def degeneracy(self) -> str | None:
+        if len(ends := set(self.figures["depth_range"] or ())) != 1:
+            return None
+        return f"Every measured pixel of {self.split.name} is at {ends.pop():.4g} m."
+
+    def faults(self) -> Iterator[str]:
+        spec, medians = self.split.spec, self._summaries[:, 2]
+        if self._wrong_scale and isinstance(spec, OwnSpec) and spec.units_per_metre is None:
+            yield (
+                f"{self._wrong_scale} Floats are taken for metres unless {spec.file} declares "
+                "units_per_metre: 1000 for millimetres, or 1 if they really are metres."
+            )
+        typical = self.figures["depth_median"] or math.nan
+        for index in np.flatnonzero(abs(np.log(medians / typical)) > math.log(_OTHER_UNITS))[:1]:
+            yield (
+                f"The typical depth of {self.readings[index].frame_id} is {medians[index]:.4g} m, "
+                f"and that of {self.split.name} is {typical:.4g} m. Save all in the same units."
+            )
+
+    def doubts(self) -> Iterator[str]:
+        yield from super().doubts()
+        if self._wrong_scale:
+            yield (
+                f"{self._wrong_scale} Check the files' units and, in a data set of your own, "
+                "units_per_metre."
+            )
+
+    @property
+    def _wrong_scale(self) -> str | None:
+        (low, high), median = self.split.spec.usual_depth, self.figures["depth_median"]
+        if median is None or low <= median <= high:
+            return None
+        return (
+            f"The depth scale of {self.split.name} looks wrong: its typical depth is "
+            f"{median:.4g} m, where {low:g} to {high:g} m is usual."
+        )
+
+
+_SURVEYS: dict[Task, type[Survey]] = {"segmentation": _OfLabels, "depth": _OfDepths}
+
+
+def reading_of(spec: Spec, frame: Frame, sample: Sample) -> Reading:
+    found = fingerprint_of(frame.id, sample)
+    summary = _SURVEYS[spec.task].summarise(spec, sample.target)
+    return Reading(
+        frame.id, found, sample.target.shape, sample.stray_pixels, sample.looks, *summary
+    )
+
+
+def survey_of(split: Split, readings: Sequence[Reading]) -> Survey:
+    return _SURVEYS[split.spec.task](split, readings)
+
+
+def images_in(copy: Copy, name: str, world: World) -> frozenset[str]:
+    """The hashes of a split's images, as far as it is there and can be read. All ranks must ask."""
+    frames: list[Frame] = []
+    with suppress(UserError):
+        frames = copy.split(name).frames
+
+    def images(frame: Frame) -> frozenset[str]:
+        with suppress(UserError):  # it will be named when it is read for use
+            return fingerprint_of(frame.id, frame.read()).images
+        return frozenset()
+
+    return frozenset().union(*world.gather(list(map(images, world.share(frames)))))
