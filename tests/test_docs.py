@@ -17,7 +17,7 @@ from pixeldoubt.likelihoods import LIKELIHOODS
 from pixeldoubt.runs import load_run
 from pixeldoubt.training import train
 
-PAGES = REPOSITORY / "README.md", *REPOSITORY.glob("d*/**/*.md")
+PAGES = *REPOSITORY.glob("*.md"), *REPOSITORY.glob("d*/**/*.md")
 
 
 class Accepted(BaseException):

@@ -84,7 +84,8 @@ def test_a_module_that_has_been_trained_keeps_its_output(nyuv2, tmp_path, is_dec
     settings = OWN | {"model__module": "own_networks:Trained", "model__pretrained": is_declared}
     settings |= {"likelihood__name": "mse", "likelihood__log_depth": False, "train__steps": 1}
     assert main(train_command("nyuv2", nyuv2, tmp_path, **settings)) == 0
-    assert load_run(tmp_path).predict(np.zeros((9, 9, 3), np.uint8)).prediction.unique() == 10
+    depth = load_run(tmp_path).predict(np.zeros((9, 9, 3), np.uint8)).prediction
+    assert depth.numpy() == pytest.approx(10)
 
 
 def test_a_new_module_starts_near_the_targets(nyuv2, tmp_path):

@@ -303,6 +303,7 @@ def test_a_preview_is_no_page_and_a_further_band_is_not_dropped(tmp_path):
     preview = photo.reduce(2)
     photo.save(tmp_path / "phone.jpg", "MPO", save_all=True, append_images=[preview])
     assert read_photo(tmp_path / "phone.jpg").shape == (*SIZE, 3)
+    photo, preview = photo.copy(), preview.copy()
     preview.encoderinfo = {"tiffinfo": {254: 1}}
     photo.save(tmp_path / "pyramid.tif", save_all=True, append_images=[preview])
     np.testing.assert_array_equal(read_photo(tmp_path / "pyramid.tif"), COLOURS[THREE])
