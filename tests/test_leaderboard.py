@@ -164,7 +164,7 @@ def test_ensembles_that_share_a_member_are_not_two_seeds(results):
     assert "It repeats the members of the record close." in texts(results)["leaderboard.md"]
 
 
-def test_on_a_few_images_a_difference_has_the_interval_of_the_t_test(tmp_path):
+def test_on_a_few_images_a_difference_is_as_unsure_as_by_the_t_test(tmp_path):
     data, gaps = Small(tmp_path / "data", "depth"), np.array([0.01, 0.02, 0.06])
     for name, errors in {"one": 0.1 + 0 * gaps, "other": 0.1 + gaps}.items():
         mean = data.targets * (1 + errors[:, None, None])
@@ -172,7 +172,7 @@ def test_on_a_few_images_a_difference_has_the_interval_of_the_t_test(tmp_path):
     found = standings(tmp_path)["other"]
     expected = stats.ttest_1samp(gaps, 0).confidence_interval()
     assert found.is_tie
-    assert found.interval == pytest.approx(expected, abs=0.05 * np.ptp(expected))
+    assert np.ptp(found.interval) == pytest.approx(np.ptp(expected), rel=0.1)
 
 
 def test_one_name_with_other_settings_is_another_row(results):

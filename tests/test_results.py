@@ -50,7 +50,8 @@ def test_packing_keeps_a_records_values_and_its_replicates(name, tmp_path, monke
     script = importlib.import_module("pack_results")
     whole = REPOSITORY / "tests/released/f674941/records" / name
     script.pack(shutil.copytree(whole, tmp_path / name), script.Need())
-    assert values_in(tmp_path / name) == pytest.approx(values_in(whole), rel=1e-5)
+    then, now = (np.array([*values_in(x).values()], float) for x in (whole, tmp_path / name))
+    np.testing.assert_allclose(now, then, rtol=1e-5)
     with reading(whole) as record:
         before, after = (read_replicates(folder, record) for folder in (whole, tmp_path / name))
     assert list(after) == list(before)

@@ -100,16 +100,16 @@ def interval(replicates: Floats, levels: Floats = _ENDS) -> tuple[float, float] 
     return low, high
 
 
-def difference_interval(replicates: Floats, blocks: int) -> tuple[float, float] | None:
-    """The percentile interval. For a few blocks, it is widened to what Student's t would give.
+def widened(replicates: Floats, blocks: int) -> Floats:
+    """Replicates of a few blocks, spread as far as Student's t would put them.
 
     Or two blocks that happen to agree would make a lead of any difference.
     """
-    if not (ends := interval(replicates)) or not 1 < blocks < ENOUGH_BLOCKS:
-        return ends
-    factor = stdtrit(blocks - 1, _ENDS[1]) * math.sqrt(blocks / (blocks - 1))
-    centre, half = np.nanmean(replicates), factor * np.nanstd(replicates)
-    return float(centre - half), float(centre + half)
+    if not 1 < blocks < ENOUGH_BLOCKS or np.isnan(replicates).all():
+        return replicates
+    factor = stdtrit(blocks - 1, _ENDS[1]) / ndtri(_ENDS[1]) * math.sqrt(blocks / (blocks - 1))
+    centre = np.nanmean(replicates)
+    return centre + factor * (replicates - centre)
 
 
 def skewed_interval(replicates: Floats) -> tuple[float, float] | None:

@@ -11,7 +11,7 @@ from pixeldoubt.errors import blaming, require, unknown
 from pixeldoubt.evaluation.records import RECORDS
 from pixeldoubt.evaluation.studies import Part, Study
 from pixeldoubt.evaluation.studies.claims import Comparison, Row, Side, rows_of
-from pixeldoubt.metrics.bootstrap import RESAMPLES, difference_interval, errors_of_mean
+from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_mean, interval, widened
 from pixeldoubt.reporting.findings.evidence import Evidence, Measured, read_evidence
 from pixeldoubt.reporting.glossary import check_metric
 
@@ -114,12 +114,11 @@ def compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome
         right = right._replace(replicates=np.roll(right.replicates, 1, axis=1))  # to unpair them
 
     gaps = Measured(left.values - right.values, left.replicates - right.replicates)
-    replicates = gaps.replicates.mean(0)
+    replicates = widened(gaps.replicates.mean(0), min(row.records[0].blocks for row, _ in rows))
     if gaps.spread:
         replicates += gaps.spread * errors_of_mean(len(gaps.values), "difference")
-    blocks = min(row.records[0].blocks for row, _ in rows)
     means = float(left.values.mean()), float(right.values.mean())
-    difference = Difference(*means, gaps.spread, difference_interval(replicates, blocks))
+    difference = Difference(*means, gaps.spread, interval(replicates))
     return Outcome(comparison, _result(comparison, difference), difference)
 
 

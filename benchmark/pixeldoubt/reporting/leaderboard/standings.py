@@ -14,7 +14,7 @@ import numpy as np
 from pixeldoubt.errors import require, unknown
 from pixeldoubt.evaluation.divergence import DIVERGED, Divergence, read_divergence
 from pixeldoubt.evaluation.records import RECORDS, folders_with
-from pixeldoubt.metrics.bootstrap import difference_interval, errors_of_mean, skewed_interval
+from pixeldoubt.metrics.bootstrap import errors_of_mean, interval, skewed_interval, widened
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.glossary import WORDS, meaning_of
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
@@ -33,7 +33,7 @@ class Score(NamedTuple):
     interval: Interval
     """Of the mean, over the images alone."""
     replicates: Floats
-    """Likewise."""
+    """Likewise, for differences."""
     seeds: int
 
     def with_seeds(self, side: str) -> Floats:
@@ -96,8 +96,8 @@ class Method:
         values = [entry.values[name] for entry in self.entries]
         replicates = np.mean([entry.replicates[name] for entry in self.entries], axis=0)
         spread = statistics.stdev(values) if values[1:] else None
-        ends = skewed_interval(replicates)
-        return Score(statistics.fmean(values), spread, ends, replicates, len(values))
+        ends, paired = skewed_interval(replicates), widened(replicates, self.entries[0].blocks)
+        return Score(statistics.fmean(values), spread, ends, paired, len(values))
 
 
 class Board:
@@ -199,10 +199,8 @@ def _standings(methods: Sequence[Method], metric: str) -> dict[Method, Standing]
     order = sorted(scores, key=lambda x: (-merit[x], [min(e.sources) for e in x.entries]))
     ahead, behind = ({x: scores[x].with_seeds(side) for x in order} for side in ("ahead", "behind"))
 
-    blocks = min(entry.blocks for method in methods for entry in method.entries)
-
     def leads(one: Method, other: Method, theirs: Floats) -> bool:
-        ends = difference_interval(sign * (ahead[one] - theirs), blocks)
+        ends = interval(sign * (ahead[one] - theirs))
         return merit[one] > merit[other] and ends is not None and ends[0] > 0
 
     led_by = {x: sum(leads(one, x, scores[x].replicates) for one in order) for x in order}
@@ -212,9 +210,7 @@ def _standings(methods: Sequence[Method], metric: str) -> dict[Method, Standing]
             best=1 + max(led_by[other] for other in order if merit[other] >= merit[method]),
             worst=len(order) - sum(leads(method, other, behind[other]) for other in order),
             gap=scores[method].mean - scores[order[0]].mean,
-            interval=difference_interval(
-                (ahead if method is order[0] else behind)[method] - ahead[order[0]], blocks
-            ),
+            interval=interval((ahead if method is order[0] else behind)[method] - ahead[order[0]]),
             is_leader=method is order[0],
         )
         for method in order
