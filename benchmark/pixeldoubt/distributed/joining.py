@@ -16,6 +16,10 @@ from pixeldoubt.distributed.world import Device, World, choose_device
 _PATIENCE = timedelta(minutes=30)
 """How long a rank waits for one that has neither failed nor answered."""
 
+_NCCL_ALARM = "exception_dump"
+"""The key by which a rank tells the others of an NCCL timeout. torch sets it beneath any prefix and
+never clears it, so after a restart it would end every new rank eight minutes later."""
+
 
 @contextmanager
 def joined(device: Device = "auto") -> Iterator[World]:
@@ -32,10 +36,14 @@ def joined(device: Device = "auto") -> Iterator[World]:
 
     shared, rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
     store = dist.PrefixStore(_name_attempt(shared, rank, size), shared)
+    shared.delete_key(_NCCL_ALARM)
     world = World(chosen, rank, size, int(os.environ.get("LOCAL_RANK", 0)) == 0)
     with stopping_together(store.clone(), world):
-        backend = "nccl" if chosen.type == "cuda" else "gloo"
-        dist.init_process_group(backend, timeout=_PATIENCE, world_size=size, rank=rank, store=store)
+        # Without a device_id, a first barrier guesses the GPU from the rank in the whole job.
+        backend, gpu = ("nccl", chosen) if chosen.type == "cuda" else ("gloo", None)
+        dist.init_process_group(
+            backend, timeout=_PATIENCE, world_size=size, rank=rank, store=store, device_id=gpu
+        )
         yield world
         world.barrier()
     world.barrier()  # the store's host may go only when no rank watches it any more
