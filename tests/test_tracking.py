@@ -54,6 +54,7 @@ def test_a_resumed_job_continues_the_same_run_with_curves_maps_and_table(
     found = [record for path in files for record in records(path)]
     runs = [record.run for record in found if record.HasField("run")]
     assert len({run.run_id for run in runs}) == 1
+    assert all(run.resume for run in runs)  # so that `wandb sync` appends the second piece
     assert values(runs[0].config.update)["train.steps"] == 4
     history = [values(record.history.item) for record in found if record.HasField("history")]
     log = read_log(tmp_path)

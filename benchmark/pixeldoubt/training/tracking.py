@@ -72,6 +72,7 @@ class Tracker:
                 id=id_file.read_text(encoding="utf-8").strip(),
                 name=self._folder.resolve().name,
                 config=self._recipe.essentials(),
+                resume="allow",  # offline too, or `wandb sync` puts each piece over the last
                 allow_val_change=True,
                 reinit="create_new",
                 settings=wandb.Settings(
@@ -87,7 +88,7 @@ class Tracker:
             if wandb.login(prompt=False, verify=False):
                 cause = "cannot reach its server, or was refused"
                 with suppress(wandb.Error, OSError):
-                    run = start(resume="allow")
+                    run = start()
                     say(f"wandb: {run.url}")
                     return run
                 wandb.teardown()  # or the failed start would keep its hold on the id
