@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import shutil
 import tarfile
 import threading
@@ -134,7 +135,10 @@ def test_camvid_is_verified_by_the_files_in_its_archive(server, refused, monkeyp
     assert open_split("camvid", "test", server.root).complete
 
 
-def test_nyuv2_is_verified_by_its_checksums(server, refused, monkeypatch):
+def test_nyuv2_is_verified_by_its_checksums_and_follows_the_umask(
+    server, refused, monkeypatch, request
+):
+    request.addfinalizer(partial(os.umask, os.umask(0o027)))
     spec = load_spec("nyuv2")
     with h5py.File(server.folder / "nyu_depth_v2_labeled.mat", "w") as file:
         file["images"] = np.zeros((1449, 3, 2, 1), np.uint8)
@@ -148,6 +152,7 @@ def test_nyuv2_is_verified_by_its_checksums(server, refused, monkeypatch):
     expect(monkeypatch, "nyuv2", **sums)
     assert main(server.command("nyuv2")) == 0
     assert {path.name: content for path, content in snapshot(server.root).items()} == served
+    assert {path.stat().st_mode & 0o777 for path in server.root.iterdir()} == {0o640}
     assert "in the mat layout" in refused(*server.command("nyuv2", "--copy=lossy"))
 
 

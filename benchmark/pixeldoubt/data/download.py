@@ -11,6 +11,7 @@ import tarfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -131,7 +132,7 @@ def _fetch(source: Source, folder: Path, mirror: str | None) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with progress_bar() as progress:
-            downloader = pooch.HTTPDownloader(_Bar(progress), chunk_size=1 << 20)
+            downloader = partial(_write, pooch.HTTPDownloader(_Bar(progress), chunk_size=1 << 20))
             return Path(
                 pooch.retrieve(url, source.checksum, source.name, folder, downloader=downloader)
             )
@@ -140,6 +141,11 @@ def _fetch(source: Source, folder: Path, mirror: str | None) -> Path:
             f"Cannot download {url} ({error}). Try again, or fetch it by other means and put it "
             f"at {folder / source.name}."
         ) from error
+
+
+def _write(downloader: pooch.HTTPDownloader, url: str, temporary: str, cache: None) -> None:
+    Path(temporary).unlink()  # pooch made it for its owner alone, and a new one follows the umask
+    downloader(url, temporary, cache)
 
 
 def _fault(spec: Spec, offer: Offer, folder: Path) -> str | None:
