@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+# That of whichever HTTP library this version of the Hub's client is built on.
+from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
+
 from pixeldoubt.errors import UserError, require, unknown
 from pixeldoubt.models.dropout import add_dropout, remove_dropout, set_own_dropout
 from pixeldoubt.models.fc_densenet import FCDenseNet
@@ -115,7 +118,7 @@ def build_network(
         network = _BUILDERS[config.kind](
             config, channels - detached, config.pretrained and download
         )
-    except OSError as error:  # which the Hub's errors all are
+    except (OSError, HTTPError) as error:  # a proxy's refusal or a timeout is only the second
         if config.module:
             raise
         raise UserError(
