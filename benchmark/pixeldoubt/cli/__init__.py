@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from importlib.metadata import version
 
 from pixeldoubt.errors import explain, look_up
+from pixeldoubt.version import version
 
 COMMANDS = {
     "demo": "Train and evaluate both tasks on generated scenes, offline, in a few minutes.",
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command in ("-h", "--help"):
             print(_overview())
         elif command == "--version":
-            print(version("pixeldoubt"))
+            print(version())
         else:
             look_up("command", command, COMMANDS)
             with _starting_up() if arguments is None else nullcontext():

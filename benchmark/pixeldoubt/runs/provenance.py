@@ -4,7 +4,6 @@ import platform
 import re
 import subprocess
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import torch
 
 from pixeldoubt.distributed import World
 from pixeldoubt.files import CHECKOUT
+from pixeldoubt.version import version
 
 
 def code_version() -> dict[str, Any]:
@@ -25,7 +25,7 @@ def code_version() -> dict[str, Any]:
             commit = _git("rev-parse", "HEAD")
             modified = bool(_git("status", "--porcelain", "benchmark", "configs", "datasets"))
     return {
-        "version": version("pixeldoubt"),
+        "version": version(),
         "commit": commit,
         "modified": modified,
         "torch": str(torch.__version__),
