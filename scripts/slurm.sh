@@ -16,9 +16,13 @@
 set -euo pipefail
 
 mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
-export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}  # some versions of srun do not inherit it
+# Some versions of srun do not inherit this. Without it, torchrun gets all the job's CPUs on its node.
+if [[ ${SLURM_CPUS_PER_TASK:-} ]]; then
+  export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
+fi
 
-srun torchrun --nnodes "${#hosts[@]}" \
+# srun answers TERM by killing its tasks, so it leaves the process group that Slurm sends TERM to.
+setsid srun torchrun --nnodes "${#hosts[@]}" \
   --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" \
   --rdzv-endpoint "${hosts[0]}:${PORT:-$((20000 + SLURM_JOB_ID % 10000))}" \
   --nproc-per-node "${PROCESSES:-gpu}" --max-restarts "${RESTARTS:-3}" \
@@ -36,6 +40,10 @@ status=0
 wait "$step" || status=$?
 
 if $out_of_time && ((status != 0)); then
-  scontrol requeue "$SLURM_JOB_ID"
+  job=$SLURM_JOB_ID
+  if [[ ${SLURM_ARRAY_JOB_ID:-} ]]; then  # one task has the array's id, which alone means them all
+    job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  fi
+  scontrol requeue "$job"
 fi
 exit "$status"

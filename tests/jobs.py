@@ -38,7 +38,8 @@ def started(*command, **variables):
     finally:
         with suppress(psutil.NoSuchProcess):
             for process in *job.children(recursive=True), job:
-                process.kill()
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 def ended(job, status=0):
