@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.precision import full_float32
+
 _SHARED_AXES: dict[type[nn.Module], Callable[[int], int]] = {
     nn.Dropout: lambda _: 0,
     nn.Dropout1d: lambda _: 1,
@@ -35,7 +37,7 @@ class Mask(NamedTuple):
 def sampling(
     module: nn.Module, dropout: Sequence[nn.Module] = (), draw: Callable[[Mask], Tensor] = Mask.draw
 ) -> Iterator[None]:
-    """No gradients, and evaluation mode for all but these dropout layers.
+    """No gradients, no TF32, and evaluation mode for all but these dropout layers.
 
     torch's own kinds drop through a hook. That also turns off the fused path of a
     TransformerEncoderLayer, which would skip them. Any other kind is put into training mode.
@@ -53,7 +55,7 @@ def sampling(
             if layer.training != (layer in active):
                 stack.callback(setattr, layer, "training", layer.training)
                 layer.training = layer in active
-        with torch.no_grad():
+        with torch.no_grad(), full_float32():
             yield
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from pixeldoubt.inference.folding import fold_batch_norms, fold_masks
 from pixeldoubt.inference.masks import Mask
 from pixeldoubt.inference.tape import Shared, Step, Tape, Varying, leaves
+from pixeldoubt.precision import full_float32
 
 _Values = dict[Varying, Tensor]
 
@@ -26,6 +27,7 @@ class Replay:
         self._tape, self._spent = tape, _spent(tape)
 
     @torch.no_grad()
+    @full_float32()
     def __call__(self, generators: Sequence[torch.Generator]) -> Sequence[Tensor]:
         """The output for each generator, from which alone that sample's masks are drawn."""
         values: _Values = {}

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.models.feature_cache import FeatureCache, digest
+from pixeldoubt.precision import full_float32
 from pixeldoubt.resampling import Size, resample, size_of
 
 DINOV2 = {
@@ -88,6 +89,7 @@ class FrozenDinov2(nn.Module):
         return patches, tokens[:, 0, :, None, None]
 
     @torch.no_grad()
+    @full_float32()
     def _tokens(self, image: Tensor) -> Tensor:
         """(3, H, W) to float16 (1 + patches, channels), with the class token first."""
         rows, columns = _grid(size_of(image))

@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pixeldoubt.data.loading import Batch
 from pixeldoubt.distributed import World
+from pixeldoubt.precision import full_float32
 from pixeldoubt.runs import Model
 from pixeldoubt.runs.log import finite
 from pixeldoubt.seeding import seeded
@@ -120,6 +121,7 @@ class Optimiser:
         self.scaler.update()
         return Update(finite(loss), pixels, rate, finite(norm), norms, skipped, mean_only)
 
+    @full_float32()  # under half precision too, for the head and the loss
     def _accumulate(self, step: int, passes: Sequence[Batch], mean_only: bool) -> tuple[float, int]:
         """Leave the gradient of the whole batch's mean loss. Gives that loss, and its pixels."""
         world, device, valid = self.world, self.world.device, self.model.counted
