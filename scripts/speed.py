@@ -3,15 +3,20 @@
 python -m venv .peer && .peer/bin/pip install . 'torch-uncertainty[cpu]==0.13.*'
 .peer/bin/python scripts/speed.py [CASE ...]
 
-Weights and inputs are random, and the same for both sides. It stops if their answers disagree.
+Weights and inputs are random, and the same for both sides. It fails if their answers disagree.
+Where torch-uncertainty is not installed, the rest is timed without it.
 """
 
 import argparse
 import math
+import sys
+import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib.util import find_spec
 from itertools import cycle, islice
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +24,7 @@ from timing import Timing, added_bytes, race
 from torch import Tensor, nn
 
 from pixeldoubt.distributed import World, choose_device
+from pixeldoubt.files import write_json
 from pixeldoubt.inference import SinglePass, combine_classes
 from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
 from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
@@ -29,7 +35,8 @@ from pixeldoubt.runs.provenance import hardware
 from pixeldoubt.seeding import seeded
 from pixeldoubt.training.optimiser import Optimiser
 
-SAMPLES, CLASSES = 50, 11
+CLASSES = 11
+HAS_PEER = find_spec("torch_uncertainty") is not None
 FPN = {
     "data.name": "camvid",
     "model.encoder": "resnet18",
@@ -43,18 +50,23 @@ FPN = {
 class Bench:
     device: torch.device
     rounds: int
+    samples: int
+    megapixels: float
+    timings: dict[str, Timing] = field(default_factory=dict)
 
     def model(self, recipe: str, settings: dict[str, Any]) -> Model:
         return Model(load_recipe(recipe, settings), download=False).to(self.device).eval()
 
     def race(self, rivals: dict[str, Callable[[], Any]], longer: int = 1) -> dict[str, Timing]:
-        return race(rivals, longer * self.rounds, self.device)
+        found = race(rivals, longer * self.rounds, self.device)
+        self.timings |= found
+        return found
 
 
 class PeerSampler:
     """The peer's passes. They then get the same softmax and entropy work as ours."""
 
-    def __init__(self, network: nn.Module, on_batch: bool, samples: int = SAMPLES) -> None:
+    def __init__(self, network: nn.Module, on_batch: bool, samples: int) -> None:
         from torch_uncertainty.methods import mc_dropout
 
         self.samples, self._wrapped = samples, mc_dropout(network, samples, on_batch=on_batch)
@@ -68,13 +80,15 @@ def sampling(recipe: str, settings: dict[str, Any], size: Size, bench: Bench) ->
     model = bench.model(recipe, settings)
     image, ours = (
         resample(torch.rand(1, 3, 24, 32), size)[0].to(bench.device),
-        model.predictor(SAMPLES),
+        model.predictor(bench.samples),
     )
     rivals = {"ours": partial(ours, image)}
-    for on_batch in False, True:
-        peer = replace(ours, sampler=PeerSampler(model.network, on_batch))
+    for on_batch in (False, True) if HAS_PEER else ():
+        peer = replace(ours, sampler=PeerSampler(model.network, on_batch, bench.samples))
         rivals[f"peer, on_batch={on_batch}"] = partial(peer, image)
     found = bench.race(rivals)
+    if not HAS_PEER:
+        return
     mine = found.pop("ours")
     best = min(found.values(), key=lambda timing: timing.median)
     (shorter := model.predictor(5))(image)  # past its check on the first image
@@ -87,7 +101,7 @@ def sampling(recipe: str, settings: dict[str, Any], size: Size, bench: Bench) ->
     single = PeerSampler(model.network, on_batch=False, samples=1)
 
     def under_our_seeds(images: Tensor, seed: int) -> Iterator[Tensor]:
-        for index in range(SAMPLES):
+        for index in range(bench.samples):
             with seeded(images.device, seed, index):
                 output = next(single(images, seed))
             yield output
@@ -148,10 +162,8 @@ def step(bench: Bench) -> None:
 
 
 def metrics(bench: Bench) -> None:
-    from torch_uncertainty.metrics import AUSE, CalibrationError
-
     images = [_scored_image(bench.device) for _ in range(8)]
-    count = math.ceil(40e6 / images[0][1].numel())
+    count = math.ceil(bench.megapixels * 1e6 / images[0][1].numel())
 
     def ours(count: int = count) -> dict[str, float]:
         scores = EceAndAuse()
@@ -166,6 +178,8 @@ def metrics(bench: Bench) -> None:
         return suite.values(summed([suite.statistics(x, Truth(y)) for x, y in each]))
 
     def peer(count: int = count) -> dict[str, float]:
+        from torch_uncertainty.metrics import AUSE, CalibrationError
+
         ece = CalibrationError(task="multiclass", num_classes=CLASSES, num_bins=15)
         ece, ause = ece.to(bench.device), AUSE().to(bench.device)
         for prediction, labels in islice(cycle(images), count):
@@ -176,20 +190,26 @@ def metrics(bench: Bench) -> None:
             ause.update(prediction.total.flatten(), brier)
         return {"ece": float(ece.compute()), "ause": float(ause.compute())}
 
-    mine, every, theirs = bench.race(
-        {"ours": ours, "ours, with every other metric": every_metric, "peer": peer}
-    ).values()
-    tenth = added_bytes(partial(ours, count // 10), bench.device)
+    rivals = {"ours": ours, "ours, with every other metric": every_metric}
+    mine, every, *others = bench.race(rivals | ({"peer": peer} if HAS_PEER else {})).values()
+    _same_scores("suite", mine.answer, every.answer)
+    if not HAS_PEER:
+        return
+    (theirs,) = others
+    tenth = added_bytes(partial(ours, math.ceil(count / 10)), bench.device)
     print(
         f"  {theirs.median / mine.median:.2f}× the peer, and {theirs.median / every.median:.2f}× "
         f"with every metric. On a tenth of the pixels we add {tenth / 1e6:,.0f} MB."
     )
     # The peer's float32 sums drift over this many pixels, so it must agree on one image only.
     print(f"  On all pixels the peer gives {theirs.answer}.")
-    for label, one, other in ("suite", mine.answer, every.answer), ("peer", ours(1), peer(1)):
-        for name, value in one.items():
-            told = f"{name} is {value:.5f}, and by the {label} {other[name]:.5f}"
-            _agree(abs(value - other[name]) < 0.002, told)
+    _same_scores("peer", ours(1), peer(1))
+
+
+def _same_scores(label: str, ours: dict[str, float], other: dict[str, float]) -> None:
+    for name, value in ours.items():
+        told = f"{name} is {value:.5f}, and by the {label} {other[name]:.5f}"
+        _agree(abs(value - other[name]) < 0.002, told)
 
 
 def _scored_image(device: torch.device) -> tuple[Any, Tensor]:
@@ -206,7 +226,7 @@ def student(bench: Bench) -> None:
         image = torch.rand(3, *(data.size or data.spec.size), device=bench.device)
         rivals = {
             f"{name} student, all maps": partial(pupil.predictor(), image),
-            "its teacher's network, once": partial(_once, plain, image),
+            f"{name} teacher's network, once": partial(_once, plain, image),
         }
         ours, once = bench.race(rivals, longer=3).values()
         print(f"  {ours.median / once.median:.2f} plain passes.")
@@ -218,7 +238,7 @@ def _once(model: Model, image: Tensor) -> Tensor:
 
 def _agree(is_near: bool, told: str) -> None:
     if not is_near:
-        raise SystemExit(f"The answers disagree: {told}.")
+        raise ArithmeticError(f"The answers disagree: {told}.")
     print(f"  They agree: {told}.")
 
 
@@ -243,16 +263,34 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--samples", type=int, default=50, help="T (default: 50)")
+    parser.add_argument("--megapixels", type=float, default=40, help="to score (default: 40)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures here too")
     flags = parser.parse_args()
     if unknown := set(flags.cases) - CASES.keys():
         parser.error(f"there is no case {unknown.pop()}")
 
-    bench = Bench(choose_device(flags.device), flags.rounds)
-    print(hardware(World(bench.device)), f"torch {torch.__version__}")
+    device = choose_device(flags.device)
+    machine = hardware(World(device))
+    print(machine, f"torch {torch.__version__}")
+    if not HAS_PEER:
+        print("torch-uncertainty is not installed, so the peer is not timed.")
+    sizes = {"rounds": flags.rounds, "samples": flags.samples, "megapixels": flags.megapixels}
+    figures: dict[str, Any] = {**machine, **sizes, "peer_ran": False, "cases": {}}
+    failures = []
     for name in flags.cases or CASES:
         print(name, flush=True)
         torch.manual_seed(0)
-        CASES[name](bench)
+        bench = Bench(device, **sizes)
+        try:
+            CASES[name](bench)
+        except Exception:  # the other cases are still worth their figures
+            failures.append(f"The case {name} failed.\n{traceback.format_exc()}")
+        figures["cases"][name] = {rival: x.figures() for rival, x in bench.timings.items()}
+        figures["peer_ran"] |= any(rival.startswith("peer") for rival in bench.timings)
+        if flags.json:
+            write_json(flags.json, figures)
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,11 @@ class Timing:
     def median(self) -> float:
         return statistics.median(self.seconds)
 
+    def figures(self) -> dict[str, float]:
+        times = {"median": self.median, "least": min(self.seconds), "greatest": max(self.seconds)}
+        rounded = {f"{name}_seconds": float(f"{value:.4g}") for name, value in times.items()}
+        return rounded | {"added_mb": round(self.added_bytes / 1e6)}
+
     def __str__(self) -> str:
         spread = f"{min(self.seconds):.4g} to {max(self.seconds):.4g}"
         return f"{self.median:.4g} s ({spread}), {self.added_bytes / 1e6:,.0f} MB added"
