@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint format results site
+.PHONY: install demo test gpu-check lint format results site
 
 install: .venv/installed
 
@@ -15,6 +15,11 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# With PYTHON=... this uses that environment as it is, and installs nothing.
+IN_VENV := $(filter file,$(origin PYTHON))
+gpu-check: $(if $(IN_VENV),install)
+	$(if $(IN_VENV),$(BIN)/python,$(PYTHON)) scripts/gpu_check.py --device $(or $(DEVICE),cuda)
 
 lint: install
 	$(BIN)/ruff check .
