@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 import own_networks
-from helpers import snapshot, train_command
+from helpers import small_recipe, snapshot, train_command
 from pixeldoubt.cli import main
 from pixeldoubt.data import open_split
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.models.dropout import dropout_layers
 from pixeldoubt.runs import load_run
+from pixeldoubt.training.optimiser import training_dtype
 
 OWN = {
     "model__module": "own_networks:Small",
@@ -93,3 +95,10 @@ def test_a_new_module_starts_near_the_targets(nyuv2, tmp_path):
     depths = np.array([frame.read().target for frame in open_split("nyuv2", "train", nyuv2).frames])
     offset = load_run(tmp_path).model.network.head.offset[0].item()
     assert offset == pytest.approx(np.median(depths[depths > 0]), rel=0.05)
+
+
+def test_on_a_gpu_it_learns_depth_in_float32(nyuv2, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    recipes = (small_recipe("nyuv2", nyuv2, **settings) for settings in (OWN, {}))
+    found = [training_dtype(recipe, torch.device("cuda")) for recipe in recipes]
+    assert found == [torch.float32, torch.bfloat16]

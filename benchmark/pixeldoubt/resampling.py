@@ -17,14 +17,27 @@ class Band(tuple[int, int]):
     """
 
     source: slice
-    neighbours: tuple[Tensor, Tensor, Tensor]
+    _between: list[tuple[int, int, Tensor]]
+    """For each run of its rows, the source rows above and below, and the latter's weights."""
 
     def __new__(cls, size: Size, rows: slice, height: int) -> Self:
         above, below, down = (x[rows] for x in _neighbours(height, size[0], torch.zeros(())))
-        band = super().__new__(cls, (len(down), size[1]))
-        band.source = slice(int(above[0]), int(below[-1]) + 1)
-        band.neighbours = above - above[0], below - above[0], down[:, None]
+        band, first = super().__new__(cls, (len(down), size[1])), int(above[0])
+        band.source = slice(first, int(below[-1]) + 1)
+        starts, counts = (x.tolist() for x in above.unique(return_counts=True))
+        band._between = [
+            (start - first, min(start + 1, height - 1) - first, weights[:, None])
+            for start, weights in zip(starts, down.split(counts), strict=True)
+        ]
         return band
+
+    def of(self, maps: Tensor) -> Tensor:
+        rows = resample(maps, (maps.shape[2], self[1])).split(1, dim=2)
+        result = maps.new_empty(*maps.shape[:2], *self)
+        parts = result.split([len(weights) for *_, weights in self._between], dim=2)
+        for part, (above, below, weights) in zip(parts, self._between, strict=True):
+            torch.addcmul(rows[above], rows[below] - rows[above], weights.to(maps), out=part)
+        return result
 
 
 def size_of(maps: Tensor) -> Size:
@@ -35,9 +48,7 @@ def resample(maps: Tensor, size: Size) -> Tensor:
     """Resize (B, C, h, w) bilinearly, so that both grids span the same picture."""
     height, width = size_of(maps)
     if isinstance(size, Band):
-        above, below, down = (x.to(maps.device) for x in size.neighbours)
-        wide = resample(maps, (height, size[1]))
-        return wide.index_select(2, above).lerp_(wide.index_select(2, below), down.to(wide))
+        return size.of(maps)
     if (height, width) == size:
         return maps
     shrinking = size[0] < height or size[1] < width

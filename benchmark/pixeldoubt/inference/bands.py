@@ -23,6 +23,8 @@ from pixeldoubt.resampling import Band, Size, size_of
 
 _ON_A_CPU, _ON_A_GPU = 2**22, 2**26
 """The values in a band: the head's channels times its pixels."""
+_LEAST_ROWS = 8
+"""Each band widens its rows of the output anew, which would be most of a thinner one's work."""
 
 
 def maps_of(
@@ -47,7 +49,9 @@ def _bands(outputs: Iterator[Tensor], size: Size) -> Iterator[tuple[slice, Size,
     """The rows of each band, its grid, and the part of every output that it is made from."""
     first = next(outputs)
     outputs, coarse = chain([first], outputs), size_of(first)
-    step = max((_ON_A_CPU if first.is_cpu else _ON_A_GPU) // (first.shape[1] * size[1]), 1)
+    step = max(
+        (_ON_A_CPU if first.is_cpu else _ON_A_GPU) // (first.shape[1] * size[1]), _LEAST_ROWS
+    )
     if step >= size[0] or coarse[0] > size[0] or coarse[1] > size[1]:
         yield slice(None), size, outputs
         return

@@ -14,9 +14,9 @@ from torch.nn.parallel import DistributedDataParallel
 from pixeldoubt.data.loading import Batch
 from pixeldoubt.distributed import World
 from pixeldoubt.precision import full_float32
-from pixeldoubt.runs import Model
+from pixeldoubt.runs import Model, Recipe
 from pixeldoubt.runs.log import finite
-from pixeldoubt.seeding import seeded
+from pixeldoubt.seeding import generators_of, seeded
 from pixeldoubt.training.schedule import learning_rate
 from pixeldoubt.training.update_rules import build_update_rule
 
@@ -73,7 +73,10 @@ class Optimiser:
             [p for name, p in trained.items() if name.startswith(apart) == is_apart]
             for is_apart in (False, True)
         ]
-        self.dtype = _dtype(self.config.precision, world.device)
+        self.dtype, self._generators = (
+            training_dtype(model.recipe, world.device),
+            generators_of(model),
+        )
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
 
         self._forward: Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]] = model
@@ -133,7 +136,7 @@ class Optimiser:
             key = self.model.recipe.seed, "step", step, index * world.size + world.rank
             with self._locally() if index + 1 < len(passes) else nullcontext():
                 with (
-                    seeded(device, *key),
+                    seeded(device, *key, held=self._generators),
                     torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32),
                 ):
                     total, _ = self._forward(*batch, mean_only)
@@ -154,10 +157,11 @@ def _norm(parameters: list[nn.Parameter]) -> float:
     return float(nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None]))
 
 
-def _dtype(precision: str, device: torch.device) -> torch.dtype:
-    if precision != "auto":
-        return getattr(torch, precision)
-    if device.type != "cuda":
+def training_dtype(recipe: Recipe, device: torch.device) -> torch.dtype:
+    if recipe.train.precision != "auto":
+        return getattr(torch, recipe.train.precision)
+    # Our heads stay in float32. A user's would round a depth of 40 m to 25 cm, and σ learn that.
+    if device.type != "cuda" or (recipe.model.module and recipe.spec.task == "depth"):
         return torch.float32
     native = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float16
