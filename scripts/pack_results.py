@@ -163,6 +163,8 @@ def _entry(key: str, value: object) -> str:
 
 def main(results: Path) -> None:
     found = needs()
+    for folder in folders_with(RECORD, results / EVIDENCE):  # a study may have scored one again
+        pack(folder, found[folder.name])
     for folder in folders_with(RECORD, results / RECORDS):
         pack(folder, need := found[folder.name])
         if need.is_evidence:

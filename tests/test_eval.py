@@ -135,6 +135,9 @@ def test_so_is_one_that_trained_the_run_that_it_started_from(camvid, tmp_path):
     notes = " ".join(Evaluation(load_run(second)).perform().record["notes"])
     assert "1 of these images were used for training" in notes
     assert "It holds out Building, which the run that it started from learnt" in notes
+    settings["train__start_from"] = str(second)
+    train(small_recipe("camvid", root, **OWN_MODULE, **settings), first)
+    assert "It holds out Building" in load_run(first).training["notes"][-1]
 
 
 def test_one_sample_of_dropout_is_noted(segmentation_run):

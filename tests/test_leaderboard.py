@@ -89,10 +89,10 @@ def test_seeds_make_one_row_whose_spread_counts_against_a_lead(results):
 def board_of(seeds_by_name):
     """Of methods whose seeds have these values of nll, on images that hardly matter."""
     images = np.random.default_rng(0).normal(0, 0.01, 1000)
-    contest = Contest("data", False, "data test", "full", "", "", "depth")
+    contest = Contest("data", False, "data test", "full", "", "", "depth", 50)
 
     def entry(seed, value):
-        facts = seed, frozenset([str(value)]), 50, {"nll": value}, {"nll": value + images}
+        facts = seed, frozenset([str(value)]), {"nll": value}, {"nll": value + images}
         return Entry("", contest, "", "", {}, {}, *facts, True, [], [], None, None, None, "")
 
     methods = [Method(name, list(starmap(entry, enumerate(x)))) for name, x in seeds_by_name]
@@ -130,6 +130,7 @@ def test_a_poor_and_noisy_method_does_not_tie_with_everyone():
     [
         {"fingerprint": "another"},
         {"split": "val"},
+        {"blocks": IMAGES - 1},
         {"protocol": "eigen"},
         {"shift": {"corruption": "fog", "severity": 1}},
         {"shift": {"trained_on": "make3d"}},

@@ -429,6 +429,6 @@ def test_no_hook_is_shown_a_label_or_an_error_that_was_made_up():
             shown.append(residual.tolist())
             return residual
 
-    Labels(2)(torch.zeros(1, 2, 1, 2), torch.tensor([[[0, -100]]]), torch.tensor([[[True, False]]]))
+    Labels(2)(torch.zeros(1, 2, 1, 1), torch.tensor([[[0, -100]]]), torch.tensor([[[True, False]]]))
     ShownError()(torch.full((1, 1, 1, 2), 5.0), torch.tensor([[[7.0, 0]]]))
     assert shown == [[[[0, 255]]], [[[2, 0]]]]

@@ -100,8 +100,8 @@ def test_the_maps_are_those_that_eval_scores(task, band, tmp_path, monkeypatch):
     scored = Evaluation(run, samples=2, variant=Variant(True, True, 0.5)).perform().examples[0]
 
     flags = "--samples=2", "--mirror", "--recalibrated", "--conformal=0.5", f"--out={tmp_path}/out"
-    assert main(["predict", str(run.folder), str(tmp_path / "test/images/day/0.png"), *flags]) == 0
-    with np.load(tmp_path / "out/0.npz") as arrays:
+    assert main(["predict", str(run.folder), str(tmp_path / "test/images"), *flags]) == 0
+    with np.load(tmp_path / "out/day/0.npz") as arrays:
         for name in "prediction", "aleatoric", "epistemic":
             np.testing.assert_allclose(arrays[name], getattr(scored.prediction, name), 2e-4, 2e-6)
         assert arrays["sets" if task == "segmentation" else "upper"].any(0).all()

@@ -3,7 +3,7 @@ import pytest
 from pixeldoubt.data.spec_files import dataset_names
 from pixeldoubt.errors import UserError
 from pixeldoubt.runs import load_recipe
-from pixeldoubt.runs.recipe_files import dump_recipe, recipe_keys, shipped_recipes
+from pixeldoubt.runs.recipe_files import changed_recipe, dump_recipe, recipe_keys, shipped_recipes
 
 
 def written(tmp_path, text, encoding="utf-8"):
@@ -99,4 +99,9 @@ def test_features_of_endless_variants_are_not_cached():
 
 @pytest.mark.parametrize(("optimiser", "decay"), [("adamw", 0.05), ("adam", 1e-4), ("sgd", 1e-4)])
 def test_the_default_weight_decay_suits_the_optimiser(optimiser, decay):
-    assert load_recipe("scenes/tiny", {"train.optimiser": optimiser}).train.weight_decay == decay
+    change = {"train.optimiser": optimiser}
+    assert load_recipe("scenes/tiny", change).train.weight_decay == decay
+    assert changed_recipe(load_recipe("scenes/tiny"), change).train.weight_decay == decay
+    assert (
+        load_recipe("scenes/tiny", change | {"train.weight_decay": 0.05}).train.weight_decay == 0.05
+    )

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from helpers import snapshot
 from pixeldoubt.cli import main
@@ -92,3 +93,33 @@ def test_an_old_and_a_new_record_share_only_the_metrics_that_mean_the_same():
     (board,) = (x for x in read_leaderboard(Path()).boards if x.contest.task == "depth")
     assert (len(board.standings["ause"]), len(board.standings["error_auroc"])) == (3, 1)
     assert "error_auroc_v1" in set(board.metrics) - set(board.standings)
+
+
+def test_a_record_of_one_class_is_no_longer_ranked():
+    record = record_in(Path("records/classes"))
+    record["metrics"]["share/class/a"]["value"] = 1.0
+    Path("records/classes/result.json").write_text(json.dumps(record))
+    assert [x.folder for x in read_leaderboard(Path()).unranked] == ["classes"]
+
+
+def test_a_sweep_scores_again_what_has_been_redefined():
+    shutil.copytree("records/depths", "sweep/clean")
+    Path("sweep/clean/report.html").touch()
+    assert main(["eval", "depths", "--corruption=fog", "--examples=0", "--out=sweep"]) == 0
+    assert "_v1" not in Path("sweep/severity.csv").read_text()
+
+
+def test_the_threshold_of_pavpu_is_the_same_whether_or_not_training_stored_it():
+    assert main(["train", "paused/config.yaml", "--out", "paused"]) == 0
+    new, old = (Evaluation(load_run(x), samples=9).perform().record for x in ("paused", "depths"))
+    assert new["pavpu_threshold"] == new["training"]["validation_doubt"]
+    assert old["pavpu_threshold"] == pytest.approx(new["pavpu_threshold"], rel=1e-4)
+
+
+def test_other_photos_are_a_shift_though_the_name_and_the_targets_are_the_same():
+    shutil.copytree("data", "foggy/data")
+    file = str(shutil.copy("depth.yaml", "foggy"))
+    assert Evaluation(load_run("depths"), dataset=file).shift is None
+    for path in Path("foggy").glob("data/*/images/*"):
+        Image.open(path).point(lambda value: 100 + value // 2).save(path)
+    assert Evaluation(load_run("depths"), dataset=file).shift == {"trained_on": "depth"}

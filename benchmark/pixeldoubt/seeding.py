@@ -51,11 +51,6 @@ def name_of(*key: int | str) -> str:
     return hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()
 
 
-def key_of_image(image_id: str) -> str:
-    """What decides an image's draws: its name alone, as its folders depend on who lists it."""
-    return image_id.rpartition("/")[2]
-
-
 def generators_of(module: nn.Module) -> list[Any]:
     """The random generators that a module and its parts hold as attributes."""
     held = (value for part in module.modules() for value in vars(part).values())

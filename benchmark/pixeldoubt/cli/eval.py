@@ -12,7 +12,13 @@ from pixeldoubt.data.corruptions import ALL, CORRUPTIONS, Corruption, corruption
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Assessment, Evaluation
-from pixeldoubt.evaluation.records import REPORT, check_free_for, reading, write_record
+from pixeldoubt.evaluation.records import (
+    REPORT,
+    check_free_for,
+    outdated_metrics,
+    reading,
+    write_record,
+)
 from pixeldoubt.files import check_replaceable, check_writable
 from pixeldoubt.locking import locked_by
 from pixeldoubt.reporting import write_report
@@ -92,13 +98,17 @@ def _sweep(clean: Evaluation, corruptions: list[Corruption], out: Path | None) -
     for name, evaluation in evaluations.items():
         check_free_for(out / name, evaluation.identity)
     for name in CLEAN, *map(str, corruptions):
-        if world.greatest(world.is_main and not (out / name / REPORT).exists()):
+        if world.greatest(world.is_main and not _is_done(out / name)):
             evaluate(evaluations[name], out / name, table=False)
     if not world.is_main:
         return None
-    unfinished = {x.name for x in every if not (out / str(x) / REPORT).exists()}
+    unfinished = {x.name for x in every if not _is_done(out / str(x))}
     records = {x: _record(out / str(x)) for x in every if x.name not in unfinished}
     return write_severity(out, _record(out / CLEAN), records)
+
+
+def _is_done(folder: Path) -> bool:
+    return (folder / REPORT).exists() and not outdated_metrics(_record(folder))
 
 
 def _record(folder: Path) -> dict[str, Any]:

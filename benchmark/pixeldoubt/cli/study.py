@@ -26,9 +26,16 @@ from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.evaluation.assessment import check_examples
 from pixeldoubt.evaluation.divergence import DIVERGED, write_divergence
 from pixeldoubt.evaluation.per_image import PER_IMAGE
-from pixeldoubt.evaluation.records import RECORD, RECORDS, folder_of, folders_with, reading
+from pixeldoubt.evaluation.records import (
+    RECORD,
+    RECORDS,
+    folder_of,
+    folders_with,
+    outdated_metrics,
+    reading,
+)
 from pixeldoubt.evaluation.studies import Cell, Target, load_study, shipped_studies
-from pixeldoubt.evaluation.studies.staleness import Staleness, outdated_metrics
+from pixeldoubt.evaluation.studies.staleness import Staleness
 from pixeldoubt.files import check_writable, replacing, write_text
 from pixeldoubt.reporting import draw_maps
 from pixeldoubt.reporting.findings import check_metrics

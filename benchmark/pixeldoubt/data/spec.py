@@ -75,6 +75,10 @@ class Spec:
     def family(self) -> str:
         return self.shares_files_with or self.name
 
+    def shares_files(self, other: "Spec") -> bool:
+        """Whether these are two tasks on the same photos."""
+        return self.name != other.name and self.family == other.family
+
     @property
     def void_classes(self) -> list[str]:
         """The classes whose own value is ignored, such as an `unlabelled` at index 0."""

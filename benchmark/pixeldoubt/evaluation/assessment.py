@@ -47,6 +47,17 @@ def check_examples(count: int) -> None:
     )
 
 
+def judged(record: dict[str, Any]) -> dict[str, Any]:
+    """A record whose scored pixels are all of one class is not complete, for whatever reason."""
+    shares = (
+        x["value"] for name, x in record["metrics"].items() if name.startswith("share/class/")
+    )
+    if not record["complete"] or 1 not in shares:
+        return record
+    note = "Every scored pixel is of one class, so a constant would be perfect."
+    return record | {"complete": False, "notes": [*record["notes"], note]}
+
+
 class Assessment(ABC):
     """Making one checks all the inputs that can be checked before the work."""
 
@@ -150,7 +161,7 @@ class Assessment(ABC):
         }
         return Result(
             self.split.spec,
-            record,
+            judged(record),
             {"ids": ids, "blocks": blocks, **sums},
             {k: x[:count] for k, x in found.by_block.items() if k.startswith(STRATA)},
             found.replicates,

@@ -25,7 +25,7 @@ from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Run
 from pixeldoubt.runs.calibration import LEVELS, Calibration, calibration_path, load_calibration
 from pixeldoubt.runs.provenance import code_version
-from pixeldoubt.seeding import key_of_image, seed_of
+from pixeldoubt.seeding import seed_of
 
 _MOST_PIXELS, _MOST_VALUES = 2**19, 2**25
 """Of the pixels that the factors are fitted on, which are kept with all their samples."""
@@ -154,8 +154,7 @@ def _look(
         return maps[0].flatten(-2)[..., None, chosen].cpu()
 
     def passing() -> Iterator[Any]:
-        image, key = run.input(sample.image), key_of_image(frame.id)
-        for each in predictor.distributions(image, key, size_of(target)):
+        for each in predictor.distributions(run.input(sample.image), frame.id, size_of(target)):
             is_classes = isinstance(each, ClassDistribution)  # whose logits are on another grid
             kept.append(
                 _through(excerpt, [ClassDistribution(each.probabilities) if is_classes else each])

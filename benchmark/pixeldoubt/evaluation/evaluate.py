@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from pixeldoubt.console import say
-from pixeldoubt.data import Split, load_spec, open_copy
+from pixeldoubt.data import Copy, Split, load_spec, open_copy
 from pixeldoubt.data.corruptions import Corruption
 from pixeldoubt.data.sample import evenly
 from pixeldoubt.data.shifts import all_unseen, corrupted, without_classes, without_targets
-from pixeldoubt.data.survey import Survey
+from pixeldoubt.data.spec import OwnSpec
+from pixeldoubt.data.survey import Survey, images_in
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.assessment import EXAMPLES, Assessment, Result
@@ -28,9 +29,9 @@ from pixeldoubt.runs.method import PLAIN
 
 _MOST_TIMED = 5
 _NO_VALIDATION = "pavpu needs this run's validation data, which is not at hand."
-_OTHER_VALIDATION = (
-    "pavpu needs this run's validation data, which is not in this copy. If this is another data "
-    "set of the same name, give it its own `name`, so that it counts as a shift."
+_UNKNOWN_DATA = (
+    "This is taken for the run's own data set by its name alone. If it is another, give it its own "
+    "`name`, so that it counts as a shift."
 )
 
 
@@ -86,6 +87,8 @@ class Evaluation(Assessment):
         super().__init__(chosen, rules, world, examples, self._labels_apply)
         for model in run.models:
             model.check_repeats(chosen.frames[0].read().image)
+        if isinstance(spec, OwnSpec) and not self._is_foreign:
+            self._is_foreign = self._is_a_namesake(found, (dataset, root))
         self._home = Home(self.method, world, None if self._is_foreign else found)
         self._familiar_frames = self._own_frames() if self._is_foreign else set()
         if len(self._familiar_frames) == len(chosen.frames):  # its own data, under another name
@@ -104,14 +107,22 @@ class Evaluation(Assessment):
         if self._is_foreign:
             self.split = all_unseen(self.split, but=self._familiar_frames)
 
+    def _is_a_namesake(self, found: Copy, source: tuple[str, str | None]) -> bool:
+        """Whether a file of the name of the run's own, in another place, is of other photos."""
+        data = self.run.recipe.data
+        if source == (data.name, data.root):
+            return False
+        validation = images_in(found, found.spec.validation_split, self.world)
+        if not validation:
+            self._doubts.append(_UNKNOWN_DATA)
+        return bool(validation) and not any(validation & seen for seen in self.run.seen.values())
+
     def _own_frames(self) -> set[str]:
         """The ids of those that are of the run's own data set, whatever this one is called."""
         reported, readings = self._home.reported, self._survey.readings
         known = frozenset().union(*self.run.seen.values())
         known |= reported.fingerprint.images if reported else frozenset()
-        is_a_copy = self.split.spec.family == self.run.recipe.spec.family or (
-            reported and reported.fingerprint.targets == self.fingerprint.targets
-        )
+        is_a_copy = self.split.spec.shares_files(self.run.recipe.spec)
         return {x.frame_id for x in readings if is_a_copy or x.fingerprint.images <= known}
 
     def under(self, corruption: Corruption, *, keep_features: bool = False) -> Self:
@@ -166,7 +177,7 @@ class Evaluation(Assessment):
         caches = run.use_caches(not (self.world.is_first_on_node and self._keeps_features))
         threshold = facts["pavpu_threshold"] = self._home.mean_doubt if self._labels_apply else None
         if self._labels_apply and threshold is None:
-            facts["notes"].append(_NO_VALIDATION if self._is_foreign else _OTHER_VALIDATION)
+            facts["notes"].append(_NO_VALIDATION)
         shares = self.run.training.get("class_shares", ())
         suite = suite_for(self.split.spec, self.protocol, threshold, shares)
         if self.method.conformal:

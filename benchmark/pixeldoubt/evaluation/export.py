@@ -23,7 +23,6 @@ from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import Exponentiated
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Run
-from pixeldoubt.seeding import key_of_image
 from pixeldoubt.targets import Task
 
 Arrays = dict[str, Tensor | str | None]
@@ -78,8 +77,7 @@ def _export(
     with replacing(folder / f"{key}.npz") as temporary, TemporaryDirectory(dir=folder) as parts:
 
         def written() -> Iterator[Any]:
-            size = size_of(target)
-            for sample in predictor.distributions(run.input(image), key_of_image(key), size):
+            for sample in predictor.distributions(run.input(image), key, size_of(target)):
                 for name, value in _ARRAYS[task](sample).items():
                     _append(Path(parts, f"{name}.npy"), value, count)
                 yield sample

@@ -43,14 +43,15 @@ class Home:
     def mean_doubt(self) -> float | None:
         """The threshold of `pavpu`: the mean uncertainty on the data that training validated on.
 
-        Training has measured that of the run as it is. A variant's is measured once, and cached.
+        It is at the T of that validation, which has measured it for the run as it is. Any other
+        is measured once, and cached.
         """
         run, method = self._run, self._method
         is_as_trained = not any(method.variant._replace(conformal=None))
         if is_as_trained and run.training.get("validation_doubt") is not None:
             return run.training["validation_doubt"]
         facts = json.dumps([run.recipe.essentials(), run.training["validation_fingerprint"]])
-        name = name_of(DEFINITIONS, method.id, method.predictor.samples, facts)
+        name = name_of(DEFINITIONS, method.id, facts)
         path, stored = cache_folder() / "validation" / f"{name}.txt", None
         with suppress(OSError, ValueError):
             stored = float(path.read_text())
@@ -68,7 +69,8 @@ class Home:
         scorer = self._scorer(split)
         if scorer.survey().fingerprint.targets != self._run.training["validation_fingerprint"]:
             return None
-        scored = scorer.score(predicting(self._run, self._method.predictor))
+        predictor = self._method.sampled(self._run.recipe.train.validation_samples)
+        scored = scorer.score(predicting(self._run, predictor))
         return finite(scorer.metrics.mean_doubt(summed([frame.statistics for frame in scored])))
 
     def _scorer(self, split: Split) -> Scorer:

@@ -8,11 +8,11 @@ from typing import Any, get_args
 
 from pixeldoubt.data.finding import walk
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.evaluation.assessment import FORMAT, Result
+from pixeldoubt.evaluation.assessment import FORMAT, Result, judged
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
 from pixeldoubt.files import csv_text, reading_json, write_json, write_text
-from pixeldoubt.metrics.definitions import DEFINITIONS, name_today
+from pixeldoubt.metrics.definitions import DEFINITIONS, name_today, successor_of
 from pixeldoubt.runs.recipe import in_full
 from pixeldoubt.targets import Task
 
@@ -84,7 +84,13 @@ def _in_todays_terms(path: Path, record: dict[str, Any]) -> dict[str, Any]:
     )
     metrics = {name_today(name, task, definitions): x for name, x in record["metrics"].items()}
     settings = in_full(record["settings"]) if record["training"] else record["settings"]
-    return record | {"metrics": metrics, "settings": settings}
+    return judged(record | {"metrics": metrics, "settings": settings})
+
+
+def outdated_metrics(record: dict[str, Any]) -> list[str]:
+    """Those that it has only by an earlier definition."""
+    valued = (name for name, found in record["metrics"].items() if found["value"] is not None)
+    return list(filter(None, map(successor_of, valued)))
 
 
 def folder_of(results: Path, name: str) -> Path:

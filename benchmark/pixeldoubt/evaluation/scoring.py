@@ -28,7 +28,6 @@ from pixeldoubt.metrics import (
 from pixeldoubt.overlap import ahead
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model, Run
-from pixeldoubt.seeding import key_of_image
 from pixeldoubt.targets import MISSING, Task
 
 Predict = Callable[[str, Photo, Tensor], Prediction]
@@ -56,7 +55,7 @@ def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
 
 
 def predicting(model: Model | Run, predictor: BasePredictor) -> Predict:
-    return lambda key, image, target: predictor(model.input(image), key_of_image(key), target)
+    return lambda key, image, target: predictor(model.input(image), key, target)
 
 
 @dataclass(frozen=True)

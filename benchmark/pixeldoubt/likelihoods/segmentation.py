@@ -1,7 +1,7 @@
 """Likelihoods of class labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -62,18 +62,21 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
         return self._logits(output).contiguous().softmax(1)
 
     def _label_losses(self, output: Tensor, labels: Tensor) -> Tensor:
-        """−log of the probability of each label, at the head's resolution. Some are VOID."""
-        return F.cross_entropy(self._logits(output), labels, ignore_index=VOID, reduction="none")
+        """−log of the probability of each label. Some are VOID, and the output may be coarser."""
+        return _losses(self._logits(output), labels, lambda: self._probabilities(output))
 
     def _pixel_losses(
         self, output: Tensor, target: Tensor, valid: Tensor, mean_only: bool
     ) -> Tensor:
-        kind, labels = SegmentationLikelihood if mean_only else type(self), _indices(target)
-        if size_of(output) == size_of(target):
-            losses = kind._label_losses(self, output, target.long())
+        labels = target.long()
+        if mean_only:
+            logits = self._logits(output)
+            losses = _losses(logits, labels, lambda: logits.contiguous().softmax(1))
         else:
-            losses = -(upsample_chosen(kind._probabilities(self, output), labels) + _TINY).log()
-        return losses if self.class_weights is None else losses * self.class_weights[labels]
+            losses = self._label_losses(output, labels)
+        if self.class_weights is None:
+            return losses
+        return losses * self.class_weights[_indices(labels)]
 
     def _distribution(self, output: Tensor, size: Size) -> ClassDistribution:
         output = output.contiguous()
@@ -160,10 +163,18 @@ class LogitNoise(SegmentationLikelihood):
         return ClassDistribution(resample(probabilities, size), logits, sigma)
 
     def _label_losses(self, output: Tensor, labels: Tensor) -> Tensor:
+        if size_of(output) != size_of(labels):
+            return super()._label_losses(output, labels)
         # The log of the mean probability: Kendall and Gal (2017), section 3.3. The mean of the
         # cross-entropies would be least at σ = 0, whatever the data.
         draws = self.draw(len(output), output)
         return label_losses(self._logits(output), self._sigma(output), draws, _indices(labels))
+
+
+def _losses(logits: Tensor, labels: Tensor, probabilities: Callable[[], Tensor]) -> Tensor:
+    if size_of(logits) == size_of(labels):
+        return F.cross_entropy(logits, labels, ignore_index=VOID, reduction="none")
+    return -(upsample_chosen(probabilities(), _indices(labels)) + _TINY).log()
 
 
 def _indices(labels: Tensor) -> Tensor:

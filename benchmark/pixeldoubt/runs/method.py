@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixeldoubt.data import Photo
-from pixeldoubt.inference import Prediction, Recalibrated
+from pixeldoubt.inference import BasePredictor, Prediction, Recalibrated
 from pixeldoubt.inference.conformal import CONFORMAL, Conformal
 from pixeldoubt.inference.recalibration import RECALIBRATIONS
 from pixeldoubt.runs.calibration import Calibration, check_level, load_calibration
@@ -52,8 +52,7 @@ class Method:
         variant: Variant = PLAIN,
         memory: float | None = None,
     ) -> None:
-        self.run, self.variant = run, variant
-        self.predictor = run.predictor(samples, variant.mirror, variant.tile, memory)
+        self.run, self.variant, self._memory = run, variant, memory
         self.calibration: Calibration | None = None
         self.conformal: Conformal[Any] | None = None
         self._additions: dict[str, Any] = {"mirrored": True} if variant.mirror else {}
@@ -64,6 +63,14 @@ class Method:
         if variant.needs_calibration:
             self.calibration = load_calibration(run, samples, variant.mirror)
             self._apply(self.calibration)
+        self.predictor = self.sampled(samples)
+
+    def sampled(self, samples: int | None) -> BasePredictor:
+        """Its predictor, at any T."""
+        plain = self.run.predictor(samples, self.variant.mirror, self.variant.tile, self._memory)
+        if not (self.calibration and self.variant.recalibrated):
+            return plain
+        return Recalibrated(plain, RECALIBRATIONS[plain.task](**self.calibration.factors))
 
     @property
     def id(self) -> str:
@@ -95,14 +102,12 @@ class Method:
 
     def _apply(self, calibration: Calibration) -> None:
         task, recalibrated, level = (
-            self.predictor.task,
+            self.run.recipe.spec.task,
             self.variant.recalibrated,
             self.variant.conformal,
         )
         self._additions["calibrated_on"] = calibration.data
         if recalibrated:
-            change = RECALIBRATIONS[task](**calibration.factors)
-            self.predictor = Recalibrated(self.predictor, change)
             self._additions["recalibration"] = calibration.factors
         if level is not None:
             self.conformal = CONFORMAL[task](calibration.threshold(level, recalibrated))

@@ -37,6 +37,11 @@ _CIRCUMSTANTIAL = {
 _MOST_SNAPSHOTS = 100
 
 
+def usual_decay(optimiser: str) -> float:
+    """All but AdamW add the weight decay to the gradient, where it acts far more strongly."""
+    return 0.05 if optimiser == "adamw" else 1e-4
+
+
 @dataclass
 class TrainConfig:
     """The optimiser, its schedule, and what is validated and saved on the way."""
@@ -102,8 +107,8 @@ class TrainConfig:
             0 <= self.class_balance <= 1,
             f"train.class_balance must be from 0 to 1, not {self.class_balance}.",
         )
-        if self.weight_decay is None:  # the others add it to the gradient, where it acts far more
-            self.weight_decay = 0.05 if self.optimiser == "adamw" else 1e-4
+        if self.weight_decay is None:
+            self.weight_decay = usual_decay(self.optimiser)
         require(self.weight_decay >= 0, f"train.weight_decay cannot be {self.weight_decay}.")
         require(0 <= self.momentum < 1, f"train.momentum must be in [0, 1), not {self.momentum}.")
         require(

@@ -14,13 +14,13 @@ from jsonargparse import ArgumentError, ArgumentParser, set_parsing_settings
 from pixeldoubt.data import Spec
 from pixeldoubt.errors import UserError, require, unknown
 from pixeldoubt.files import SHIPPED, check_format
-from pixeldoubt.runs.recipe import Recipe, flattened
+from pixeldoubt.runs.recipe import Recipe, flattened, usual_decay
 from pixeldoubt.yaml_files import check_limits, is_yaml, read_yaml
 
 FORMAT = 1
 OPTIONS = "model.options"
 """The key whose value is a mapping. `model.options.NAME` sets one entry and keeps the rest."""
-_TRAINED_ON = "trained_on"
+_TRAINED_ON, _DECAY = "trained_on", "train.weight_decay"
 _CONFIGS = SHIPPED / "configs"
 STUDIES = _CONFIGS / "studies"
 _SECTIONS: dict[str, Any] = {
@@ -62,7 +62,7 @@ def load_stored_recipe(path: Path) -> Recipe:
 
 def changed_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     """Another recipe, with these values by dotted key."""
-    return _build({}, Path(), flattened(recipe.as_json()) | dict(overrides))
+    return _build(flattened(recipe.as_json()), Path(), overrides)
 
 
 def dump_recipe(recipe: Recipe) -> str:
@@ -79,8 +79,10 @@ def _build(
     defaults = flattened(asdict(Recipe()))
     parser = _parser()
     values = dict(defaults)
-    values["train.weight_decay"] = None  # which follows the optimiser
+    values[_DECAY] = None
     for origin, given in (f" in {path}", settings), ("", overrides):
+        if values[_DECAY] == usual_decay(values["train.optimiser"]):
+            values[_DECAY] = None  # so that it follows a change of optimiser
         for key, value in given.items():
             if key.startswith(f"{OPTIONS}."):
                 option = key.removeprefix(f"{OPTIONS}.")

@@ -19,7 +19,6 @@ from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import gives_the_same
 from pixeldoubt.runs.recipe import Recipe, changed_keys
 from pixeldoubt.runs.recipe_files import load_stored_recipe
-from pixeldoubt.seeding import key_of_image
 from pixeldoubt.yaml_files import is_yaml
 
 
@@ -129,7 +128,7 @@ class Run:
             f"An image must be uint8 RGB of shape (H, W, 3), not {image.dtype} {image.shape}.",
         )
         size = image.shape[0], image.shape[1]
-        return maps_of(predictor, self.input(image), key_of_image(key or ""), size, conformal)
+        return maps_of(predictor, self.input(image), key or "", size, conformal)
 
 
 def load_single(folder: RunFolder, device: torch.device | str) -> Run:

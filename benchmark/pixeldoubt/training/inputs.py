@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.console import say
-from pixeldoubt.data import Copy, open_copy
+from pixeldoubt.data import open_copy
 from pixeldoubt.data.alteration import Alteration
-from pixeldoubt.data.fingerprint import Fingerprint, combined
+from pixeldoubt.data.fingerprint import combined
 from pixeldoubt.data.loading import Batch, TrainingSet, as_tensor
 from pixeldoubt.data.shifts import fraction_of, without_classes
-from pixeldoubt.data.spec import OwnSpec
-from pixeldoubt.data.survey import images_in
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scoring import Scorer
@@ -22,6 +20,7 @@ from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.runs import Model, Recipe, RunFolder, load_run
 from pixeldoubt.runs.folder import Seen
 from pixeldoubt.runs.provenance import code_version
+from pixeldoubt.training.data_checks import check_data
 from pixeldoubt.training.lineage import Lineage, origin_of
 from pixeldoubt.training.optimiser import synchronises_batch_norm
 from pixeldoubt.training.preparation import rehearse, start_near_targets, take_weights
@@ -67,7 +66,9 @@ class Inputs:
             self.split, recipe.data, recipe.augmentation, recipe.seed, world, alteration
         )
         self.scorer = Scorer(validation, recipe.spec.protocol(), world)
-        self._validation = self._check_data(copy, world)
+        validated = self.scorer.survey()
+        self.notes += check_data(copy, self.data.survey, validated, world)
+        self._validation = validated.fingerprint
         self.content_hash = combined([self.data.survey.fingerprint, self._validation]).content
 
         if config.class_balance:
@@ -92,28 +93,6 @@ class Inputs:
         for note in self.lineage.notes + self._validation_leaks():
             say(note)
         self._world = world
-
-    def _check_data(self, copy: Copy, world: World) -> Fingerprint:
-        """What `data check` would find. Gives the fingerprint of the validation split."""
-        training, validation = self.data.survey, self.scorer.survey()
-        training.check()
-        require(
-            not (training.degeneracy and self.recipe.spec.classes),
-            f"{training.degeneracy} There is nothing to learn from that. Check its masks.",
-        )
-        notes = list(training.doubts())
-        if validation.degeneracy:  # as a few frames that are held out may well be
-            notes.append(f"{validation.degeneracy} It is no guide to the best step.")
-        elif validation.valid:
-            validation.check()
-        self.notes += notes
-        for note in notes:
-            say(note)
-        if isinstance(copy.spec, OwnSpec):  # the published splits are known to be apart
-            learnt = training.fingerprint.images | validation.fingerprint.images
-            if count := len(learnt & images_in(copy, copy.spec.reported_split, world)):
-                say(f"{count} test image(s) are learnt from too, so its scores will not be ranked.")
-        return validation.fingerprint
 
     def _start(self) -> tuple[dict[str, Any] | None, Lineage]:
         """Set the first weights. Gives their source, for the record, and what it hands on."""
@@ -169,6 +148,7 @@ class Inputs:
             "fingerprint": survey.fingerprint.targets,
             "validation_fingerprint": self._validation.targets,
             "class_shares": survey.figures.get("class_shares", []),
+            "inherited_classes": self.lineage.classes,
             "photo_levels": levels and levels._asdict(),
             "complete": self.split.complete and self.lineage.complete and not survey.degeneracy,
             "notes": list(dict.fromkeys(notes)),

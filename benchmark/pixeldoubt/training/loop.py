@@ -217,11 +217,12 @@ class Trainer:
         self.validator.fit_scale(inputs.recipe.eval.samples)
         self._count_features()
         self._update_clock()
+        validated = self.log.entries[facts["kept_step"] - 1]["health"]
         training = {
             **inputs.facts(),
             "started_from": progress.started_from,
             **facts,
-            "validation_doubt": self.log.entries[facts["kept_step"] - 1]["health"].get("doubt"),
+            "validation_doubt": None if self.validator.refits else validated.get("doubt"),
             **health.gradient_summary(self.log.entries),
             "jobs": progress.jobs,
             "cost": {

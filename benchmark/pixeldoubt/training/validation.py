@@ -19,7 +19,6 @@ from pixeldoubt.metrics import Curve, summed
 from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model
 from pixeldoubt.runs.log import finite
-from pixeldoubt.seeding import key_of_image
 from pixeldoubt.training.baseline import constant_error
 
 _PROBED_FRAMES, _PROBED_PIXELS = 16, 4096
@@ -66,6 +65,12 @@ class Validator:
             [frame.example for frame in scored if frame.example],
         )
 
+    @property
+    def refits(self) -> bool:
+        """Whether `fit_scale` finds another scale for another number of samples."""
+        model = self._model
+        return isinstance(model.likelihood, ConstantScale) and model.recipe.model.dropout > 0
+
     def fit_scale(self, samples: int) -> None:
         """Give a baseline its one scale, from the loss of the mean of so many outputs.
 
@@ -78,7 +83,7 @@ class Validator:
         for frame in self._world.share(scorer.split.frames):
             sample, target, valid = scorer.read(frame)
             outputs = RunningMean()
-            for output in predictor.outputs(model.input(sample.image), key_of_image(frame.id)):
+            for output in predictor.outputs(model.input(sample.image), frame.id):
                 outputs.add(output)
             total, count = model.likelihood.summed_loss(outputs.mean, target[None], valid[None])
             sums.append((float(total), int(count)))

@@ -8,7 +8,6 @@ from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation.studies.cells import Cell, Target
-from pixeldoubt.metrics.definitions import successor_of
 from pixeldoubt.runs.recipe import changed_keys
 
 
@@ -21,12 +20,6 @@ def changed_settings(record: dict[str, Any], cell: Cell) -> Iterator[str]:
     seeds = [member["seed"] for member in record["method"].get("members", ())]
     if seeds != [member.recipe.seed for member in cell.members]:
         yield "the members"
-
-
-def outdated_metrics(record: dict[str, Any]) -> list[str]:
-    """Those that it has only by an earlier definition."""
-    valued = (name for name, found in record["metrics"].items() if found["value"] is not None)
-    return list(filter(None, map(successor_of, valued)))
 
 
 class Staleness:

@@ -42,7 +42,7 @@ class Record(NamedTuple):
     """What a test needs of one."""
 
     scored: str
-    """A hash of the split, as it is before any shift."""
+    """A hash of the split, as it is before any shift, and the number of its blocks."""
     blocks: int
     samples: int
     values: dict[str, float]
@@ -107,7 +107,7 @@ def _read(folder: Path, cell: Cell) -> Record:
         facts = record["training"].items()
         values |= {OF_TRAINING + key: x for key, x in facts if type(x) in (int, float)}
         return Record(
-            str(record["content_hash"]),
+            "{content_hash} {blocks}".format(**record),
             int(record["blocks"]),
             int(record["samples"]),
             {name: np.nan if value is None else float(value) for name, value in values.items()},

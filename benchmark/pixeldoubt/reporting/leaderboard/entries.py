@@ -26,6 +26,8 @@ class Contest(NamedTuple):
     familiar: str
     """The fingerprint of the negatives of the `ood_*` metrics, if they are of another data set."""
     task: Task
+    blocks: int
+    """Records with other blocks have other resamples, and could not be paired."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,6 @@ class Entry:
     seed: int
     sources: frozenset[str]
     """Hashes of what made its predictions, and of an ensemble's members."""
-    blocks: int
     values: dict[str, float]
     replicates: dict[str, Floats]
     is_complete: bool
@@ -89,6 +90,7 @@ def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
             str(record["fingerprint"]),
             str(record["familiar"]["fingerprint"]) if record["familiar"] else "",
             record["task"],
+            int(record["blocks"]),
         ),
         name_in(record),
         str(record["recipe"]),
@@ -96,7 +98,6 @@ def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
         _traits(record),
         int(record["seed"]),
         frozenset(str(x["run"]) for x in (record, *method.get("members", ()))),
-        int(record["blocks"]),
         {name: float(record["metrics"][name]["value"]) for name in replicates},
         replicates,
         record["complete"] is True,

@@ -96,7 +96,10 @@ class Method:
         values = [entry.values[name] for entry in self.entries]
         replicates = np.mean([entry.replicates[name] for entry in self.entries], axis=0)
         spread = statistics.stdev(values) if values[1:] else None
-        ends, paired = skewed_interval(replicates), widened(replicates, self.entries[0].blocks)
+        ends, paired = (
+            skewed_interval(replicates),
+            widened(replicates, self.entries[0].contest.blocks),
+        )
         return Score(statistics.fmean(values), spread, ends, paired, len(values))
 
 

@@ -1,0 +1,29 @@
+"""What `data check` would find, for a job that is about to train."""
+
+from pixeldoubt.console import say
+from pixeldoubt.data import Copy
+from pixeldoubt.data.spec import OwnSpec
+from pixeldoubt.data.survey import Survey, images_in
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
+
+
+def check_data(copy: Copy, training: Survey, validation: Survey, world: World) -> list[str]:
+    """Refuse what cannot be trained on. Gives the notes for the record. All ranks must call it."""
+    training.check()
+    require(
+        not (training.degeneracy and copy.spec.classes),
+        f"{training.degeneracy} There is nothing to learn from that. Check its masks.",
+    )
+    notes = list(training.doubts())
+    if validation.degeneracy:  # as a few frames that are held out may well be
+        notes.append(f"{validation.degeneracy} It is no guide to the best step.")
+    elif validation.valid:
+        validation.check()
+    for note in notes:
+        say(note)
+    if isinstance(copy.spec, OwnSpec):  # the published splits are known to be apart
+        learnt = training.fingerprint.images | validation.fingerprint.images
+        if count := len(learnt & images_in(copy, copy.spec.reported_split, world)):
+            say(f"{count} test image(s) are learnt from too, so its scores will not be ranked.")
+    return notes
