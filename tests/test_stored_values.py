@@ -102,6 +102,7 @@ def background(classes=2):
     return np.broadcast_to(np.eye(classes)[0, :, None, None], (classes, *SIZE))
 
 
+NEGATIVE = {"suffix": ".tif", "tiffinfo": {262: 0}}
 MAPPED = BINARY | {"labels": {"0": "background", "255": "vessel"}}
 COLOURED = CLASSES | {"labels": {"0": "a", "#FF0000": "b", "#0080ff": "c"}}
 
@@ -117,6 +118,11 @@ COLOURED = CLASSES | {"labels": {"0": "a", "#FF0000": "b", "#0080ff": "c"}}
         (MAPPED, VESSEL, VESSEL),
         (MAPPED, paletted(~VESSEL, [[255] * 3, [0] * 3]), VESSEL),
         (CLASSES, two_bits(THREE), THREE),
+        (
+            CLASSES | {"ignore": [255]},
+            paletted(THREE, np.repeat([0, 1, 255], 3)),  # as a PNG optimiser leaves it
+            np.array([0, 1, 255])[THREE],
+        ),
         (CLASSES | {"labels": {"0": "a", "127": "b", "254": "c"}}, THREE * 127, THREE),
         (COLOURED, COLOURS[THREE], THREE),
         (COLOURED, paletted(2 - THREE, COLOURS[::-1]), THREE),
@@ -140,7 +146,10 @@ def test_a_mask_gives_its_classes(own, keys, stored, expected):
         (BINARY, np.dstack([0 * WHITE] * 3 + [WHITE]), {}, "only in their transparency"),
         (BINARY, WHITE, {"suffix": ".webp"}, "lossy WEBP"),
         (BINARY, WHITE, {"suffix": ".tif", "compression": "jpeg"}, "is a JPEG"),
-        (BINARY, VESSEL, {"suffix": ".tif", "tiffinfo": {262: 0}}, "shows 0 as white"),
+        (BINARY, VESSEL, NEGATIVE, "either could be its labels"),
+        (MAPPED, WHITE, NEGATIVE, '`labels: {"#ffffff": NAME}`'),
+        (DEPTH | {"units_per_metre": 25}, THREE + 1, NEGATIVE, "shows 0 as white"),
+        (CLASSES | {"ignore": ["#ff0000"]}, THREE, {}, "only if `labels` gives"),
         (CLASSES | {"ignore": [255]}, VESSEL, {}, "either could be its labels"),
         (CLASSES, paletted(0 * THREE, [2, 2, 2]), {}, "either could be its labels"),
         (CLASSES, COLOURS[THREE], {}, '`labels: {"#ff0000": NAME}`'),
@@ -161,8 +170,10 @@ def test_a_mask_that_could_be_misread_is_refused(own, keys, stored, options, mes
             CLASSES,
             [paletted(THREE, COLOURS), paletted(2 - THREE, COLOURS[::-1])],
             ".png",
-            "the indices are not the labels",
+            "the values are not the labels",
         ),
+        (BINARY, [WHITE // 255, paletted(~VESSEL, COLOURS[1::-1])], ".png", "colour #000000"),
+        (DEPTH, [-ROOM.astype(np.float32)], ".npy", "No pixel of the"),
         (DEPTH, [np.where(HOLES, 65535, ROOM)], ".png", "`ignore: [65535]`"),
         ({"task": "depth"}, [ROOM.astype(np.float32)], ".npy", "1000 for millimetres"),
         (DEPTH, [ROOM, ROOM + 1, ROOM / 1000], ".npy", "Save all in the same units"),
@@ -178,6 +189,45 @@ def test_every_command_refuses_what_data_check_does(own, refused, keys, targets,
         with pytest.raises(UserError) as error:
             command()
         assert cause in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "keys"),
+    [
+        ({"suffix": ".gif"}, BINARY),
+        ({"suffix": ".pgm"}, BINARY),
+        (NEGATIVE, BINARY | {"labels": {"#000000": "background", "#ffffff": "vessel"}}),
+    ],
+)
+def test_a_mask_in_another_format_gives_its_classes(own, options, keys):
+    np.testing.assert_array_equal(own.make(keys, WHITE, **options).read()[0].target, VESSEL)
+
+
+def test_palettes_must_agree_between_splits(own, refused):
+    own.make(CLASSES, paletted(THREE, COLOURS))
+    (own.folder / "again").mkdir()
+    paletted(2 - THREE, COLOURS[::-1]).save(own.folder / "again/0.png")
+    keys = json.loads(own.file.read_text())
+    keys["splits"]["test"]["targets"] = "again"
+    own.file.write_text(json.dumps(keys))
+    assert "in another split" in refused("data", "check", own.file)
+    for command in own.train, lambda: own.score(probs=background(3)):
+        with pytest.raises(UserError, match="in another split"):
+            command()
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_a_tiff_is_turned_upright(own, compression):
+    Image.fromarray(WHITE).save(own.folder / "a.tif", tiffinfo={274: 6}, compression=compression)
+    np.testing.assert_array_equal(read_photo(own.folder / "a.tif")[..., 0], np.rot90(WHITE, -1))
+
+
+def test_eval_says_when_a_run_has_learnt_from_targets_that_were_since_corrected(own):
+    run = own.make(CLASSES | {"ignore": [2]}, THREE).train()
+    for keys, is_told in (CLASSES | {"ignore": [2]}, False), (CLASSES, True):
+        own.describe(keys)
+        notes = Evaluation(run, samples=1, examples=0).perform().record["notes"]
+        assert any("train it again" in note for note in notes) == is_told
 
 
 def test_so_does_eval(own):
@@ -238,6 +288,37 @@ def test_a_mark_for_no_reading_is_named_and_can_be_declared(own, marker, kind, s
         assert record["pixels"] == (~HOLES).sum()
 
 
+def marked(*marks):
+    """A room with each value on so many pixels."""
+    values = np.repeat(*zip(*marks, strict=True))
+    return np.concatenate([values, ROOM.ravel()[len(values) :]]).reshape(SIZE).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("stored", "keys", "message"),
+    [
+        (marked((9999, 40), (6000, 1)), {}, r"ignore: \[9999.0\]"),
+        (marked((64000, 20), (60000, 20)), {}, r"ignore: \[6[04]000.0\]"),
+        (marked((1e10, 1)), {}, r"ignore: \[1e\+10\]"),
+        (
+            cv2.blur(marked((65535, 72)), (3, 3)).round(),
+            {"ignore": [65535]},
+            "blended into them",
+        ),
+    ],
+)
+def test_marks_that_are_rare_several_or_blended_are_found(own, stored, keys, message):
+    with pytest.raises(UserError, match=message):
+        own.make(DEPTH | keys, stored, suffix=".npy").read()
+
+
+def test_a_road_that_runs_to_the_horizon_has_no_mark(own):
+    rows = np.arange(1, SIZE[0] * SIZE[1] + 1).reshape(SIZE)
+    stored = 800 / np.ceil(rows / 4)  # whole steps of disparity
+    own.make(DEPTH | {"units_per_metre": 1}, stored, suffix=".npy")
+    np.testing.assert_allclose(own.read()[0].target, stored, rtol=1e-6)
+
+
 def test_a_cap_keeps_a_far_wall_clamps_predictions_and_names_its_protocol(own):
     own.make(DEPTH | {"max_depth": 10}, np.where(HOLES, 9000, ROOM))
     record = own.score(mean=np.where(HOLES, 50, ROOM / 1000), variance=np.ones(SIZE))
@@ -266,6 +347,21 @@ def deep_photos(own, bits, channels=3, suffix=".png"):
 def test_deep_photos_keep_their_contrast_by_one_rule(own, bits, channels, suffix):
     expected = deep_photos(own, bits, channels, suffix)
     np.testing.assert_array_equal([sample.image for sample in own.read()], expected)
+
+
+def test_neither_a_hot_pixel_nor_one_odd_photo_sets_that_rule(own, refused):
+    expected = deep_photos(own, 10, channels=1)
+    odd = RNG.integers(1024, size=(48, 64), dtype=np.uint16)
+    odd[0, 0] = 60000
+    save(own.folder / "train/0.png", odd)
+    np.testing.assert_array_equal([sample.image for sample in own.read()], expected)
+    save(own.folder / "train/0.png", ROOM * 16)
+    assert "would lose their contrast" in refused("data", "check", own.file)
+
+
+def test_a_deep_photo_that_shows_0_as_white_is_read_as_it_shows(own):
+    Image.fromarray(WHITE.astype(np.uint16) * 257).save(own.folder / "a.tif", tiffinfo={262: 0})
+    np.testing.assert_array_equal(read_photo(own.folder / "a.tif")[..., 0], 255 - WHITE)
 
 
 def test_a_run_remembers_that_rule(own, refused):
@@ -307,12 +403,15 @@ def test_a_preview_is_no_page_and_a_further_band_is_not_dropped(tmp_path):
     preview.encoderinfo = {"tiffinfo": {254: 1}}
     photo.save(tmp_path / "pyramid.tif", save_all=True, append_images=[preview])
     np.testing.assert_array_equal(read_photo(tmp_path / "pyramid.tif"), COLOURS[THREE])
+    photo.save(tmp_path / "imagej.tif", description="ImageJ=1.54f\nimages=2\nslices=2\n")
+    with pytest.raises(UserError, match="several pages"):
+        read_photo(tmp_path / "imagej.tif")
     photo.convert("RGBX").save(tmp_path / "infrared.tif")
     with pytest.raises(UserError, match="4 channels"):
         read_photo(tmp_path / "infrared.tif")
 
 
-@pytest.mark.parametrize("whole", [1, 100, 255])
+@pytest.mark.parametrize("whole", [0.93, 1, 100, 255])
 def test_probabilities_are_not_taken_for_logits(own, whole):
     probabilities = np.where(np.eye(3)[THREE], 0.98, 0.01).transpose(2, 0, 1)
     assert own.make(CLASSES, THREE).score(probs=probabilities)["metrics"]["ece"][
@@ -320,6 +419,8 @@ def test_probabilities_are_not_taken_for_logits(own, whole):
     ] == pytest.approx(0.02)
     if whole > 1:  # whose softmax would be certain
         probabilities = (probabilities * whole).round().astype(np.uint8)
+    else:  # a sigmoid for each class sums to 1 only roughly
+        probabilities *= whole
     with pytest.raises(UserError, match="Save them as 'probs'"):
         own.score(logits=probabilities)
     assert (

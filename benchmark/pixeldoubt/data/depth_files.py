@@ -9,16 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixeldoubt.data.depth_marks import are_blended, far_mark, saturated
 from pixeldoubt.data.target_files import read_values
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.targets import HOLE
 
 Depth = NDArray[np.float32]
-
-_LIMITS = {"u2": [65535], "i2": [32767], "f2": [65504], "i4": [65535, 2**31 - 1]}
-"""By type, the values at which a measurement is saturated. Any other may come of a 16-bit file."""
-_APART, _PILE, _SCENE = 2, 0.005, 16
-"""A marker is over twice as far as all else, on this share of a scene of so many other depths."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,7 @@ class DepthReader:
     holes: Sequence[float] = ()
     """Stored values that mean no reading."""
     max_depth: float | None = None
-    """In metres. What lies there or beyond is a hole, and a far wall short of it is no marker."""
+    """In metres. What lies there or beyond is a hole, and a far wall short of it is no mark."""
 
     def __call__(self, path: Path) -> Depth:
         values, scale = read_measurements(path), self.units_per_metre
@@ -47,30 +43,43 @@ class DepthReader:
         )
         with np.errstate(over="ignore"):  # 65.535 matches only once it is rounded as the file is
             holes = np.array(self.holes, values.dtype if is_float else np.float64)
-        metres = np.where(np.isin(values, holes), HOLE, values.astype(np.float64) / (scale or 1))
+        is_mark = np.isin(values, holes)
+        metres = np.where(is_mark, HOLE, values.astype(np.float64) / (scale or 1))
         is_measured = (metres > 0) & (metres < (self.max_depth or math.inf))
         if is_measured.any():
-            self._check_for_marker(path, values[is_measured])
+            self._check_for_mark(path, values[is_measured])
+        if self.max_depth is None and (is_mark := is_mark & (values > 0)).any():
+            require(
+                not are_blended(metres, is_measured, is_mark),
+                f"The depths around the holes of {path} lie far beyond all its others, as if the "
+                "mark for no reading had been blended into them. Resize it from the original by "
+                "nearest neighbours, or declare the greatest real depth as `max_depth`.",
+            )
         return with_holes(np.where(is_measured, metres, HOLE))
 
-    def _check_for_marker(self, path: Path, measured: NDArray[Any]) -> None:
-        """Sensors and renderers write "no reading", or the sky, as one great value."""
-        top = measured.max()
-        share, depth = (measured == top).mean(), float(top) / (self.units_per_metre or 1)
-        is_saturated = float(top) in _LIMITS.get(measured.dtype.str[1:], _LIMITS["u2"])
-        if is_saturated or (self.max_depth is None and share >= _PILE and _stands_apart(measured)):
+    def _check_for_mark(self, path: Path, measured: NDArray[Any]) -> None:
+        mark, advice = saturated(measured), ""
+        if mark is None and self.max_depth is None:
+            mark = far_mark(measured)
+            advice = " Or declare a `max_depth`: short of it, or beyond it if it is a real depth."
+        if mark is not None:
             raise UserError(
-                f"{path} holds the value {top!s} on {share:.1%} of its measured pixels, which "
-                f"looks like a mark for no reading, and not like {depth:.4g} m. Declare it as "
-                f"`ignore: [{top!s}]`."
-                + " If it is a real depth, declare a `max_depth` beyond it."
-                * (not is_saturated)
+                f"{path} holds the value {mark!s} on {(measured == mark).mean():.2%} of its "
+                "measured pixels, which looks like a mark for no reading, and not like "
+                f"{float(mark) / (self.units_per_metre or 1):.4g} m. Declare it as "
+                f"`ignore: [{mark!s}]`.{advice}"
             )
 
 
 def read_measurements(path: Path) -> NDArray[Any]:
     """An (H, W) map of quantities. A palette file's values are its grey levels."""
-    values = read_values(path).shown
+    stored = read_values(path)
+    require(
+        not stored.is_negative,
+        f"{path} shows 0 as white, so its stored values and those on the screen are opposites, "
+        "and either could be meant. Save it as a PNG.",
+    )
+    values = stored.shown
     require(
         values.ndim == 2,
         f"{path} is a colour image. Save it with one channel that holds each pixel's measurement.",
@@ -80,8 +89,3 @@ def read_measurements(path: Path) -> NDArray[Any]:
 
 def with_holes(metres: NDArray[Any]) -> Depth:
     return np.where(np.isfinite(metres) & (metres > 0), metres, HOLE).astype(np.float32, order="C")
-
-
-def _stands_apart(measured: NDArray[Any]) -> bool:
-    distinct = np.unique(measured).astype(np.float64)
-    return len(distinct) > _SCENE and distinct[-1] > _APART * distinct[-2]

@@ -9,7 +9,7 @@ from pathlib import Path
 from pixeldoubt.errors import UserError
 
 IMAGES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
-TARGETS = IMAGES | {".npy"}
+TARGETS = IMAGES | {".gif", ".npy", ".pgm"}
 
 Files = dict[str, Path]
 

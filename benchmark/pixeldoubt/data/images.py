@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from PIL import Image, ImageSequence
+from PIL import Image, ImageSequence, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile
 
@@ -20,6 +20,7 @@ PIXEL_LIMIT = 300_000_000
 Image.MAX_IMAGE_PIXELS = None  # ours takes its place: Pillow's refuses a phone's 200 megapixels
 
 _DECODING_ERRORS = OSError, SyntaxError, ValueError, EOFError, KeyError, IndexError, TypeError
+_WHITE_IS_ZERO = 0
 _IS_PREVIEW = 1
 """The bit of a TIFF page's NewSubfileType that marks a thumbnail, or a level of a pyramid."""
 
@@ -51,7 +52,8 @@ def check_size(path: Path, size: Sequence[int]) -> None:
 @contextmanager
 def opened(path: Path) -> Iterator[ImageFile]:
     """A file that holds one picture, not yet decoded."""
-    with reading(path, kind="image"), Image.open(path) as image:
+    # Given a path, Pillow maps an uncompressed TIFF at its upright size, and scrambles it.
+    with reading(path, kind="image"), path.open("rb") as file, _identified(file) as image:
         check_size(path, image.size)
         require(
             not _has_more_pages(image),
@@ -78,11 +80,25 @@ def stored_bits(image: ImageFile) -> int:
     return 1 if image.mode == "1" else 8
 
 
+def is_negative(image: ImageFile) -> bool:
+    """Whether it shows 0 as white. Pillow inverts such a file only if it has up to 8 bits."""
+    return bool(tiff_tag(image, Tag.PhotometricInterpretation, None) == _WHITE_IS_ZERO)
+
+
 def tiff_tag(image: Image.Image, tag: Tag, default: Any) -> Any:
     return getattr(image, "tag_v2", {}).get(tag, default)
 
 
+def _identified(file: BinaryIO) -> ImageFile:
+    try:
+        return Image.open(file)
+    except UnidentifiedImageError as error:
+        raise ValueError("it is no image, or of a rare kind such as a TIFF of float64") from error
+
+
 def _has_more_pages(image: ImageFile) -> bool:
+    if stack := re.search(r"^images=(\d+)$", str(tiff_tag(image, Tag.ImageDescription, "")), re.M):
+        return int(stack[1]) > 1  # ImageJ may list only the first page
     # The further pictures in a camera's JPEG are its preview, gain map or depth.
     if image.format == "MPO" or not getattr(image, "is_animated", False):
         return False

@@ -75,7 +75,8 @@ def inspect_copy(copy: Copy, only: str | None = None) -> Inspection:
             warnings += survey.doubts()
     warnings += _about_repeats(surveys)
     levels = splits[0].photos.levels
-    return Inspection(copy, figures, list(dict.fromkeys(warnings)), errors, readable, levels)
+    warnings, errors = list(dict.fromkeys(warnings)), list(dict.fromkeys(errors))
+    return Inspection(copy, figures, warnings, errors, readable, levels)
 
 
 def _read(spec: Spec, frame: Frame) -> Reading | str:

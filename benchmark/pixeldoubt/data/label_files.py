@@ -101,7 +101,9 @@ class MaskReader:
             return self._of_palette(path, stored, stored.palette)
         if stored.values.ndim == 3:
             raise _undeclared_colours(path, _colours(path, stored.values))
-        return self._of_values(path, stored.values)
+        mask, black = self._of_values(path, stored.values), np.flatnonzero(stored.values == 0)[:1]
+        looks = dict.fromkeys(mask.labels.flat[black].tolist(), _colour_name(0))
+        return mask._replace(looks={**looks, **mask.looks})
 
     def _of_values(self, path: Path, values: NDArray[Any]) -> Mask:
         labels = self._table.labels(values, path)
@@ -122,20 +124,24 @@ class MaskReader:
         used = np.flatnonzero(np.bincount(stored.values.ravel()))
         shown = Stored(used[None], palette).shown
         by_index, stray = self._table.translate(used)
+        colours = list(map(_colour_name, _colours(path, shown)[0]))
         if shown.ndim == 2 and not self._table.translate(shown)[1].any():
-            if stray.any():
-                return self._of_values(path, stored.shown)
             by_level = self._table.labels(shown[0], path)
             differ = by_level != by_index
             is_reordered = len(set(by_level)) > 1 and (differ & (by_level != VOID)).any()
             is_trimmed = len(palette) < self._table.classes and differ.any()
+            has_a_level_as_index = ((shown[0] == used) & (used > 0)).any()  # no choice of colour
+            if stray.any() or (has_a_level_as_index and not is_reordered):
+                mask = self._of_values(path, stored.shown)
+                looks = dict(zip(by_level.tolist(), colours, strict=True))
+                return mask._replace(looks={**looks, **mask.looks})
             require(
                 not (is_reordered or is_trimmed),
-                f"{path} has the palette indices {_spans(used)} and the grey levels "
-                f"{_spans(np.unique(shown))}, and either could be its labels. Save it as 8-bit "
-                "grey, without a palette.",
+                f"{path} stores the values {_spans(used)} and shows the grey levels "
+                f"{_spans(np.unique(shown))} for them in its own way, and either could be its "
+                "labels. Save it as a plain grey PNG, or give each colour on the screen its class, "
+                f'as in `labels: {{"{colours[0]}": NAME}}`.',
             )
-        colours = map(_colour_name, _colours(path, shown)[0])
         looks = dict(zip(by_index.tolist(), colours, strict=True))
         return Mask(self._of_values(path, stored.values).labels, looks)
 

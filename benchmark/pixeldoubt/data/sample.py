@@ -1,7 +1,7 @@
 """What adapters yield."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,8 @@ class Split:
     """For the record: its `layout` and, for NYUv2, whether `depth` is raw or in-painted."""
     photos: PhotoSet = field(default_factory=PhotoSet)
     """Of a user's own data set, with those of its other splits."""
+    neighbours: Sequence[Frame] = ()
+    """A few frames of those other splits, whose masks must mean what its own do."""
 
     def __post_init__(self) -> None:
         for frame_id, count in Counter(frame.id for frame in self.frames).most_common(1):

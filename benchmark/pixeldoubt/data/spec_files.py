@@ -101,6 +101,10 @@ def _own_facts(path: Path, given: dict[str, Any]) -> dict[str, Any]:
 def _label_facts(given: dict[str, Any]) -> dict[str, Any]:
     classes, ignored = _classes(given.get("classes")), _list(given.get("ignore", []))
     if "labels" not in given:
+        require(
+            not any(str(x).startswith("#") for x in ignored),
+            "ignore can hold a colour only if `labels` gives each class its colour too.",
+        )
         return {"classes": classes, "ignore": [_number("ignore", x, int) for x in ignored]}
     indices = {name: index for index, name in enumerate(classes)}
     meanings = [

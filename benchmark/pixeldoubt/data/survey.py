@@ -18,7 +18,7 @@ from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import UserError, require, some
+from pixeldoubt.errors import UserError, some
 from pixeldoubt.targets import HOLE, VOID, Task
 
 _OTHER_UNITS = 200
@@ -72,9 +72,13 @@ class Survey(ABC):
     def degeneracy(self) -> str | None:
         """Why a constant prediction would be perfect here, if it would."""
 
-    @abstractmethod
     def faults(self) -> Iterator[str]:
         """Signs that the files do not mean what they were read as."""
+        if not self.valid:
+            yield (
+                f"No pixel of the {self.split.name} split has a valid target: each is ignored, "
+                "or is no positive depth within the range."
+            )
 
     def doubts(self) -> Iterator[str]:
         """What a reader of the scores should know."""
@@ -96,11 +100,6 @@ class Survey(ABC):
         """Refuse a split that cannot be trained on or scored."""
         for fault in self.faults():
             raise UserError(fault)
-        require(
-            self.valid > 0,
-            f"No pixel of the {self.split.name} split has a valid target. `pixeldoubt data check` "
-            "shows what its files hold.",
-        )
 
 
 class _OfLabels(Survey):
@@ -132,6 +131,7 @@ class _OfLabels(Survey):
                 "does mean no label, say so by giving each class its value in `labels`."
             )
         yield from self._disagreements()
+        yield from super().faults()
 
     def doubts(self) -> Iterator[str]:
         yield from super().doubts()
@@ -156,12 +156,16 @@ class _OfLabels(Survey):
                 "holds white. Add 255 to `ignore` if it means no label, or give each value its "
                 "class in `labels`."
             )
+        for frame in self.split.neighbours:
+            with suppress(UserError):  # it will be named when it is read for use
+                for label, look in frame.read().looks.items():
+                    frames[label].setdefault(look, f"{frame.id} in another split")
         for one, other in combinations(frames.values(), 2):
             shared = sorted(x for x in one.keys() & other.keys() if one[x] != other[x])
             if shared and len(one) + len(other) > 2:
                 yield (
-                    f"The colour {shared[0]} has one palette index in the mask of {one[shared[0]]} "
-                    f"and another in that of {other[shared[0]]}, so the indices are not the "
+                    f"The colour {shared[0]} has one value in the mask of {one[shared[0]]} "
+                    f"and another in that of {other[shared[0]]}, so the values are not the "
                     f'labels. Give each colour its class, as in `labels: {{"{shared[0]}": NAME}}`.'
                 )
                 return
@@ -205,6 +209,7 @@ class _OfDepths(Survey):
                 f"The typical depth of {self.readings[index].frame_id} is {medians[index]:.4g} m, "
                 f"and that of {self.split.name} is {typical:.4g} m. Save all in the same units."
             )
+        yield from super().faults()
 
     def doubts(self) -> Iterator[str]:
         yield from super().doubts()

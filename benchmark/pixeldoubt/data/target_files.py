@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile
 
-from pixeldoubt.data.images import check_size, opened, reading, stored_bits, tiff_tag
+from pixeldoubt.data.images import check_size, is_negative, opened, reading, stored_bits
 from pixeldoubt.errors import require
-
-_WHITE_IS_ZERO = 0
 
 
 class Stored(NamedTuple):
@@ -20,6 +17,8 @@ class Stored(NamedTuple):
     """(H, W), or (H, W, channels) if the channels differ."""
     palette: NDArray[np.uint8] | None = None
     """(entries, 3), if the values are indices into it. A file of under 8 bits has one of greys."""
+    is_negative: bool = False
+    """The file shows 0 as white, as `palette` then does."""
 
     @property
     def shown(self) -> NDArray[Any]:
@@ -40,7 +39,7 @@ def read_values(path: Path) -> Stored:
         if image.mode in ("LA", "PA", "RGBA"):
             values, alpha = values[..., :-1], values[..., -1]
             _check_alpha(path, values, alpha)
-        return _with_palette(image, _merged(values), bits)
+        return _with_palette(image, _merged(values), bits, is_negative(file))
 
 
 def packed(colours: Any) -> Any:
@@ -65,14 +64,17 @@ def _merged(values: NDArray[Any]) -> NDArray[Any]:
     return values[..., 0] if is_grey and (values[..., 1:] == values[..., :1]).all() else values
 
 
-def _with_palette(image: Image.Image, values: NDArray[Any], bits: int) -> Stored:
+def _with_palette(image: Image.Image, values: NDArray[Any], bits: int, negative: bool) -> Stored:
     if image.mode in ("P", "PA"):
         return Stored(values, np.array(image.getpalette(), np.uint8).reshape(-1, 3))
-    if bits >= 8:
+    if bits > 8 or (bits == 8 and not negative):
         return Stored(values)
     step = 255 // (2**bits - 1)  # by which Pillow stretches all but single bits
     greys = np.arange(0, 256, step, dtype=np.uint8)[:, None].repeat(3, axis=1)
-    return Stored(values.astype(np.uint8) // (1 if bits == 1 else step), greys)
+    indices = values.astype(np.uint8) // (1 if bits == 1 else step)
+    if negative:  # which Pillow has inverted
+        return Stored(len(greys) - 1 - indices, greys[::-1], is_negative=True)
+    return Stored(indices, greys)
 
 
 def _check_exact(path: Path, image: ImageFile, bits: int) -> None:
@@ -88,11 +90,6 @@ def _check_exact(path: Path, image: ImageFile, bits: int) -> None:
     require(
         len(image.getbands()) == 1 or bits <= 8,  # Pillow would keep the upper 8
         f"{path} has several channels of 16 bits. Save it with one channel.",
-    )
-    require(
-        tiff_tag(image, Tag.PhotometricInterpretation, None) != _WHITE_IS_ZERO,
-        f"{path} shows 0 as white, so its stored values and those on the screen are opposites, "
-        "and either could be meant. Save it as a PNG.",
     )
 
 

@@ -29,6 +29,10 @@ from pixeldoubt.runs.method import PLAIN
 
 _MOST_TIMED = 5
 _NO_VALIDATION = "pavpu needs this run's validation data, which is not at hand."
+_CHANGED_DATA = (
+    "The validation data reads otherwise than when this run was trained. If you have since "
+    "corrected its files or their description, the run has learnt the fault: train it again."
+)
 _UNKNOWN_DATA = (
     "This is taken for the run's own data set by its name alone. If it is another, give it its own "
     "`name`, so that it counts as a shift."
@@ -90,6 +94,8 @@ class Evaluation(Assessment):
         if isinstance(spec, OwnSpec) and not self._is_foreign:
             self._is_foreign = self._is_a_namesake(found, (dataset, root))
         self._home = Home(self.method, world, None if self._is_foreign else found)
+        if isinstance(spec, OwnSpec) and not self._is_foreign and self._home.has_changed:
+            self._doubts.append(_CHANGED_DATA)
         self._familiar_frames = self._own_frames() if self._is_foreign else set()
         if len(self._familiar_frames) == len(chosen.frames):  # its own data, under another name
             self._is_foreign = False

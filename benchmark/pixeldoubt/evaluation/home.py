@@ -63,11 +63,19 @@ class Home:
                 write_text(path, repr(measured))
         return measured
 
+    @cached_property
+    def has_changed(self) -> bool:
+        """Whether the validation data is at hand, and reads otherwise than it did in training."""
+        found = self._validation and self._validation.survey().fingerprint.targets
+        return found not in (None, self._run.training["validation_fingerprint"])
+
+    @cached_property
+    def _validation(self) -> Scorer | None:
+        split = self._split(self._run.recipe.spec.validation_split)
+        return self._scorer(split) if split else None
+
     def _measure_doubt(self) -> float | None:
-        if not (split := self._split(self._run.recipe.spec.validation_split)):
-            return None
-        scorer = self._scorer(split)
-        if scorer.survey().fingerprint.targets != self._run.training["validation_fingerprint"]:
+        if not (scorer := self._validation) or self.has_changed:
             return None
         predictor = self._method.sampled(self._run.recipe.train.validation_samples)
         scored = scorer.score(predicting(self._run, predictor))

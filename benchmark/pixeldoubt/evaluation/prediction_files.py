@@ -191,13 +191,14 @@ class ClassFile(PredictionFile):
         """Refuse probabilities, as shares, percent or bytes, that a second softmax would change."""
         if logits.min() < 0:
             return
-        for whole, rounding in (1, _HALF_PRECISION), (100, 0.03), (255, 0.03):
+        for whole, rounding in (1, 0.1), (100, 0.03), (255, 0.03):
             shares = logits / whole
             self._require(
-                (shares.sum(1) - 1).abs().max() > rounding
+                shares.max() > 1 + _HALF_PRECISION
+                or (shares.sum(1) - 1).abs().median() > rounding
                 or (shares - probabilities).abs().max() < _SINGLE_PRECISION,
-                f"has 'logits' that are never negative and sum to {whole} at every pixel, so they "
-                "are probabilities. Save them as 'probs', from 0 to 1.",
+                f"has 'logits' that are never negative and sum to about {whole} at a pixel, so "
+                "they are probabilities. Save them as 'probs', from 0 to 1.",
             )
 
 

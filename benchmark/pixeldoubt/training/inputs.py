@@ -158,8 +158,8 @@ class Inputs:
         """Refuse a stored run, finished or not, that had other inputs under the same recipe."""
         require(
             content_hash == self.content_hash,
-            f"{self._out} holds a run on other training or validation data. "
-            "Set --data.root to that copy, or choose another --out.",
+            f"{self._out} holds a run on other training or validation data, or on data that was "
+            "read otherwise. Choose another --out, or to resume it, set --data.root to its copy.",
         )
         require(
             not self.teacher or (started_from or {})["teacher"]["run"] == self.teacher.run.id,

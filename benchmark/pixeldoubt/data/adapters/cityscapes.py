@@ -74,7 +74,7 @@ def _hold_train_ids(spec: Spec, files: Files) -> bool:
     """Whether files named as label ids were converted in place. The first that can tell decides."""
     for path in islice(files.values(), 20):
         with suppress(UserError):  # it will be named when its frame is read
-            values, _ = read_values(path)
+            values = read_values(path).values
             if (telling := values[values >= len(spec.classes)]).size:
                 return bool((telling == _VOID_TRAIN_ID).all())
     return False

@@ -1,6 +1,7 @@
 """A user's own data set: for each split, a folder of images and a folder of targets."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from pixeldoubt.data.adapters.pairs import ReadTarget, pair_reader, paired
@@ -9,10 +10,11 @@ from pixeldoubt.data.depth_files import DepthReader
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.label_files import MaskReader
 from pixeldoubt.data.photo_files import Levels, PhotoSet
-from pixeldoubt.data.sample import Split
+from pixeldoubt.data.sample import Split, evenly
 from pixeldoubt.data.spec import OwnSpec
 from pixeldoubt.errors import require
 
+_NEIGHBOURS = 8
 _BLOCKS = {"images": str, "folders": lambda frame_id: frame_id.rpartition("/")[0] or frame_id}
 
 
@@ -33,7 +35,11 @@ def _splits(spec: OwnSpec, root: Path, levels: Levels | None) -> list[Split]:
     for name, (images, targets) in files.items():
         frames, unpaired = paired(images, targets, read, _BLOCKS[spec.blocks])
         splits.append(Split(spec, name, frames, unpaired, complete=not unpaired, photos=photos))
-    return splits
+    few = {split.name: evenly(split.frames, _NEIGHBOURS) for split in splits}
+    return [
+        replace(split, neighbours=[x for name in few if name != split.name for x in few[name]])
+        for split in splits
+    ]
 
 
 def _target_reader(spec: OwnSpec) -> ReadTarget:
