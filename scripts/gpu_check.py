@@ -200,7 +200,8 @@ def main() -> None:
             report.take(name, work, _PATIENCE)
 
     report.write("failed" if report.failed else "passed")
-    print(f"{len(report.failed) or 'No'} step(s) failed. The file to send us is {flags.out}")
+    outcome = f"{len(report.failed)} step(s) failed" if report.failed else "Every step passed"
+    print(f"{outcome}. The file to send us is {flags.out}")
     sys.exit(bool(report.failed))
 
 
