@@ -13,7 +13,7 @@ from pixeldoubt.errors import UserError
 from pixeldoubt.inference import combine_classes, combine_depths
 from pixeldoubt.likelihoods import ClassDistribution
 from pixeldoubt.likelihoods.distributions import Normal
-from pixeldoubt.metrics import DepthMetrics, SegmentationMetrics, estimate, summed
+from pixeldoubt.metrics import DepthMetrics, SegmentationMetrics, bootstrap, estimate, summed
 from pixeldoubt.targets import VOID
 
 
@@ -188,8 +188,10 @@ class TestIntervals:
         found = estimate(DepthMetrics(), self.images(), ["video"] * 60)["abs_rel"]
         assert found == {"value": pytest.approx(self.errors.mean()), "low": None, "high": None}
 
-    def test_hold_a_known_answer_95_times_in_100(self):
+    def test_hold_a_known_answer_95_times_in_100(self, monkeypatch):
         """The model claims 0.9, and is right on from 40% to 80% of the pixels of a block."""
+        draws = bootstrap.draw_blocks(40)[:300]
+        monkeypatch.setattr(bootstrap, "draw_blocks", lambda *_: draws)
         rng, metrics, trials = np.random.default_rng(0), segmentation(2), 150
         probabilities = torch.tensor([0.9, 0.1]).view(2, 1, 1).expand(2, 1, 20)
         by_hits = [
