@@ -1,4 +1,3 @@
-import gc
 import os
 import socket
 from pathlib import Path
@@ -18,10 +17,6 @@ settings.load_profile("seeded")
 
 # As each rank has. The number of threads can change the last bit of a float32 sum.
 torch.set_num_threads(1)
-
-
-def pytest_collection_finish():
-    gc.freeze()  # or every full collection searches all that torch has made
 
 
 @pytest.fixture(autouse=True)

@@ -101,7 +101,7 @@ def test_a_crop_is_not_applied_to_frames_of_another_size(depth_run, tmp_path, re
 
 
 @pytest.mark.usefixtures("few_scenes")
-def test_another_data_set_of_the_same_task_is_scored_in_full(depth_run):
+def test_another_data_set_of_the_same_task_is_scored_in_full(depth_run, few_scenes):
     record = Evaluation(load_run(depth_run), "ood", "scenes-depth", samples=2).perform().record
     assert record["shift"] == {"trained_on": "nyuv2"}
     own = Evaluation(load_run(depth_run), samples=2).perform().record  # under another depth range
