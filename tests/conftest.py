@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 from helpers import make_camvid, make_nyuv2, small_recipe
+from own_sets import Own
 from pixeldoubt.cli import main
 from pixeldoubt.data import scenes
 from pixeldoubt.data.sample import Split
@@ -47,6 +48,11 @@ def depth_run(nyuv2, tmp_path_factory):
     out = tmp_path_factory.mktemp("depth_run")
     train(small_recipe("nyuv2", nyuv2), out)
     return out
+
+
+@pytest.fixture
+def own(tmp_path):
+    return Own(tmp_path)
 
 
 @pytest.fixture
