@@ -20,7 +20,7 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
-from pixeldoubt.data import open_copy
+from pixeldoubt.data import open_dataset
 
 OWN = "task: segmentation\nclasses: [a, b]\nsplits: {train: {images: images, targets: labels}}"
 
@@ -49,12 +49,12 @@ def write_mat(folder: Path, frames: int) -> None:
 
 def time_to_open(dataset: Path) -> str:
     start = time.perf_counter()
-    frames = open_copy(dataset).split("train").frames
+    frames = open_dataset(dataset).split("train").frames
     return f"opened in {time.perf_counter() - start:.1f} s ({len(frames):,} training frames)"
 
 
 def memory_to_read(folder: Path) -> str:
-    for split in open_copy("nyuv2", folder).splits.values():
+    for split in open_dataset("nyuv2", folder).splits.values():
         for frame in split.frames:
             frame.read()
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

@@ -13,7 +13,7 @@ from pixeldoubt.runs.provenance import code_version, hardware
 
 PACKAGES = {
     "albumentations",
-    "jsonargparse",
+    "pydantic",
     "numpy",
     "opencv-python-headless",
     "segmentation-models-pytorch",

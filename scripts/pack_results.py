@@ -18,7 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from pixeldoubt.evaluation.array_files import ArrayFile
+from pixeldoubt.common.array_files import ArrayFile
+from pixeldoubt.common.files import replacing, write_text
+from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import (
     BY_BLOCK,
     PACKED,
@@ -27,11 +29,10 @@ from pixeldoubt.evaluation.per_image import (
     read_replicates,
 )
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
-from pixeldoubt.evaluation.studies import load_study, shipped_studies
-from pixeldoubt.evaluation.studies.claims import rows_of
-from pixeldoubt.files import replacing, write_text
 from pixeldoubt.metrics.breakdowns import STRATA
 from pixeldoubt.metrics.definitions import name_today
+from pixeldoubt.studies import load_study, shipped_studies
+from pixeldoubt.studies.claims import rows_of
 
 SWEEPS = {"claim3-unfamiliar", "claim4-more-data", "claim5-self-weighting"}
 """The studies whose records are evidence, unless another study has them too."""
@@ -88,7 +89,7 @@ def pack(folder: Path, need: Need) -> None:
         wanted = replicates.keys() - _following(packed, record, replicates, folder)
         _coarsen(arrays)
     stored = arrays["replicate_names"].tolist()
-    kept = [name_today(name, record["task"], record["definitions"]) in wanted for name in stored]
+    kept = [name_today(name, record.task, record.definitions) in wanted for name in stored]
     _save(folder / PER_IMAGE, packed | {name: arrays[name][kept] for name in _REPLICATES})
     _rewrite(folder / RECORD, need)
 
@@ -130,7 +131,7 @@ def _sums(arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def _following(
-    sums: dict[str, Any], record: dict[str, Any], replicates: dict[str, Any], folder: Path
+    sums: dict[str, Any], record: Record, replicates: dict[str, Any], folder: Path
 ) -> set[str]:
     """The metrics whose replicates come out of these sums as they were stored."""
     trial = folder / f"trial-{PER_IMAGE}"

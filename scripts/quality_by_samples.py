@@ -8,12 +8,12 @@ from collections import defaultdict
 
 from matplotlib.figure import Figure
 
+from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import open_split
 from pixeldoubt.distributed import World
-from pixeldoubt.evaluation.scoring import Scorer, suite_for
+from pixeldoubt.evaluation.loop import Scorer, suite_for
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.metrics import Truth, summed
-from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Run, load_run
 
 COUNTS = 2, 4, 8, 16, 32, 50

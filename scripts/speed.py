@@ -23,17 +23,17 @@ import torch
 from timing import Timing, added_bytes, race
 from torch import Tensor, nn
 
+from pixeldoubt.common.files import write_json
+from pixeldoubt.common.resampling import Size, resample
+from pixeldoubt.common.seeding import seeded
 from pixeldoubt.distributed import World, choose_device
-from pixeldoubt.files import write_json
 from pixeldoubt.inference import SinglePass, combine_classes
 from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
 from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
 from pixeldoubt.models.dropout import dropout_layers
-from pixeldoubt.resampling import Size, resample
 from pixeldoubt.runs import Model, load_recipe
 from pixeldoubt.runs.provenance import hardware
-from pixeldoubt.seeding import seeded
-from pixeldoubt.training.optimiser import Optimiser
+from pixeldoubt.training.loop import Learner
 
 CLASSES = 11
 HAS_PEER = find_spec("torch_uncertainty") is not None
@@ -156,7 +156,7 @@ def step(bench: Bench) -> None:
     for name in "logit_noise", "softmax":
         model = bench.model("camvid/quick", {"likelihood.name": name})
         model.use_cache()  # as in every epoch but the first few
-        rivals[name] = partial(Optimiser(model, World(bench.device)).update, 1, [batch])
+        rivals[name] = partial(Learner(model, World(bench.device)).update, 1, [batch])
     noisy, plain = bench.race(rivals, longer=10).values()
     print(f"  {noisy.median / plain.median:.2f}× the time of the plain step.")
 

@@ -1,6 +1,6 @@
 """How like its teacher a student is: on the test split, and in its rise on unfamiliar images.
 
-python scripts/student_fidelity.py runs/camvid runs/camvid-student --unfamiliar nyuv2
+python scripts/student_fidelity.py runs/camvid runs/camvid-student --other nyuv2
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pixeldoubt.data import Photo, open_split
 from pixeldoubt.data.corruptions import CORRUPTIONS, Corruption
 from pixeldoubt.data.sample import evenly
 from pixeldoubt.distributed import World
-from pixeldoubt.evaluation.scoring import Scorer, suite_for
+from pixeldoubt.evaluation.loop import Scorer, suite_for
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics import Truth, estimate
 from pixeldoubt.runs import Method, load_run
@@ -63,8 +63,8 @@ def main() -> None:
     parser.add_argument("teacher")
     parser.add_argument("student")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--unfamiliar", metavar="DATASET", help="found under $PIXELDOUBT_DATA")
-    parser.add_argument("--unfamiliar-split", default="test")
+    parser.add_argument("--other", metavar="DATASET", help="found under $PIXELDOUBT_DATA")
+    parser.add_argument("--other-split", default="test")
     parser.add_argument("--images", type=int, default=16, help="for each rise; 0 leaves them out")
     flags = parser.parse_args()
 
@@ -84,9 +84,9 @@ def main() -> None:
         ]
         for damage in (Corruption(name, 3) for name in CORRUPTIONS)
     }
-    if flags.unfamiliar:
-        frames = open_split(flags.unfamiliar, flags.unfamiliar_split).frames
-        shifted[flags.unfamiliar] = [x.read().image for x in evenly(frames, flags.images)]
+    if flags.other:
+        frames = open_split(flags.other, flags.other_split).frames
+        shifted[flags.other] = [x.read().image for x in evenly(frames, flags.images)]
     familiar = mean_epistemic(methods, photos.values())
     print("Mean epistemic uncertainty, as a multiple of that on clean images (teacher, student):")
     for name, others in shifted.items():

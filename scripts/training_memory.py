@@ -11,7 +11,7 @@ import torch
 
 from pixeldoubt.distributed import World
 from pixeldoubt.runs import Model, load_recipe
-from pixeldoubt.training.optimiser import Optimiser
+from pixeldoubt.training.loop import Learner
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
     recipe = load_recipe(flags.recipe, dict(zip(keys, overrides[1::2], strict=True)))
 
     world = World()
-    optimiser = Optimiser(Model(recipe, download=False).to(world.device), world)
+    optimiser = Learner(Model(recipe, download=False).to(world.device), world)
     size = recipe.augmentation.crop or recipe.data.size or recipe.spec.size
     count, kind = recipe.train.batch_size, torch.uint8 if recipe.spec.classes else torch.float32
     batch = torch.rand(count, 3, *size), torch.ones(count, *size, dtype=kind)

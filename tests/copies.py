@@ -13,8 +13,8 @@ import yaml
 from cityscapesscripts.helpers.labels import labels as cityscapes_labels
 
 from helpers import save, scenes_at
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import load_spec
-from pixeldoubt.targets import VOID
 
 SIZE = 24, 32
 CAMVID_NAMES = {

@@ -5,7 +5,7 @@ import torch
 from scipy import ndimage, stats
 from scipy.integrate import trapezoid
 
-from pixeldoubt.seeding import seeded
+from pixeldoubt.common.seeding import seeded
 
 
 def in_order(key, values):

@@ -11,13 +11,13 @@ from safetensors.torch import save_file
 from torch import nn
 
 from helpers import LIGHT, make_camvid, make_nyuv2, small_recipe
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.models import feature_cache
-from pixeldoubt.runs import Model, RunFolder, Variant, load_run, make_ensemble, student_recipe
-from pixeldoubt.targets import VOID
+from pixeldoubt.runs import Model, RunFolder, load_run, make_ensemble, student_recipe
 from pixeldoubt.training import inputs, train
-from pixeldoubt.training.optimiser import Optimiser
+from pixeldoubt.training.loop import Learner
 
 PLAIN = {"model__dropout": 0, "likelihood__name": "softmax", "train__clip_norm": None}
 EVERYTHING = {
@@ -47,7 +47,7 @@ def records(world, run):
 
 
 def gradients_after(model, world, passes):
-    update = Optimiser(model, world).update(1, passes)
+    update = Learner(model, world).update(1, passes)
     found = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
     return {"loss": torch.tensor(update.loss), **found}
 
@@ -81,8 +81,8 @@ def same_batch():
 
 def losses_on_the_same_batch(world, camvid):
     model, losses = Model(small_recipe("camvid", camvid)), []
-    model.register_forward_hook(lambda _, __, output: losses.append(output[0].item()))
-    Optimiser(model, world).update(1, [same_batch()])
+    model.network.register_forward_hook(lambda _, __, output: losses.append(output.sum().item()))
+    Learner(model, world).update(1, [same_batch()])
     return world.gather(losses)
 
 
@@ -90,7 +90,7 @@ def step_that_is_not_finite_on_one_rank(world, camvid):
     model, (images, labels) = Model(small_recipe("camvid", camvid)), same_batch()
     before = feature_cache.digest(*model.state_dict().values())
     images[0] = torch.nan if world.rank else 0
-    update = Optimiser(model, world).update(1, [(images, labels)])
+    update = Learner(model, world).update(1, [(images, labels)])
     is_unchanged = feature_cache.digest(*model.state_dict().values()) == before
     return world.gather([(update.skipped, is_unchanged)])
 
@@ -108,9 +108,9 @@ def calibrated_ensemble(world, snapshots, out):
     if world.is_main:
         make_ensemble(sorted(snapshots.iterdir()), out)
     world.barrier()
-    run, variant = load_run(out, "cpu"), Variant(True, True, 0.5)
+    run, variant = load_run(out, "cpu"), {"mirror": True, "recalibrated": True, "conformal": 0.5}
     calibrate(run, 2, mirror=True, world=world)
-    return Evaluation(run, samples=2, world=world, variant=variant).perform().record
+    return Evaluation(run, samples=2, world=world, **variant).perform().record
 
 
 def student_of(teacher):

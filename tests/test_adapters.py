@@ -8,9 +8,9 @@ import pytest
 
 from copies import MAKERS
 from helpers import NARROW, snapshot
-from pixeldoubt.data import load_spec, open_copy
+from pixeldoubt.data import load_spec, open_dataset
 from pixeldoubt.data.catalogue import GENERATED, LAYOUTS
-from pixeldoubt.data.inspection import inspect_copy
+from pixeldoubt.data.inspection import inspect_dataset
 from pixeldoubt.data.spec_files import dataset_names
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
@@ -29,7 +29,7 @@ def made(request, tmp_path):
 
 
 def assert_reads_as_made(made, root):
-    splits = open_copy(made.dataset, root).splits
+    splits = open_dataset(made.dataset, root).splits
     assert {name for name, split in splits.items() if split.frames} == made.targets.keys()
     for name, targets in made.targets.items():
         assert [frame.id for frame in splits[name].frames] == list(targets)
@@ -75,7 +75,7 @@ def test_a_cut_off_file_is_named(made):
         for kept in 0, len(whole) // 2:
             path.write_bytes(whole[:kept])
             try:
-                errors = inspect_copy(open_copy(made.dataset, made.root)).errors
+                errors = inspect_dataset(open_dataset(made.dataset, made.root)).errors
             except UserError as error:
                 errors = [str(error)]
             is_passed_over = made.make.__name__ == "nyuv2_bts_videos" and "office" in path.parts

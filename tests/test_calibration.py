@@ -164,7 +164,7 @@ def test_conformal_sets_reach_their_level_on_held_out_scenes(dataset, tmp_path, 
 
     request.getfixturevalue("few_scenes")
     shares = [covered(frame) for frame in open_split(dataset, "test").frames]
-    record = Evaluation(method.run, variant=method.variant, examples=0).perform().record
+    record = Evaluation(method, examples=0).perform().record
     assert record["metrics"]["conformal_coverage"]["value"] == pytest.approx(np.mean(shares), 1e-4)
 
 
@@ -181,23 +181,30 @@ def test_a_run_that_is_made_too_sure_is_put_right(camvid, tmp_path):
     sure = replace(run, models=(model,), folder=tmp_path / "b")
     temperatures = [calibrate(each, 2).factors["temperature"] for each in (run, sure)]
     assert temperatures[1] == pytest.approx(3 * temperatures[0], rel=1e-3)
-    variant = Variant(recalibrated=True)
-    records = [Evaluation(x, samples=2, variant=variant).perform().record for x in (run, sure)]
+    records = [Evaluation(x, samples=2, recalibrated=True).perform().record for x in (run, sure)]
     assert records[1]["metrics"]["nll"] == pytest.approx(records[0]["metrics"]["nll"], rel=1e-3)
 
 
 def test_a_recalibrated_export_scores_as_its_run_did(depth_run, nyuv2, tmp_path):
-    run, variant = load_run(shutil.copytree(depth_run, tmp_path / "run")), Variant(False, True, 0.6)
+    run = load_run(shutil.copytree(depth_run, tmp_path / "run"))
     calibrate(run, 2)
-    options = {"protocol": "laina", "samples": 2, "variant": variant}
-    ours = Evaluation(run, "val", export=tmp_path / "export", **options).perform().record
-    theirs = Submission(tmp_path / "export", "nyuv2", "val", str(nyuv2), "laina").perform().record
+    options = {"samples": 2, "recalibrated": True, "conformal": 0.6}
+    ours = (
+        Evaluation(run, "val", protocol="laina", export=tmp_path / "export", **options)
+        .perform()
+        .record
+    )
+    theirs = (
+        Submission(tmp_path / "export", "nyuv2", "val", root=nyuv2, protocol="laina")
+        .perform()
+        .record
+    )
     scored, stated = (record["metrics"]["nll"]["value"] for record in (theirs, ours))
     assert scored == pytest.approx(stated, rel=1e-4)
     notes = " ".join(ours["notes"])
     assert "images were used for calibration, which flatters" in notes
     assert "under the eigen protocol" in notes
-    other = Evaluation(run, "train", samples=2, variant=variant, examples=0).perform().record
+    other = Evaluation(run, "train", examples=0, **options).perform().record
     assert "images like those of the val split" in " ".join(other["notes"])
 
 

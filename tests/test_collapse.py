@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 from pixeldoubt.cli import main
-from pixeldoubt.collapse import problem
-from pixeldoubt.collapse.trials import LOSSES, Batch, Trials
 from pixeldoubt.likelihoods import build_likelihood
+from pixeldoubt.studies.collapse import problem
+from pixeldoubt.studies.collapse.trials import LOSSES, Batch, Trials
 
 
 def trained(loss, rates=(1e-3, 1e-2), optimiser="adam", steps=10, seeds=2):

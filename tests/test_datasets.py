@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 
 from helpers import make_camvid, make_nyuv2, save
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import load_spec, open_split
 from pixeldoubt.data.fingerprint import combined, fingerprint_of
 from pixeldoubt.errors import UserError
-from pixeldoubt.targets import VOID
 
 
 def ids(split):

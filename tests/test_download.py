@@ -20,7 +20,7 @@ from PIL import Image
 import copies
 from helpers import snapshot
 from pixeldoubt.cli import main
-from pixeldoubt.data import download, load_spec, open_copy, open_split
+from pixeldoubt.data import download, load_spec, open_dataset, open_split
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_an_interrupted_download_is_absent_and_goes_on_from_its_finished_files(m
     for _ in range(2):
         assert main(make3d.command("make3d")) == 0
     assert make3d.asked[3:] == ["Test134.tar.gz", "Test134Depth.tar.gz"]
-    assert all(split.complete for split in open_copy("make3d", make3d.root).splits.values())
+    assert all(split.complete for split in open_dataset("make3d", make3d.root).splits.values())
     assert list(make3d.root.parent.iterdir()) == [make3d.root]
 
 

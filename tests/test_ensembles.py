@@ -14,7 +14,7 @@ from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation, Submission
 from pixeldoubt.inference import Ensemble, MCDropout, Mirrored, Predictor, SinglePass
 from pixeldoubt.likelihoods import Gaussian, Laplace, LogitNoise
-from pixeldoubt.runs import Variant, load_recipe, load_run, make_ensemble
+from pixeldoubt.runs import load_recipe, load_run, make_ensemble
 from pixeldoubt.training import train
 from submissions import record_in
 
@@ -139,7 +139,7 @@ def test_mirroring_adds_the_mirror_images_output_mirrored_back():
 
 def test_a_mirrored_evaluation_is_not_taken_for_one_with_twice_the_samples(depth_run):
     run = load_run(depth_run)
-    plain, mirrored = Evaluation(run, samples=4), Evaluation(run, samples=2, variant=Variant(True))
+    plain, mirrored = Evaluation(run, samples=4), Evaluation(run, samples=2, mirror=True)
     assert plain.samples == mirrored.samples
     assert plain.identity != mirrored.identity
-    assert plain.default_folder != mirrored.default_folder
+    assert plain.name != mirrored.name

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,13 +10,13 @@ from scipy import stats
 from helpers import REPOSITORY, make_camvid, small_settings
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation.per_image import read_strata
-from pixeldoubt.evaluation.studies import load_study
-from pixeldoubt.evaluation.studies.claims import Comparison, Row, Side
 from pixeldoubt.metrics.bootstrap import RESAMPLES, skewed_interval
 from pixeldoubt.reporting.findings import read_findings
-from pixeldoubt.reporting.findings.evidence import Evidence, Record
+from pixeldoubt.reporting.findings.evidence import Evidence, Scores
 from pixeldoubt.reporting.findings.layout import section_of
 from pixeldoubt.reporting.findings.verdicts import compare
+from pixeldoubt.studies import load_study
+from pixeldoubt.studies.claims import Comparison, Row, Side
 from submissions import record_in, values_in
 
 ODD = "<b>no</b> | *dropout*"
@@ -65,7 +66,8 @@ def judged(results, **keys):
 
 def made_up(values, replicates, split="test"):
     pairs = zip(values, np.broadcast_to(replicates, (len(values), RESAMPLES)), strict=True)
-    records = [Record(split, 50, 1, {"m": x}, {"m": y}, True, [], []) for x, y in pairs]
+    record = SimpleNamespace(content_hash=split, blocks=50, complete=True)
+    records = [Scores(record, {"m": x}, {"m": y}) for x, y in pairs]
     return Evidence(records, len(records))
 
 

@@ -15,7 +15,7 @@ from helpers import LIGHT, make_camvid, make_nyuv2, read_log, small_recipe, trai
 from pixeldoubt.distributed import World, choose_device
 from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.inference import MCDropout, SinglePass
-from pixeldoubt.runs import Variant, load_run, student_recipe
+from pixeldoubt.runs import load_run, student_recipe
 from pixeldoubt.training import train
 
 GPUS = torch.cuda.device_count()
@@ -161,8 +161,7 @@ def test_a_batch_of_samples_is_the_samples_one_by_one(with_dropout, world):
 def test_a_calibrated_run_scores_with_conformal_sets(with_dropout):
     run = load_run(with_dropout, DEVICE)
     calibrate(run, 4)
-    variant = Variant(recalibrated=True, conformal=0.5)
-    record = Evaluation(run, samples=4, variant=variant).perform().record
+    record = Evaluation(run, samples=4, recalibrated=True, conformal=0.5).perform().record
     assert 0.2 < record["metrics"]["conformal_coverage"]["value"] < 0.9
 
 

@@ -14,7 +14,7 @@ from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import health, train
-from pixeldoubt.training.optimiser import Optimiser
+from pixeldoubt.training.loop import Learner
 
 SHORT = {"train.steps": 60, "train.validate_every": 20, "data.in_memory": True}
 
@@ -30,14 +30,14 @@ def harm(monkeypatch):
     """Calls a function of the step, the model and the batch's images before every update."""
 
     def install(function):
-        update = Optimiser.update
+        update = Learner.update
 
         def harmed(self, step, passes):
             with torch.no_grad():
                 function(step, self.model, passes[0][0])
             return update(self, step, passes)
 
-        monkeypatch.setattr(Optimiser, "update", harmed)
+        monkeypatch.setattr(Learner, "update", harmed)
 
     return install
 

@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 from helpers import save
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import read_photo
 from pixeldoubt.data.depth_files import DepthReader
 from pixeldoubt.data.finding import find_files
 from pixeldoubt.data.label_files import MaskReader
 from pixeldoubt.errors import UserError
-from pixeldoubt.targets import VOID
 
 
 def read_labels(path, classes, ignore):

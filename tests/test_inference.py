@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
 
+from pixeldoubt.common.resampling import Band, resample
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import MCDropout, Predictor, SinglePass, combine_classes, combine_depths
 from pixeldoubt.likelihoods import ClassDistribution, Gaussian, Laplace, LogitNoise
 from pixeldoubt.likelihoods.distributions import Normal
-from pixeldoubt.resampling import Band, resample
 
 
 def depth_sample(likelihood, *channels):

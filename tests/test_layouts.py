@@ -12,19 +12,19 @@ from cityscapesscripts.evaluation import evalPixelLevelSemanticLabeling as offic
 import copies
 from helpers import save
 from pixeldoubt.cli import main
-from pixeldoubt.data import load_spec, open_copy, open_split
+from pixeldoubt.common.targets import VOID
+from pixeldoubt.data import load_spec, open_dataset, open_split
 from pixeldoubt.data.adapters.camvid import official_split
 from pixeldoubt.data.adapters.make3d import read_ranges
-from pixeldoubt.data.inspection import inspect_copy
+from pixeldoubt.data.inspection import inspect_dataset
 from pixeldoubt.errors import UserError
 from pixeldoubt.metrics import DepthMetrics
 from pixeldoubt.runs import load_recipe
-from pixeldoubt.targets import VOID
 from pixeldoubt.training import train
 
 
 def figures(dataset, root):
-    return inspect_copy(open_copy(dataset, root)).splits
+    return inspect_dataset(open_dataset(dataset, root)).splits
 
 
 def test_camvids_names_give_its_official_lists():
@@ -50,9 +50,9 @@ def test_two_copies_below_a_root_are_not_chosen_between(tmp_path):
     for name in "a", "b":
         copies.camvid_segnet(tmp_path / name)
     with pytest.raises(UserError, match="several copies"):
-        open_copy("camvid", tmp_path)
+        open_dataset("camvid", tmp_path)
     (tmp_path / "b").rename(tmp_path / "camvid")
-    assert open_copy("camvid", tmp_path).folder == tmp_path / "camvid"
+    assert open_dataset("camvid", tmp_path).folder == tmp_path / "camvid"
 
 
 def test_cityscapes_miou_is_the_official_evaluators(tmp_path, refused, monkeypatch):
@@ -98,7 +98,7 @@ def test_the_mat_file_is_upright_and_counts_from_one(tmp_path):
         file["depths"] = np.ones((2, 640, 480), np.float32)
         file["images"][0, 0, 639, 0], file["depths"][0, 639, 0] = 255, 7  # red, at the top right
     with pytest.raises(UserError, match=r"Put a splits\.mat beside it"):
-        open_copy("nyuv2", tmp_path / "labelled.mat")
+        open_dataset("nyuv2", tmp_path / "labelled.mat")
     scipy.io.savemat(tmp_path / "splits.mat", {"trainNdxs": [[2]], "testNdxs": [[1]]})
     sample = open_split("nyuv2", "test", tmp_path / "labelled.mat").frames[0].read()
     assert sample.image.shape == (480, 640, 3)
@@ -112,7 +112,9 @@ def test_a_whole_mat_file_needs_no_list_and_serves_both_tasks(tmp_path, monkeypa
         file["depths"] = file["labels"] = np.zeros((1449, 2, 1), np.float32)
     monkeypatch.setenv("PIXELDOUBT_DATA", str(tmp_path))
     for name in "nyuv2", "nyuv2-seg":
-        found = [(len(split.frames), split.complete) for split in open_copy(name).splits.values()]
+        found = [
+            (len(split.frames), split.complete) for split in open_dataset(name).splits.values()
+        ]
         assert found == [(721, True), (74, True), (654, True)]
 
 
@@ -182,7 +184,7 @@ def test_real_make3d(real_data):
     grid = read_ranges(root / "Train400Depth/depth_sph_corr-op36-p-343t000.mat")
     assert (grid < 70).mean() == pytest.approx(0.7449, abs=1e-4)
     assert (grid[:10].mean(), grid[-10:].mean()) == pytest.approx((58.2, 4.9), abs=0.05)
-    sample = open_copy("make3d", root).splits["train"].frames[1].read()
+    sample = open_dataset("make3d", root).splits["train"].frames[1].read()
     assert sample.image.shape == (460, 345, 3)
     assert (sample.target > 0).mean() == pytest.approx(0.7449, abs=0.003)
 

@@ -9,6 +9,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
+from pixeldoubt.common.resampling import resample, upsample_chosen
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import combine_depths
 from pixeldoubt.likelihoods import (
@@ -26,8 +28,6 @@ from pixeldoubt.likelihoods import (
     build_likelihood,
 )
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
-from pixeldoubt.resampling import resample, upsample_chosen
-from pixeldoubt.targets import VOID
 
 
 def pixel(*channels):

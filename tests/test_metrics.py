@@ -9,12 +9,12 @@ from scipy import stats
 from sklearn import metrics as sklearn
 from sklearn.calibration import calibration_curve
 
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import combine_classes, combine_depths
 from pixeldoubt.likelihoods import ClassDistribution
 from pixeldoubt.likelihoods.distributions import Normal
 from pixeldoubt.metrics import DepthMetrics, SegmentationMetrics, bootstrap, estimate, summed
-from pixeldoubt.targets import VOID
 
 
 def segmentation(classes):

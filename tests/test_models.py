@@ -5,11 +5,11 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from oracles import whole_passes
+from pixeldoubt.common.seeding import seeded
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import MCDropout
 from pixeldoubt.models import ModelConfig, build_network
 from pixeldoubt.models.dropout import dropout_layers
-from pixeldoubt.seeding import seeded
 
 DECODERS = [*smp.MODEL_ARCHITECTURES_MAPPING, "light", "fc-densenet"]
 SPECIAL = {

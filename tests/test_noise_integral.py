@@ -7,7 +7,7 @@ import torch
 from torch.autograd import gradcheck
 from torch.autograd.graph import saved_tensors_hooks
 
-from pixeldoubt import pieces
+from pixeldoubt.common import pieces
 from pixeldoubt.likelihoods import LogitNoise
 from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax, softplus
 

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from pixeldoubt.overlap import ahead
+from pixeldoubt.common.overlap import ahead
 
 
 def test_the_next_result_is_made_while_this_one_is_in_use_and_no_later_one():

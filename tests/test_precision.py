@@ -16,7 +16,7 @@ from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.inference import MCDropout
 from pixeldoubt.models.dinov2 import FrozenDinov2
 from pixeldoubt.runs import Model, load_run
-from pixeldoubt.training.optimiser import Optimiser
+from pixeldoubt.training.loop import Learner
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def test_a_training_step_is_in_float32_in_both_directions(camvid):
     model = Model(small_recipe("camvid", camvid, train__precision="float32"))
     batch = torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64))
     with no_convolution_in_tf32() as seen:
-        Optimiser(model, World(torch.device("cpu"))).update(1, [batch])
+        Learner(model, World(torch.device("cpu"))).update(1, [batch])
     assert "aten.convolution_backward.default" in seen
 
 
@@ -69,7 +69,7 @@ def test_dinov2_is_in_float32_wherever_it_is_called():
 USERS_SETTINGS = """
 import torch
 from torch import backends
-from pixeldoubt.precision import full_float32
+from pixeldoubt.common.precision import full_float32
 
 kernels = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul
 

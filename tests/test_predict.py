@@ -11,7 +11,7 @@ from pixeldoubt.evaluation import Evaluation, Example, calibrate
 from pixeldoubt.inference import Prediction
 from pixeldoubt.likelihoods.distributions import entropy
 from pixeldoubt.reporting import colouring_for
-from pixeldoubt.runs import Variant, load_recipe, load_run, make_ensemble
+from pixeldoubt.runs import load_recipe, load_run, make_ensemble
 from pixeldoubt.training import train
 
 
@@ -97,7 +97,11 @@ def test_the_maps_are_those_that_eval_scores(task, band, tmp_path, monkeypatch):
         train(load_recipe(recipe, OWN_MODULE | settings | {"seed": seed}), tmp_path / seed)
     run = make_ensemble([tmp_path / "0", tmp_path / "1"], tmp_path / "run")
     calibrate(run, 2, mirror=True)
-    scored = Evaluation(run, samples=2, variant=Variant(True, True, 0.5)).perform().examples[0]
+    scored = (
+        Evaluation(run, samples=2, mirror=True, recalibrated=True, conformal=0.5)
+        .perform()
+        .examples[0]
+    )
 
     flags = "--samples=2", "--mirror", "--recalibrated", "--conformal=0.5", f"--out={tmp_path}/out"
     assert main(["predict", str(run.folder), str(tmp_path / "test/images"), *flags]) == 0

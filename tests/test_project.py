@@ -11,14 +11,17 @@ import pytest
 from helpers import REPOSITORY
 
 LAYERS = [
+    {"common"},
     {"data", "likelihoods", "models"},
-    {"inference"},
+    {"inference", "scores"},
     {"metrics"},
+    {"methods"},
     {"runs"},
     {"evaluation"},
     {"training"},
-    {"collapse"},
+    {"studies"},
     {"reporting"},
+    {"workflows"},
     {"cli"},
 ]
 
@@ -50,7 +53,7 @@ def test_the_wheel_works_away_from_the_repository(tmp_path):
     assert "pixeldoubt/reporting/templates/report.html" in names
 
     program = (
-        "from pixeldoubt.files import SHIPPED; from pixeldoubt.runs import load_recipe; "
+        "from pixeldoubt.common.files import SHIPPED; from pixeldoubt.runs import load_recipe; "
         "print(SHIPPED, len(load_recipe('camvid/quick').spec.official_ids('test')))"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

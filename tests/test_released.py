@@ -13,7 +13,7 @@ from pixeldoubt.data.corruptions import Corruption
 from pixeldoubt.evaluation import Evaluation, Submission
 from pixeldoubt.evaluation.records import reading
 from pixeldoubt.reporting.leaderboard import read_leaderboard
-from pixeldoubt.runs import Variant, load_run
+from pixeldoubt.runs import load_run
 from submissions import record_in, values_in
 
 STORED_AT = "/tmp/stored"
@@ -42,8 +42,8 @@ def assert_scores_as_then(record, folder):
 
 @pytest.mark.parametrize("name", ["classes", "depths", "ensemble", "student"])
 def test_a_run_and_its_calibration_give_the_record_again(name):
-    variant = Variant(recalibrated=True, conformal=0.6) if name == "classes" else Variant()
-    record = Evaluation(load_run(name), variant=variant).perform().record
+    variant = {"recalibrated": True, "conformal": 0.6} if name == "classes" else {}
+    record = Evaluation(load_run(name), **variant).perform().record
     assert_scores_as_then(record, f"records/{name}")
     assert record["run"] == record_in(Path("records", name))["run"]
     assert record["metrics"]["pavpu"]["value"] is not None

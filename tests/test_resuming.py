@@ -14,7 +14,7 @@ from pixeldoubt.cli import main
 from pixeldoubt.errors import UserError
 from pixeldoubt.runs import RunFolder, load_run
 from pixeldoubt.training import train
-from pixeldoubt.training.optimiser import Optimiser
+from pixeldoubt.training.loop import Learner
 
 
 @pytest.fixture
@@ -30,13 +30,13 @@ def resumes_exactly(camvid, segmentation_run):
 @pytest.fixture
 def before_step(monkeypatch):
     """Has something happen, once, as a step begins."""
-    events, update = {}, Optimiser.update
+    events, update = {}, Learner.update
 
     def disturbed(self, step, passes):
         events.pop(step, lambda: None)()
         return update(self, step, passes)
 
-    monkeypatch.setattr(Optimiser, "update", disturbed)
+    monkeypatch.setattr(Learner, "update", disturbed)
     return events.__setitem__
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import load_spec, open_split
 from pixeldoubt.data.fingerprint import combined, fingerprint_of
 from pixeldoubt.data.scenes import measure_depth, measure_labels
 from pixeldoubt.data.streets import Label, draw_street
-from pixeldoubt.targets import VOID
 
 DRAWS = 1500
 

@@ -10,7 +10,7 @@ from pixeldoubt.runs import Model, load_recipe, load_run
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.runs.recipe_files import shipped_recipes
 from pixeldoubt.training import train
-from pixeldoubt.training.optimiser import Optimiser
+from pixeldoubt.training.loop import Learner
 from pixeldoubt.training.schedule import learning_rate
 
 ALONE = World(torch.device("cpu"))
@@ -28,7 +28,7 @@ def test_an_optimisers_first_step_is_its_closed_form(name, camvid):
     model = Model(small_recipe("camvid", camvid, train__optimiser=name, **settings))
     weight = model.network.head.weight
     before = weight.detach().clone()
-    Optimiser(model, ALONE).update(1, [(torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64)))])
+    Learner(model, ALONE).update(1, [(torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64)))])
     expected = before - 0.1 * FIRST_STEPS[name](before, weight.grad)
     torch.testing.assert_close(weight.detach(), expected, atol=1e-3, rtol=0)
 

@@ -18,7 +18,7 @@ from pixeldoubt.data.shifts import fraction_of
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.inference import Predictor
-from pixeldoubt.runs import Variant, load_recipe, load_run
+from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
 from submissions import record_in, values_in
 
@@ -145,7 +145,7 @@ def test_a_variants_threshold_is_measured_once(segmentation_run, camvid, tmp_pat
         min((root / folder).iterdir()).unlink()
 
     def scored(root):
-        return Evaluation(run, root=str(root), samples=2, variant=Variant(True)).perform().record
+        return Evaluation(run, root=str(root), samples=2, mirror=True).perform().record
 
     assert any("pavpu needs" in note for note in scored(root)["notes"])
     assert scored(camvid)["metrics"]["pavpu"] == scored(camvid)["metrics"]["pavpu"]
@@ -172,6 +172,6 @@ def test_a_runs_own_photos_are_no_shift_under_any_name(tmp_path):
     for kind in "images", "targets":
         save(tmp_path / f"mixed/{kind}/1.png", np.eye(*copies.SIZE, dtype=np.uint8))
     mixed = scored(file.read_text().replace("test/", "mixed/"))
-    assert "1 of these images are those of mine, and not unfamiliar." in mixed["notes"]
+    assert "1 of these images are those of mine, and not out of distribution." in mixed["notes"]
     strange = run.predict(tmp_path / "mixed/images/1.png").aleatoric.mean().item()
     assert mixed["metrics"]["aleatoric_unseen"]["value"] == pytest.approx(strange)

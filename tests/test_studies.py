@@ -8,8 +8,8 @@ import pytest
 import jobs
 from helpers import LIGHT, REPOSITORY, make_camvid, save, small_settings, snapshot
 from pixeldoubt.cli import main
-from pixeldoubt.evaluation.studies import load_study, shipped_studies
 from pixeldoubt.runs import Model, load_run
+from pixeldoubt.studies import load_study, shipped_studies
 from pixeldoubt.training import train
 from submissions import record_in
 

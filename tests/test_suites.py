@@ -8,6 +8,7 @@ from sklearn import metrics as sklearn
 from sklearn.calibration import calibration_curve
 
 import oracles
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.inference import DepthPrediction, SegmentationPrediction, combine_depths
 from pixeldoubt.likelihoods.distributions import with_moments
 from pixeldoubt.likelihoods.families import FAMILIES, Family
@@ -21,7 +22,6 @@ from pixeldoubt.metrics import (
     estimate,
     summed,
 )
-from pixeldoubt.targets import VOID
 
 SHAPE = 5, 42, 55  # images, and sides that 4 does not divide
 KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epistemic"}

@@ -16,7 +16,8 @@ from pixeldoubt.likelihoods import LIKELIHOODS
 from pixeldoubt.runs import Model, load_run, student_recipe
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.training import train
-from pixeldoubt.training.optimiser import Optimiser, synchronise_batch_norm
+from pixeldoubt.training.loop import Learner
+from pixeldoubt.training.optimiser import synchronise_batch_norm
 from pixeldoubt.training.schedule import learning_rate
 
 ALONE = World(torch.device("cpu"))
@@ -88,7 +89,7 @@ def test_a_compiled_step_is_the_plain_one(camvid, monkeypatch):
     monkeypatch.setattr(torch, "compile", Mock(wraps=partial(torch.compile, backend="eager")))
     batch = torch.rand(2, 3, 48, 64), torch.randint(11, (2, 48, 64))
     recipes = (small_recipe("camvid", camvid, train__compile=flag) for flag in (False, True))
-    plain, compiled = (Optimiser(Model(recipe), ALONE).update(1, [batch]) for recipe in recipes)
+    plain, compiled = (Learner(Model(recipe), ALONE).update(1, [batch]) for recipe in recipes)
     torch.compile.assert_called_once()
     assert compiled.loss == pytest.approx(plain.loss)
     assert compiled.gradient_norms == pytest.approx(plain.gradient_norms)
@@ -147,7 +148,7 @@ def test_the_schedule_warms_up_and_then_follows_a_cosine():
 
 def test_batch_norm_is_frozen_for_the_last_steps_and_the_weights_are_not(camvid):
     model = Model(small_recipe("camvid", camvid, train__frozen_norm=0.5), download=False)
-    optimiser, changed = Optimiser(model, ALONE), []
+    optimiser, changed = Learner(model, ALONE), []
     norm = next(module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d))
     for step in range(1, 5):
         mean, weight = norm.running_mean.clone(), norm.weight.clone()

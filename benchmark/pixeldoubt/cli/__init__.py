@@ -6,25 +6,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
+from pixeldoubt.common.version import version
 from pixeldoubt.errors import explain, look_up
-from pixeldoubt.version import version
 
 COMMANDS = {
     "demo": "Train and evaluate both tasks on generated scenes, offline, in a few minutes.",
     "train": "Train a recipe, or resume it.",
-    "eval": "Score a run on a split, and write its record and report.",
-    "predict": "Draw and save a run's maps for any photos.",
+    "eval": "Score a run, a Hugging Face model or your own class, with a record and a report.",
+    "predict": "Draw and save a method's maps for any photos.",
     "ensemble": "Join several runs, or the snapshots of one, into a run of their own.",
     "calibrate": "Fit a run's recalibration and conformal thresholds on validation data.",
     "distill": "Train a student that gives a run's maps in one pass, or resume it.",
     "export": "Write a one-pass run as an ONNX model that gives its four maps.",
     "score": "Give the same record and report to stored predictions, from any framework.",
     "compare": "Show several evaluations side by side, in one page.",
-    "study": "Train and evaluate a grid of recipes, settings and seeds, or resume it.",
+    "study": "Train and evaluate a grid of methods, settings and seeds, or resume it.",
     "leaderboard": "Rank result records, as Markdown, CSV, LaTeX and HTML.",
     "findings": "Test the claims of studies on their records, as Markdown and HTML.",
     "collapse": "Run the one-dimensional experiment on how a learnt variance collapses.",
-    "data": "List the data sets, download one, or check a copy.",
+    "data": "List the data sets, download one, check a copy, or write out its images.",
 }
 
 

@@ -1,27 +1,34 @@
 """pixeldoubt calibrate"""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from pixeldoubt.cli.parser import Parser
-from pixeldoubt.console import say
+from pixeldoubt.cli.parser import Parser, options_in
+from pixeldoubt.common.console import say
+from pixeldoubt.common.plugins import search_working_folder
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import command_line
 from pixeldoubt.evaluation import calibrate
-from pixeldoubt.runs import load_run
-from pixeldoubt.runs.calibration import calibration_path, sampling_flags
+from pixeldoubt.evaluation.options import Options
+from pixeldoubt.runs import Method, load_run
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("calibrate")
-    parser.add_run()
+    parser.add_argument("run", type=Path, metavar="RUN", help="what train or ensemble wrote")
+    parser.add_device()
+    parser.add_options("samples", "mirror", "sampler")
     parser.add_argument("--split", help="(default: the validation split; for scenes, calibration)")
     parser.add_argument("--dataset", metavar="FILE", help="your own data set, if it has moved")
     parser.add_root("(default: the one it was trained from)")
     flags = parser.parse(arguments)
 
     with joined(flags.device) as world:
-        run, sampling = load_run(flags.run, world.device), (flags.samples, flags.mirror)
-        found = calibrate(run, *sampling, flags.split, flags.dataset, flags.root, world)
+        run, options = load_run(flags.run, world.device), Options.of(**options_in(flags))
+        if options.sampler:
+            search_working_folder()
+        data = flags.split, flags.dataset, flags.root
+        found = calibrate(run, options.samples, options.mirror, *data, world, options.sampler)
         if not world.is_main:
             return
         factors = ", ".join(f"{name} {factor:.4g}" for name, factor in found.factors.items())
@@ -30,6 +37,7 @@ def main(arguments: Sequence[str]) -> None:
         print(change.format(**found.fit))
         for note in found.notes + found.factor_notes():
             say(note)
-        say(f"Stored in {calibration_path(run, *sampling)}")
-        command = command_line("eval", flags.run, *sampling_flags(*sampling))
+        method = Method(run, options.samples, options.variant, scores=())
+        say(f"Stored in {method.calibration_path}")
+        command = command_line("eval", flags.run, *method.sampling_flags)
         say(f"Next: {command} --recalibrated --conformal 0.9")

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 
 from pixeldoubt.cli.parser import Parser
-from pixeldoubt.collapse.experiments import STEPS, Experiment, write_record
-from pixeldoubt.console import say
+from pixeldoubt.common.console import say
+from pixeldoubt.common.files import check_writable
 from pixeldoubt.errors import require
-from pixeldoubt.files import check_writable
 from pixeldoubt.reporting.collapse import write_collapse
+from pixeldoubt.studies.collapse.experiments import STEPS, Experiment, write_record
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser
+from pixeldoubt.common.files import check_writable, write_generated
 from pixeldoubt.errors import require
-from pixeldoubt.files import check_writable, write_generated
 from pixeldoubt.reporting.comparison import comparison_page
 
 

@@ -11,13 +11,16 @@ import rich
 from rich.table import Table
 from rich.text import Text
 
-from pixeldoubt.cli.parser import Parser
-from pixeldoubt.data import Spec, load_spec, open_copy
+from pixeldoubt.cli.parser import Parser, options_in
+from pixeldoubt.common.files import cache_folder, check_writable
+from pixeldoubt.data import Spec, load_spec, open_dataset
 from pixeldoubt.data.download import download, offers
-from pixeldoubt.data.inspection import Inspection, inspect_copy
+from pixeldoubt.data.export import write_images
+from pixeldoubt.data.inspection import Inspection, inspect_dataset
+from pixeldoubt.data.shifts import corrupted
 from pixeldoubt.data.spec_files import dataset_names
-from pixeldoubt.errors import UserError, command_line, look_up
-from pixeldoubt.files import cache_folder, check_writable
+from pixeldoubt.errors import UserError, command_line, look_up, require
+from pixeldoubt.evaluation.options import Options, flag_of
 from pixeldoubt.reporting import save_png
 from pixeldoubt.reporting.contact_sheet import draw_contact_sheet
 
@@ -25,7 +28,7 @@ _ERRORS_SHOWN = 20
 
 
 def main(arguments: Sequence[str]) -> None:
-    actions = {"list": _list, "download": _download, "check": _check}
+    actions = {"list": _list, "download": _download, "check": _check, "images": _images}
     if not arguments or arguments[0] in ("-h", "--help"):
         parser = Parser("data")
         parser.add_argument("action", choices=actions, help="each has its own --help")
@@ -45,11 +48,11 @@ def _list(arguments: Sequence[str]) -> None:
 
 def _presence(spec: Spec) -> str:
     try:
-        copy = open_copy(spec.name)
+        dataset = open_dataset(spec.name)
     except UserError:
         return "no"
-    whole = all(split.frames and split.complete for split in copy.splits.values())
-    return f"{'yes' if whole else 'in part'} ({copy.layout})"
+    whole = all(split.frames and split.complete for split in dataset.splits.values())
+    return f"{'yes' if whole else 'in part'} ({dataset.layout})"
 
 
 def _how_to_get(spec: Spec) -> str:
@@ -70,12 +73,33 @@ def _download(arguments: Sequence[str]) -> None:
     print(f"Next: {command_line('data', 'check', spec.name, '--data.root', folder)}")
 
 
+def _images(arguments: Sequence[str]) -> None:
+    parser = Parser("data images", "Write a split's images as PNG files, for another program.")
+    parser.add_argument("dataset", metavar="NAME|FILE", help="a name, or your own set's YAML file")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for <id>.png")
+    parser.add_options("root", "split", "corruption", "severity")
+    flags = parser.parse(arguments)
+    given = options_in(flags)
+    options = Options.of(**given)
+    require(len(options.corruptions) < 2, "Give one --corruption and one --severity.")
+    dataset = open_dataset(flags.dataset, options.root)
+    split = dataset.split(options.split or dataset.spec.reported_split)
+    write_images(
+        corrupted(split, *options.corruptions) if options.corruptions else split, flags.out
+    )
+    same = (f"{flag_of(name)}={value}" for name, value in given.items())
+    command = command_line(
+        "score", "PREDICTIONS", "--dataset", flags.dataset, *same, "--out", "DIR"
+    )
+    print(f"Wrote {len(split.frames)} image(s) to {flags.out}\nNext: {command}")
+
+
 def _check(arguments: Sequence[str]) -> None:
     flags = _check_flags(arguments)
     out = flags.out or cache_folder() / "checks"
     check_writable(out)
-    inspection = inspect_copy(open_copy(flags.dataset, flags.root), flags.split)
-    spec, sheet = inspection.copy.spec, None
+    inspection = inspect_dataset(open_dataset(flags.dataset, flags.root), flags.split)
+    spec, sheet = inspection.dataset.spec, None
     if any(inspection.readable.values()):
         sheet = out / f"{spec.name}-contact-sheet.png"
         save_png(sheet, draw_contact_sheet(spec, inspection.readable))
@@ -104,9 +128,10 @@ def _check_flags(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _print(inspection: Inspection, sheet: Path | None) -> None:
-    copy, splits = inspection.copy, inspection.splits
-    print(f"{copy.spec.name}: layout '{copy.layout}'{f', in {copy.folder}' if copy.folder else ''}")
-    columns = [_column(copy.spec, figures) for figures in splits.values()]
+    dataset, splits = inspection.dataset, inspection.splits
+    place = f", in {dataset.folder}" if dataset.folder else ""
+    print(f"{dataset.spec.name}: layout '{dataset.layout}'{place}")
+    columns = [_column(dataset.spec, figures) for figures in splits.values()]
     titles = dict.fromkeys(title for column in columns for title in column)
     rich.print(_table(["", *splits], ([t, *(c.get(t, "–") for c in columns)] for t in titles)))
     if levels := inspection.levels:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pixeldoubt.cli.eval import evaluate
+from pixeldoubt.cli.eval import show
 from pixeldoubt.cli.parser import Parser
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Evaluation
@@ -33,7 +33,8 @@ def main(arguments: Sequence[str]) -> None:
             run = load_run(flags.out / task, world.device)
             for split, remark in SPLITS.items():
                 evaluation = Evaluation(run, split, world=world)
-                if report := evaluate(evaluation, evaluation.default_folder):
+                report = show(evaluation, run.folder / "eval" / evaluation.name)
+                if world.is_main:
                     lines.append(f"Report on {task}{remark}:\n  {report.resolve()}")
     if lines:
         print("", *lines, sep="\n")

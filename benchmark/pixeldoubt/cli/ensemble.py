@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser
-from pixeldoubt.console import say
+from pixeldoubt.common.console import say
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import command_line
 from pixeldoubt.runs import make_ensemble

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pixeldoubt.cli.parser import Parser
-from pixeldoubt.console import say
-from pixeldoubt.files import check_current, write_generated
+from pixeldoubt.common.console import say
+from pixeldoubt.common.files import check_current, write_generated
 from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
 
 

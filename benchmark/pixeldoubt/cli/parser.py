@@ -3,14 +3,24 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import Any, NoReturn, get_args
 
 from pixeldoubt.cli import COMMANDS
+from pixeldoubt.common.schemas import meanings_of
 from pixeldoubt.distributed import Device
 from pixeldoubt.errors import UserError, unknown
-from pixeldoubt.evaluation.assessment import EXAMPLES
-from pixeldoubt.runs import Variant
+from pixeldoubt.evaluation.options import Options, flag_of
 from pixeldoubt.runs.recipe_files import OPTIONS, recipe_keys
+
+_OPTION = "option "
+_VALUES = {
+    **dict.fromkeys(["root", "trained_on_root", "validation", "in_distribution", "export"], "DIR"),
+    **dict.fromkeys(["severity", "examples", "seed", "parameters"], "N"),
+    **dict.fromkeys(["dataset", "trained_on"], "NAME|FILE"),
+    **dict.fromkeys(["scores", "metrics", "held_out"], "A,B"),
+    **{"samples": "T", "memory": "MB", "tile": "PIXELS", "conformal": "LEVEL", "classes": "FILE"},
+    **{"pretrained": "true|false", "seconds_per_image": "S"},
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,9 +31,9 @@ class Parser(argparse.ArgumentParser):
     def add_root(self, meaning: str) -> None:
         self.add_argument("--data.root", dest="root", metavar="DIR", help=meaning)
 
-    def add_device(self) -> None:
+    def add_device(self, default: Device = "auto") -> None:
         self.add_argument(
-            "--device", choices=get_args(Device), default="auto", help="auto takes a GPU if it can"
+            "--device", choices=get_args(Device), default=default, help="auto takes a GPU if it can"
         )
 
     def add_results(self) -> None:
@@ -40,52 +50,26 @@ class Parser(argparse.ArgumentParser):
         )
         self.add_argument("--check", action="store_true", help="only exit with 1 if they are stale")
 
-    def add_run(self) -> None:
+    def add_method(self) -> None:
         self.add_device()
         self.add_argument(
-            "run", type=Path, metavar="RUN", help="the folder that train or ensemble wrote"
-        )
-        self.add_argument(
-            "--samples",
-            type=int,
-            metavar="T",
-            help="dropout passes for each member and side (default: the recipe's)",
-        )
-        self.add_argument("--mirror", action="store_true", help="sample the mirror image too")
-
-    def add_variants(self) -> None:
-        self.add_argument(
-            "--memory",
-            type=float,
-            metavar="MB",
-            help="for a batch of samples (default: 2000 on a GPU; on a CPU, one at a time)",
-        )
-        self.add_argument(
-            "--tile", type=int, metavar="PIXELS", help="run on tiles of at most this side"
-        )
-        self.add_argument(
-            "--recalibrated", action="store_true", help="apply the factors that calibrate stored"
-        )
-        self.add_argument(
-            "--conformal",
-            type=float,
-            metavar="LEVEL",
-            help="add class sets or depth intervals of this coverage, such as 0.9; after calibrate",
+            "method",
+            metavar="METHOD",
+            help="the folder of a run, hf:ID_OR_FOLDER, or module:Class(setting=value)",
         )
 
-    def add_scoring(self) -> None:
-        self.add_argument("--split", help="(default: test; for Cityscapes, val)")
-        self.add_argument("--protocol", metavar="NAME", help="(default: the data set's first)")
-        self.add_examples()
-
-    def add_examples(self) -> None:
-        self.add_argument(
-            "--examples",
-            type=int,
-            default=EXAMPLES,
-            metavar="N",
-            help="images to keep for the report (default: %(default)s)",
-        )
+    def add_options(self, *names: str, title: str | None = None) -> None:
+        """Some of `Options`, which checks their values."""
+        group, meanings = self.add_argument_group(title) if title else self, meanings_of(Options)
+        for name in names:
+            how: dict[str, Any] = {"metavar": _VALUES.get(name, name.upper())}
+            group.add_argument(
+                flag_of(name),
+                dest=_OPTION + name,
+                default=argparse.SUPPRESS,
+                help=meanings[name],
+                **({"action": "store_true"} if getattr(Options, name) is False else how),
+            )
 
     def add_training(self, arguments: Sequence[str], dataset: str) -> None:
         self.add_argument(
@@ -100,7 +84,10 @@ class Parser(argparse.ArgumentParser):
             "--stop-at", type=int, metavar="STEP", help="save and exit after this step"
         )
         self.add_device()
-        keys = recipe_keys()
+        self.add_recipe_keys(arguments)
+
+    def add_recipe_keys(self, arguments: Sequence[str], are_listed: bool = True) -> None:
+        keys = recipe_keys() if are_listed else dict.fromkeys(recipe_keys(), argparse.SUPPRESS)
         for argument in arguments:
             if argument.startswith(f"--{OPTIONS}."):
                 keys[argument[2:].partition("=")[0]] = argparse.SUPPRESS
@@ -127,5 +114,7 @@ def overrides_in(flags: argparse.Namespace) -> dict[str, str]:
     }
 
 
-def variant_in(flags: argparse.Namespace) -> Variant:
-    return Variant(flags.mirror, flags.recalibrated, flags.conformal, flags.tile)
+def options_in(flags: argparse.Namespace) -> dict[str, Any]:
+    return {
+        key.removeprefix(_OPTION): x for key, x in vars(flags).items() if key.startswith(_OPTION)
+    }

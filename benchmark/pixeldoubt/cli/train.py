@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from pixeldoubt.cli.parser import Parser, overrides_in
-from pixeldoubt.console import say
+from pixeldoubt.common.console import say
 from pixeldoubt.distributed import World, joined
 from pixeldoubt.errors import command_line
 from pixeldoubt.reporting import draw_maps

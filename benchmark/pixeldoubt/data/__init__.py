@@ -1,14 +1,14 @@
 """Adapters that yield samples, augmentation, and the built-in scenes."""
 
-from pixeldoubt.data.catalogue import open_copy, open_split
-from pixeldoubt.data.copies import Copy
+from pixeldoubt.data.catalogue import open_dataset, open_split
+from pixeldoubt.data.dataset import Dataset
 from pixeldoubt.data.photo_files import Photo, read_photo
 from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import Protocol, Spec
 from pixeldoubt.data.spec_files import load_spec
 
 __all__ = [
-    "Copy",
+    "Dataset",
     "Frame",
     "Photo",
     "Protocol",
@@ -16,7 +16,7 @@ __all__ = [
     "Spec",
     "Split",
     "load_spec",
-    "open_copy",
+    "open_dataset",
     "open_split",
     "read_photo",
 ]

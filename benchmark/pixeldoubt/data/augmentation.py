@@ -7,12 +7,12 @@ from typing import Any
 import cv2
 import numpy as np
 
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.seeding import seed_of
+from pixeldoubt.common.targets import MISSING, Task
 from pixeldoubt.data.resizing import resize_photo, resize_target, scaled
 from pixeldoubt.data.sample import Sample
 from pixeldoubt.errors import require
-from pixeldoubt.resampling import Size
-from pixeldoubt.seeding import seed_of
-from pixeldoubt.targets import MISSING, Task
 
 
 @dataclass

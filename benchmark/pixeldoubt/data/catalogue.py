@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pixeldoubt.data import scenes
 from pixeldoubt.data.adapters import camvid, cityscapes, make3d, nyuv2, nyuv2_mat, own
-from pixeldoubt.data.copies import Copy, Layout
+from pixeldoubt.data.dataset import Dataset, Layout
 from pixeldoubt.data.finding import is_clutter
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.data.sample import Split
@@ -28,13 +28,13 @@ _LEVELS_TOO_HIGH = 2
 
 
 def open_split(dataset: str | Path, split: str, root: Path | str | None = None) -> Split:
-    """Find a split's frames, without reading them. The arguments are those of `open_copy`."""
-    return open_copy(dataset, root).split(split)
+    """Find a split's frames, without reading them. The arguments are those of `open_dataset`."""
+    return open_dataset(dataset, root).split(split)
 
 
-def open_copy(
+def open_dataset(
     dataset: str | Path, root: Path | str | None = None, levels: Levels | None = None
-) -> Copy:
+) -> Dataset:
     """Find the frames of every split, without reading them.
 
     Args:
@@ -50,7 +50,7 @@ def open_copy(
             "name the data set in that folder with --dataset.",
         )
         splits = [scenes.open_split(spec, name) for name in spec.splits]
-        return _copy(spec, "generated", None, splits, [])
+        return _described(spec, "generated", None, splits, [])
 
     given = default_folder(spec) if root is None else Path(root).expanduser()
     require(given.exists(), f"The folder {given} does not exist. {_how_to_point_at(spec)}")
@@ -63,7 +63,7 @@ def open_copy(
         f"Reading the {layout.name} layout, and passing over {other.looks_like} in {folder}."
         for other in others
     ]
-    return _copy(spec, layout.name, folder, layout.list_splits(spec, folder), remarks)
+    return _described(spec, layout.name, folder, layout.list_splits(spec, folder), remarks)
 
 
 def default_folder(spec: Spec) -> Path:
@@ -112,12 +112,12 @@ def _can_enter(path: Path) -> bool:
     return os.access(path, os.R_OK | os.X_OK) and path.is_dir()
 
 
-def _copy(
+def _described(
     spec: Spec, layout: str, folder: Path | None, splits: list[Split], remarks: list[str]
-) -> Copy:
+) -> Dataset:
     described = {}
     for split in splits:
         note = f"{len(split.unpaired)} {split.name} file(s) have no partner, and are left out."
         notes = [note, *split.notes] if split.unpaired else split.notes
         described[split.name] = replace(split, notes=notes, copy={"layout": layout, **split.copy})
-    return Copy(spec, layout, folder, described, remarks)
+    return Dataset(spec, layout, folder, described, remarks)

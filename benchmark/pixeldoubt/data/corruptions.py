@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.data.photo_files import Photo
 from pixeldoubt.errors import look_up, require
-from pixeldoubt.seeding import seed_of
 
 SEVERITIES, ALL = range(1, 6), "all"
 _FOG_GREY, _FOG_PATCHES = 215, (4, 5)

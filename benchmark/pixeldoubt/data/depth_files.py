@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixeldoubt.common.targets import HOLE
 from pixeldoubt.data.depth_marks import are_blended, far_mark, saturated
 from pixeldoubt.data.target_files import read_values
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.targets import HOLE
 
 Depth = NDArray[np.float32]
 

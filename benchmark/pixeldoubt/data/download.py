@@ -18,14 +18,14 @@ from typing import Any
 import pooch
 from rich.progress import Progress
 
-from pixeldoubt.console import progress_bar, say
+from pixeldoubt.common.console import progress_bar, say
+from pixeldoubt.common.files import replacing
+from pixeldoubt.common.yaml_files import read_yaml, typed
 from pixeldoubt.data.adapters.nyuv2_lossy import rebuild_lossy_copy
-from pixeldoubt.data.catalogue import default_folder, open_copy
+from pixeldoubt.data.catalogue import default_folder, open_dataset
 from pixeldoubt.data.finding import is_clutter
 from pixeldoubt.data.spec import DATASETS, Spec
 from pixeldoubt.errors import UserError, look_up, require
-from pixeldoubt.files import replacing
-from pixeldoubt.yaml_files import read_yaml
 
 _REBUILD: dict[str, Callable[[Spec, Path], None]] = {"nyuv2_lossy": rebuild_lossy_copy}
 
@@ -54,7 +54,7 @@ def offers(spec: Spec) -> dict[str, Offer]:
     path = DATASETS / spec.family / "downloads.yaml"
     return {
         name: Offer(facts["layout"], [Source(**x) for x in facts["sources"]], facts.get("rebuild"))
-        for name, facts in (read_yaml(path) if path.exists() else {}).items()
+        for name, facts in (typed(read_yaml(path)) if path.exists() else {}).items()
         if spec.name in facts.get("serves", [spec.name])
     }
 
@@ -151,9 +151,9 @@ def _write(downloader: pooch.HTTPDownloader, url: str, temporary: str, cache: No
 def _fault(spec: Spec, offer: Offer, folder: Path) -> str | None:
     """Why a folder does not hold the whole of this copy, if it does not."""
     try:
-        copy = open_copy(spec.name, folder)
-        require(copy.layout == offer.layout, f"It holds a copy in the {copy.layout} layout.")
-        for split in copy.splits.values():
+        dataset = open_dataset(spec.name, folder)
+        require(dataset.layout == offer.layout, f"It holds a copy in the {dataset.layout} layout.")
+        for split in dataset.splits.values():
             require(split.complete, " ".join(split.notes))
             split.frames[0].read()
     except UserError as error:

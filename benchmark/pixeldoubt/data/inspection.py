@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from pixeldoubt.console import progress_bar
-from pixeldoubt.data.copies import Copy
+from pixeldoubt.common.console import progress_bar
+from pixeldoubt.data.dataset import Dataset
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.data.sample import Frame, Split
 from pixeldoubt.data.spec import Spec
@@ -23,7 +23,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Inspection:
-    copy: Copy
+    dataset: Dataset
     splits: dict[str, dict[str, Any]]
     """The figures of each split that has frames."""
     warnings: list[str]
@@ -36,9 +36,9 @@ class Inspection:
     def as_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "dataset": self.copy.spec.name,
-            "folder": self.copy.folder and str(self.copy.folder),
-            "layout": self.copy.layout,
+            "dataset": self.dataset.spec.name,
+            "folder": self.dataset.folder and str(self.dataset.folder),
+            "layout": self.dataset.layout,
             "photo_range": self.levels and self.levels[:2],
             "splits": self.splits,
             "warnings": self.warnings,
@@ -46,15 +46,15 @@ class Inspection:
         }
 
 
-def inspect_copy(copy: Copy, only: str | None = None) -> Inspection:
+def inspect_dataset(dataset: Dataset, only: str | None = None) -> Inspection:
     """Read every frame of a copy, or of one split of it."""
-    spec, warnings, errors = copy.spec, list(copy.remarks), []
-    splits = [split for split in copy.splits.values() if split.frames]
+    spec, warnings, errors = dataset.spec, list(dataset.remarks), []
+    splits = [split for split in dataset.splits.values() if split.frames]
     if only or not splits:
         name = only or next(iter(spec.splits))
-        splits = [split for split in splits if split.name == name] or [copy.split(name)]
+        splits = [split for split in splits if split.name == name] or [dataset.split(name)]
     else:
-        warnings += _about_missing_splits(copy)
+        warnings += _about_missing_splits(dataset)
 
     figures, surveys, readable = {}, [], {}
     for split in splits:
@@ -76,7 +76,7 @@ def inspect_copy(copy: Copy, only: str | None = None) -> Inspection:
     warnings += _about_repeats(surveys)
     levels = splits[0].photos.levels
     warnings, errors = list(dict.fromkeys(warnings)), list(dict.fromkeys(errors))
-    return Inspection(copy, figures, warnings, errors, readable, levels)
+    return Inspection(dataset, figures, warnings, errors, readable, levels)
 
 
 def _read(spec: Spec, frame: Frame) -> Reading | str:
@@ -101,14 +101,14 @@ def _figures(split: Split, read: list[Reading]) -> dict[str, Any]:
     }
 
 
-def _about_missing_splits(copy: Copy) -> Iterator[str]:
-    for name in copy.spec.splits:
+def _about_missing_splits(dataset: Dataset) -> Iterator[str]:
+    for name in dataset.spec.splits:
         try:
-            if not ((stored := copy.splits.get(name)) and stored.frames):
-                yield from copy.split(name).notes[-1:]  # held out, if that raises nothing
+            if not ((stored := dataset.splits.get(name)) and stored.frames):
+                yield from dataset.split(name).notes[-1:]  # held out, if that raises nothing
         except UserError as error:
             yield str(error)
-    if copy.holds_out and copy.spec.validation_split not in copy.spec.splits:
+    if dataset.holds_out and dataset.spec.validation_split not in dataset.spec.splits:
         yield "There is no validation split, so training will hold out a tenth of its frames."
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.data.target_files import Stored, packed, read_values
 from pixeldoubt.errors import UserError, require, some
-from pixeldoubt.targets import VOID
 
 Labels = NDArray[np.uint8]
 

@@ -17,7 +17,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from pixeldoubt.console import progress_bar
+from pixeldoubt.common.console import progress_bar
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.seeding import seed_of
+from pixeldoubt.common.signals import STOP_SIGNALS
+from pixeldoubt.common.targets import MISSING
+from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
 from pixeldoubt.data.photo_files import Photo
@@ -28,11 +33,6 @@ from pixeldoubt.data.spec_files import load_spec
 from pixeldoubt.data.survey import Reading, reading_of, survey_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require, unknown
-from pixeldoubt.resampling import Size
-from pixeldoubt.seeding import seed_of
-from pixeldoubt.signals import STOP_SIGNALS
-from pixeldoubt.targets import MISSING
-from pixeldoubt.yaml_files import is_yaml
 
 Batch = tuple[Tensor, Tensor]
 """Images, (B, 3, H, W), and targets, (B, H, W)."""
@@ -53,7 +53,7 @@ class DataConfig:
     fraction: float = 1.0
     """The share of the training frames to use. Under one seed, fractions are nested."""
     held_out: list[str] = field(default_factory=list)
-    """Classes whose labels training never sees. eval scores their pixels as unfamiliar."""
+    """Classes whose labels training never sees. eval scores them as out of distribution."""
     in_memory: bool = False
     """Keep the decoded training set in memory, up to 4 GB of it."""
     workers: int = 0
@@ -76,6 +76,14 @@ class DataConfig:
     @cached_property
     def spec(self) -> Spec:
         return load_spec(self.name)
+
+    def located(self, dataset: str | None, root: str | None) -> tuple[str, str | None]:
+        """A data set and its folder. What is not given is as here."""
+        require(
+            bool(dataset) or not is_yaml(self.name) or Path(self.name).is_file(),
+            f"This run was trained on {self.name}, which is not there now. Pass it as --dataset.",
+        )
+        return dataset or self.name, root or (self.root if dataset in (None, self.name) else None)
 
     def check_held_out(self) -> None:
         classes = self.spec.classes

@@ -6,8 +6,8 @@ from typing import Any
 import cv2
 from numpy.typing import NDArray
 
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.data.photo_files import Photo
-from pixeldoubt.resampling import Size
 
 
 def scaled(size: Size, factor: float) -> Size:

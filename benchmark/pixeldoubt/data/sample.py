@@ -1,10 +1,10 @@
 """What adapters yield."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,14 @@ from pixeldoubt.data.photo_files import Photo, PhotoSet
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.errors import require
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Sample:
     image: Photo
     target: NDArray[Any]
-    """(H, W): uint8 labels, or float32 metres. See `pixeldoubt.targets`."""
+    """(H, W): uint8 labels, or float32 metres. See `pixeldoubt.common.targets`."""
     noise: NDArray[np.float32] | None = None
     """(H, W), where it is known: the entropy of the label in nats, or σ of depth in metres."""
     unseen: NDArray[np.bool_] | None = None
@@ -68,6 +70,24 @@ class Split:
                 f"This copy of {self.spec.name} has {count} {self.name} frames with the id "
                 f"'{frame_id}'. Keep one of them.",
             )
+
+
+class Mapped(Sequence[T]):
+    """`map`, which can be counted, indexed and gone through again. Nothing is kept."""
+
+    def __init__(self, function: Callable[[Any], T], items: Sequence[Any]) -> None:
+        self._function, self._items = function, items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Mapped(self._function, self._items[index])
+        return self._function(self._items[index])
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._function, self._items)
 
 
 def evenly(frames: list[Frame], count: int) -> list[Frame]:

@@ -13,11 +13,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pixeldoubt.common.seeding import seed_of
+from pixeldoubt.common.targets import HOLE, VOID, Task
 from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.streets import FAR, Floats, Label, Mask, Street, draw_street
-from pixeldoubt.seeding import seed_of
-from pixeldoubt.targets import HOLE, VOID, Task
 
 _BLUR = np.array([0.15, 0.7, 0.15])
 """The weights of the previous, same and next pixel, along each axis."""

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from pixeldoubt.common.seeding import seed_of
+from pixeldoubt.common.targets import MISSING, VOID
 from pixeldoubt.data.corruptions import Corruption
 from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import Spec
-from pixeldoubt.seeding import seed_of
-from pixeldoubt.targets import MISSING, VOID
 
 
 def fraction_of(split: Split, fraction: float, seed: int) -> Split:

@@ -2,17 +2,18 @@
 
 import colorsys
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from pixeldoubt.common.files import SHIPPED
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.targets import Task
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import look_up
-from pixeldoubt.files import SHIPPED
-from pixeldoubt.resampling import Size
-from pixeldoubt.targets import Task
 
 DATASETS = SHIPPED / "datasets"
+Align = Literal["median", "scale", "scale_shift", "inverse"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Protocol:
     """Whether predictions are clamped to that range before their errors are taken."""
     average: Literal["pixel", "image"] = "pixel"
     """How depth errors are averaged. Every other metric pools all pixels."""
+    align: Align | None = None
+    """How a relative depth is fitted to each image's ground truth first."""
 
     @property
     def region(self) -> tuple[slice, slice]:
@@ -94,9 +97,10 @@ class Spec:
     def class_colours(self) -> list[list[int]]:
         return self.palette or [_distinct_colour(index) for index in range(len(self.classes))]
 
-    def protocol(self, name: str | None = None) -> Protocol:
-        """The named protocol, or else the first."""
-        return look_up(f"{self.name} protocol", name or next(iter(self.protocols)), self.protocols)
+    def protocol(self, name: str | None = None, align: Align | None = None) -> Protocol:
+        """The named protocol, or else the first. An alignment makes another of it."""
+        found = look_up(f"{self.name} protocol", name or next(iter(self.protocols)), self.protocols)
+        return replace(found, name=f"{found.name}+{align}", align=align) if align else found
 
     def official_ids(self, split: str) -> list[str]:
         return (DATASETS / self.family / f"{split}.txt").read_text(encoding="utf-8").split()

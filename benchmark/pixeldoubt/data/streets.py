@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from pixeldoubt.resampling import Size
+from pixeldoubt.common.resampling import Size
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixeldoubt.data.copies import Copy
+from pixeldoubt.common.targets import HOLE, VOID, Task
+from pixeldoubt.data.dataset import Dataset
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, some
-from pixeldoubt.targets import HOLE, VOID, Task
 
 _OTHER_UNITS = 200
 """No camera sees one scene so many times deeper than its usual one."""
@@ -245,11 +245,11 @@ def survey_of(split: Split, readings: Sequence[Reading]) -> Survey:
     return _SURVEYS[split.spec.task](split, readings)
 
 
-def images_in(copy: Copy, name: str, world: World) -> frozenset[str]:
+def images_in(dataset: Dataset, name: str, world: World) -> frozenset[str]:
     """The hashes of a split's images, as far as it is there and can be read. All ranks must ask."""
     frames: list[Frame] = []
     with suppress(UserError):
-        frames = copy.split(name).frames
+        frames = dataset.split(name).frames
 
     def images(frame: Frame) -> frozenset[str]:
         with suppress(UserError):  # it will be named when it is read for use

@@ -27,9 +27,12 @@ def joined(device: Device = "auto") -> Iterator[World]:
 
     An error in the block then ends every rank's process, and each node prints it once.
     """
-    chosen = choose_device(device)
+    chosen, is_first_on_node = choose_device(device), int(os.environ.get("LOCAL_RANK", 0)) == 0
     if chosen.type == "cuda":
         torch.cuda.set_device(chosen)
+    if dist.is_initialized():  # by the user's own program, which also ends it
+        yield World(chosen, dist.get_rank(), dist.get_world_size(), is_first_on_node)
+        return
     if not dist.is_torchelastic_launched() and int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World(chosen)
         return
@@ -37,7 +40,7 @@ def joined(device: Device = "auto") -> Iterator[World]:
     shared, rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
     store = dist.PrefixStore(_name_attempt(shared, rank, size), shared)
     shared.delete_key(_NCCL_ALARM)
-    world = World(chosen, rank, size, int(os.environ.get("LOCAL_RANK", 0)) == 0)
+    world = World(chosen, rank, size, is_first_on_node)
     with stopping_together(store.clone(), world):
         # Without a device_id, a first barrier guesses the GPU from the rank in the whole job.
         backend, gpu = ("nccl", chosen) if chosen.type == "cuda" else ("gloo", None)

@@ -1,9 +1,8 @@
-"""Scores a run or stored predictions on a split, and writes the result record."""
+"""One loop: a method, a split and a shift give a record."""
 
-from pixeldoubt.evaluation.assessment import Assessment, Result
 from pixeldoubt.evaluation.calibrating import calibrate
-from pixeldoubt.evaluation.evaluate import Evaluation
+from pixeldoubt.evaluation.evaluation import Evaluation, Submission
 from pixeldoubt.evaluation.examples import Example
-from pixeldoubt.evaluation.submission import Declared, Submission
+from pixeldoubt.evaluation.record import Record, Result
 
-__all__ = ["Assessment", "Declared", "Evaluation", "Example", "Result", "Submission", "calibrate"]
+__all__ = ["Evaluation", "Example", "Record", "Result", "Submission", "calibrate"]

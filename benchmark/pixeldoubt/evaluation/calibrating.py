@@ -1,4 +1,4 @@
-"""Fitting a run's recalibration and conformal thresholds, on held-out data."""
+"""Fitting a method's recalibration and conformal thresholds, on held-out data."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields, is_dataclass, replace
@@ -8,27 +8,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixeldoubt.console import progress_bar, say
-from pixeldoubt.data import Frame, Split, open_copy
+from pixeldoubt.common.console import progress_bar, say
+from pixeldoubt.common.files import check_writable
+from pixeldoubt.common.resampling import size_of
+from pixeldoubt.common.seeding import seed_of
+from pixeldoubt.data import Frame, Split, open_dataset
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.scoring import Scorer
-from pixeldoubt.files import check_writable
-from pixeldoubt.inference import BasePredictor, Recalibrated
+from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
 from pixeldoubt.inference.recalibration import RECALIBRATIONS
 from pixeldoubt.likelihoods import ClassDistribution
+from pixeldoubt.methods import BaseMethod, Variant
+from pixeldoubt.methods.calibration import LEVELS, Calibration
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.resampling import size_of
-from pixeldoubt.runs import Run
-from pixeldoubt.runs.calibration import LEVELS, Calibration, calibration_path, load_calibration
+from pixeldoubt.runs import Method, Run
 from pixeldoubt.runs.provenance import code_version
-from pixeldoubt.seeding import seed_of
 
 _MOST_PIXELS, _MOST_VALUES = 2**19, 2**25
 """Of the pixels that the factors are fitted on, which are kept with all their samples."""
+
+
+_Change = Callable[[Iterator[Any]], Iterator[Any]]
 
 
 class _Image(NamedTuple):
@@ -46,6 +49,7 @@ def calibrate(
     dataset: str | None = None,
     root: str | None = None,
     world: World | None = None,
+    sampler: str | None = None,
 ) -> Calibration:
     """Fit and store a calibration, unless this very one is there. All ranks must call this.
 
@@ -54,42 +58,48 @@ def calibrate(
         dataset: The YAML file of the run's own data set, if that has moved.
         root: Its folder; by default the one that the run was trained from.
     """
-    world, code = world or World(run.device), code_version()
-    path, predictor = calibration_path(run, samples, mirror), run.predictor(samples, mirror)
+    method = Method(run, samples, Variant(mirror, sampler=sampler), scores=())
+    world, path = world or World(run.device), method.calibration_path
     held_out = _held_out(run, split, dataset, root)
     scorer = Scorer(held_out, held_out.spec.protocol(), world)
-    survey = scorer.survey()
-    survey.check()
-    require(not survey.degeneracy, f"{survey.degeneracy} Calibrate on another --split.")
-    found = survey.fingerprint
-    data = {"split": held_out.name, "protocol": scorer.protocol.name}
-    data |= {"fingerprint": found.targets, "content_hash": found.content}
+    scorer.survey.check()
     if world.greatest(path.exists()):
-        stored = load_calibration(run, samples, mirror)
+        stored = Calibration.load(path, run.id)
         require(
-            data.items() <= stored.data.items(),
+            _data(scorer).items() <= stored.data.items(),
             f"{path} was fitted on other data: the {stored.data['split']} split, as it was then. "
             "Delete it to calibrate again.",
         )
         return stored
     check_writable(path.parent, "place for the run")
-
     run.use_caches(read_only=not world.is_first_on_node)
-    per_sample = len(held_out.spec.classes) or 3  # or a location, a scale and a shape
-    pixels = min(_MOST_PIXELS, _MOST_VALUES // (per_sample * predictor.samples))
-    plain = _survey(run, predictor, scorer, max(pixels // len(held_out.frames), 1))
-    kept = [_joined(parts) for parts in zip(*(image.samples for image in plain), strict=True)]
-    target, kind = _joined([image.target for image in plain]), RECALIBRATIONS[predictor.task]
-    change = kind.fit(kept, target)
-    recalibrated = _survey(run, Recalibrated(predictor, change), scorer, pixels=1)
+    calibration = fit_calibration(method, scorer)
+    if world.is_main:
+        calibration.save(path)
+    world.barrier()
+    return calibration
 
-    notes = list(held_out.notes)
-    if leaked := len(found.images & run.seen["training"]):
+
+def fit_calibration(method: BaseMethod, scorer: Scorer) -> Calibration:
+    """For a method that has none yet. All ranks must call this."""
+    split, survey, code = scorer.split, scorer.survey, code_version()
+    require(not survey.degeneracy, f"{survey.degeneracy} Calibrate on another --split.")
+    method, kind = method.on(scorer.protocol, "validation"), RECALIBRATIONS[method.task]
+    per_sample = len(split.spec.classes) or 3  # or a location, a scale and a shape
+    pixels = min(_MOST_PIXELS, _MOST_VALUES // (per_sample * method.samples))
+    plain = _images(method, iter, scorer, max(pixels // len(split.frames), 1))
+    kept = [_joined(parts) for parts in zip(*(image.samples for image in plain), strict=True)]
+    target = _joined([image.target for image in plain])
+    change = kind.fit(kept, target)
+    recalibrated = _images(method, change, scorer, pixels=1)
+
+    notes = list(split.notes)
+    if leaked := len(survey.fingerprint.images & method.seen.get("training", frozenset())):
         notes.append(f"{leaked} calibration image(s) were trained on, so it is too sure.")
-    calibration = Calibration(
-        run.id,
-        data | {"images": len(plain)},
-        held_out.complete and not leaked,
+    return Calibration(
+        method.source,
+        _data(scorer) | {"images": len(plain)},
+        split.complete and not leaked,
         notes,
         code,
         asdict(change),
@@ -102,19 +112,21 @@ def calibrate(
             name: thresholds_for([image.miss_rates for image in images], LEVELS)
             for name, images in {"plain": plain, "recalibrated": recalibrated}.items()
         },
-        sorted(found.images),
+        sorted(survey.fingerprint.images),
     )
-    if world.is_main:
-        calibration.save(path)
-    world.barrier()
-    return calibration
+
+
+def _data(scorer: Scorer) -> dict[str, Any]:
+    found = scorer.survey.fingerprint
+    names = {"split": scorer.split.name, "protocol": scorer.protocol.name}
+    return names | {"fingerprint": found.targets, "content_hash": found.content}
 
 
 def _held_out(run: Run, name: str | None, dataset: str | None, root: str | None) -> Split:
-    copy, ours = open_copy(*run.data_source(dataset, root), run.levels), run.recipe.spec
-    for remark in copy.remarks:
+    found, ours = open_dataset(*run.recipe.data.located(dataset, root), run.levels), run.recipe.spec
+    for remark in found.remarks:
         say(remark)
-    spec = copy.spec
+    spec = found.spec
     require(
         (spec.name, spec.task, spec.classes) == (ours.name, ours.task, ours.classes),
         f"A run is calibrated on its own data set, and this is not {ours.name} as it was trained "
@@ -126,21 +138,21 @@ def _held_out(run: Run, name: str | None, dataset: str | None, root: str | None)
         f"The {name} split must not be calibrated on, or the scores would flatter. "
         "Leave out --split.",
     )
-    return without_classes(copy.split(name), run.recipe.data.held_out)
+    return without_classes(found.split(name), run.recipe.data.held_out)
 
 
-def _survey(run: Run, predictor: BasePredictor, scorer: Scorer, pixels: int) -> list[_Image]:
+def _images(method: BaseMethod, change: _Change, scorer: Scorer, pixels: int) -> list[_Image]:
     """Of each image that has a valid pixel."""
     with progress_bar() as progress:
         frames = progress.track(scorer.world.share(scorer.split.frames), description="Calibrating")
-        mine = [_look(run, predictor, scorer, frame, pixels) for frame in frames]
+        mine = [_look(method, change, scorer, frame, pixels) for frame in frames]
     images = [image for image in scorer.world.gather(mine) if image]
     require(bool(images), f"The {scorer.split.name} split has no valid pixel. Check it.")
     return images
 
 
 def _look(
-    run: Run, predictor: BasePredictor, scorer: Scorer, frame: Frame, pixels: int
+    method: BaseMethod, change: _Change, scorer: Scorer, frame: Frame, pixels: int
 ) -> _Image | None:
     sample, target, valid = scorer.read(frame)
     if not valid.any():
@@ -154,19 +166,20 @@ def _look(
         return maps[0].flatten(-2)[..., None, chosen].cpu()
 
     def passing() -> Iterator[Any]:
-        for each in predictor.distributions(run.input(sample.image), frame.id, size_of(target)):
+        outputs = method.outputs(sample.image, frame.id)
+        for each in change(method.distributions(outputs, frame.id, size_of(target), target)):
             is_classes = isinstance(each, ClassDistribution)  # whose logits are on another grid
             kept.append(
                 _through(excerpt, [ClassDistribution(each.probabilities) if is_classes else each])
             )
             yield each
 
-    prediction = COMBINE[predictor.task](passing(), None)
+    prediction = COMBINE[method.task](passing(), None)
     require(
-        bool((prediction.prediction + prediction.total).isfinite().all()),
-        f"The prediction for '{frame.id}' is not finite, so this run cannot be calibrated.",
+        prediction.is_finite,
+        f"The prediction for '{frame.id}' is not finite, so it cannot be calibrated.",
     )
-    scores = CONFORMAL[predictor.task].scores(prediction, target, valid)
+    scores = CONFORMAL[method.task].scores(prediction, target, valid)
     return _Image(miss_rates(scores), kept, excerpt([target[None]]))
 
 

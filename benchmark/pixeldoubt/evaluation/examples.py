@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.array_files import ArrayFile
+from pixeldoubt.common.files import check_format, replacing
+from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo
-from pixeldoubt.evaluation.array_files import ArrayFile
-from pixeldoubt.files import check_format, replacing
 from pixeldoubt.inference import Prediction
-from pixeldoubt.resampling import size_of
+from pixeldoubt.inference.prediction import MAPS
 
 FORMAT = 1
 _LONGEST_SIDE = 512
 _MOST_BYTES = 2**30
-_MAPS = "prediction", "aleatoric", "epistemic"
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,10 @@ class Example:
 def thinned(key: str, image: Photo, prediction: Prediction, target: Tensor) -> Example:
     """A small example. Pixels are picked and not blended, so each value is one that was scored."""
     step = math.ceil(max(target.shape) / _LONGEST_SIDE)
-    planes = target, *(getattr(prediction, name) for name in _MAPS)
-    target, *maps = (plane[::step, ::step].float().cpu().clone() for plane in planes)
-    return Example(key, resize_photo(image, size_of(target)), Prediction(*maps), target, step)
+    planes = {"target": target} | prediction.planes
+    planes = {name: x[::step, ::step].float().cpu().clone() for name, x in planes.items()}
+    target = planes.pop("target")
+    return Example(key, resize_photo(image, size_of(target)), Prediction.of(planes), target, step)
 
 
 def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
@@ -47,7 +48,8 @@ def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
     arrays["steps"] = np.array([example.step for example in examples])
     arrays |= {"classes": np.array(spec.classes), "palette": np.array(spec.class_colours)}
     for index, example in enumerate(examples):
-        planes = example.target, *(getattr(example.prediction, name) for name in _MAPS)
+        arrays["names"] = np.array(list(example.prediction.planes))
+        planes = example.target, *example.prediction.planes.values()
         arrays |= {f"image_{index}": example.image, f"maps_{index}": np.array(planes)}
     with replacing(path) as temporary:
         np.savez_compressed(temporary, **arrays)  # type: ignore[arg-type]
@@ -55,13 +57,13 @@ def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
 
 def load_examples(path: Path) -> tuple[Spec, list[Example]]:
     """The examples, with as much of their data set's facts as it takes to draw them."""
-    load = ArrayFile(path, _MOST_BYTES).load
+    load = (file := ArrayFile(path, _MOST_BYTES)).load
     check_format(path, load("format").item(), FORMAT)
-    examples = []
+    examples, names = [], load("names").tolist() if "names" in file.headers else MAPS
     for index, (key, step) in enumerate(zip(load("ids"), load("steps"), strict=True)):
         target, *maps = torch.from_numpy(load(f"maps_{index}"))
-        image = load(f"image_{index}")
-        examples.append(Example(str(key), image, Prediction(*maps), target, int(step)))
+        image, planes = load(f"image_{index}"), dict(zip(names, maps, strict=True))
+        examples.append(Example(str(key), image, Prediction.of(planes), target, int(step)))
     classes, palette = load("classes").tolist(), load("palette").tolist()
     return Spec(
         "", "segmentation" if classes else "depth", classes=classes, palette=palette

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pixeldoubt.common.array_files import ArrayFile
+from pixeldoubt.common.files import check_format, replacing
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.array_files import ArrayFile
-from pixeldoubt.evaluation.assessment import Result
-from pixeldoubt.files import check_format, replacing
+from pixeldoubt.evaluation.record import Record, Result
 from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
 from pixeldoubt.metrics.bootstrap import RESAMPLES, draw_blocks
 from pixeldoubt.metrics.breakdowns import STRATA
@@ -35,7 +35,7 @@ _MEANS = "crps", "width_68", "width_95", "noise_error"
 def write_per_image(folder: Path, result: Result) -> None:
     """Where the sums of many images would break the limit on size, the largest are left out."""
     strata = {name: each.astype(np.float32) for name, each in result.strata.items()}
-    replicates = stored_replicates(overall(result.record), result.replicates)
+    replicates = stored_replicates(result.record.overall, result.replicates)
     arrays: dict[str, Any] = {**result.per_image, **strata, "format": WHOLE, **replicates}
     sums = [name for name in (*strata, *result.per_image) if name not in ("ids", "blocks")]
     sums.sort(key=lambda name: arrays[name].nbytes)
@@ -63,19 +63,13 @@ def stored_replicates(
     }
 
 
-def overall(record: Mapping[str, Any]) -> dict[str, float]:
-    """The metrics that are of the whole split, and have a value."""
-    values = {name: found["value"] for name, found in record["metrics"].items()}
-    return {name: value for name, value in values.items() if "/" not in name and value is not None}
-
-
-def read_replicates(folder: Path, record: Mapping[str, Any]) -> dict[str, Floats]:
+def read_replicates(folder: Path, record: Record) -> dict[str, Floats]:
     """Of the `overall` metrics. A packed file may lack some."""
-    file, values = ArrayFile(folder / PER_IMAGE, _MOST_BYTES), overall(record)
+    file, values = ArrayFile(folder / PER_IMAGE, _MOST_BYTES), record.overall
     if (form := file.load("format").item()) != WHOLE:
         check_format(file.path, form, PACKED)
     stored = file.load("replicate_names").tolist()
-    names = [name_today(name, record["task"], record["definitions"]) for name in stored]
+    names = [name_today(name, record.task, record.definitions) for name in stored]
     steps, stated = file.load("replicates"), file.load("replicate_values")
     steps = np.where(steps == np.iinfo(steps.dtype).min, np.nan, steps)
     distances = file.load("replicate_units")[:, None] * steps.reshape(len(names), RESAMPLES)
@@ -90,10 +84,10 @@ def read_replicates(folder: Path, record: Mapping[str, Any]) -> dict[str, Floats
     return {name: found[name][1:] for name in values if name in found}
 
 
-def from_sums(file: ArrayFile, record: Mapping[str, Any]) -> dict[str, Floats]:
+def from_sums(file: ArrayFile, record: Record) -> dict[str, Floats]:
     """The metrics that need no ranking of pixels: each one's value, and then its replicates."""
     _, blocks = np.unique(file.load("blocks"), return_inverse=True)
-    draws = np.r_[np.ones((1, record["blocks"])), _draws(record)]
+    draws = np.r_[np.ones((1, record.blocks)), _draws(record)]
     of_images = draws[:, blocks]
     totals = {
         name.removeprefix(BY_BLOCK): (draws if "/" in name else of_images) @ file.load(name)
@@ -105,12 +99,12 @@ def from_sums(file: ArrayFile, record: Mapping[str, Any]) -> dict[str, Floats]:
     aleatoric, epistemic = found["aleatoric_mean"], found["epistemic_mean"]
     found["epistemic_share"] = ratios(epistemic, aleatoric + epistemic)
     if "patches" in totals:
-        pavpu = name_today("pavpu", record["task"], record["definitions"])
+        pavpu = name_today("pavpu", record.task, record.definitions)
         found[pavpu] = ratios(*totals["patches"].T)
     return found
 
 
-def read_strata(folder: Path, record: Mapping[str, Any]) -> dict[str, Floats]:
+def read_strata(folder: Path, record: Record) -> dict[str, Floats]:
     """The replicates of the means within strata, as far as the file has their sums."""
     file, draws = ArrayFile(folder / PER_IMAGE, _MOST_BYTES), _draws(record)
     stored = (name for name in file.headers if name.startswith(STRATA))
@@ -120,18 +114,18 @@ def read_strata(folder: Path, record: Mapping[str, Any]) -> dict[str, Floats]:
         quantity, _, breakdown = key.partition("/")
         if (counts := sums.get(f"share/{breakdown}")) is not None:
             means = ratios(totals, counts.sum(1, keepdims=True) if quantity == "share" else counts)
-            names = [name for name in record["metrics"] if name.startswith(f"{key}/")]
+            names = [name for name in record.metrics if name.startswith(f"{key}/")]
             replicates |= zip(names, means.T, strict=True)
     return replicates
 
 
-def _draws(record: Mapping[str, Any]) -> Floats:
-    return draw_blocks(record["blocks"]) if record["blocks"] > 1 else np.zeros((RESAMPLES, 1))
+def _draws(record: Record) -> Floats:
+    return draw_blocks(record.blocks) if record.blocks > 1 else np.zeros((RESAMPLES, 1))
 
 
-def _metrics_of(record: Mapping[str, Any], totals: Statistics) -> Metrics[Any]:
-    if record["task"] == "depth":
+def _metrics_of(record: Record, totals: Statistics) -> Metrics[Any]:
+    if record.task == "depth":
         is_pooled = totals["error_weight"][0] == totals["pixels"][0]
         return DepthMetrics(average="pixel" if is_pooled else "image")
-    ious = {name[4:]: x["value"] for name, x in record["metrics"].items() if name[:4] == "iou/"}
+    ious = {name[4:]: x.value for name, x in record.metrics.items() if name[:4] == "iou/"}
     return SegmentationMetrics(list(ious), [name for name, iou in ious.items() if iou is None])

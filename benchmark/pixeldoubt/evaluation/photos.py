@@ -1,28 +1,29 @@
 """Predictions for a user's own photos, one `<id>.npz` or one PNG of label ids each."""
 
-import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, PngImagePlugin
 
-from pixeldoubt.console import say
+from pixeldoubt.common.array_files import stored_text
+from pixeldoubt.common.console import say
+from pixeldoubt.common.files import replacing
+from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.finding import IMAGES, add_file, find_files, walk
 from pixeldoubt.data.fingerprint import digest_of
 from pixeldoubt.data.photo_files import PhotoSet
 from pixeldoubt.errors import require, some
-from pixeldoubt.files import replacing
 from pixeldoubt.inference import Prediction
-from pixeldoubt.runs import Method
-from pixeldoubt.seeding import name_of
+from pixeldoubt.inference.prediction import MAPS, SCORE
+from pixeldoubt.methods import BaseMethod
 
 FORMAT = 1
 _RUN, _SOURCE = "pixeldoubt run", "pixeldoubt source"
-_STORED = "prediction", "aleatoric", "epistemic"
 _NOT_READ = ".avif .cr2 .dcm .dng .exr .gif .heic .heif .jfif .jp2 .nef .pgm"
 _DARKER = 16
 
@@ -44,9 +45,9 @@ def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
     return photos
 
 
-def photo_set(paths: list[Path], method: Method) -> PhotoSet:
+def photo_set(paths: list[Path], method: BaseMethod) -> PhotoSet:
     """With the levels that the run remembers for 16-bit photos, or else with their own."""
-    own, remembered = PhotoSet(paths), method.run.levels
+    own, remembered = PhotoSet(paths), method.levels
     if not remembered:
         return own
     if own.levels and own.levels.span * _DARKER <= remembered.span:
@@ -57,9 +58,9 @@ def photo_set(paths: list[Path], method: Method) -> PhotoSet:
     return PhotoSet(known=remembered)
 
 
-def source_of(photo: Photo, method: Method) -> str:
+def source_of(photo: Photo, method: BaseMethod) -> str:
     """A hash of all that a photo's maps are made from."""
-    return name_of(digest_of(photo), method.id, method.predictor.samples)
+    return name_of(digest_of(photo), method.id, method.samples, *method.scores)
 
 
 def check_free_for(out: Path, key: str, photo: Path, source: str, labels: bool) -> None:
@@ -79,15 +80,16 @@ def check_free_for(out: Path, key: str, photo: Path, source: str, labels: bool) 
 
 
 def save_maps(path: Path, maps: Prediction, run_id: str, source: str) -> None:
-    arrays = {name: getattr(maps, name).numpy() for name in (*_STORED, "total")}
-    arrays |= {name: bound.numpy() for name, bound in maps.bounds.items()}
+    planes = maps.planes | ({} if maps.missing else {"total": maps.total}) | maps.bounds
+    arrays: dict[str, Any] = {name: plane.numpy() for name, plane in planes.items()}
     with replacing(path) as temporary:
         np.savez(temporary, format=FORMAT, run=run_id, source=source, **arrays)
 
 
 def load_maps(path: Path) -> Prediction:
     with np.load(path) as arrays:
-        return Prediction(*(torch.from_numpy(arrays[name]) for name in _STORED))
+        names = [name for name in arrays if name in MAPS or name.startswith(SCORE)]
+        return Prediction.of({name: torch.from_numpy(arrays[name]) for name in names})
 
 
 def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source: str) -> None:
@@ -108,12 +110,3 @@ def _labelled_from(path: Path) -> str | None:
     with suppress(OSError), Image.open(path) as image:
         return image.info.get(_SOURCE)
     return None
-
-
-def stored_text(path: Path, name: str) -> str | None:
-    """The mark that says what wrote a .npz, or None for a file that is not one of ours."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            return str(arrays[name])
-    except (OSError, ValueError, KeyError, zipfile.BadZipFile):
-        return None

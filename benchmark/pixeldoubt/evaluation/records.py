@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
+from pixeldoubt.common.files import csv_text, reading_json, write_json, write_text
+from pixeldoubt.common.targets import Task
 from pixeldoubt.data.finding import walk
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.evaluation.assessment import FORMAT, Result, judged
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
-from pixeldoubt.files import csv_text, reading_json, write_json, write_text
-from pixeldoubt.metrics.definitions import DEFINITIONS, name_today, successor_of
+from pixeldoubt.evaluation.record import FORMAT, Record, Result
+from pixeldoubt.metrics.definitions import DEFINITIONS, name_today
 from pixeldoubt.runs.recipe import in_full
-from pixeldoubt.targets import Task
 
 RECORD, EXAMPLE_MAPS = "result.json", "examples.npz"
 CALIBRATION, SPARSIFICATION = "calibration.csv", "sparsification.csv"
@@ -24,7 +24,7 @@ RECORDS, EVIDENCE = "records", "evidence"
 """In a folder of results: those that are ranked, and those that only a claim needs."""
 
 
-def check_free_for(folder: Path, identity: dict[str, Any]) -> None:
+def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> None:
     """Refuse a folder in which this evaluation would overwrite anything but itself."""
     fix = "Choose another --out, or delete this one."
     if not (folder / RECORD).exists():
@@ -41,10 +41,13 @@ def check_free_for(folder: Path, identity: dict[str, Any]) -> None:
         if value != stored.get(key)
     ]
     require(not changes, f"{folder} holds a different evaluation: {'; '.join(changes)}. {fix}")
+    if stored.get("scores") or stored.get("own_metrics"):
+        lost = ", ".join(sorted(read_record(folder).extras - extras))
+        require(not lost, f"The record in {folder} has {lost} too, which would be lost. {fix}")
 
 
 def write_record(folder: Path, result: Result) -> None:
-    write_json(folder / RECORD, result.record)
+    write_json(folder / RECORD, dict(result.record))
     write_per_image(folder, result)
     save_examples(folder / EXAMPLE_MAPS, result.spec, result.examples)
 
@@ -63,7 +66,7 @@ def write_record(folder: Path, result: Result) -> None:
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[dict[str, Any]]:
+def reading(folder: Path) -> Iterator[Record]:
     """A folder's record. If the block finds something amiss in it, that is blamed on the files."""
     path = folder / RECORD
     if not path.is_file():
@@ -75,22 +78,24 @@ def reading(folder: Path) -> Iterator[dict[str, Any]]:
         yield _in_todays_terms(path, record)
 
 
-def _in_todays_terms(path: Path, record: dict[str, Any]) -> dict[str, Any]:
+def read_record(folder: Path) -> Record:
+    with reading(folder) as record:
+        return record
+
+
+def _in_todays_terms(path: Path, content: dict[str, Any]) -> Record:
     """With all its settings, and with other names for the metrics that have been redefined."""
-    definitions, task = record.setdefault("definitions", 1), record["task"]
+    definitions, task = content.get("definitions", 1), content["task"]
     require(
         definitions <= DEFINITIONS and task in get_args(Task),
         f"{path} is of a task, or of metrics, that this pixeldoubt does not know. Upgrade it.",
     )
-    metrics = {name_today(name, task, definitions): x for name, x in record["metrics"].items()}
-    settings = in_full(record["settings"]) if record["training"] else record["settings"]
-    return judged(record | {"metrics": metrics, "settings": settings})
-
-
-def outdated_metrics(record: dict[str, Any]) -> list[str]:
-    """Those that it has only by an earlier definition."""
-    valued = (name for name, found in record["metrics"].items() if found["value"] is not None)
-    return list(filter(None, map(successor_of, valued)))
+    metrics = {name_today(name, task, definitions): x for name, x in content["metrics"].items()}
+    settings = in_full(content["settings"]) if content["training"] else content["settings"]
+    try:
+        return Record.of(content | {"metrics": metrics, "settings": settings})
+    except UserError as error:
+        raise ValueError(str(error).partition(". ")[0]) from None
 
 
 def folder_of(results: Path, name: str) -> Path:

@@ -6,7 +6,7 @@ from pixeldoubt.inference.mirroring import Mirrored
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
 from pixeldoubt.inference.predictor import BasePredictor, Predictor
 from pixeldoubt.inference.recalibration import DepthScales, Recalibrated, Temperature
-from pixeldoubt.inference.sampling import MCDropout, SinglePass, WeightSampler
+from pixeldoubt.inference.sampling import MCDropout, Sampler, SinglePass, WeightSampler
 from pixeldoubt.inference.tiling import Tiled
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Prediction",
     "Predictor",
     "Recalibrated",
+    "Sampler",
     "SegmentationPrediction",
     "SinglePass",
     "Temperature",

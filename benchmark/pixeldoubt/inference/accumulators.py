@@ -1,19 +1,30 @@
 """Weight samples, folded one by one into a prediction and its two kinds of uncertainty."""
 
 import math
-from collections.abc import Callable, Iterable
+import pickle
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
+from pixeldoubt.common.pieces import pieces
+from pixeldoubt.common.resampling import Size, interpolated, resample, size_of
+from pixeldoubt.common.targets import Task, has_depth
+from pixeldoubt.inference.prediction import (
+    SCORE,
+    DepthPrediction,
+    Prediction,
+    SegmentationPrediction,
+)
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import at_least_single, entropy
-from pixeldoubt.pieces import pieces
-from pixeldoubt.resampling import resample, size_of
-from pixeldoubt.targets import Task, has_depth
+
+_Sample = TypeVar("_Sample")
 
 
 class RunningMean:
@@ -52,6 +63,49 @@ class RunningVariance(RunningMean):
     def variance(self) -> Tensor:
         """With the divisor T, as the variance of a mixture has it."""
         return self._squares / self.count
+
+
+class RunningScores:
+    """Takes the score maps out of the samples that pass, and keeps their means at one size."""
+
+    def __init__(self, size: Size | None) -> None:
+        self._size, self._means = size, defaultdict[str, RunningMean](RunningMean)
+
+    def __call__(self, outputs: Iterable[dict[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
+        for arrays in outputs:
+            for name in [name for name in arrays if name.startswith(SCORE)]:
+                score, mean = arrays.pop(name), self._means[name]
+                size = size_of(mean.mean) if mean.count else self._size or size_of(score)
+                mean.add(interpolated(score, size))
+            yield arrays
+            del arrays  # before the next is made
+
+    @property
+    def planes(self) -> dict[str, Tensor]:
+        return {name: found.mean[0, 0] for name, found in self._means.items()}
+
+
+class _Spool(Generic[_Sample]):
+    def __init__(self, samples: Iterable[_Sample], file: IO[bytes]) -> None:
+        self._file, self._starts = file, []
+        for sample in samples:
+            self._starts.append(file.tell())
+            pickle.dump(sample, file)
+
+    def __iter__(self) -> Iterator[_Sample]:
+        for start in self._starts:
+            self._file.seek(start)
+            yield pickle.load(self._file)
+
+
+@contextmanager
+def spooled(samples: Iterable[_Sample]) -> Iterator[Iterable[_Sample]]:
+    """For going through a stream twice in flat memory. It waits in a file that has no name."""
+    if isinstance(samples, Sequence):
+        yield samples
+    else:
+        with TemporaryFile() as file:
+            yield _Spool(samples, file)
 
 
 def _aleatoric(uncertainty: Tensor, epistemic: Tensor | None) -> Tensor:
@@ -140,3 +194,26 @@ COMBINE: dict[Task, Callable[[Iterable[Any], Tensor | None], Prediction]] = {
     "segmentation": combine_classes,
     "depth": combine_depths,
 }
+
+
+def fold(
+    task: Task,
+    outputs: Iterable[dict[str, Tensor]],
+    read: Callable[[Iterable[dict[str, Tensor]]], Iterable[Any]],
+    size: Size,
+    target: Tensor | None = None,
+    missing: tuple[str, ...] = (),
+) -> Prediction:
+    """One image's samples of arrays, as its maps.
+
+    Args:
+        read: Gives the distribution of each sample, at `size`.
+        missing: The maps that these samples cannot give.
+    """
+    scores = RunningScores(size)
+    if "prediction" in missing:
+        deque(scores(outputs), maxlen=0)
+        return Prediction.of(scores.planes)
+    found = COMBINE[task](read(scores(outputs)), target)
+    named = {name.removeprefix(SCORE): plane for name, plane in scores.planes.items()}
+    return replace(found, scores=named, missing=missing)

@@ -16,8 +16,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.common.targets import Task
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
-from pixeldoubt.targets import Task
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.targets import Task
 from pixeldoubt.errors import require
 from pixeldoubt.inference.predictor import BasePredictor, Predictor
-from pixeldoubt.resampling import Size
-from pixeldoubt.targets import Task
 
 
 class Ensemble(BasePredictor):
@@ -37,7 +37,7 @@ class Ensemble(BasePredictor):
         for member in self.members:
             yield from member.outputs(image, key)
 
-    def read(self, outputs: Iterable[Tensor], key: str, size: Size) -> Iterator[Any]:
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size | None) -> Iterator[Any]:
         outputs = iter(outputs)
         for member in self.members:
             yield from member.read(islice(outputs, member.samples), key, size)

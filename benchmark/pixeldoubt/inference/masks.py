@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pixeldoubt.precision import full_float32
+from pixeldoubt.common.precision import full_float32
 
 _SHARED_AXES: dict[type[nn.Module], Callable[[int], int]] = {
     nn.Dropout: lambda _: 0,

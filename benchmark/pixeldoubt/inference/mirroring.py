@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.inference.sampling import WeightSampler
-from pixeldoubt.seeding import seed_of
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,18 @@
 """What a method says about an image."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from pixeldoubt.likelihoods.families import Family
+
+KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epistemic"}
+"""The kinds of uncertainty, each with its suffix in the names of metrics."""
+SCORE = "score_"
+"""How the name of a score's map begins."""
+MAPS = "prediction", "aleatoric", "epistemic"
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,18 @@ class Prediction:
     over the classes."""
     bounds: dict[str, Tensor] = field(default_factory=dict, kw_only=True)
     """At a conformal level: `lower` and `upper` in metres, or the boolean `sets`, (C, H, W)."""
+    scores: dict[str, Tensor] = field(default_factory=dict, kw_only=True)
+    """By name, in any unit. Higher is more doubtful."""
+    missing: tuple[str, ...] = field(default=(), kw_only=True)
+    """Those of the three maps that the method does not give. They mean nothing."""
+
+    @staticmethod
+    def of(planes: Mapping[str, Tensor]) -> "Prediction":
+        """From its `planes`, which may have others beside them."""
+        scores = {k.removeprefix(SCORE): x for k, x in planes.items() if k.startswith(SCORE)}
+        nothing = torch.tensor(torch.nan).expand(next(iter(planes.values())).shape)
+        missing = tuple(name for name in MAPS if name not in planes)
+        return Prediction(*(planes.get(x, nothing) for x in MAPS), scores=scores, missing=missing)
 
     @property
     def total(self) -> Tensor:
@@ -33,8 +52,13 @@ class Prediction:
 
     @property
     def planes(self) -> dict[str, Tensor]:
-        """The three maps by name, in the types in which they are stored."""
-        return {name: getattr(self, name) for name in ("prediction", "aleatoric", "epistemic")}
+        """The maps that the method gives, by the names and in the types of a file."""
+        planes = {name: getattr(self, name) for name in MAPS if name not in self.missing}
+        return planes | {SCORE + name: score for name, score in self.scores.items()}
+
+    @property
+    def is_finite(self) -> bool:
+        return all(plane.isfinite().all() for plane in self.planes.values())
 
 
 @dataclass(frozen=True)

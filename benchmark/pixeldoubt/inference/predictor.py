@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.resampling import Size, size_of
+from pixeldoubt.common.seeding import seed_of, seeded
+from pixeldoubt.common.targets import Task
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.prediction import Prediction
 from pixeldoubt.inference.sampling import WeightSampler
 from pixeldoubt.likelihoods import Likelihood
-from pixeldoubt.resampling import Size, size_of
-from pixeldoubt.seeding import seed_of, seeded
-from pixeldoubt.targets import Task
 
 
 class BasePredictor(ABC):
@@ -32,7 +32,7 @@ class BasePredictor(ABC):
         """The head's output under each weight sample, (1, channels, h, w)."""
 
     @abstractmethod
-    def read(self, outputs: Iterable[Tensor], key: str, size: Size) -> Iterator[Any]:
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size | None) -> Iterator[Any]:
         """What each of those says of each pixel, as a batch of one."""
 
     def distributions(self, image: Tensor, key: str, size: Size) -> Iterator[Any]:
@@ -71,7 +71,7 @@ class Predictor(BasePredictor):
     def samples(self) -> int:
         return self.sampler.samples
 
-    def read(self, outputs: Iterable[Tensor], key: str, size: Size) -> Iterator[Any]:
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size | None) -> Iterator[Any]:
         for output in outputs:
             # The same noise for every sample, or its sampling error would pass for epistemic.
             with seeded(output.device, self.seed, key, "noise"), torch.no_grad():

@@ -11,18 +11,18 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from pixeldoubt.inference.accumulators import RunningMean
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.targets import Task
+from pixeldoubt.inference.accumulators import RunningMean, spooled
 from pixeldoubt.inference.predictor import BasePredictor
 from pixeldoubt.likelihoods.base import DistributionT
 from pixeldoubt.likelihoods.distributions import (
     ClassDistribution,
     DepthDistribution,
     Exponentiated,
-    LocationScale,
     entropy,
+    modelled,
 )
-from pixeldoubt.resampling import Size
-from pixeldoubt.targets import Task
 
 FACTOR_BOUNDS = 0.01, 100.0
 
@@ -89,25 +89,28 @@ class Temperature(Recalibration[ClassDistribution]):
 class DepthScales(Recalibration[DepthDistribution]):
     """σ becomes noise·σ, and μ becomes μ̄ + spread·(μ − μ̄): of log depth, if that is modelled.
 
-    It holds all the samples of an image at once, since μ̄ is known only after the last.
+    It goes through the samples twice, since μ̄ is known only after the last.
     """
 
     noise: float = 1.0
     spread: float = 1.0
 
     def __call__(self, samples: Iterable[DepthDistribution]) -> Iterator[DepthDistribution]:
-        samples, centre = list(samples), RunningMean()
-        for sample in samples:
-            centre.add(_modelled(sample).location)
-        for sample in samples:
-            base = _modelled(sample)
-            scaled = replace(
-                base,
-                location=centre.mean + self.spread * (base.location - centre.mean),
-                log_scale=base.log_scale + math.log(self.noise),
-                epistemic=None if base.epistemic is None else base.epistemic * self.noise**2,
-            )
-            yield scaled if base is sample else Exponentiated(scaled)
+        with spooled(samples) as again:
+            centre = RunningMean()
+            for sample in again:
+                centre.add(modelled(sample).location)
+            yield from (self._scaled(sample, centre.mean) for sample in again)
+
+    def _scaled(self, sample: DepthDistribution, centre: Tensor) -> DepthDistribution:
+        base = modelled(sample)
+        scaled = replace(
+            base,
+            location=centre + self.spread * (base.location - centre),
+            log_scale=base.log_scale + math.log(self.noise),
+            epistemic=None if base.epistemic is None else base.epistemic * self.noise**2,
+        )
+        return scaled if base is sample else Exponentiated(scaled)
 
     @staticmethod
     def _log_likelihood(sample: DepthDistribution, target: Tensor) -> Tensor:
@@ -136,15 +139,9 @@ class Recalibrated(BasePredictor):
     def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
         return self.predictor.outputs(image, key)
 
-    def read(self, outputs: Iterable[Tensor], key: str, size: Size) -> Iterator[Any]:
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size | None) -> Iterator[Any]:
         return self.recalibration(self.predictor.read(outputs, key, size))
 
 
 def _log(probabilities: Tensor) -> Tensor:
     return probabilities.clamp(min=torch.finfo(torch.float32).tiny).log()
-
-
-def _modelled(sample: DepthDistribution) -> LocationScale:
-    base = sample.base if isinstance(sample, Exponentiated) else sample
-    assert isinstance(base, LocationScale)
-    return base

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.precision import full_float32
 from pixeldoubt.inference.folding import fold_batch_norms, fold_masks
 from pixeldoubt.inference.masks import Mask
 from pixeldoubt.inference.tape import Shared, Step, Tape, Varying, leaves
-from pixeldoubt.precision import full_float32
 
 _Values = dict[Varying, Tensor]
 

@@ -1,6 +1,7 @@
 """Ways to sample a network's weights."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Protocol
@@ -8,14 +9,15 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from pixeldoubt.console import say
+from pixeldoubt.common.console import say
+from pixeldoubt.common.plugins import Plugin, users_code
+from pixeldoubt.common.seeding import generators_of, seed_of, seeded, states_of
 from pixeldoubt.errors import require
 from pixeldoubt.inference.masks import sampling
 from pixeldoubt.inference.replay import Replay
 from pixeldoubt.inference.tape import DRAWS, Recorder
 from pixeldoubt.models import Network
 from pixeldoubt.models.dropout import dropout_layers
-from pixeldoubt.seeding import generators_of, seed_of, seeded, states_of
 
 _MEMORY_ON_A_GPU = 2000
 """In MB. A CPU gains nothing from a batch, which only outgrows its cache."""
@@ -29,6 +31,45 @@ class WeightSampler(Protocol):
 
     def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
         """The head's output under each weight sample. The same seed gives the same samples."""
+
+
+class Sampler(ABC):
+    """The base of a plug-in. It is made from the network, T, and then its own settings."""
+
+    def __init__(self, network: nn.Module, samples: int) -> None:
+        self.network, self.samples = network, samples
+
+    @abstractmethod
+    def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
+        """Yield the network's output `samples` times, and leave its weights as they were."""
+
+
+class Seeded:
+    """A user's sampler, run as ours are: seeded, in evaluation mode, and without gradients."""
+
+    def __init__(self, name: str, network: nn.Module, samples: int) -> None:
+        plugin = Plugin.named(name)
+        self._name, self._network = plugin.name, network
+        with seeded(torch.device("cpu"), "sampler"):
+            self._sampler = plugin.build(plugin.find("sampler", Sampler), network, samples)
+        self.samples: int = getattr(self._sampler, "samples", samples)
+
+    def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
+        outputs = None
+        for index in range(self.samples + 1):
+            with (
+                sampling(self._network),
+                seeded(images.device, seed, index),
+                users_code(self._name),
+            ):
+                outputs = outputs or iter(self._sampler(images.clone(), seed))
+                output = next(outputs, None)
+            require(
+                (output is None) == (index == self.samples),
+                f"{self._name} must yield as many outputs as its `samples`: {self.samples}.",
+            )
+            if output is not None:
+                yield output
 
 
 class SinglePass:

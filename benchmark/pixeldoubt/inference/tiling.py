@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.errors import require
 from pixeldoubt.inference.sampling import WeightSampler
-from pixeldoubt.resampling import resample, size_of
 
 _GRID = 32
 """Tiles start at its multiples, so that they are pooled as the whole image would be."""

@@ -6,9 +6,9 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.targets import MISSING, Task
 from pixeldoubt.likelihoods.distributions import at_least_single
-from pixeldoubt.resampling import Size
-from pixeldoubt.targets import MISSING, Task
 
 DistributionT = TypeVar("DistributionT")
 

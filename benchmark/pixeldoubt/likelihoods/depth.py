@@ -6,11 +6,11 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from pixeldoubt.common.resampling import Size, resample, size_of
+from pixeldoubt.common.targets import has_depth
 from pixeldoubt.likelihoods.base import Likelihood
 from pixeldoubt.likelihoods.distributions import DepthDistribution, Exponentiated, LocationScale
 from pixeldoubt.likelihoods.families import Family
-from pixeldoubt.resampling import Size, resample, size_of
-from pixeldoubt.targets import has_depth
 
 LOG_SCALE_BOUNDS = (math.log(1e-4), math.log(1e4))
 """A scale stays between 0.1 mm and 10 km, so that no loss or gradient overflows."""

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.likelihoods.base import Likelihood
 from pixeldoubt.likelihoods.bounds import bounded
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS, DepthLikelihood
@@ -19,7 +20,6 @@ from pixeldoubt.likelihoods.distributions import (
 )
 from pixeldoubt.likelihoods.families import Family
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
-from pixeldoubt.resampling import Size, resample, size_of
 
 _SHARE_WEIGHT = 0.1
 """Of the share's loss. The divergence of the probabilities beside it is small, and matters more."""

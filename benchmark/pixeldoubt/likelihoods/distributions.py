@@ -9,8 +9,8 @@ import torch
 from scipy.special import stdtr
 from torch import Tensor
 
+from pixeldoubt.common.pieces import pieces
 from pixeldoubt.likelihoods.families import Family
-from pixeldoubt.pieces import pieces
 
 
 def at_least_single(values: Tensor) -> Tensor:
@@ -180,6 +180,13 @@ class Exponentiated(DepthDistribution):
 
     def cdf(self, value: Tensor) -> Tensor:
         return self.base.cdf(value.log())
+
+
+def modelled(sample: DepthDistribution) -> LocationScale:
+    """That of log depth, if that is what the sample models."""
+    base = sample.base if isinstance(sample, Exponentiated) else sample
+    assert isinstance(base, LocationScale)
+    return base
 
 
 def with_moments(

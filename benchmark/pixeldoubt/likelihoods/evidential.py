@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.base import Noise
 from pixeldoubt.likelihoods.bounds import bounded
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS, DepthLikelihood, is_at_bound
 from pixeldoubt.likelihoods.distributions import StudentT
-from pixeldoubt.resampling import Size
 
 _RAW_EVIDENCE = math.log(1e-3), 1e4
 """Both variances divide by α − 1, and their split hangs on ν. Nearer to 0, float32 loses them."""

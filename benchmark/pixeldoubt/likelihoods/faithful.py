@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.resampling import Size, resample
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
 from pixeldoubt.likelihoods.learnt_scale import Gaussian
-from pixeldoubt.resampling import Size, resample
 
 
 class Faithful(Gaussian):

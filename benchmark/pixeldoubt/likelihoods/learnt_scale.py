@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.base import Noise
 from pixeldoubt.likelihoods.bounds import bounded
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS, DepthLikelihood, is_at_bound
 from pixeldoubt.likelihoods.distributions import DoubleExponential, LocationScale, Normal
-from pixeldoubt.resampling import Size
 
 
 class LearntScale(DepthLikelihood):

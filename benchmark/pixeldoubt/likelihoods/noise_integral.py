@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pixeldoubt.pieces import piece_size, pieces
+from pixeldoubt.common.pieces import piece_size, pieces
 
 _BITS = math.log2(math.e)
 """In a nat. On some processors exp2 is four times as fast as exp."""

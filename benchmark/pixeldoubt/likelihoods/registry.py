@@ -4,7 +4,7 @@ import inspect
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pixeldoubt.errors import look_up
+from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.likelihoods.base import Likelihood
 from pixeldoubt.likelihoods.constant_scale import AbsoluteError, SquaredError
 from pixeldoubt.likelihoods.distilled import DistilledGaussian, DistilledLaplace, DistilledSoftmax
@@ -34,7 +34,8 @@ class LikelihoodConfig:
     """The aleatoric model. A setting that is left null takes the likelihood's own default."""
 
     name: str = "logit_noise"
-    """softmax or logit_noise; mse, l1, gaussian, laplace, beta_nll, faithful or evidential."""
+    """softmax or logit_noise; mse, l1, gaussian, laplace, beta_nll, faithful or evidential; or your
+    own, as module:Class(setting=value)."""
     draws: int | None = None
     """logit_noise: K, the draws of noise (20)."""
     beta: float | None = None
@@ -51,17 +52,22 @@ class LikelihoodConfig:
     """evidential: λ, the cost of evidence where the prediction is wrong (0.01)."""
 
     def __post_init__(self) -> None:
-        look_up("likelihood", self.name, LIKELIHOODS)
+        self.name = str(Plugin.named(self.name))
+
+    @property
+    def kind(self) -> type[Likelihood[Any]]:
+        return Plugin.named(self.name).find("likelihood", Likelihood, LIKELIHOODS)
 
     def settings(self) -> dict[str, Any]:
         """The settings that this likelihood takes, with its defaults filled in."""
-        given = asdict(self)
-        parameters = inspect.signature(LIKELIHOODS[self.name]).parameters
-        return {
-            name: parameter.default if given[name] is None else given[name]
+        keys = {key: value for key, value in asdict(self).items() if key != "name"}
+        parameters = inspect.signature(self.kind).parameters
+        shared = {
+            name: parameter.default if keys[name] is None else keys[name]
             for name, parameter in parameters.items()
-            if name in given
+            if name in keys and (keys[name] is not None or parameter.default is not parameter.empty)
         }
+        return shared | Plugin.named(self.name).settings
 
     def unused(self) -> list[str]:
         """The settings that were given, but belong to other likelihoods."""
@@ -70,8 +76,7 @@ class LikelihoodConfig:
 
 
 def build_likelihood(config: LikelihoodConfig, classes: int = 0) -> Likelihood[Any]:
-    kind = LIKELIHOODS[config.name]
-    settings = config.settings()
+    kind, settings = config.kind, config.settings()
     if "classes" in inspect.signature(kind).parameters:
         settings["classes"] = classes
-    return kind(**settings)
+    return Plugin(config.name, settings).build(kind)

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pixeldoubt.common.resampling import Size, resample, size_of, upsample_chosen
+from pixeldoubt.common.targets import VOID, has_label
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.base import Likelihood, Noise
 from pixeldoubt.likelihoods.distributions import ClassDistribution
 from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax, softplus
-from pixeldoubt.resampling import Size, resample, size_of, upsample_chosen
-from pixeldoubt.targets import VOID, has_label
 
 _RAREST = 1e-3  # the frequency assumed for a class that a few targets happen to lack
 _INITIAL_RAW_SIGMA = -3.0  # σ = 0.05

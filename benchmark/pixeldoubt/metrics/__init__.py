@@ -3,7 +3,9 @@
 from pixeldoubt.metrics.base import Curve, Metrics
 from pixeldoubt.metrics.bootstrap import Estimate, estimate
 from pixeldoubt.metrics.depth import DepthMetrics
-from pixeldoubt.metrics.pixels import Truth
+from pixeldoubt.metrics.meters import DepthMeter, SegmentationMeter
+from pixeldoubt.metrics.pixels import Pixels, Truth
+from pixeldoubt.metrics.plugins import Metric
 from pixeldoubt.metrics.quick import EceAndAuse
 from pixeldoubt.metrics.ranking import Retention
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
@@ -12,12 +14,16 @@ from pixeldoubt.metrics.sums import Statistics, stacked, summed
 
 __all__ = [
     "Curve",
+    "DepthMeter",
     "DepthMetrics",
     "DepthSuite",
     "EceAndAuse",
     "Estimate",
+    "Metric",
     "Metrics",
+    "Pixels",
     "Retention",
+    "SegmentationMeter",
     "SegmentationMetrics",
     "SegmentationSuite",
     "Statistics",

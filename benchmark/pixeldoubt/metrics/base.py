@@ -13,6 +13,8 @@ from pixeldoubt.metrics.sums import Packed, Statistics, exact_sum, ratios
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
 
+_KINDS = "aleatoric", "epistemic"
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -40,11 +42,10 @@ class Metrics(ABC, Generic[PredictionT]):
                 f"but the target is {tuple(target.shape)}"
             )
         valid = self.counted(target, region)
-        sums = self._sums(prediction, target, valid) | {
-            "pixels": valid.sum(),
-            "aleatoric": exact_sum(prediction.aleatoric.masked_select(valid)),
-            "epistemic": exact_sum(prediction.epistemic.masked_select(valid)),
-        }
+        sums = self._sums(prediction, target, valid) | {"pixels": valid.sum()}
+        for kind in _KINDS:
+            if kind not in prediction.missing:
+                sums[kind] = exact_sum(getattr(prediction, kind).masked_select(valid))
         return Packed({name: value.cpu().numpy() for name, value in sums.items()})
 
     def values(self, total: Statistics) -> dict[str, float]:
@@ -53,8 +54,7 @@ class Metrics(ABC, Generic[PredictionT]):
 
     def arrays(self, totals: Statistics) -> dict[str, NDArray[Any]]:
         """The same for many totals at once, which lie along a leading axis."""
-        kinds = "aleatoric", "epistemic"
-        means = {f"{kind}_mean": ratios(totals[kind], totals["pixels"]) for kind in kinds}
+        means = {f"{x}_mean": ratios(totals.get(x, np.nan), totals["pixels"]) for x in _KINDS}
         return self._arrays(totals) | means
 
     @abstractmethod

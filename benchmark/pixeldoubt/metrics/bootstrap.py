@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
-from typing import Protocol, TypedDict
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtrit
 
+from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import Statistics, summed_by
-from pixeldoubt.seeding import seed_of
 
 RESAMPLES, ENOUGH_BLOCKS = 1000, 10
 _AT_ONCE = 50
@@ -21,7 +21,8 @@ _MOST_UNDEFINED = 0.2
 """A metric that more resamples lack rests on one block, whose spread cannot be known."""
 
 
-class Estimate(TypedDict):
+@dataclass(frozen=True)
+class Estimate:
     """A value and its 95% interval. None is undefined."""
 
     value: float | None
@@ -54,14 +55,17 @@ class Resampled:
 
 def estimate(
     metrics: Scores, images: Sequence[Statistics], blocks: Sequence[Hashable] | None = None
-) -> dict[str, Estimate]:
-    """Every metric, with a bootstrap interval. One block alone gives no interval.
+) -> dict[str, dict[str, float | None]]:
+    """Every metric, as its `value` and the `low` and `high` of a bootstrap interval.
+
+    One block alone gives no interval.
 
     Args:
         images: Each image's statistics.
         blocks: Each image's block; by default its own. Blocks are resampled whole.
     """
-    return resample(metrics, images, [range(len(images)) if blocks is None else blocks]).estimates()
+    found = resample(metrics, images, [range(len(images)) if blocks is None else blocks])
+    return {name: asdict(each) for name, each in found.estimates().items()}
 
 
 def resample(

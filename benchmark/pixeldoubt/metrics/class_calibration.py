@@ -5,22 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from pixeldoubt.metrics.pixels import Measure, Pixels
-from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 
 class ClassCalibration(Measure):
     """`ece/<class>` is `ece` on the pixels that are predicted to be of that class."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        self.classes = classes
+    def __init__(self, classes: Sequence[str], bins: int) -> None:
+        self.classes, self.bins = classes, bins
 
     def statistics(self, pixels: Pixels) -> Statistics:
         values, count = pixels.values, len(self.classes)
-        cells = values["prediction"] * TOP_CLASS_BINS + values["confidence_bin"]
+        cells = values["prediction"] * self.bins + values["confidence_bin"]
         excess = values["confidence"] - ~values["wrong"]
-        sums = np.bincount(cells, excess, count * TOP_CLASS_BINS).astype(np.float64)
-        return {"overconfidence/class": sums.reshape(count, TOP_CLASS_BINS)}
+        sums = np.bincount(cells, excess, count * self.bins).astype(np.float64)
+        return {"overconfidence/class": sums.reshape(count, self.bins)}
 
     def values(self, total: Statistics) -> dict[str, float]:
         predicted = total["class_predicted"]

@@ -3,21 +3,23 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
 
-from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.conformal import Conformal
+from pixeldoubt.metrics.pixels import Measure, Pixels
 from pixeldoubt.metrics.sums import Statistics, ratio
 
 
-class ConformalMetrics:
+class ConformalMetrics(Measure):
     """Means over each image and then over the images, as that is what the level promises."""
 
     def __init__(self, conformal: Conformal[Any]) -> None:
         self._conformal = conformal
         self._names = [f"conformal_{name}" for name in ("coverage", *conformal.measures)]
 
-    def statistics(self, prediction: Prediction, target: Tensor, valid: Tensor) -> Statistics:
+    def statistics(self, pixels: Pixels) -> Statistics:
+        prediction, target = pixels.prediction, pixels.truth.target
+        valid = torch.from_numpy(pixels.valid).to(target.device)
         conformal, count = self._conformal, int(valid.sum())
         covered = conformal.scores(prediction, target, valid) <= conformal.threshold
         values = covered, *(size[valid] for size in conformal.sizes(prediction))

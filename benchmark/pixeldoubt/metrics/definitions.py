@@ -1,6 +1,6 @@
 """Which metrics have changed their meaning, so that values from before are never set beside it."""
 
-from pixeldoubt.targets import Task
+from pixeldoubt.common.targets import Task
 
 DEFINITIONS = 2
 """Every record states the version that it was scored under. One that states none is of 1."""

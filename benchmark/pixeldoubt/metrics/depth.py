@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.common.targets import has_depth
 from pixeldoubt.inference import DepthPrediction
 from pixeldoubt.metrics.base import Curve, Metrics
 from pixeldoubt.metrics.sums import Statistics, bin_index, exact_sum, ratio, ratios
-from pixeldoubt.targets import has_depth
 
 ROUGHLY_COVERED = 0.8
 """The least share in the 95% interval at which a run still looks calibrated."""
@@ -65,7 +65,7 @@ class DepthMetrics(Metrics[DepthPrediction]):
 
     def curves(self, total: Statistics) -> list[Curve]:
         counts = np.full(len(_EXPECTED), total["pixels"])
-        return [Curve("coverage", _EXPECTED, _coverage(total), counts)]
+        return [Curve("coverage", _EXPECTED, _coverage(total), counts)] if "levels" in total else []
 
     def compared(
         self, prediction: DepthPrediction, target: Tensor, valid: Tensor
@@ -94,11 +94,12 @@ class DepthMetrics(Metrics[DepthPrediction]):
             errors = {name: total.double() / weight.clamp(min=1) for name, total in errors.items()}
             errors["rmse"], weight = errors["rmse"].sqrt(), weight.clamp(max=1)
 
+        sums = {f"error_{name}": total for name, total in errors.items()} | {"error_weight": weight}
+        if prediction.missing:
+            return sums
         # The narrowest central interval that holds the target is the one of this probability.
         level = (2 * prediction.cdf.masked_select(valid).double() - 1).abs()
-        return {
-            **{f"error_{name}": total for name, total in errors.items()},
-            "error_weight": weight,
+        return sums | {
             "nll": -exact_sum(prediction.log_density.masked_select(valid)),
             # Capped, or a few predictions near 0 m would decide the mean.
             "relative_sigma": relative_sigma(prediction).masked_select(valid).clamp(max=1).sum(),
@@ -109,6 +110,8 @@ class DepthMetrics(Metrics[DepthPrediction]):
         values = {name: ratios(total[f"error_{name}"], total["error_weight"]) for name in _ERRORS}
         if not self.per_image:
             values["rmse"] = np.sqrt(values["rmse"])
+        if "levels" not in total:
+            return values
         coverage = _coverage(total)
         gaps = coverage - _EXPECTED
         return values | {

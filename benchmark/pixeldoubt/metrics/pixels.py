@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.inference import Prediction
+from pixeldoubt.inference.prediction import KINDS, SCORE
 from pixeldoubt.metrics.sketches import Floats, Indices
 from pixeldoubt.metrics.sums import Statistics
-
-KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epistemic"}
-"""The kinds of uncertainty, each with its suffix in the names of metrics."""
 
 
 @dataclass(frozen=True)
@@ -33,17 +32,24 @@ class Truth:
 
 @dataclass
 class Pixels:
+    prediction: Prediction
     truth: Truth
     target: NDArray[Any]
     """(H, W), on the CPU as is all that follows."""
     valid: NDArray[np.bool_]
     """(H, W): inside the region, and with a target."""
     maps: dict[str, Floats]
-    """(H, W): each kind of uncertainty, and the prediction's diagnostics."""
+    """(H, W): the kinds of uncertainty that the method gives, its scores and its diagnostics."""
     values: dict[str, NDArray[Any]]
     """For each valid pixel: the maps, the `loss` that `ause` ranks, whether it is `wrong`, and
     whatever else the task's measures need."""
     _orders: dict[str, Indices] = field(default_factory=dict)
+
+    @property
+    def rankings(self) -> list[str]:
+        """The maps by which pixels are ranked."""
+        kinds = [kind for kind in KINDS if kind in self.maps]
+        return kinds + [name for name in self.maps if name.startswith(SCORE)]
 
     def order(self, name: str) -> Indices:
         """What sorts these values. Measures share it, since sorting is most of their work."""
@@ -62,3 +68,13 @@ class Measure(ABC):
     @abstractmethod
     def values(self, total: Statistics) -> dict[str, float]:
         """From statistics summed over images. An undefined metric is NaN."""
+
+
+def suffix_of(ranking: str) -> str:
+    """In the names of its metrics."""
+    return KINDS.get(ranking, f"_{ranking.removeprefix(SCORE)}")
+
+
+def below(prefix: str, total: Statistics) -> dict[str, Any]:
+    """The statistics whose names begin so, by the rest of their names."""
+    return {name.removeprefix(prefix): total[name] for name in total if name.startswith(prefix)}

@@ -21,6 +21,8 @@ _NAMES = [f"poggi_{area}_{error}" for error in _ERRORS for area in ("ause", "aur
 
 class Poggi(Measure):
     def statistics(self, pixels: Pixels) -> Statistics:
+        if "total" not in pixels.values:
+            return {}
         if not pixels.valid.any():
             return {"poggi/areas": np.zeros(len(_NAMES)), "poggi_images": np.int64(0)}
         areas, ours = [], _thresholds(pixels, "total")
@@ -32,7 +34,7 @@ class Poggi(Measure):
         return {"poggi/areas": np.array(areas), "poggi_images": np.int64(1)}
 
     def values(self, total: Statistics) -> dict[str, float]:
-        areas = zip(_NAMES, total["poggi/areas"], strict=True)
+        areas = zip(_NAMES, total.get("poggi/areas", ()), strict=False)
         return {name: ratio(area, total["poggi_images"]) for name, area in areas}
 
 

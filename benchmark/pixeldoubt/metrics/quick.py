@@ -7,12 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.common.targets import VOID, has_label
 from pixeldoubt.errors import require
 from pixeldoubt.metrics.ranking import PARTS, ause, means_of_kept
 from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS
 from pixeldoubt.metrics.sketches import Ranked
 from pixeldoubt.metrics.sums import Packed, Statistics, bin_index, ratio
-from pixeldoubt.targets import VOID, has_label
 
 
 class EceAndAuse:

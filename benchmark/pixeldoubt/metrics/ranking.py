@@ -11,13 +11,13 @@ import numpy as np
 from scipy.integrate import trapezoid
 from scipy.special import digamma
 
-from pixeldoubt.metrics.pixels import KINDS, Measure, Pixels
+from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.metrics.pixels import Measure, Pixels, below, suffix_of
 from pixeldoubt.metrics.sketches import Floats, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 _KEPT = np.arange(100, 0, -1) / 100
 PARTS = 512, 256, 256
-_KEYS = {kind: kind for kind in KINDS} | {"oracle": "loss"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Retention:
     """How good the pixels are that remain when the most uncertain are dropped."""
 
     ranking: str
-    """A kind of uncertainty, or `oracle` for the true error."""
+    """A kind of uncertainty, a score, or `oracle` for the true error."""
     kept: Floats
     error: Floats
     """The Brier score, or the RMSE in metres."""
@@ -46,7 +46,8 @@ class Sparsification(Measure):
 
     def statistics(self, pixels: Pixels) -> Statistics:
         found, values = {}, pixels.values
-        for ranking, key in (_KEYS | {self.doubt: self.doubt}).items():
+        keys = {name: name for name in (*pixels.rankings, self.doubt) if name in values}
+        for ranking, key in (keys | {"oracle": "loss"}).items():
             order = pixels.order(key)
             weights = np.ones_like(order, bool), values["loss"][order], values["wrong"][order]
             found[f"ranked/{ranking}"] = Ranked.of(values[key][order], weights, PARTS)
@@ -55,17 +56,20 @@ class Sparsification(Measure):
     def values(self, total: Statistics) -> dict[str, float]:
         errors = {curve.ranking: curve.error for curve in self.curves(total)}
         best = errors.pop("oracle")
-        count, _, wrong = total[f"ranked/{self.doubt}"]
-        return {
-            **{f"ause{KINDS[kind]}": ause(error, best) for kind, error in errors.items()},
-            "error_auroc": auroc(_exact_rest(count, wrong), wrong),
-            "aurc": _aurc(count, wrong),
-        }
+        values = {f"ause{suffix_of(name)}": ause(error, best) for name, error in errors.items()}
+        for ranking, (count, _, wrong) in below("ranked/", total).items():
+            if ranking == self.doubt or ranking.startswith(SCORE):
+                suffix = "" if ranking == self.doubt else suffix_of(ranking)
+                values[f"error_auroc{suffix}"] = auroc(_exact_rest(count, wrong), wrong)
+                values[f"aurc{suffix}"] = _aurc(count, wrong)
+        return values
 
     def curves(self, total: Statistics) -> list[Retention]:
         curves = []
-        for ranking in _KEYS:
-            loss, wrong = means_of_kept(total[f"ranked/{ranking}"])
+        for ranking, histogram in below("ranked/", total).items():
+            if ranking == "relative_sigma":  # it ranks by a ratio, and these errors are in metres
+                continue
+            loss, wrong = means_of_kept(histogram)
             curves.append(Retention(ranking, _KEPT, loss**self.power, 1 - wrong))
         return curves
 

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.common.targets import VOID, has_label
 from pixeldoubt.errors import require
 from pixeldoubt.inference import SegmentationPrediction
 from pixeldoubt.metrics.base import Curve, Metrics
 from pixeldoubt.metrics.sums import Statistics, bin_index, exact_sum, ratio, ratios
-from pixeldoubt.targets import VOID, has_label
 
 TOP_CLASS_BINS = 15
 ALL_CLASS_BINS = 20
@@ -22,13 +22,21 @@ _DIAGNOSTICS = "logit_variance", "logit_sigma"
 
 
 class SegmentationMetrics(Metrics[SegmentationPrediction]):
-    """`unscored` names classes that no label can have. They get no IoU, even if predicted."""
+    """Accuracy, and the likelihood and calibration of the probabilities.
+
+    Args:
+        unscored: Classes that no label can have. They get no IoU, even if predicted.
+        bins: Of `ece`.
+    """
 
     headline = "miou", "nll", "ece"
     error_name = "1 − miou"
 
-    def __init__(self, classes: Sequence[str], unscored: Collection[str] = ()) -> None:
-        self.classes = list(classes)
+    def __init__(
+        self, classes: Sequence[str], unscored: Collection[str] = (), bins: int = TOP_CLASS_BINS
+    ) -> None:
+        require(bins >= 1, f"ece needs at least one bin, not {bins}.")
+        self.classes, self.bins = list(classes), bins
         self._scored = np.array([name not in unscored for name in classes])
 
     def error(self, values: dict[str, float]) -> float:
@@ -77,7 +85,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
         confidence, predicted = probabilities.max(0)
         of_label = probabilities.gather(0, labels[None])[0].double()
         confusion = _histogram(labels * count + predicted, count * count).view(count, count)
-        top_bin = bin_index(confidence, TOP_CLASS_BINS)
+        top_bin = bin_index(confidence, self.bins)
 
         # A class at a time, so that no float64 copy of all the probabilities is made.
         class_count, squares = labels.new_zeros(ALL_CLASS_BINS), of_label.new_zeros(())
@@ -91,9 +99,9 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
             "class_predicted": confusion.sum(0),
             "nll": -of_label.clamp(min=_LEAST_PROBABILITY).log().sum(),
             "brier": squares - 2 * of_label.sum() + len(labels),
-            "top_count": _histogram(top_bin, TOP_CLASS_BINS),
-            "top_hits": _histogram(top_bin[predicted == labels], TOP_CLASS_BINS),
-            "top_confidence": of_label.new_zeros(TOP_CLASS_BINS).index_add_(
+            "top_count": _histogram(top_bin, self.bins),
+            "top_hits": _histogram(top_bin[predicted == labels], self.bins),
+            "top_confidence": of_label.new_zeros(self.bins).index_add_(
                 0, top_bin, confidence.double()
             ),
             "class_count": class_count,

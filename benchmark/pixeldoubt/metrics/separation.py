@@ -36,7 +36,7 @@ class NoiseError(Measure):
         self.power = power
 
     def statistics(self, pixels: Pixels) -> Statistics:
-        if (noise := pixels.values.get("noise")) is None:
+        if (noise := pixels.values.get("noise")) is None or "aleatoric" not in pixels.values:
             return {}
         return {"noise_error": np.abs(pixels.values["aleatoric"] ** self.power - noise).sum()}
 

@@ -10,21 +10,19 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
-from pixeldoubt.inference.conformal import Conformal
 from pixeldoubt.metrics import strata
-from pixeldoubt.metrics.base import Metrics, PredictionT
+from pixeldoubt.metrics.base import Curve, Metrics, PredictionT
 from pixeldoubt.metrics.breakdowns import Breakdowns
 from pixeldoubt.metrics.class_calibration import ClassCalibration
-from pixeldoubt.metrics.conformal import ConformalMetrics
 from pixeldoubt.metrics.depth import DepthMetrics, relative_sigma
+from pixeldoubt.metrics.ood import MEAN_MAPS, OutOfDistribution
 from pixeldoubt.metrics.patches import PAvPU
 from pixeldoubt.metrics.pixels import Measure, Pixels, Truth
 from pixeldoubt.metrics.poggi import Poggi
-from pixeldoubt.metrics.ranking import Sparsification
-from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS, SegmentationMetrics
+from pixeldoubt.metrics.ranking import Retention, Sparsification
+from pixeldoubt.metrics.segmentation import SegmentationMetrics
 from pixeldoubt.metrics.separation import NoiseError, RankCorrelation
 from pixeldoubt.metrics.sums import Packed, Statistics, bin_index, ratio
-from pixeldoubt.metrics.unfamiliar import Unfamiliar
 
 _WIDTHS = {"width_68": 0.68, "width_95": 0.95}
 
@@ -43,49 +41,49 @@ class Suite(ABC, Generic[PredictionT]):
         own: Sequence[Measure],
     ) -> None:
         self.metrics, self.sparsification = metrics, Sparsification(power, self.doubt)
-        self._unfamiliar = Unfamiliar()
-        self._measures = [
+        self._ood = OutOfDistribution()
+        self.measures = [
             self.sparsification,
             PAvPU(threshold, self.doubt),
             RankCorrelation("kind_correlation", "aleatoric", "epistemic"),
             RankCorrelation("noise_correlation", "aleatoric", "noise"),
             NoiseError(power),
             *own,
-            self._unfamiliar,
+            self._ood,
         ]
-        self._conformal: ConformalMetrics | None = None
-
-    def score_sets(self, conformal: Conformal[Any]) -> None:
-        """Add the `conformal_*` metrics of these sets."""
-        self._conformal = ConformalMetrics(conformal)
+        """More may be added, before any image has been seen."""
 
     def statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
-        found = dict(self.metrics.statistics(prediction, truth.target, truth.region))
         pixels = self._pixels(prediction, truth)
-        for measure in self._measures:
+        if "prediction" in prediction.missing:
+            return Packed({"pixels": pixels.valid.sum(), **self._ood.statistics(pixels)})
+        found = dict(self.metrics.statistics(prediction, truth.target, truth.region))
+        for measure in self.measures:
             found |= measure.statistics(pixels)
-        if self._conformal:
-            valid = self.metrics.counted(truth.target, truth.region)
-            found |= self._conformal.statistics(prediction, truth.target, valid)
         return Packed(found)
 
-    def familiar(self, prediction: PredictionT, truth: Truth) -> Statistics:
+    def in_distribution(self, prediction: PredictionT, truth: Truth) -> Statistics:
         """Of an image that serves only as the negatives of the `ood_*` metrics."""
         nothing = np.zeros(truth.target.shape, bool)
         pixels = self._pixels(prediction, Truth(truth.target, truth.region, nothing))
-        return Packed(self._unfamiliar.statistics(pixels))
+        return Packed(self._ood.statistics(pixels))
 
     def values(self, total: Statistics) -> dict[str, float]:
+        if not _has_errors(total):
+            return self._ood.values(total)
         values = self.metrics.values(total)
-        if self._conformal:
-            values |= self._conformal.values(total)
-        for measure in self._measures:
+        for measure in self.measures:
             values |= measure.values(total)
         if not total["pixels"]:  # images without targets are described by their uncertainty alone
-            unseen = [name for name in values if name.endswith("_unseen") and "/" not in name]
+            unseen = [f"{name}_unseen" for name in MEAN_MAPS if f"{name}_unseen" in values]
             values |= {name.replace("_unseen", "_mean"): values[name] for name in unseen}
         epistemic = values["epistemic_mean"]
         return values | {"epistemic_share": ratio(epistemic, values["aleatoric_mean"] + epistemic)}
+
+    def curves(self, total: Statistics) -> tuple[list[Curve], list[Retention]]:
+        if not _has_errors(total):
+            return [], []
+        return self.metrics.curves(total), self.sparsification.curves(total)
 
     @abstractmethod
     def _per_pixel(self, prediction: PredictionT, truth: Truth, valid: Tensor) -> dict[str, Tensor]:
@@ -93,18 +91,23 @@ class Suite(ABC, Generic[PredictionT]):
 
     def _pixels(self, prediction: PredictionT, truth: Truth) -> Pixels:
         counted = self.metrics.counted(truth.target, truth.region)
-        planes = {"aleatoric": prediction.aleatoric, "epistemic": prediction.epistemic}
-        planes |= prediction.diagnostics
+        planes = prediction.planes | prediction.diagnostics
+        planes.pop("prediction", None)
         maps = {name: plane.detach().cpu().double().numpy() for name, plane in planes.items()}
-        maps["total"] = maps["aleatoric"] + maps["epistemic"]
+        if not prediction.missing:
+            maps["total"] = maps["aleatoric"] + maps["epistemic"]
 
         valid = counted.cpu().numpy()
         values = {name: plane[valid] for name, plane in maps.items()}
         if truth.noise is not None:
             values["noise"] = truth.noise[valid].astype(np.float64)
-        own = self._per_pixel(prediction, truth, counted)
+        own = (
+            {}
+            if "prediction" in prediction.missing
+            else self._per_pixel(prediction, truth, counted)
+        )
         values |= {name: value.detach().cpu().numpy() for name, value in own.items()}
-        return Pixels(truth, truth.target.cpu().numpy(), valid, maps, values)
+        return Pixels(prediction, truth, truth.target.cpu().numpy(), valid, maps, values)
 
 
 class SegmentationSuite(Suite[SegmentationPrediction]):
@@ -115,6 +118,7 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
         class_shares: For the breakdown by rarity, each class's share of the training pixels.
     """
 
+    metrics: SegmentationMetrics
     doubt = "total"
 
     def __init__(
@@ -134,7 +138,7 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
             "class": strata.by_class(metrics.classes),
         }
         quantities = "error", "aleatoric", "epistemic", "logit_sigma", "logit_variance"
-        own = ClassCalibration(metrics.classes), Breakdowns(quantities, breakdowns)
+        own = ClassCalibration(metrics.classes, metrics.bins), Breakdowns(quantities, breakdowns)
         super().__init__(metrics, 1.0, threshold, own)
 
     def _per_pixel(
@@ -153,7 +157,7 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
             "error": wrong,
             "prediction": predicted,
             "confidence": confidence.double(),
-            "confidence_bin": bin_index(confidence, TOP_CLASS_BINS),
+            "confidence_bin": bin_index(confidence, self.metrics.bins),
         }
 
 
@@ -189,21 +193,24 @@ class DepthSuite(Suite[DepthPrediction]):
         self, prediction: DepthPrediction, truth: Truth, valid: Tensor
     ) -> dict[str, Tensor]:
         estimate, target, factor = self.metrics.compared(prediction, truth.target, valid)
-        mean, variance = prediction.prediction.double(), prediction.total.double()
-        widths = {name: prediction.family.width(p, mean, variance) for name, p in _WIDTHS.items()}
-        mean, variance = mean.masked_select(valid), variance.masked_select(valid)
         values = {
             "loss": (estimate - target).square(),
             "wrong": factor >= 1.25,
             "error": (estimate - target).abs() / target,
             "factor": factor,
-            "relative_sigma": relative_sigma(prediction).masked_select(valid),
             "prediction": estimate,
-            "aleatoric_relative": prediction.aleatoric.masked_select(valid) / target.square(),
-            "epistemic_relative": prediction.epistemic.masked_select(valid) / target.square(),
-            "crps": _gaussian_crps(target - mean, variance.sqrt()),
-            **{name: width.masked_select(valid) for name, width in widths.items()},
         }
+        if not prediction.missing:
+            mean, variance = prediction.prediction.double(), prediction.total.double()
+            maps = {name: prediction.family.width(p, mean, variance) for name, p in _WIDTHS.items()}
+            maps["relative_sigma"] = relative_sigma(prediction)
+            values |= {name: plane.masked_select(valid) for name, plane in maps.items()}
+            for kind in "aleatoric", "epistemic":
+                values[f"{kind}_relative"] = (
+                    getattr(prediction, kind).masked_select(valid) / target**2
+                )
+            mean, variance = mean.masked_select(valid), variance.masked_select(valid)
+            values["crps"] = _gaussian_crps(target - mean, variance.sqrt())
         if truth.true_depth is not None:
             noiseless = torch.tensor(truth.true_depth, device=valid.device).masked_select(valid)
             # The sky has no depth, but its edge may be measured as what lies beside it.
@@ -217,10 +224,15 @@ class _Means(Measure):
         self.names = names
 
     def statistics(self, pixels: Pixels) -> Statistics:
-        return {name: pixels.values[name].sum() for name in self.names}
+        return {name: pixels.values[name].sum() for name in self.names if name in pixels.values}
 
     def values(self, total: Statistics) -> dict[str, float]:
-        return {name: ratio(total[name], total["pixels"]) for name in self.names}
+        return {name: ratio(total[name], total["pixels"]) for name in self.names if name in total}
+
+
+def _has_errors(total: Statistics) -> bool:
+    """Or else the method gave scores alone."""
+    return "ranked/oracle" in total
 
 
 def _gaussian_crps(residual: Tensor, sigma: Tensor) -> Tensor:

@@ -8,10 +8,10 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from pixeldoubt.common.precision import full_float32
+from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.models.feature_cache import FeatureCache, digest
-from pixeldoubt.precision import full_float32
-from pixeldoubt.resampling import Size, resample, size_of
 
 DINOV2 = {
     "facebook/dinov2-small": "vit_small_patch14_dinov2",

@@ -9,8 +9,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from pixeldoubt.common.files import cache_folder, replacing
 from pixeldoubt.errors import UserError
-from pixeldoubt.files import cache_folder, replacing
 
 
 def digest(*tensors: Tensor) -> str:

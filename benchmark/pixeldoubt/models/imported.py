@@ -1,13 +1,12 @@
 """A user's own module, named by its import path."""
 
-import inspect
-import pkgutil
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pixeldoubt.errors import UserError, require
+from pixeldoubt.common.plugins import Plugin
+from pixeldoubt.errors import require
 from pixeldoubt.models.network import Network
 
 
@@ -31,17 +30,10 @@ class ImportedNetwork(Network):
 
     def __init__(self, path: str, channels: int, stride: int, options: dict[str, Any]) -> None:
         super().__init__(stride)
-        kind = _imported(path)
-        try:
-            inspect.signature(kind).bind(channels, **options)
-        except TypeError as error:
-            raise UserError(
-                f"Cannot call {path} with the number of output channels and then model.options: "
-                f"{error}. Change its __init__, or model.options."
-            ) from error
+        plugin = Plugin(path, options)
         self._path, self._channels = path, channels
         self.encoder, self.head = nn.Identity(), _Offset(channels)
-        self.decoder = kind(channels, **options)
+        self.decoder = plugin.build(plugin.find("model.module", nn.Module), channels)
         require(
             not any(map(nn.parameter.is_lazy, self.decoder.state_dict().values())),
             f"{path} has a lazy layer, whose weights could not be loaded again. Give it its sizes.",
@@ -61,21 +53,10 @@ class ImportedNetwork(Network):
         )
         return output
 
+    def classifier(self) -> nn.Module:
+        layers = [x for x in self.decoder.modules() if isinstance(x, nn.Conv2d)]
+        require(bool(layers), f"{self._path} has no Conv2d. Name a layer to take features from.")
+        return layers[-1]
+
     def start_from(self, output: Tensor) -> None:
         self.head.offset.copy_(output.view(-1, 1, 1))
-
-
-def _imported(path: str) -> type[nn.Module]:
-    """Only a module's class is ever called, whatever a recipe from elsewhere may name."""
-    try:
-        kind = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"Cannot import model.module '{path}': {error}. Write it as package.module:Class, and "
-            "install the package or put its folder on PYTHONPATH."
-        ) from error
-    require(
-        isinstance(kind, type) and issubclass(kind, nn.Module),
-        f"model.module '{path}' is not a subclass of torch.nn.Module. Name the class itself.",
-    )
-    return kind

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.errors import require
 from pixeldoubt.models.dinov2 import FrozenDinov2
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.models.network import Network
-from pixeldoubt.resampling import resample, size_of
 
 
 @dataclass

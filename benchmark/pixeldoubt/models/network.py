@@ -9,9 +9,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.common.resampling import Size, resample, size_of
+from pixeldoubt.errors import look_up, require
 from pixeldoubt.models.dropout import dropout_layers
 from pixeldoubt.models.feature_cache import FeatureCache
-from pixeldoubt.resampling import Size, resample, size_of
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -72,6 +73,36 @@ class Network(nn.Module, ABC):
         shared = self._run(stages[:first], images)
         return lambda: self._run(stages[first:], shared)
 
+    def classifier(self) -> nn.Module:
+        """The layer that turns features into the likelihood's channels."""
+        return _last_layer(self.head)
+
+    def features(self, images: Tensor, layer: str | None = None) -> tuple[Tensor, Tensor]:
+        """One pass's feature maps, (B, D, h, w), which span the images; and its output.
+
+        Args:
+            layer: One of `named_modules()`, whose output is wanted. By default it is what the
+                classifier takes in.
+        """
+        found: list[Any] = []
+        module = look_up("layer", layer, dict(self.named_modules())) if layer else self.classifier()
+
+        def note(_: nn.Module, inputs: Any, output: Any) -> None:
+            maps = output if layer else inputs[0]
+            maps = maps[0] if isinstance(maps, tuple) else maps
+            found.append(maps.clone() if isinstance(maps, Tensor) and maps.ndim == 4 else None)
+
+        with module.register_forward_hook(note):
+            output = self(images)
+        require(
+            bool(found) and found[-1] is not None,
+            f"The layer '{layer}' gives no feature maps of shape (B, D, h, w). Name another.",
+        )
+        maps, (height, width) = found[-1], size_of(images)
+        down, across = self._padded((height, width))
+        rows, columns = maps.shape[2] * height / down, maps.shape[3] * width / across
+        return maps[..., : max(round(rows), 1), : max(round(columns), 1)], output
+
     def start_from(self, output: Tensor) -> None:
         """Make a new network give about this (channels,) output at every pixel."""
         layers = [_last_layer(head) for head in self.heads]
@@ -110,6 +141,10 @@ class Network(nn.Module, ABC):
             for layer in dropout_layers(self.encoder):
                 layer.train(mode)
         return self
+
+    def _padded(self, size: Size) -> Size:
+        """Of an image as the encoder sees it."""
+        return size
 
     def _stages(self, size: Size) -> list[Callable[[Any], Any]]:
         return [

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.errors import UserError, look_up, unknown
 from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD, Network
-from pixeldoubt.resampling import Size, resample, size_of
 
 _LEAST_CELLS = {"pan": 8}
 """The least side of the coarsest feature map. PAN halves it three more times."""

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,13 @@ from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, LogNorm, N
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.common.targets import Task, has_depth, has_label
 from pixeldoubt.data import Spec
 from pixeldoubt.evaluation import Example
-from pixeldoubt.targets import Task, has_depth, has_label
+from pixeldoubt.inference.prediction import SCORE
 
 NO_TARGET = "#d9d9d9"
+_ORDER = "truth", "prediction", "error", "aleatoric", "epistemic", "total"
 _CLIPPED = 0.01
 """The share of an image's pixels that may lie beyond either end of a scale."""
 _DECADES = 4
@@ -37,6 +39,11 @@ Layers = dict[str, NDArray[Any]]
 """Maps by title, with NaN where there is no target."""
 
 
+def in_order(titles: Collection[str]) -> list[str]:
+    """With the scores last."""
+    return [x for x in _ORDER if x in titles] + [x for x in titles if x not in _ORDER]
+
+
 class Colouring(ABC):
     """Scales that are shared by a set of images, so that a colour means the same in each."""
 
@@ -44,7 +51,7 @@ class Colouring(ABC):
         self.spec = spec
         self._ranges: dict[str, tuple[float, float]] = {}
         for example in examples:
-            layers = self.layers(example) | {"total": example.prediction.total.numpy()}
+            layers = self.layers(example, with_total=True)
             valid = np.isfinite(layers.get("truth", np.nan))
             for title, layer in layers.items():
                 if (values := layer[valid if valid.any() else np.isfinite(layer)]).size:
@@ -52,21 +59,25 @@ class Colouring(ABC):
                     least, most = self._ranges.get(title, (math.inf, -math.inf))
                     self._ranges[title] = min(low, least), max(high, most)
 
-    def layers(self, example: Example) -> Layers:
+    def layers(self, example: Example, with_total: bool = False) -> Layers:
         maps, target = example.prediction, example.target
-        layers = {"prediction": maps.prediction}
+        layers = maps.planes | ({"total": maps.total} if with_total and not maps.missing else {})
         if target is not None:
-            missing = ~self._valid(target)
-            layers = {
-                "truth": target.float().masked_fill(missing, torch.nan),
-                **layers,
-                "error": self._error(maps.prediction, target).masked_fill(missing, torch.nan),
-            }
-        layers |= {"aleatoric": maps.aleatoric, "epistemic": maps.epistemic}
-        return {title: layer.float().numpy() for title, layer in layers.items()}
+            known = {"truth": target.float()}
+            if "prediction" in layers:
+                known["error"] = self._error(maps.prediction, target)
+            layers |= {k: x.masked_fill(~self._valid(target), torch.nan) for k, x in known.items()}
+        return {title: layers[title].float().numpy() for title in in_order(layers)}
+
+    def scale(self, title: str) -> Scale:
+        if not title.startswith(SCORE):
+            return self._scale(title)
+        low, high = self._ranges.get(title, (0, 1))
+        high = high if high > low else low + max(abs(low), 1)
+        return Scale(_colour_map("magma"), Normalize(low, high), "score")
 
     @abstractmethod
-    def scale(self, title: str) -> Scale: ...
+    def _scale(self, title: str) -> Scale: ...
 
     @abstractmethod
     def _valid(self, target: Tensor) -> Tensor: ...
@@ -89,7 +100,7 @@ class Colouring(ABC):
 
 
 class SegmentationColouring(Colouring):
-    def scale(self, title: str) -> Scale:
+    def _scale(self, title: str) -> Scale:
         if title in ("truth", "prediction"):
             return _categories(self.spec.classes, np.array(self.spec.class_colours) / 255)
         if title == "error":
@@ -104,7 +115,7 @@ class SegmentationColouring(Colouring):
 
 
 class DepthColouring(Colouring):
-    def scale(self, title: str) -> Scale:
+    def _scale(self, title: str) -> Scale:
         if title in ("truth", "prediction"):
             return self._logarithmic("viridis_r", "depth (m)", "truth", "prediction")
         if title == "error":

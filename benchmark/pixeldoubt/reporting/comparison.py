@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from pixeldoubt.common.files import Generated
 from pixeldoubt.data import Spec
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation import Example
+from pixeldoubt.evaluation import Example, Record
 from pixeldoubt.evaluation.examples import load_examples
 from pixeldoubt.evaluation.records import EXAMPLE_MAPS, reading
-from pixeldoubt.files import Generated
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.pages import page
 from pixeldoubt.reporting.tables import Row, heading, metric_rows
@@ -17,7 +17,7 @@ from pixeldoubt.reporting.tables import Row, heading, metric_rows
 
 class _Stored(NamedTuple):
     folder: Path
-    record: dict[str, Any]
+    record: Record
     title: str
     details: str
     spec: Spec
@@ -29,8 +29,8 @@ def comparison_page(folders: Sequence[Path]) -> Generated:
     first, *_ = stored = [_read(folder) for folder in folders]
     for other in stored:
         require(
-            (other.record["fingerprint"], other.spec.classes)
-            == (first.record["fingerprint"], first.spec.classes),
+            (other.record.fingerprint, other.spec.classes)
+            == (first.record.fingerprint, first.spec.classes),
             f"{other.folder} and {first.folder} were not scored on the same images and targets. "
             "Compare evaluations of one split of one copy.",
         )
@@ -61,8 +61,8 @@ def _read(folder: Path) -> _Stored:
             folder,
             record,
             heading(record),
-            "{protocol}, T = {samples}, seed {seed}".format(**record),
+            f"{record.protocol}, T = {record.samples}, seed {record.seed}",
             spec,
             {example.id: example for example in examples},
-            {row.name: row for row in metric_rows(record["metrics"])},
+            {row.name: row for row in metric_rows(record)},
         )

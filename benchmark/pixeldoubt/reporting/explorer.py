@@ -13,10 +13,9 @@ from PIL import Image
 
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
-from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for
+from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_order
 from pixeldoubt.reporting.pages import data_url
 
-_LAYERS = "truth", "prediction", "error", "aleatoric", "epistemic", "total"
 _DROPPED_BITS = 10
 """Of a float32's 23, which leaves four significant digits at any scale."""
 
@@ -28,6 +27,7 @@ def explorer_data(
     if not examples[0]:
         return None
     colouring = colouring_for(spec, [example for each in examples for example in each])
+    titles = in_order({x: None for each in examples for x in colouring.layers(each[0], True)})
     blobs: dict[str, int] = {}  # so that a photo or a target that they share is held once
     images = [
         {
@@ -42,20 +42,23 @@ def explorer_data(
     return {
         "task": spec.task,
         "names": list(names),
-        "scales": [{"layer": title, **_scale(colouring.scale(title))} for title in _LAYERS],
+        "scales": [{"layer": title, **_scale(colouring.scale(title))} for title in titles],
         "images": images,
         "blobs": list(blobs),
     }
 
 
 def _view(example: Example, colouring: Colouring, blobs: dict[str, int]) -> dict[str, Any]:
-    layers = colouring.layers(example)
-    packed = {title: _packed(layer) for title, layer in layers.items() if title != "error"}
+    layers = colouring.layers(example, with_total=True)
+    packed = {
+        title: _packed(layer) for title, layer in layers.items() if title not in ("error", "total")
+    }
     packed["photo"] = _jpeg(example.image)
-    layers["total"] = layers["aleatoric"] + layers["epistemic"]
     valid = np.isfinite(layers["truth"])
     counted = valid if valid.any() else ~valid
-    means = {title: float(layers[title][counted].mean()) for title in _LAYERS[2:]}
+    means = {
+        k: float(x[counted].mean()) for k, x in layers.items() if k not in ("truth", "prediction")
+    }
     return {
         "blobs": {title: blobs.setdefault(blob, len(blobs)) for title, blob in packed.items()},
         "means": {title: mean if np.isfinite(mean) else None for title, mean in means.items()},
@@ -81,7 +84,7 @@ def _scale(scale: Scale) -> dict[str, Any]:
         "colours": scale.colours(np.arange(scale.colours.N), bytes=True)[:, :3].tolist(),
         "names": scale.names,
         "low": float(scale.norm.vmin or 0),
-        "high": float(scale.norm.vmax or 1),
+        "high": float(1 if scale.norm.vmax is None else scale.norm.vmax),
         "log": isinstance(scale.norm, LogNorm),
         "unit": scale.unit,
     }

@@ -59,7 +59,7 @@ def _colour_bar(figure: Figure, scale: Scale, left: int, width: int, top: int) -
         ScalarMappable(norm, scale.colours),
         axes,
         orientation="horizontal",
-        extend="both" if logarithmic else "max",
+        extend="both" if norm.vmin else "max",
         label=scale.unit,
     )
     wide = logarithmic and (norm.vmax or 1) > 150 * (norm.vmin or 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pixeldoubt.files import Generated
+from pixeldoubt.common.files import Generated
 
 _TEMPLATES = Environment(
     loader=PackageLoader("pixeldoubt.reporting"),

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from pixeldoubt.common.targets import Task
 from pixeldoubt.metrics import Curve, Estimate, Retention
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.glossary import BREAKDOWNS, WORDS
-from pixeldoubt.targets import Task
 
 Estimates = Mapping[str, Estimate]
 
@@ -23,9 +23,7 @@ _RELIABILITY = {  # title, horizontal axis, vertical axis
 
 
 def point_at(x: float, found: Estimate) -> Point:
-    return Point(
-        x, math.nan if found["value"] is None else found["value"], found["low"], found["high"]
-    )
+    return Point(x, math.nan if found.value is None else found.value, found.low, found.high)
 
 
 def reliability_charts(curves: Sequence[Curve]) -> list[Chart]:
@@ -62,7 +60,7 @@ def by_stratum(metrics: Estimates, breakdown: str) -> dict[str, dict[str, Estima
             rest = f"class/{rest}"
         if rest.startswith(f"{breakdown}/"):
             strata[rest.removeprefix(f"{breakdown}/")][quantity] = found
-    return {name: row for name, row in strata.items() if row["share"]["value"]}
+    return {name: row for name, row in strata.items() if row["share"].value}
 
 
 def breakdown_charts(metrics: Estimates, breakdown: str, task: Task) -> list[Chart]:
@@ -78,17 +76,21 @@ def breakdown_charts(metrics: Estimates, breakdown: str, task: Task) -> list[Cha
                 from_zero=True,
             )
             for quantity in ("error", "aleatoric", "epistemic")
+            if all(quantity in row for row in strata.values())
         ]
     )
 
 
-def severity_charts(sweeps: Mapping[str, Sequence[Estimates]], task: Task) -> list[Chart]:
+def severity_charts(
+    sweeps: Mapping[str, Sequence[Estimates]], task: Task, others: Sequence[str]
+) -> list[Chart]:
     """`sweeps` has, for each corruption, the metrics of the clean images and of each severity."""
     charts = []
-    for metric in *WORDS[task].under_corruption, "aleatoric_mean", "epistemic_mean":
+    for metric in *WORDS[task].under_corruption, "aleatoric_mean", "epistemic_mean", *others:
         series = [
             Series(name, [point_at(level, found[metric]) for level, found in enumerate(sweep)])
             for name, sweep in sweeps.items()
+            if all(metric in found for found in sweep)
         ]
         charts.append(Chart(metric, "severity (0 is clean)", "", series))
     return _filled(charts)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from pixeldoubt.common.files import replacing, write_text
 from pixeldoubt.evaluation import Result
+from pixeldoubt.evaluation.loop import metrics_for
 from pixeldoubt.evaluation.records import MAPS, REPORT
-from pixeldoubt.evaluation.scoring import metrics_for
-from pixeldoubt.files import replacing, write_text
 from pixeldoubt.reporting.colours import colouring_for
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.glossary import BREAKDOWNS
@@ -21,12 +21,12 @@ from pixeldoubt.reporting.plots import (
     reliability_charts,
     retention_charts,
 )
-from pixeldoubt.reporting.tables import heading, metric_rows, name_in, row_of
+from pixeldoubt.reporting.tables import heading, metric_rows, row_of
 from pixeldoubt.reporting.training_curves import draw_training
 
 
 def write_report(folder: Path, result: Result) -> Path:
-    record, task, metrics = result.record, result.spec.task, result.record["metrics"]
+    record, task, metrics = result.record, result.spec.task, result.record.metrics
     colouring = colouring_for(result.spec, result.examples)
     for example in result.examples:
         shown = example if result.per_image["pixels"].any() else replace(example, target=None)
@@ -40,8 +40,8 @@ def write_report(folder: Path, result: Result) -> Path:
         "report.html",
         title=heading(record),
         record=record,
-        explorer=explorer_data(result.spec, [name_in(record)], [result.examples]),
-        rows=metric_rows(metrics),
+        explorer=explorer_data(result.spec, [record.name], [result.examples]),
+        rows=metric_rows(record),
         row_of=row_of,
         reliability=reliability_charts(result.curves),
         retention=retention_charts(result.retention, task),
@@ -54,9 +54,8 @@ def write_report(folder: Path, result: Result) -> Path:
 
 def _draw_training(result: Result) -> Figure:
     record, error_name = result.record, metrics_for(result.spec, result.spec.protocol()).error_name
-    return draw_training(
-        list(result.log), error_name, record["training"]["kept_step"], record["warnings"]
-    )
+    kept = record.training["kept_step"] if record.training else None
+    return draw_training(result.log, error_name, kept or 0, [x["step"] for x in record.warnings])
 
 
 def save_png(path: Path, figure: Figure) -> None:

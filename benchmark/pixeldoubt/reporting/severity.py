@@ -1,11 +1,12 @@
-"""A run's scores against the severity of each corruption."""
+"""A method's scores against the severity of each corruption."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from pixeldoubt.common.files import Generated, csv_text, write_generated
 from pixeldoubt.data.corruptions import Corruption
-from pixeldoubt.files import Generated, csv_text, write_generated
+from pixeldoubt.evaluation import Record
+from pixeldoubt.metrics.glossary import headline_extras
 from pixeldoubt.reporting.pages import render
 from pixeldoubt.reporting.plots import Estimates, severity_charts
 from pixeldoubt.reporting.tables import heading
@@ -15,15 +16,13 @@ _HEADER = "corruption", "severity", "metric", "value", "low", "high"
 MARKS = {"severity.csv": ",".join(_HEADER), "severity.html": "under corruption · pixeldoubt<"}
 
 
-def write_severity(
-    folder: Path, clean: dict[str, Any], damaged: Mapping[Corruption, dict[str, Any]]
-) -> Path:
+def write_severity(folder: Path, clean: Record, damaged: Mapping[Corruption, Record]) -> Path:
     """From records whose own reports are in folders below this one. Returns the page."""
     sweeps: dict[str, list[Estimates]] = {}
     for corruption, record in damaged.items():
-        sweeps.setdefault(corruption.name, [clean["metrics"]]).append(record["metrics"])
+        sweeps.setdefault(corruption.name, [clean.metrics]).append(record.metrics)
     rows = [
-        [name, severity, metric, found["value"], found["low"], found["high"]]
+        [name, severity, metric, found.value, found.low, found.high]
         for name, sweep in sweeps.items()
         for severity, metrics in enumerate(sweep)
         for metric, found in metrics.items()
@@ -33,7 +32,7 @@ def write_severity(
         "severity.html",
         title=f"{heading(clean)}, under corruption",
         record=clean,
-        charts=severity_charts(sweeps, clean["task"]),
+        charts=severity_charts(sweeps, clean.task, headline_extras(clean.overall)),
         folders=[CLEAN, *map(str, damaged)],
     )
     texts = {"severity.csv": csv_text(_HEADER, rows), "severity.html": page}

@@ -1,13 +1,12 @@
 """Records as a person reads them."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
+from pixeldoubt.evaluation.record import Record, Shift
 from pixeldoubt.metrics import Estimate
-from pixeldoubt.reporting.glossary import meaning_of
 
 
 class Row(NamedTuple):
@@ -17,47 +16,41 @@ class Row(NamedTuple):
     meaning: str
 
 
-def row_of(name: str, found: Estimate) -> Row:
-    interval = "–" if found["low"] is None else f"{number(found['low'])} to {number(found['high'])}"
-    return Row(name, number(found["value"]), interval, str(meaning_of(name)))
+def row_of(name: str, found: Estimate, meaning: object = "") -> Row:
+    interval = "–" if found.low is None else f"{number(found.low)} to {number(found.high)}"
+    return Row(name, number(found.value), interval, str(meaning))
 
 
-def metric_rows(metrics: Mapping[str, Estimate]) -> list[Row]:
-    """Those of the whole split that have a value."""
-    overall = {name: found for name, found in metrics.items() if "/" not in name}
-    return [row_of(name, found) for name, found in overall.items() if found["value"] is not None]
+def metric_rows(record: Record) -> list[Row]:
+    return [row_of(name, record.metrics[name], record.meaning_of(name)) for name in record.overall]
 
 
-def setting_of(record: Mapping[str, Any]) -> str:
+def setting_of(record: Record) -> str:
     """What was scored: the data set, the split and any shift."""
-    shift, parts = record["shift"] or {}, ["{dataset} {split}".format(**record)]
+    shift, parts = record.shift or Shift(), [f"{record.dataset} {record.split}"]
     if "trained_on" in shift:
         parts.append(f"trained on {shift['trained_on']}")
     if "held_out" in shift:
         parts.append(f"{' and '.join(shift['held_out'])} held out")
     if "corruption" in shift:
-        parts.append("{corruption} at severity {severity}".format(**shift))
+        parts.append(f"{shift['corruption']} at severity {shift.get('severity')}")
     return ", ".join(parts)
 
 
-def name_in(record: Mapping[str, Any]) -> str:
-    """The method's name, with any mirroring or recalibration."""
-    return ", ".join([str(record["recipe"]), *record["method"].get("variant", ())])
-
-
-def warnings_in(record: Mapping[str, Any]) -> list[str]:
+def warnings_in(record: Record) -> list[str]:
     """The kind of each, and which run raised it."""
-    run = "a member" if "members" in record["method"] else f"seed {int(record['seed'])}"
-    return [f"{warning['kind']} ({run})" for warning in record["warnings"]]
+    run = "a member" if "members" in record.method else f"seed {record.seed}"
+    return [f"{warning['kind']} ({run})" for warning in record.warnings]
 
 
-def heading(record: Mapping[str, Any]) -> str:
-    return f"{name_in(record)} on {setting_of(record)}"
+def heading(record: Record, with_size: bool = False) -> str:
+    size = f": {record.images} images, T = {record.samples}"
+    return f"{record.name} on {setting_of(record)}{size * with_size}"
 
 
-def terminal_table(record: Mapping[str, Any]) -> Table:
+def terminal_table(record: Record) -> Table:
     table = Table("metric", "value", "95% interval", box=None)
-    for row in metric_rows(record["metrics"]):
+    for row in metric_rows(record):
         table.add_row(*map(Text, row[:3]))
     return table
 

@@ -16,7 +16,7 @@ _MARGINS = {"left": 0.07, "right": 0.985, "bottom": 0.08, "top": 0.95, "wspace":
 
 
 def draw_training(
-    log: Sequence[Entry], error_name: str, kept_step: int, warnings: Sequence[dict[str, Any]]
+    log: Sequence[Entry], error_name: str, kept_step: int, warned_at: Sequence[int]
 ) -> Figure:
     figure = Figure((13.2, 6.6), dpi=110)
     panels = figure.subplots(2, 3, sharex=True, gridspec_kw=_MARGINS).flatten()
@@ -69,8 +69,8 @@ def draw_training(
             axes.set_yticks([])
             axes.text(0.5, 0.5, "none", ha="center", color="grey", transform=axes.transAxes)
         axes.axvline(kept_step, color=_KEPT, linewidth=3, alpha=0.4)
-        for warning in warnings:
-            axes.axvline(warning["step"], color=_WARNING, linewidth=1, linestyle=":")
+        for step in warned_at:
+            axes.axvline(step, color=_WARNING, linewidth=1, linestyle=":")
     return figure
 
 

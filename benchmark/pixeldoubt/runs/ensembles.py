@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from pixeldoubt.common.files import check_writable, reading_json, replacing, write_json
+from pixeldoubt.common.locking import LOCK, locked
+from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.files import check_writable, reading_json, replacing, write_json
-from pixeldoubt.locking import LOCK, locked
 from pixeldoubt.runs.folder import RunFolder
 from pixeldoubt.runs.run import Run, load_single
-from pixeldoubt.seeding import name_of
 
 FORMAT = 1
 MOST_MEMBERS = 100
@@ -90,25 +90,6 @@ def load_ensemble(folder: RunFolder, device: torch.device | str) -> Run:
         uses_dropout=bool(dropout),
         members=tuple(members),
     )
-
-
-def describe_members(run: Run) -> list[dict[str, Any]]:
-    """For the record. A member's `settings` are those in which it differs from the first."""
-    common = run.recipe.essentials()
-    return [
-        {
-            "run": member.id,
-            "seed": member.recipe.seed,
-            "kept_step": member.training["kept_step"],
-            "is_snapshot": _is_snapshot(member),
-            "settings": {
-                key: value
-                for key, value in member.recipe.essentials().items()
-                if key != "seed" and value != common.get(key)
-            },
-        }
-        for member in run.members
-    ]
 
 
 def _check_fit(members: Sequence[Run], dropout: bool) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
+from pixeldoubt.common.files import check_writable
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import UserError, command_line, require
-from pixeldoubt.files import check_writable
 from pixeldoubt.models.feature_cache import digest
-from pixeldoubt.resampling import Size
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import probe
 from pixeldoubt.runs.recipe import Recipe

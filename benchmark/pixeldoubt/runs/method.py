@@ -1,91 +1,173 @@
-"""A run as it is used: its weight samples, and any recalibration and conformal sets on top."""
+"""A run of ours as a method: its weight samples, its scores, and what is stored with it."""
 
-import json
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from pixeldoubt.data import Photo
-from pixeldoubt.inference import BasePredictor, Prediction, Recalibrated
-from pixeldoubt.inference.conformal import CONFORMAL, Conformal
-from pixeldoubt.inference.recalibration import RECALIBRATIONS
-from pixeldoubt.runs.calibration import Calibration, check_level, load_calibration
-from pixeldoubt.runs.ensembles import describe_members
-from pixeldoubt.runs.run import Run
-from pixeldoubt.seeding import name_of
+import torch
+from torch import Tensor
 
+from pixeldoubt.common.plugins import Plugin, users_code
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.seeding import name_of, seeded
+from pixeldoubt.data import Photo, Sample
+from pixeldoubt.data.sample import Mapped
+from pixeldoubt.errors import blaming, command_line, require
+from pixeldoubt.inference.arrays import Arrays, unstacked
+from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.methods.base import PLAIN, BaseMethod, Facts, Variant
+from pixeldoubt.methods.calibration import Calibration
+from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.runs.folder import RunFolder
+from pixeldoubt.runs.model import Model
+from pixeldoubt.scores import SCORES, Activations, Score
 
-class Variant(NamedTuple):
-    mirror: bool = False
-    recalibrated: bool = False
-    conformal: float | None = None
-    """The level."""
-    tile: int | None = None
-    """The greatest side, in pixels, of what the network sees at once."""
-
-    @property
-    def needs_calibration(self) -> bool:
-        return self.recalibrated or self.conformal is not None
-
-    @property
-    def words(self) -> list[str]:
-        """What it adds to a method's name."""
-        words = [f"tiles of {self.tile}"] * bool(self.tile)
-        words += ["mirrored"] * self.mirror + ["recalibrated"] * self.recalibrated
-        return words + ([] if self.conformal is None else [f"conformal {self.conformal:g}"])
+if TYPE_CHECKING:
+    from pixeldoubt.runs.run import Run
 
 
-PLAIN = Variant()
-
-
-class Method:
+class Method(BaseMethod):
     """A run under one way of sampling it.
 
     Args:
         samples: T, the dropout passes for each member and side; by default the recipe's.
         memory: The MB for a batch of samples, as `MCDropout` takes it.
+        scores: Short names or plug-ins; by default the recipe's.
     """
 
     def __init__(
         self,
-        run: Run,
+        run: "Run",
         samples: int | None = None,
         variant: Variant = PLAIN,
         memory: float | None = None,
+        scores: Sequence[str] | None = None,
     ) -> None:
-        self.run, self.variant, self._memory = run, variant, memory
-        self.calibration: Calibration | None = None
-        self.conformal: Conformal[Any] | None = None
-        self._additions: dict[str, Any] = {"mirrored": True} if variant.mirror else {}
-        if variant.tile:
-            self._additions["tile"] = variant.tile
-        if variant.conformal is not None:
-            check_level(variant.conformal)
-        if variant.needs_calibration:
-            self.calibration = load_calibration(run, samples, variant.mirror)
-            self._apply(self.calibration)
-        self.predictor = self.sampled(samples)
+        config = run.recipe.eval
+        sampler = variant.sampler or config.sampler
+        variant = variant._replace(sampler=sampler and str(Plugin.named(sampler)))
+        super().__init__(run.recipe.data, run.recipe.seed, run.device, variant)
+        self.run, self.levels, self.seen = run, run.levels, dict(run.seen)
+        self._passes, self._memory = samples, memory
+        self.sample(samples)
+        plugins = [Plugin.named(name) for name in (config.scores if scores is None else scores)]
+        self.scores = list(map(str, plugins))
+        self._scores = [(model, self._built(x)) for x in plugins for model in run.models]
+        self.needs_fit = any(score.needs_fit for _, score in self._scores)
+        require(
+            len({score.name for _, score in self._scores}) == len(plugins),
+            f"Two of the scores {', '.join(self.scores)} have one name. Keep one.",
+        )
 
-    def sampled(self, samples: int | None) -> BasePredictor:
-        """Its predictor, at any T."""
-        plain = self.run.predictor(samples, self.variant.mirror, self.variant.tile, self._memory)
-        if not (self.calibration and self.variant.recalibrated):
-            return plain
-        return Recalibrated(plain, RECALIBRATIONS[plain.task](**self.calibration.factors))
+    def sample(self, passes: int | None) -> None:
+        """From now on, take so many for each member and side."""
+        mirror, *_, tile, sampler = self.variant
+        self.predictor = self.run.predictor(passes, mirror, tile, self._memory, sampler)
+        self.samples = self.predictor.samples
+
+    def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
+        scores = self._score_maps(image, key)
+        for output in self.predictor.outputs(self.run.input(image), key):
+            yield {"head": output, **scores}
+            scores = {}
+            del output  # before the next is made
+
+    def read(self, outputs: Iterable[Arrays], key: str, size: Size | None) -> Iterator[Any]:
+        return self.predictor.read((arrays.pop("head") for arrays in outputs), key, size)
 
     @property
-    def id(self) -> str:
-        """A hash of the weights, and of whatever this variant does to their predictions."""
-        return name_of(self.run.id, json.dumps(self._additions)) if self._additions else self.run.id
+    def source(self) -> str:
+        return self.run.id
 
-    def predict(self, image: Photo | Path | str, key: str | None = None) -> Prediction:
-        """As `Run.predict`. Under a conformal level, the maps come with their `bounds`."""
-        return self.run.maps_by(self.predictor, image, key, self.conformal)
+    def fit(self, samples: Sequence[Sample]) -> None:
+        def pair(model: Model, score: Score, sample: Sample) -> tuple[Activations, Tensor]:
+            target = torch.tensor(sample.target, device=self.device)
+            return model.activations(sample.image, score.layer), target
 
-    def describe(self) -> dict[str, Any]:
-        """For the record."""
+        for model, score in self._scores:
+            with seeded(self.device, self.seed, "fit"), users_code(f"Fitting {score.name}"):
+                score.fit(Mapped(partial(pair, model, score), samples))
+        self.needs_fit = False
+
+    def start(self, image: Photo, key: str) -> None:
+        for model in self.run.models:
+            model.check_repeats(image)
+
+    def use_caches(self, read_only: bool) -> list[FeatureCache]:
+        return self.run.use_caches(read_only)
+
+    @property
+    def calibration_path(self) -> Path:
+        sampler = f"-{name_of(self.variant.sampler)[:8]}" if self.variant.sampler else ""
+        name = f"T{self.samples}{'-mirrored' * self.variant.mirror}{sampler}.json"
+        return RunFolder(self.run.folder).calibrations / name
+
+    @property
+    def sampling_flags(self) -> list[str]:
+        """Those that decide which calibration is its own."""
+        flags = ["--samples", str(self._passes)] * (self._passes is not None)
+        flags += ["--sampler", self.variant.sampler] if self.variant.sampler else []
+        return flags + ["--mirror"] * self.variant.mirror
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        if not self.variant.needs_calibration:
+            return None
+        require(
+            self.calibration_path.exists(),
+            f"{self.run.folder} has not been calibrated for these weight samples. First run: "
+            + command_line("calibrate", self.run.folder, *self.sampling_flags),
+        )
+        return Calibration.load(self.calibration_path, self.run.id)
+
+    def facts(self, shift: Mapping[str, Any]) -> Facts:
+        run, recipe = self.run, self.run.recipe
+        is_taught = bool(
+            "corruption" in shift and recipe.distill.teacher and recipe.distill.altered
+        )
+        notes = ["A student has met this kind of corruption; its teacher has not."] * is_taught
+        return Facts(
+            recipe.name,
+            recipe.seed,
+            self._description(),
+            notes + self._notes(),
+            run.training["complete"] and not is_taught,
+            run.warnings,
+            recipe.essentials(),
+            run.training,
+        )
+
+    def _built(self, plugin: Plugin) -> Score:
+        with seeded(self.device, self.seed, "score"):
+            score = plugin.build(plugin.find("score", Score, SCORES))
+        require(hasattr(score, "name"), f"{plugin.name} needs a name, as in name = 'mine'.")
+        require(self.task in score.tasks, f"The score {score.name} does not suit {self.task}.")
+        return score
+
+    def _score_maps(self, image: Photo, key: str) -> Arrays:
+        """An ensemble's are the means of its members'."""
+        require(not self.needs_fit, "A score of this method has not been fitted. Use evaluate.")
+        maps: Arrays = {}
+        passes: dict[object, Activations] = {}
+        for model, score in self._scores:
+            if (model, score.layer) not in passes:
+                passes[model, score.layer] = model.activations(image, score.layer)
+            name, found = SCORE + score.name, passes[model, score.layer]
+            with blaming(f"{name} for the image '{key}'"):
+                with seeded(self.device, key), users_code("It"), torch.no_grad():
+                    given = score(copy.deepcopy(found))
+                first, *others = unstacked({name: given}, 0)[1]
+                require(not others, "It has several maps. Give one, (h, w).")
+            maps[name] = maps.get(name, 0) + first[name].to(self.device) / len(self.run.models)
+        return maps
+
+    def _description(self) -> dict[str, Any]:
         run, recipe = self.run, self.run.recipe
         parameters = [p for model in run.models for p in model.parameters()]
-        sources = ["ensemble"] * bool(run.members) + ["mc_dropout"] * run.uses_dropout
+        sampler = self.variant.sampler or "mc_dropout" * run.uses_dropout
+        sources = filter(None, ["ensemble" * bool(run.members), sampler])
         network = ["module"] if recipe.model.module else ["encoder", "decoder"]
         is_snapshot, step = run.training.get("is_snapshot"), run.training["kept_step"]
         return {
@@ -96,19 +178,33 @@ class Method:
             "parameters": sum(p.numel() for p in parameters),
             "trained_parameters": sum(p.numel() for p in parameters if p.requires_grad),
             "variant": [f"snapshot of step {step}"] * bool(is_snapshot) + self.variant.words,
-            **({"members": describe_members(run)} if run.members else {}),
-            **self._additions,
+            **({"members": list(map(self._member, run.members))} if run.members else {}),
+            **self.additions,
         }
 
-    def _apply(self, calibration: Calibration) -> None:
-        task, recalibrated, level = (
-            self.run.recipe.spec.task,
-            self.variant.recalibrated,
-            self.variant.conformal,
-        )
-        self._additions["calibrated_on"] = calibration.data
-        if recalibrated:
-            self._additions["recalibration"] = calibration.factors
-        if level is not None:
-            self.conformal = CONFORMAL[task](calibration.threshold(level, recalibrated))
-            self._additions["conformal"] = {"level": level, "threshold": self.conformal.threshold}
+    def _member(self, member: "Run") -> dict[str, Any]:
+        """Its `settings` are those in which it differs from the first."""
+        common = self.run.recipe.essentials() | {"seed": member.recipe.seed}
+        return {
+            "run": member.id,
+            "seed": member.recipe.seed,
+            "kept_step": member.training["kept_step"],
+            "is_snapshot": bool(member.training.get("is_snapshot")),
+            "settings": {k: x for k, x in member.recipe.essentials().items() if x != common.get(k)},
+        }
+
+    def _notes(self) -> list[str]:
+        notes, origin = list(self.run.training["notes"]), self.run.training["started_from"]
+        if self.samples == 1 and self.run.uses_dropout and not self.variant.sampler:
+            notes.append("One sample is one random dropout mask, and has no epistemic uncertainty.")
+        if origin and self.run.recipe.distill.teacher:
+            notes.append(
+                "Its teacher takes {samples} passes. The {seconds:.0f} s that trained the teacher "
+                "are not in this run's cost.".format(**origin["teacher"])
+            )
+        elif origin:
+            notes.append(
+                "Training started from the weights of {recipe}, after its {kept_step} steps on "
+                "{dataset}.".format(**origin)
+            )
+        return notes

@@ -1,23 +1,34 @@
 """A recipe's network and likelihood, as one module."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.common.seeding import generators_of, seeded
 from pixeldoubt.data import Photo
 from pixeldoubt.data.loading import as_tensor
 from pixeldoubt.data.resizing import resize_photo
 from pixeldoubt.errors import require
-from pixeldoubt.inference import MCDropout, Mirrored, Predictor, SinglePass, Tiled, WeightSampler
-from pixeldoubt.inference.sampling import check_memory
+from pixeldoubt.inference import (
+    MCDropout,
+    Mirrored,
+    Prediction,
+    Predictor,
+    SinglePass,
+    Tiled,
+    WeightSampler,
+)
+from pixeldoubt.inference.masks import sampling
+from pixeldoubt.inference.sampling import Seeded, check_memory
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
-from pixeldoubt.likelihoods.distilled import Distilled
+from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.models import build_network
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.probe import check_repeats
 from pixeldoubt.runs.recipe import Recipe
-from pixeldoubt.seeding import seeded
+from pixeldoubt.scores import Activations
 
 
 class Model(nn.Module):
@@ -35,23 +46,6 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.network.mean.device
 
-    def forward(
-        self, images: Tensor, targets: Tensor, mean_only: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """The loss summed over a batch's valid pixels, and their count.
-
-        A student's targets are its teacher's lessons.
-        """
-        if isinstance(self.likelihood, Distilled):
-            return self.likelihood.summed_imitation(self.network(images), targets)
-        return self.likelihood.summed_loss(self.network(images), targets, mean_only=mean_only)
-
-    def counted(self, targets: Tensor) -> Tensor:
-        """The pixels that `forward` counts."""
-        if isinstance(self.likelihood, Distilled):
-            return self.likelihood.taught(targets)
-        return self.likelihood.valid(targets)
-
     def predictor(
         self,
         samples: int | None = None,
@@ -59,13 +53,16 @@ class Model(nn.Module):
         dropout: bool = True,
         tile: int | None = None,
         memory: float | None = None,
+        plugin: str | None = None,
     ) -> Predictor:
         """With T = `samples`, or else the recipe's. Without dropout, one pass is all there is."""
         samples = self.recipe.eval.samples if samples is None else samples
         require(samples >= 1, f"--samples must be at least 1, not {samples}.")
         check_memory(memory)
         sampler: WeightSampler = SinglePass(self.network)
-        if dropout and self.recipe.model.dropout:
+        if plugin:
+            sampler = Seeded(plugin, self.network, samples)
+        elif dropout and self.recipe.model.dropout:
             sampler = MCDropout(self.network, samples, memory)
         if tile is not None:
             sampler = Tiled(sampler, tile, self.network.stride)
@@ -77,6 +74,18 @@ class Model(nn.Module):
         """A photo as the network was trained to see one: (3, h, w), at the working size."""
         size = self.recipe.data.working_size(image)
         return as_tensor(resize_photo(image, size)).to(self.device)
+
+    def on_photos(self, predictor: Predictor) -> Callable[[Photo, str, Tensor], Prediction]:
+        """So that it is called as a method is, while it is still being trained."""
+        return lambda image, key, target: predictor(self.input(image), key, target)
+
+    def activations(self, image: Photo, layer: str | None = None) -> Activations:
+        network, likelihood = self.network, self.likelihood
+        with sampling(network), seeded(self.device, "features", held=generators_of(network)):
+            features, output = network.features(self.input(image)[None], layer)
+            if isinstance(likelihood, SegmentationLikelihood):
+                return Activations(features[0], likelihood._logits(output)[0])
+        return Activations(features[0], None)
 
     def check_repeats(self, image: Photo, rebuild: bool = False) -> None:
         """Refuse a user's own module unless its output on this photo is decided by the seed."""

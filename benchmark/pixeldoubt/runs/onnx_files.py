@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.common.files import check_writable, replacing
+from pixeldoubt.common.resampling import Size, resample, size_of
+from pixeldoubt.common.seeding import seeded
 from pixeldoubt.errors import UserError, command_line, require
-from pixeldoubt.files import check_writable, replacing
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.likelihoods import LogitNoise
-from pixeldoubt.resampling import Size, resample, size_of
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.run import Run
-from pixeldoubt.seeding import seeded
 
 FORMAT = 1
 MAPS = "prediction", "aleatoric", "epistemic", "total"

@@ -6,12 +6,12 @@ from typing import TypedDict
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.seeding import generators_of, seeded
 from pixeldoubt.errors import require
 from pixeldoubt.inference.masks import sampling
 from pixeldoubt.models import Network
 from pixeldoubt.models.dropout import dropout_layers
-from pixeldoubt.resampling import Size
-from pixeldoubt.seeding import generators_of, seeded
 
 _VALUES, _TOLERANCE = 256, 1e-3  # far above what processors differ by
 

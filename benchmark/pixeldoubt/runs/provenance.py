@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from pixeldoubt.common.files import CHECKOUT
+from pixeldoubt.common.version import version
 from pixeldoubt.distributed import World
-from pixeldoubt.files import CHECKOUT
-from pixeldoubt.version import version
 
 
 def code_version() -> dict[str, Any]:

@@ -8,14 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data import Spec
 from pixeldoubt.data.augmentation import AugmentationConfig
 from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.errors import require
-from pixeldoubt.likelihoods import LIKELIHOODS, LikelihoodConfig
+from pixeldoubt.likelihoods import LIKELIHOODS, Likelihood, LikelihoodConfig
 from pixeldoubt.likelihoods.distilled import Distilled
 from pixeldoubt.models import ModelConfig
-from pixeldoubt.yaml_files import is_yaml
 
 _CIRCUMSTANTIAL = {
     "name",
@@ -28,6 +28,9 @@ _CIRCUMSTANTIAL = {
     "train.micro_batch_size",
     "train.compile",
     "distill.teacher",  # training checks that its weights are the same
+    "eval.sampler",  # each record says which it had
+    "eval.scores",
+    "eval.metrics",
     "wandb.enabled",
     "wandb.project",
     "wandb.entity",
@@ -164,6 +167,12 @@ class EvalConfig:
 
     samples: int = 50
     """T, the dropout passes for each image."""
+    sampler: str | None = None
+    """A way to sample the weights in place of MC dropout, as module:Class."""
+    scores: list[str] = field(default_factory=list)
+    """Out-of-distribution scores: max_logit, energy, max_softmax or module:Class."""
+    metrics: list[str] = field(default_factory=list)
+    """Metrics of your own, as module:Class."""
 
     def __post_init__(self) -> None:
         require(self.samples >= 1, f"eval.samples must be at least 1, not {self.samples}.")
@@ -201,19 +210,19 @@ class Recipe:
     wandb: WandbConfig = field(default_factory=WandbConfig)
 
     def __post_init__(self) -> None:
-        is_student = self.distill.teacher is not None
+        is_student, kind = self.distill.teacher is not None, self.likelihood.kind
         require(
-            is_student or not issubclass(LIKELIHOODS[self.likelihood.name], Distilled),
+            is_student or not issubclass(kind, Distilled),
             f"'{self.likelihood.name}' is for a student. Train a run with another likelihood.name, "
             "and then: pixeldoubt distill RUN --out RUN2",
         )
-        suitable = [
-            name
-            for name, kind in LIKELIHOODS.items()
-            if kind.task == self.spec.task and issubclass(kind, Distilled) == is_student
-        ]
+
+        def suits(kind: type[Likelihood[Any]]) -> bool:
+            return kind.task == self.spec.task and issubclass(kind, Distilled) == is_student
+
+        suitable = [name for name, shipped in LIKELIHOODS.items() if suits(shipped)]
         require(
-            self.likelihood.name in suitable,
+            suits(kind),
             f"{self.spec.name} is a {self.spec.task} data set, which '{self.likelihood.name}' "
             f"does not suit{' in a student' * is_student}. "
             f"Set likelihood.name to one of: {', '.join(suitable)}.",

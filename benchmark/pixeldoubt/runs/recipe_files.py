@@ -2,20 +2,18 @@
 
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from types import NoneType
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_type_hints
 
 import yaml
-from jsonargparse import ArgumentError, ArgumentParser, set_parsing_settings
 
+from pixeldoubt.common.files import SHIPPED, check_format
+from pixeldoubt.common.schemas import meanings_of, parse_flag
+from pixeldoubt.common.yaml_files import is_null, is_yaml, read_yaml, typed
 from pixeldoubt.data import Spec
-from pixeldoubt.errors import UserError, require, unknown
-from pixeldoubt.files import SHIPPED, check_format
+from pixeldoubt.errors import require, unknown
 from pixeldoubt.runs.recipe import Recipe, flattened, usual_decay
-from pixeldoubt.yaml_files import check_limits, is_yaml, read_yaml
 
 FORMAT = 1
 OPTIONS = "model.options"
@@ -35,9 +33,8 @@ def shipped_recipes() -> dict[str, Path]:
 
 def recipe_keys() -> dict[str, str]:
     """Every dotted key, with the docstring of its field."""
-    set_parsing_settings(docstring_parse_attribute_docstrings=True)
-    meanings = {action.dest: action.help or "" for action in _parser()._actions}
-    return {key: meanings[key] for key in flattened(asdict(Recipe()))}
+    sections = {name: meanings_of(kind) for name, kind in _SECTIONS.items()}
+    return flattened(meanings_of(Recipe) | sections)
 
 
 def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -77,7 +74,6 @@ def _build(
     settings: dict[str, Any], path: Path, overrides: Mapping[str, Any], spec: Spec | None = None
 ) -> Recipe:
     defaults = flattened(asdict(Recipe()))
-    parser = _parser()
     values = dict(defaults)
     values[_DECAY] = None
     for origin, given in (f" in {path}", settings), ("", overrides):
@@ -87,9 +83,9 @@ def _build(
             if key.startswith(f"{OPTIONS}."):
                 option = key.removeprefix(f"{OPTIONS}.")
                 one = f"{option}: {value}" if isinstance(value, str) else {option: value}
-                values[OPTIONS] = values[OPTIONS] | _converted(parser, OPTIONS, one, origin)
+                values[OPTIONS] = values[OPTIONS] | _converted(OPTIONS, one, origin)
             elif key in defaults:
-                values[key] = _converted(parser, key, value, origin)
+                values[key] = _converted(key, value, origin)
             else:
                 raise unknown(f"key{origin}", key, defaults)
 
@@ -100,13 +96,6 @@ def _build(
     if spec:
         sections["data"].spec = spec
     return Recipe(values["name"], values["seed"], **sections)
-
-
-def _parser() -> ArgumentParser:
-    """Checks and converts values by the annotations of the recipe's fields."""
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(Recipe)
-    return parser
 
 
 def _locate(source: str | Path) -> tuple[str, Path]:
@@ -129,24 +118,15 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
         f"{path} describes a data set. Give a recipe for its task, and the file after it: "
         + shlex.join([recipe, "--dataset", str(path)]),
     )
-    check_format(path, given.pop("format", FORMAT), FORMAT)
-    facts = given.pop(_TRAINED_ON, None)
+    check_format(path, typed(given.pop("format", FORMAT)), FORMAT)
+    facts = typed(given.pop(_TRAINED_ON, None))
     # A section whose keys are all commented out is null.
-    settings = flattened({k: v for k, v in given.items() if not (k in _SECTIONS and v is None)})
+    settings = flattened({k: v for k, v in given.items() if not (k in _SECTIONS and is_null(v))})
     if is_yaml(dataset := str(settings.get("data.name"))):  # as seen from the recipe
         settings["data.name"] = str(path.parent / Path(dataset).expanduser())
     return settings, facts
 
 
-def _converted(parser: ArgumentParser, key: str, value: Any, origin: str) -> Any:
+def _converted(key: str, value: Any, origin: str) -> Any:
     section, _, name = key.rpartition(".")
-    kind = get_type_hints(_SECTIONS.get(section, Recipe))[name]
-    for text in value if isinstance(value, list) else [value]:
-        if isinstance(text, str):
-            check_limits(f"{key}{origin}", text)
-    with suppress(ArgumentError):
-        converted = parser.parse_object({key: value}, defaults=False)[key]
-        if converted is not None or NoneType in get_args(kind):  # jsonargparse lets any null pass
-            return converted
-    expected = kind.__name__ if isinstance(kind, type) else str(kind).replace("typing.", "")
-    raise UserError(f"{key}{origin} cannot be {value!r}. Give a value of the type {expected}.")
+    return parse_flag(get_type_hints(_SECTIONS.get(section, Recipe))[name], value, key, origin)

@@ -10,16 +10,14 @@ from torch import Tensor
 from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
 from pixeldoubt.errors import require
 from pixeldoubt.inference import BasePredictor, Ensemble, Prediction
-from pixeldoubt.inference.bands import maps_of
-from pixeldoubt.inference.conformal import Conformal
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.folder import RunFolder, Seen, Warnings
 from pixeldoubt.runs.log import Entry, read_log
+from pixeldoubt.runs.method import Method
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import gives_the_same
 from pixeldoubt.runs.recipe import Recipe, changed_keys
 from pixeldoubt.runs.recipe_files import load_stored_recipe
-from pixeldoubt.yaml_files import is_yaml
 
 
 @dataclass(frozen=True)
@@ -53,17 +51,6 @@ class Run:
     def device(self) -> torch.device:
         return self.models[0].device
 
-    def data_source(self, dataset: str | None, root: str | None) -> tuple[str, str | None]:
-        """A data set and its folder. What is not given is as the run was trained."""
-        own = self.recipe.data.name
-        require(
-            bool(dataset) or not is_yaml(own) or Path(own).is_file(),
-            f"This run was trained on {own}, which is not there now. Pass it as --dataset.",
-        )
-        if root is None and dataset in (None, own):
-            root = self.recipe.data.root
-        return dataset or own, root
-
     def log(self) -> list[Entry]:
         """An entry for each step of training; none if the run was copied without its log."""
         path = RunFolder(self.folder).log
@@ -78,15 +65,12 @@ class Run:
         mirror: bool = False,
         tile: int | None = None,
         memory: float | None = None,
+        sampler: str | None = None,
     ) -> BasePredictor:
         """With `samples` dropout passes, or else the recipe's, for each member and each side."""
-        require(
-            not (mirror and self.recipe.spec.is_handed),
-            "This run's classes tell left from right, which a mirror swaps. Leave out --mirror.",
-        )
         samples = self.recipe.eval.samples if samples is None else samples
         each = [
-            model.predictor(samples, mirror, self.uses_dropout, tile, memory)
+            model.predictor(samples, mirror, self.uses_dropout, tile, memory, sampler)
             for model in self.models
         ]
         return Ensemble(each) if self.members else each[0]
@@ -103,32 +87,14 @@ class Run:
     def predict(
         self, image: Photo | Path | str, samples: int | None = None, key: str | None = None
     ) -> Prediction:
-        """The maps of an image of any size, at that size, as `eval` would score them.
+        """As `Method.predict`, with T = `samples` or else the recipe's, and no scores."""
+        return Method(self, samples, scores=()).predict(image, key)
 
-        Args:
-            image: A file, or RGB bytes of shape (H, W, 3).
-            samples: T; by default the recipe's.
-            key: The image's id; by default a file's name. With the seed, it decides the draws.
-        """
-        return self.maps_by(self.predictor(samples), image, key)
-
-    def maps_by(
-        self,
-        predictor: BasePredictor,
-        image: Photo | Path | str,
-        key: str | None,
-        conformal: Conformal[Any] | None = None,
-    ) -> Prediction:
-        """As `predict`, under another of this run's predictors."""
+    def features(self, image: Photo | Path | str, layer: str | None = None) -> Tensor:
+        """(D, h, w), spanning the image, with dropout off. `layer` is as in `Network.features`."""
         if isinstance(image, Path | str):
-            path = Path(image)
-            image, key = PhotoSet([path], self.levels).read(path), path.stem if key is None else key
-        require(
-            image.dtype == "uint8" and image.ndim == 3 and image.shape[2] == 3,
-            f"An image must be uint8 RGB of shape (H, W, 3), not {image.dtype} {image.shape}.",
-        )
-        size = image.shape[0], image.shape[1]
-        return maps_of(predictor, self.input(image), key or "", size, conformal)
+            image = PhotoSet([Path(image)], self.levels).read(Path(image))
+        return self.model.activations(image, layer).features
 
 
 def load_single(folder: RunFolder, device: torch.device | str) -> Run:

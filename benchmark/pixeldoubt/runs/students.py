@@ -19,7 +19,7 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
     recipe, likelihood = teacher.recipe, teacher.models[0].likelihood
     shape = getattr(likelihood, "shape", "softmax")
     given = dict(overrides or {})
-    dataset, root = teacher.data_source(given.get("data.name"), given.get("data.root"))
+    dataset, root = recipe.data.located(given.get("data.name"), given.get("data.root"))
     settings = {
         "data.name": dataset,
         "data.root": root,

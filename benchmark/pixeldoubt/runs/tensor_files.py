@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from pixeldoubt.common.files import check_format, replacing
 from pixeldoubt.errors import UserError
-from pixeldoubt.files import check_format, replacing
 from pixeldoubt.models.feature_cache import digest
 
 FORMAT = 1

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.data.sample import evenly
-from pixeldoubt.evaluation.scoring import Scorer, predicting
+from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.inference import Predictor
 from pixeldoubt.likelihoods import AbsoluteError, Likelihood, Softmax
 from pixeldoubt.metrics import summed
@@ -29,7 +29,7 @@ def constant_error(model: Model, scorer: Scorer) -> float:
     output = torch.zeros(plain.channels)
     if len(targets := torch.cat(found)):
         output = plain.initial_output(metrics.best_constant(targets)[None])
-    scored = scorer.score(predicting(model, Predictor(_Constant(output), plain)))
+    scored = scorer.score(model.on_photos(Predictor(_Constant(output), plain)))
     return metrics.error(metrics.values(summed([frame.statistics for frame in scored])))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pixeldoubt.console import say
+from pixeldoubt.common.console import say
 from pixeldoubt.errors import UserError
 from pixeldoubt.runs import RunFolder
 from pixeldoubt.runs.tensor_files import DamagedError, load_tensors, save_tensors

@@ -1,18 +1,18 @@
 """What `data check` would find, for a job that is about to train."""
 
-from pixeldoubt.console import say
-from pixeldoubt.data import Copy
+from pixeldoubt.common.console import say
+from pixeldoubt.data import Dataset
 from pixeldoubt.data.spec import OwnSpec
 from pixeldoubt.data.survey import Survey, images_in
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 
 
-def check_data(copy: Copy, training: Survey, validation: Survey, world: World) -> list[str]:
+def check_data(dataset: Dataset, training: Survey, validation: Survey, world: World) -> list[str]:
     """Refuse what cannot be trained on. Gives the notes for the record. All ranks must call it."""
     training.check()
     require(
-        not (training.degeneracy and copy.spec.classes),
+        not (training.degeneracy and dataset.spec.classes),
         f"{training.degeneracy} There is nothing to learn from that. Check its masks.",
     )
     notes = list(training.doubts())
@@ -22,8 +22,8 @@ def check_data(copy: Copy, training: Survey, validation: Survey, world: World) -
         validation.check()
     for note in notes:
         say(note)
-    if isinstance(copy.spec, OwnSpec):  # the published splits are known to be apart
+    if isinstance(dataset.spec, OwnSpec):  # the published splits are known to be apart
         learnt = training.fingerprint.images | validation.fingerprint.images
-        if count := len(learnt & images_in(copy, copy.spec.reported_split, world)):
+        if count := len(learnt & images_in(dataset, dataset.spec.reported_split, world)):
             say(f"{count} test image(s) are learnt from too, so its scores will not be ranked.")
     return notes

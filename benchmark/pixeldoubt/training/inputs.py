@@ -7,15 +7,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.console import say
-from pixeldoubt.data import open_copy
+from pixeldoubt.common.console import say
+from pixeldoubt.data import open_dataset
 from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.fingerprint import combined
 from pixeldoubt.data.loading import Batch, TrainingSet, as_tensor
 from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.scoring import Scorer
+from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.runs import Model, Recipe, RunFolder, load_run
 from pixeldoubt.runs.folder import Seen
@@ -38,15 +38,15 @@ class Inputs:
         self.teacher = Teacher(distill.teacher, recipe, world) if distill.teacher else None
         is_from_scratch = not (config.start_from or self.teacher)
         levels = self.teacher.run.levels if self.teacher else None
-        copy = open_copy(recipe.data.name, recipe.data.root, levels)
+        dataset = open_dataset(recipe.data.name, recipe.data.root, levels)
         self.split, validation = (
-            without_classes(copy.split(name), recipe.data.held_out)
+            without_classes(dataset.split(name), recipe.data.held_out)
             for name in ("train", recipe.spec.validation_split)
         )
         self.split = fraction_of(self.split, recipe.data.fraction, recipe.seed)
         about_model = recipe.model.notes() if is_from_scratch else []
         self.notes = list(dict.fromkeys(self.split.notes + validation.notes + about_model))
-        for note in copy.remarks + self.notes:
+        for note in dataset.remarks + self.notes:
             say(note)
         for key in recipe.likelihood.unused():
             say(f"likelihood.{key} has no effect on {recipe.likelihood.name}.")
@@ -66,8 +66,8 @@ class Inputs:
             self.split, recipe.data, recipe.augmentation, recipe.seed, world, alteration
         )
         self.scorer = Scorer(validation, recipe.spec.protocol(), world)
-        validated = self.scorer.survey()
-        self.notes += check_data(copy, self.data.survey, validated, world)
+        validated = self.scorer.survey
+        self.notes += check_data(dataset, self.data.survey, validated, world)
         self._validation = validated.fingerprint
         self.content_hash = combined([self.data.survey.fingerprint, self._validation]).content
 

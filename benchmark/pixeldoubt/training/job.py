@@ -4,15 +4,16 @@ import signal
 from contextlib import ExitStack
 from pathlib import Path
 
-from pixeldoubt.console import say
+from pixeldoubt.common.console import say
+from pixeldoubt.common.files import remove_leftovers
+from pixeldoubt.common.locking import locked
+from pixeldoubt.common.signals import deferring_signals
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import Interrupted, UserError, require
-from pixeldoubt.files import remove_leftovers
-from pixeldoubt.locking import locked
 from pixeldoubt.runs import Recipe, RunFolder
-from pixeldoubt.signals import deferring_signals
+from pixeldoubt.training.bookkeeping import Bookkeeping
 from pixeldoubt.training.inputs import Inputs
-from pixeldoubt.training.loop import Trainer
+from pixeldoubt.training.loop import Learner, train_to
 from pixeldoubt.training.tracking import DrawMaps, Tracker
 
 
@@ -47,13 +48,14 @@ def train(
             _report_finished(inputs, folder, steps)
             return
 
-        trainer = Trainer(inputs, folder, world)
+        learner = Learner(inputs.model, world)
+        books = Bookkeeping(inputs, folder, learner.optimiser)
         if world.is_main and recipe.wandb.enabled:
-            trainer.tracker = tracker = Tracker(recipe, folder.path, draw_maps)
-            stack.callback(lambda: tracker.close(trainer.summary))
+            books.tracker = tracker = Tracker(recipe, folder.path, draw_maps)
+            stack.callback(lambda: tracker.close(books.summary))
         with deferring_signals() as request:
             try:
-                number = trainer.train_to(min(stop_at or steps, steps), request)
+                number = train_to(min(stop_at or steps, steps), learner, books, request)
             except OSError as error:
                 if error.filename is None:
                     raise
@@ -63,14 +65,14 @@ def train(
                 ) from error
     world.barrier()
 
-    step = trainer.progress.step
+    step = books.progress.step
     paused = f"after step {step} of {steps}, and saved. Give the same command again to resume."
     if number:
         raise Interrupted(f"Stopped by {signal.Signals(number).name} {paused}", number)
     if step < steps:
         say(f"Stopped {paused}")
     else:
-        say(f"Trained in {trainer.progress.seconds:.0f} s.")
+        say(f"Trained in {books.progress.seconds:.0f} s.")
 
 
 def _report_finished(inputs: Inputs, folder: RunFolder, steps: int) -> None:

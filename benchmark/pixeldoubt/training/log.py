@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from pixeldoubt.files import write_text, writing
+from pixeldoubt.common.files import write_text, writing
 from pixeldoubt.runs.log import Entry, line_of
 
 

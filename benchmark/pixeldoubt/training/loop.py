@@ -1,243 +1,96 @@
-"""The training loop, for both tasks."""
+"""The training loop, for both tasks, on any number of ranks and in any precision."""
 
 import time
-from contextlib import closing
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
 from typing import Any
 
-from pixeldoubt.console import progress_bar, say
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pixeldoubt.common.console import progress_bar
+from pixeldoubt.common.precision import full_float32
+from pixeldoubt.common.seeding import generators_of, seeded
+from pixeldoubt.common.signals import StopRequest
+from pixeldoubt.data.loading import Batch
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import DivergedError, require
-from pixeldoubt.files import write_text
-from pixeldoubt.resampling import size_of
-from pixeldoubt.runs import RunFolder
-from pixeldoubt.runs.provenance import hardware
-from pixeldoubt.runs.recipe_files import dump_recipe
-from pixeldoubt.signals import StopRequest
-from pixeldoubt.training import health, tracking
-from pixeldoubt.training.checkpoint import Checkpoint, Checkpoints, Progress
-from pixeldoubt.training.inputs import Inputs
-from pixeldoubt.training.lineage import Lineage
-from pixeldoubt.training.log import Log
-from pixeldoubt.training.optimiser import Optimiser
-from pixeldoubt.training.preparation import fill_cache
-from pixeldoubt.training.validation import Validation, Validator
+from pixeldoubt.likelihoods.distilled import Distilled
+from pixeldoubt.runs import Model
+from pixeldoubt.training.bookkeeping import Bookkeeping
+from pixeldoubt.training.optimiser import Optimiser, Update
 
 
-class Trainer:
-    """Takes up a run where it stands. The caller must hold its folder."""
+class _Objective(nn.Module):
+    """One module, so that DDP and the compiler see the likelihood's own weights and work too."""
 
-    def __init__(self, inputs: Inputs, folder: RunFolder, world: World) -> None:
-        self.inputs, self.folder, self.world = inputs, folder, world
-        self.model, self.config = inputs.model, inputs.recipe.train
-        self.optimiser = Optimiser(self.model, world)
-        self.validator = Validator(self.model, inputs.scorer)
-        self.checkpoints = Checkpoints(folder, self.optimiser)
-        self.tracker: tracking.Tracker | None = None
-        self.summary: dict[str, Any] | None = None
-        """Set when the run has finished."""
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.network, self.likelihood = model.network, model.likelihood
 
-        stored = self.checkpoints.restore()
-        state = stored or Checkpoint(Progress(inputs.content_hash, inputs.started_from))
-        self.progress, self._best = state.progress, state.best
-        if stored:
-            inputs.check_same(self.progress.content_hash, self.progress.started_from)
-        if self.progress.lineage:
-            inputs.lineage = Lineage(**self.progress.lineage)
-        self.progress.lineage = asdict(inputs.lineage)
-        require(
-            len(set(world.gather([self.progress.step]))) == 1 and bool(stored or inputs.is_new),
-            f"The ranks do not all see the same checkpoints in {folder.path}. "
-            "Put it on a file system that every node shares.",
-        )
-        if world.is_main:
-            write_text(folder.config, dump_recipe(inputs.recipe), durable=True)
-        self.log = Log(folder.log if world.is_main else None, state.log)
-
-        self._cache = self.model.use_cache(read_only=not world.is_first_on_node)
-        if self._cache and world.greatest(not world.is_first_on_node):
-            for stage in inputs.stages:
-                steps, size = stage.within(self.progress.step, self.config.steps), stage.batch_size
-                fill_cache(
-                    self.model, inputs.data, range(steps.start * size, steps.stop * size), world
-                )
-        self._features_before = self.progress.features_computed
-        self._seconds_before = self.progress.seconds
-
-    def train_to(self, last: int, request: StopRequest) -> int:
-        """Gives the number of the signal that stopped it first, or 0."""
-        config, world, first = self.config, self.world, self.progress.step
-        if first:
-            say(f"Resuming after step {first}.")
-            self._conclude_step()
-        if first < last:
-            self._note_job()
-
-        batches = self.inputs.batches(first, last)
-        with progress_bar() as bar, closing(batches):
-            task = bar.add_task("Training", total=config.steps, completed=first)
-            for step in range(first + 1, last + 1):
-                began = time.perf_counter()
-                passes = next(batches)
-                loaded = time.perf_counter()
-                update = self.optimiser.update(step, passes)
-                self.progress.step = step
-                self.log.open({"step": step, **asdict(update), **self._times(began, loaded)})
-
-                # Before validation too, which may outlast the notice that a cluster gives.
-                signal = world.greatest(request.number)
-                if signal or step == last or step % config.checkpoint_every == 0 or self._is_due():
-                    self._checkpoint()
-                if signal:
-                    self.log.close()
-                    return signal
-                self._conclude_step()
-                shown = "skipped" if update.loss is None else f"loss {update.loss:7.4f}"
-                bar.update(task, completed=step, description=f"Training, {shown}")
-        if self.progress.step == config.steps:
-            self._finish()
-        return 0
-
-    def _is_due(self) -> bool:
-        """Whether this step is validated."""
-        step = self.progress.step
-        return step % self.config.validate_every == 0 or step in self.config.cycle_ends
-
-    def _conclude_step(self) -> None:
-        """All of a step that comes after its checkpoint, and so is done again on resuming."""
-        log, stalled = self.log.entries, health.has_stalled(self.log.entries, self.config.steps)
-        entry = log[-1]
-        validation = self._validate() if self._is_due() and not stalled else None
-        if validation or entry["skipped"] == "not_finite":
-            told = {kind for earlier in log for kind in earlier.get("warnings", ())}
-            for finding in self._findings():
-                if finding.kind not in told:
-                    entry.setdefault("warnings", {})[finding.kind] = finding.message
-                    say(f"Warning: {finding.message}")
-        self.log.close()
-        if self.tracker:
-            self.tracker.send(entry, validation)
-        _require_finite(
-            not stalled,
-            f"Training diverged: no step up to {entry['step']} has been finite for "
-            f"{min(health.PATIENCE, len(log))} steps. Delete the run or choose another --out, and "
-            "train with a lower train.learning_rate or a higher train.precision.",
-        )
-        if self.config.snapshots and entry["step"] in self.config.cycle_ends:
-            self._save_snapshot()
-
-    def _validate(self) -> Validation:
-        step, metrics = self.progress.step, self.inputs.scorer.metrics
-        found = self.validator.validate(tracking.EXAMPLES * self.inputs.recipe.wandb.enabled)
-        self.log.entries[-1] |= {"validation": found.metrics, "health": found.health}
-        if self.config.keep == "best" and health.best_step(self.log.entries) == step:
-            frozen = {name for name, p in self.model.named_parameters() if not p.requires_grad}
-            weights = self.model.state_dict().items()
-            self._best = {k: x.to("cpu", copy=True) for k, x in weights if k not in frozen}
-        shown = ((name, found.metrics.get(name)) for name in metrics.headline)
-        scores = ", ".join(f"{name} {value:.4f}" for name, value in shown if value is not None)
-        say(f"Step {step} of {self.config.steps}: validation {scores or 'has no score'}")
-        return found
-
-    def _findings(self, as_it_stands: bool = False) -> list[health.Finding]:
-        config, task = self.config, self.model.likelihood.task
-        error_name = self.inputs.scorer.metrics.error_name
-        if as_it_stands:
-            course = health.Course(task, self.progress.step, error_name, keeps_best=False)
-        else:
-            course = health.Course(task, config.steps, error_name, config.keep == "best")
-        return health.diagnose(self.log.entries, course)
-
-    def _times(self, began: float, loaded: float) -> dict[str, float]:
-        self._update_clock()
-        return {
-            "data_seconds": round(loaded - began, 4),
-            "step_seconds": round(time.perf_counter() - loaded, 4),
-            "seconds": round(self.progress.seconds, 2),
-        }
-
-    def _update_clock(self) -> None:
-        self.progress.seconds = self._seconds_before + time.perf_counter() - self.inputs.began
-
-    def _count_features(self) -> None:
-        if self._cache:
-            taught = self.inputs.teacher.features_computed if self.inputs.teacher else 0
-            computed = sum(self.world.gather([self._cache.computed + taught]))
-            self.progress.features_computed = self._features_before + computed
-
-    def _note_job(self) -> None:
-        job = {
-            "code": self.inputs.code,
-            "hardware": hardware(self.world),
-            "precision": str(self.optimiser.dtype).removeprefix("torch."),
-            "passes": self.inputs.stages[0].passes,
-            "compiled": self.config.compile,
-        }
-        jobs = self.progress.jobs
-        if not (jobs and job.items() <= jobs[-1].items()):
-            jobs.append({"first_step": self.progress.step + 1, **job})
-
-    def _checkpoint(self) -> None:
-        self._count_features()
-        if self.world.is_main:
-            self.checkpoints.save(Checkpoint(self.progress, self.log.text, self._best))
-
-    def _finish(self) -> None:
-        progress, log = self.progress, self.log.entries
-        kept = (self._best and health.best_step(log)) or progress.step
-        _require_finite(
-            log[kept - 1]["health"]["finite"],
-            "Training diverged: its predictions on the validation split are not finite. Delete "
-            "the run or choose another --out, and train with a lower train.learning_rate.",
-        )
-        self.model.load_state_dict(self._best, strict=False)
-        findings = self._findings()
-        self._save_run(self.folder, findings, kept_step=kept)
-        if self.world.is_main:
-            self.checkpoints.prune()
-        self.summary = {"kept_step": kept, "warnings": [found.message for found in findings]}
-        if kept != progress.step:
-            say(f"Keeping the weights of step {kept}, which validated best.")
-        if findings:
-            say(f"The record will carry warnings of: {', '.join(x.kind for x in findings)}.")
-
-    def _save_snapshot(self) -> None:
-        """The weights as they stand, as a finished run of their own."""
-        step = self.progress.step
-        if not self.log.entries[-1]["health"]["finite"]:
-            say(f"No snapshot is kept of step {step}, whose predictions are not finite.")
-            return
-        folder = self.folder.snapshot(step)
-        if self.world.is_main:
-            write_text(folder.config, dump_recipe(self.inputs.recipe), durable=True)
-        self._save_run(folder, self._findings(as_it_stands=True), kept_step=step, is_snapshot=True)
-
-    def _save_run(self, folder: RunFolder, findings: list[health.Finding], **facts: Any) -> None:
-        inputs, progress = self.inputs, self.progress
-        self.validator.fit_scale(inputs.recipe.eval.samples)
-        self._count_features()
-        self._update_clock()
-        validated = self.log.entries[facts["kept_step"] - 1]["health"]
-        training = {
-            **inputs.facts(),
-            "started_from": progress.started_from,
-            **facts,
-            "validation_doubt": None if self.validator.refits else validated.get("doubt"),
-            **health.gradient_summary(self.log.entries),
-            "jobs": progress.jobs,
-            "cost": {
-                "seconds": round(progress.seconds, 1),
-                "features_computed": self._cache and progress.features_computed,
-            },
-        }
-        if self.world.is_main:
-            warnings = [asdict(finding) for finding in findings]
-            size = size_of(inputs.data[range(1)][0])
-            folder.save_model(
-                self.model, progress.content_hash, training, warnings, inputs.seen, size
-            )
+    def forward(self, images: Tensor, targets: Tensor, mean_only: bool) -> Tensor:
+        """The loss, summed over the pixels that count. A student's targets are lessons."""
+        output = self.network(images)
+        if isinstance(self.likelihood, Distilled):
+            return self.likelihood.summed_imitation(output, targets)[0]
+        return self.likelihood.summed_loss(output, targets, mean_only=mean_only)[0]
 
 
-def _require_finite(condition: bool, message: str) -> None:
-    if not condition:
-        raise DivergedError(message)
+class Learner:
+    def __init__(self, model: Model, world: World) -> None:
+        self.model, self.world, self.optimiser = model, world, Optimiser(model, world)
+        self._generators, likelihood = generators_of(model), model.likelihood
+        self._counted = likelihood.taught if isinstance(likelihood, Distilled) else likelihood.valid
+        self._objective: Callable[..., Tensor] = _Objective(model)
+        self._locally: Callable[[], Any] = nullcontext
+        if world.size > 1:
+            # Some encoders keep a classifier's layers, which a decoder never reaches.
+            parallel = DistributedDataParallel(self._objective, find_unused_parameters=True)
+            self._objective, self._locally = parallel, parallel.no_sync
+        if model.recipe.train.compile:
+            self._objective = torch.compile(self._objective)
+
+    @full_float32()  # under half precision too, for the head and the loss
+    def update(self, step: int, passes: Sequence[Batch]) -> Update:
+        """Take a step on this rank's share of the batch. Every rank must have as many passes."""
+        world, device, optimiser = self.world, self.world.device, self.optimiser
+        mean_only = optimiser.begin(step)
+        passes = [(images.to(device), targets.to(device)) for images, targets in passes]
+        pixels = int(world.sum(torch.stack([self._counted(x).sum() for _, x in passes]).sum()))
+        total = torch.zeros((), device=device)
+        for index, (images, targets) in enumerate(passes):
+            # Keyed by the part of the batch, so that a part draws the same on whichever rank.
+            key = self.model.recipe.seed, "step", step, index * world.size + world.rank
+            with self._locally() if index + 1 < len(passes) else nullcontext():
+                with seeded(device, *key, held=self._generators), optimiser.autocast():
+                    loss = self._objective(images, targets, mean_only) / max(pixels, 1)
+                # DDP averages the ranks' gradients, and it is their sum that one process would get.
+                optimiser.scaler.scale(loss * world.size).backward()
+            total += loss.detach()
+        return optimiser.step(float(world.sum(total)), pixels)
+
+
+def train_to(last: int, learner: Learner, books: Bookkeeping, request: StopRequest) -> int:
+    """Gives the number of the signal that stopped it before that step, or 0."""
+    first = books.resume(last)
+    with progress_bar() as bar, closing(books.inputs.batches(first, last)) as batches:
+        task = bar.add_task("Training", total=books.config.steps, completed=first)
+        for step in range(first + 1, last + 1):
+            began = time.perf_counter()
+            passes = next(batches)
+            loaded = time.perf_counter()
+            update = learner.update(step, passes)
+            books.open_step(step, update, began, loaded)
+            # Before validation too, which may outlast the notice that a cluster gives.
+            signal = learner.world.greatest(request.number)
+            if signal or step == last or step % books.config.checkpoint_every == 0 or books.is_due:
+                books.checkpoint()
+            if signal:
+                books.log.close()
+                return signal
+            books.conclude_step()
+            shown = "skipped" if update.loss is None else f"loss {update.loss:7.4f}"
+            bar.update(task, completed=step, description=f"Training, {shown}")
+    if books.progress.step == books.config.steps:
+        books.finish()
+    return 0

@@ -1,22 +1,16 @@
-"""One update of the weights, on any number of ranks, in any number of passes and any precision."""
+"""What comes before and after a step's gradient: the rate, the precision, clipping and skipping."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import nn
 
-from pixeldoubt.data.loading import Batch
 from pixeldoubt.distributed import World
-from pixeldoubt.precision import full_float32
 from pixeldoubt.runs import Model, Recipe
 from pixeldoubt.runs.log import finite
-from pixeldoubt.seeding import generators_of, seeded
 from pixeldoubt.training.schedule import learning_rate
 from pixeldoubt.training.update_rules import build_update_rule
 
@@ -73,34 +67,28 @@ class Optimiser:
             [p for name, p in trained.items() if name.startswith(apart) == is_apart]
             for is_apart in (False, True)
         ]
-        self.dtype, self._generators = (
-            training_dtype(model.recipe, world.device),
-            generators_of(model),
-        )
+        self.dtype = training_dtype(model.recipe, world.device)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
 
-        self._forward: Callable[[Tensor, Tensor, bool], tuple[Tensor, Tensor]] = model
-        self._locally: Callable[[], Any] = nullcontext
-        if world.size > 1:
-            # Some encoders keep a classifier's layers, which a decoder never reaches.
-            parallel = DistributedDataParallel(model, find_unused_parameters=True)
-            self._forward, self._locally = parallel, parallel.no_sync
-        if self.config.compile:
-            self._forward = torch.compile(self._forward)
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.world.device.type, self.dtype, self.dtype != torch.float32)
 
-    def update(self, step: int, passes: Sequence[Batch]) -> Update:
-        """Take a step on this rank's share of the batch. Every rank must have as many passes."""
-        rate = learning_rate(self.config, step)
+    def begin(self, step: int) -> bool:
+        """Ready the model for a step. Gives whether that is of the warm-up on the mean alone."""
+        self._rate = learning_rate(self.config, step)
         for group in self.rule.param_groups:
-            group["lr"] = rate
+            group["lr"] = self._rate
         self.model.train()
         if step > self.config.steps - self.config.steps_of(self.config.frozen_norm):
             _freeze_batch_norm(self.model)
         self.rule.zero_grad()
-        buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
+        self._buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
 
-        mean_only = step <= self.config.steps_of(self.config.mean_warmup)
-        loss, pixels = self._accumulate(step, passes, mean_only)
+        self._mean_only = step <= self.config.steps_of(self.config.mean_warmup)
+        return self._mean_only
+
+    def step(self, loss: float, pixels: int) -> Update:
+        """With the gradient in place of the whole batch's mean loss, which is of so many pixels."""
         self.scaler.unscale_(self.rule)
         norms = {name: finite(_norm(group)) for name, group in self._by_module.items()}
         limit = self.config.clip_norm or math.inf
@@ -119,32 +107,12 @@ class Optimiser:
         else:
             is_overflow = math.isfinite(loss) and self.scaler.is_enabled()
             skipped = "overflow" if is_overflow else "not_finite"
-            for buffer, before in buffers:  # BatchNorm has taken in whatever it saw
+            for buffer, before in self._buffers:  # BatchNorm has taken in whatever it saw
                 buffer.copy_(before)
         self.scaler.update()
-        return Update(finite(loss), pixels, rate, finite(norm), norms, skipped, mean_only)
-
-    @full_float32()  # under half precision too, for the head and the loss
-    def _accumulate(self, step: int, passes: Sequence[Batch], mean_only: bool) -> tuple[float, int]:
-        """Leave the gradient of the whole batch's mean loss. Gives that loss, and its pixels."""
-        world, device, valid = self.world, self.world.device, self.model.counted
-        passes = [(images.to(device), targets.to(device)) for images, targets in passes]
-        pixels = int(world.sum(torch.stack([valid(targets).sum() for _, targets in passes]).sum()))
-        loss = torch.zeros((), device=device)
-        for index, batch in enumerate(passes):
-            # Keyed by the part of the batch, so that a part draws the same on whichever rank.
-            key = self.model.recipe.seed, "step", step, index * world.size + world.rank
-            with self._locally() if index + 1 < len(passes) else nullcontext():
-                with (
-                    seeded(device, *key, held=self._generators),
-                    torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32),
-                ):
-                    total, _ = self._forward(*batch, mean_only)
-                share = total / max(pixels, 1)
-                # DDP averages the ranks' gradients, and it is their sum that one process would get.
-                self.scaler.scale(share * world.size).backward()
-            loss += share.detach()
-        return float(world.sum(loss)), pixels
+        return Update(
+            finite(loss), pixels, self._rate, finite(norm), norms, skipped, self._mean_only
+        )
 
 
 def _freeze_batch_norm(model: nn.Module) -> None:

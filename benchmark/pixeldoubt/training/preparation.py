@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from pixeldoubt.console import progress_bar, say
+from pixeldoubt.common.console import progress_bar, say
+from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data.loading import TrainingSet, as_tensor
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.inference import SinglePass
 from pixeldoubt.runs import Model, Run
-from pixeldoubt.seeding import seeded
 
 _TRIED = 8
 _HEADS = "head.", "noise_head."

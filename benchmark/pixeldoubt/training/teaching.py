@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data.loading import Batch
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.distilled import Distilled, Lesson
-from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model, Recipe, load_run
 from pixeldoubt.runs.students import check_teaches
 from pixeldoubt.training.lineage import origin_of

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.console import say
+from pixeldoubt.common.console import say
+from pixeldoubt.common.files import write_text
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
-from pixeldoubt.files import write_text
 from pixeldoubt.runs import Recipe
 from pixeldoubt.runs.log import Entry
 from pixeldoubt.training.validation import Validation

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import Frame
 from pixeldoubt.data.sample import evenly
 from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.evaluation import Example
-from pixeldoubt.evaluation.scoring import Scorer, predicting
+from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
 from pixeldoubt.metrics import Curve, summed
-from pixeldoubt.resampling import size_of
 from pixeldoubt.runs import Model
 from pixeldoubt.runs.log import finite
 from pixeldoubt.training.baseline import constant_error
@@ -46,7 +46,7 @@ class Validator:
         self._world.copy_from_main(model.buffers())  # each rank's BatchNorm has seen its own images
         self.fit_scale(samples)
         try:
-            scored = self._scorer.score(predicting(model, model.predictor(samples)), examples)
+            scored = self._scorer.score(model.on_photos(model.predictor(samples)), examples)
         except DivergedError:
             return Validation({}, {"finite": False, "error": None})
         total = summed([frame.statistics for frame in scored])

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired, photo_for
-from pixeldoubt.data.copies import Layout, against_official
+from pixeldoubt.data.dataset import Layout, against_official
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.label_files import LabelTable, MaskReader, read_colour_labels
 from pixeldoubt.data.sample import Sample, Split

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired
-from pixeldoubt.data.copies import Layout, against_official
+from pixeldoubt.data.dataset import Layout, against_official
 from pixeldoubt.data.depth_files import Depth, read_measurements, with_holes
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.images import reading

@@ -8,8 +8,9 @@ import numpy as np
 import scipy.io
 from numpy.typing import NDArray
 
+from pixeldoubt.common.targets import HOLE
 from pixeldoubt.data.adapters.pairs import paired
-from pixeldoubt.data.copies import Layout, against_official
+from pixeldoubt.data.dataset import Layout, against_official
 from pixeldoubt.data.depth_files import with_holes
 from pixeldoubt.data.finding import find_files, matching
 from pixeldoubt.data.images import reading
@@ -18,7 +19,6 @@ from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.data.sample import Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.errors import require
-from pixeldoubt.targets import HOLE
 
 _FOLDERS = {"train": ("Train400Img", "Train400Depth"), "test": ("Test134", "Gridlaserdata")}
 _GRID, _SHAPE = "Position3DGrid", (55, 305, 4)

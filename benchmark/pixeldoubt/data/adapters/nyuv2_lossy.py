@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pixeldoubt.console import progress_bar
+from pixeldoubt.common.console import progress_bar
 from pixeldoubt.data.depth_files import read_measurements
 from pixeldoubt.data.spec import Spec
 

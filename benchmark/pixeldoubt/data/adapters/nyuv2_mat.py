@@ -12,7 +12,7 @@ import scipy.io
 from numpy.typing import NDArray
 
 from pixeldoubt.data.adapters.nyuv2_splits import labelled
-from pixeldoubt.data.copies import Layout
+from pixeldoubt.data.dataset import Layout
 from pixeldoubt.data.depth_files import with_holes
 from pixeldoubt.data.images import check_size, reading
 from pixeldoubt.data.label_files import LabelTable

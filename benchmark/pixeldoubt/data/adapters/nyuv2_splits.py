@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from pixeldoubt.data.copies import against_official
+from pixeldoubt.data.dataset import against_official
 from pixeldoubt.data.sample import Split
 from pixeldoubt.data.spec import Spec
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pixeldoubt.data.adapters.pairs import ReadTarget, pair_reader, paired
-from pixeldoubt.data.copies import Layout
+from pixeldoubt.data.dataset import Layout
 from pixeldoubt.data.depth_files import DepthReader
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.label_files import MaskReader

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.files import write_text
+from pixeldoubt.common.files import write_text
 from pixeldoubt.reporting.collapse import mapped, reported
 from pixeldoubt.reporting.report import save_png
 

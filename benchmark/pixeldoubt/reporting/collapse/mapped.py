@@ -9,8 +9,6 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from pixeldoubt.collapse.experiments import SGD_BATCH_SIZE
-from pixeldoubt.collapse.trials import Trial
 from pixeldoubt.reporting.collapse.parts import (
     QUIET,
     distinct,
@@ -21,6 +19,8 @@ from pixeldoubt.reporting.collapse.parts import (
     value,
     where,
 )
+from pixeldoubt.studies.collapse.experiments import SGD_BATCH_SIZE
+from pixeldoubt.studies.collapse.trials import Trial
 
 _NAMES = {"adam": "Adam", "sgd": "SGD", "relu": "ReLU", "tanh": "tanh"}
 _ERRORS = LogNorm(0.01, 3, clip=True)

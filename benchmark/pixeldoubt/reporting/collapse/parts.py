@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
-from pixeldoubt.collapse.trials import Trial
+from pixeldoubt.studies.collapse.trials import Trial
 
 QUIET, MIDDLE, NOISY = range(3)
 

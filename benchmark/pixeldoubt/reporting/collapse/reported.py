@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from pixeldoubt.collapse import problem
-from pixeldoubt.collapse.experiments import REPORTED_RATES
-from pixeldoubt.collapse.trials import Trial
 from pixeldoubt.reporting.collapse.parts import (
     MIDDLE,
     NOISY,
@@ -23,6 +20,9 @@ from pixeldoubt.reporting.collapse.parts import (
     value,
     where,
 )
+from pixeldoubt.studies.collapse import problem
+from pixeldoubt.studies.collapse.experiments import REPORTED_RATES
+from pixeldoubt.studies.collapse.trials import Trial
 
 LOW, HIGH = REPORTED_RATES
 _PLAIN, _BETA = "squared error", "β = 0.5"

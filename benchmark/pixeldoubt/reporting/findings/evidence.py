@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixeldoubt.errors import require
+from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import read_replicates, read_strata
 from pixeldoubt.evaluation.records import RECORD, folder_of, reading
-from pixeldoubt.evaluation.studies import Cell
-from pixeldoubt.evaluation.studies.staleness import changed_settings
 from pixeldoubt.metrics.bootstrap import RESAMPLES
 from pixeldoubt.metrics.definitions import successor_of
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
-from pixeldoubt.reporting.tables import warnings_in
+from pixeldoubt.studies import Cell
+from pixeldoubt.studies.staleness import changed_settings
 
 OF_TRAINING = "training/"
 """A name that begins so is of a number in the record's `training`."""
@@ -38,25 +38,24 @@ class Measured(NamedTuple):
         return Measured(*map(ratios, self, other))
 
 
-class Record(NamedTuple):
-    """What a test needs of one."""
+class Scores(NamedTuple):
+    """A record, with every quantity that a test may name."""
 
-    scored: str
-    """A hash of the split, as it is before any shift, and the number of its blocks."""
-    blocks: int
-    samples: int
+    record: Record
     values: dict[str, float]
     replicates: dict[str, Floats]
-    is_complete: bool
-    notes: list[str]
-    warnings: list[str]
+
+    @property
+    def scored(self) -> tuple[str, int]:
+        """A hash of the split, as it is before any shift, and the number of its blocks."""
+        return self.record.content_hash, self.record.blocks
 
 
 @dataclass(frozen=True)
 class Evidence:
     """What there is of one row."""
 
-    records: list[Record]
+    records: list[Scores]
     expected: int
 
     @property
@@ -64,7 +63,7 @@ class Evidence:
         """Why no test may use it. The seeds that finished would be no fair sample of all."""
         if len(self.records) < self.expected:
             return f"{len(self.records)} of {self.expected} record(s)"
-        return "" if all(x.is_complete for x in self.records) else "incomplete data"
+        return "" if all(x.record.complete for x in self.records) else "incomplete data"
 
     @property
     def names(self) -> list[str]:
@@ -95,7 +94,7 @@ def read_evidence(results: Path, cells: Mapping[str, Cell]) -> Evidence:
     return Evidence(found, len(cells))
 
 
-def _read(folder: Path, cell: Cell) -> Record:
+def _read(folder: Path, cell: Cell) -> Scores:
     with reading(folder) as record:
         changes = ", ".join(changed_settings(record, cell))
         require(
@@ -103,16 +102,9 @@ def _read(folder: Path, cell: Cell) -> Record:
             f"{folder} holds a record that differs from the study's cell ({changes}). "
             "Restore the study, or delete the record and its run.",
         )
-        values: dict[str, Any] = {name: x["value"] for name, x in record["metrics"].items()}
-        facts = record["training"].items()
-        values |= {OF_TRAINING + key: x for key, x in facts if type(x) in (int, float)}
-        return Record(
-            "{content_hash} {blocks}".format(**record),
-            int(record["blocks"]),
-            int(record["samples"]),
-            {name: np.nan if value is None else float(value) for name, value in values.items()},
-            read_replicates(folder, record) | read_strata(folder, record),
-            record["complete"] is True,
-            list(map(str, record["notes"])),
-            warnings_in(record),
-        )
+        values = {k: np.nan if x.value is None else x.value for k, x in record.metrics.items()}
+        facts: Mapping[str, Any] = record.training or {}
+        values |= {
+            OF_TRAINING + key: float(x) for key, x in facts.items() if type(x) in (int, float)
+        }
+        return Scores(record, values, read_replicates(folder, record) | read_strata(folder, record))

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixeldoubt.evaluation.studies.claims import Row, Side
 from pixeldoubt.metrics.bootstrap import skewed_interval
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.findings.evidence import OF_TRAINING, Measured
 from pixeldoubt.reporting.findings.verdicts import NEAR, Outcome, Tested
 from pixeldoubt.reporting.glossary import BREAKDOWNS
-from pixeldoubt.reporting.tables import number, shared_remarks
+from pixeldoubt.reporting.tables import number, shared_remarks, warnings_in
+from pixeldoubt.studies.claims import Row, Side
 
 METHOD = (
     "Each study's file states its tests. A test compares two means over seeds, by the 95% interval "
@@ -83,9 +83,10 @@ class _Layout:
         rows = [
             [
                 self._label(row),
-                str(evidence.records[0].samples),
+                str(evidence.records[0].record.samples),
                 *(_mean(evidence[name]) if name in evidence.names else "–" for name in names),
-                ", ".join(x for record in evidence.records for x in record.warnings) or "none",
+                ", ".join(x for each in evidence.records for x in warnings_in(each.record))
+                or "none",
             ]
             for row, evidence in self._evidence.items()
             if evidence.records
@@ -124,7 +125,7 @@ class _Layout:
             if not any(name.startswith(f"{figure}/") for name in names):
                 yield f"No record has {figure}."
         yield from shared_remarks(
-            {k: [n for record in x.records for n in record.notes] for k, x in rows.items()}
+            {k: [n for each in x.records for n in each.record.notes] for k, x in rows.items()}
         )
 
     def _by_stratum(self, quantity: str, breakdown: str) -> Chart:

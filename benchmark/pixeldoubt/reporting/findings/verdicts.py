@@ -7,13 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pixeldoubt.errors import blaming, require, unknown
+from pixeldoubt.errors import blaming, look_up, require, unknown
 from pixeldoubt.evaluation.records import RECORDS
-from pixeldoubt.evaluation.studies import Part, Study
-from pixeldoubt.evaluation.studies.claims import Comparison, Row, Side, rows_of
 from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_mean, interval, widened
+from pixeldoubt.metrics.glossary import MEANINGS
 from pixeldoubt.reporting.findings.evidence import Evidence, Measured, read_evidence
-from pixeldoubt.reporting.glossary import check_metric
+from pixeldoubt.reporting.glossary import BREAKDOWNS
+from pixeldoubt.studies import Cell, Part, RunCell, Study
+from pixeldoubt.studies.claims import Comparison, Row, Side, rows_of
 
 NEAR = 0.1
 """The share of the right side by which a left one that is near it may differ."""
@@ -84,12 +85,22 @@ def read_findings(results: Path, studies: Sequence[Study]) -> list[Finding]:
 
 
 def check_metrics(study: Study) -> None:
-    """Find a misspelt one before anything has run."""
+    """Find a misspelt one before anything has run. Only a record knows all of its own."""
     with blaming(f"the study {study.name}"):
-        for _, _, (tests, controls, *_) in study.parts:
+        for _, cells, (tests, controls, *_) in study.parts:
+            is_open = any(map(_may_add_metrics, cells))
             for side in (side for comparison in tests + controls for side in comparison.sides):
-                for name in side.metrics:
-                    check_metric(name)
+                for first, *rest in (name.split("/") for name in side.metrics):
+                    if rest and first not in ("iou", "ece"):
+                        look_up("breakdown", rest[0], BREAKDOWNS)
+                    elif not (rest or is_open):
+                        look_up("metric", first, MEANINGS)
+
+
+def _may_add_metrics(cell: Cell) -> bool:
+    if not isinstance(cell, RunCell) or cell.recipe.eval.scores or cell.recipe.eval.metrics:
+        return True
+    return any(options.scores or options.metrics for options, *_ in cell.scorings.values())
 
 
 def _tested(results: Path, part: Part) -> Tested:
@@ -114,7 +125,9 @@ def compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome
         right = right._replace(replicates=np.roll(right.replicates, 1, axis=1))  # to unpair them
 
     gaps = Measured(left.values - right.values, left.replicates - right.replicates)
-    replicates = widened(gaps.replicates.mean(0), min(row.records[0].blocks for row, _ in rows))
+    replicates = widened(
+        gaps.replicates.mean(0), min(row.records[0].record.blocks for row, _ in rows)
+    )
     if gaps.spread:
         replicates += gaps.spread * errors_of_mean(len(gaps.values), "difference")
     means = float(left.values.mean()), float(right.values.mean())

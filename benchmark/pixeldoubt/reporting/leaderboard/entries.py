@@ -2,17 +2,22 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pixeldoubt.common.targets import Task
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.per_image import overall, read_replicates
+from pixeldoubt.evaluation import Record
+from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
+from pixeldoubt.metrics.glossary import Meaning
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.reporting.tables import name_in, setting_of, warnings_in
+from pixeldoubt.reporting.tables import setting_of, warnings_in
 from pixeldoubt.runs.recipe import in_full
-from pixeldoubt.targets import Task
+
+_DECLARED = "source", "family", "epistemic_given", "pretrained", "parameters"
+"""What tells apart two methods from outside. What was fitted differs between the seeds of one."""
 
 
 class Contest(NamedTuple):
@@ -23,7 +28,7 @@ class Contest(NamedTuple):
     title: str
     protocol: str
     fingerprint: str
-    familiar: str
+    negatives: str
     """The fingerprint of the negatives of the `ood_*` metrics, if they are of another data set."""
     task: Task
     blocks: int
@@ -51,6 +56,7 @@ class Entry:
     parameters: int | None
     seconds: float | None
     hardware: str
+    own_metrics: dict[str, Meaning] = field(default_factory=dict)
 
     @property
     def method(self) -> str:
@@ -72,63 +78,67 @@ def read_entries(results: Path) -> Iterator[Entry]:
         yield entry
 
 
-def _entry(path: Path, folder: str, record: dict[str, Any]) -> Entry:
-    method, seconds = record["method"], record["cost"]["seconds_per_image"]
-    replicates = read_replicates(path, record)
+def _entry(path: Path, folder: str, record: Record) -> Entry:
+    method, replicates = record.method, read_replicates(path, record)
     require(
-        replicates.keys() == overall(record).keys(),
+        replicates.keys() == record.overall.keys(),
         f"{path} was cut down to what a claim needs, and cannot be ranked. Move it to {EVIDENCE}/.",
     )
-    timed_here = "{device}, {threads} thread(s)".format(**record["hardware"])
+    is_timed_here = record.training or "source" in method
     return Entry(
         folder,
         Contest(
-            str(record["dataset"]),
-            bool(record["shift"]),
+            record.dataset,
+            bool(record.shift),
             setting_of(record),
-            str(record["protocol"]),
-            str(record["fingerprint"]),
-            str(record["familiar"]["fingerprint"]) if record["familiar"] else "",
-            record["task"],
-            int(record["blocks"]),
+            record.protocol,
+            record.fingerprint,
+            record.familiar["fingerprint"] if record.familiar else "",
+            record.task,
+            record.blocks,
         ),
-        name_in(record),
-        str(record["recipe"]),
-        dict(record["settings"]),
+        record.name,
+        record.recipe,
+        record.settings,
         _traits(record),
-        int(record["seed"]),
-        frozenset(str(x["run"]) for x in (record, *method.get("members", ()))),
-        {name: float(record["metrics"][name]["value"]) for name in replicates},
+        record.seed,
+        frozenset([record.run, *(member["run"] for member in method.get("members", ()))]),
+        record.overall,
         replicates,
-        record["complete"] is True,
-        list(map(str, record["notes"])),
+        record.complete,
+        record.notes,
         warnings_in(record),
         method["pretrained"],
-        method["parameters"] and int(method["parameters"]),
-        seconds and float(seconds),
-        timed_here if record["training"] else "its author's hardware",
+        method["parameters"],
+        record.cost["seconds_per_image"],
+        "{device}, {threads} thread(s)".format(**record.hardware)
+        if is_timed_here
+        else "its author's hardware",
+        {name: record.meaning_of(name) for name in record.own_metrics},
     )
 
 
-def _traits(record: dict[str, Any]) -> dict[str, Any]:
-    traits: dict[str, Any] = {"T": int(record["samples"])}
-    if not (training := record["training"]):
-        return traits | record["method"]
-    settings, defaults = record["settings"], in_full({})
+def _traits(record: Record) -> dict[str, Any]:
+    traits: dict[str, Any] = {"T": record.samples} | (
+        {"scores": sorted(record.scores)} if record.scores else {}
+    )
+    if fitted := record.method.get("calibrated_on"):
+        traits["calibrated on"] = f"{fitted['split']} {fitted['fingerprint']}"
+    if not (training := record.training):
+        return traits | {key: x for key, x in record.method.items() if key in _DECLARED}
+    settings, defaults = record.settings, in_full({})
     kept = defaults.keys() - {"seed", "eval.samples"}
     traits |= {key: settings[key] for key in sorted(kept)}
     traits["training copy"] = training["copy"]
-    if "members" not in record["method"]:  # whose fractions overlap by chance
+    if "members" not in record.method:  # whose fractions overlap by chance
         traits["training images"] = training["images"]
-    if members := record["method"].get("members"):
+    if members := record.method.get("members"):
         kinds = [x["settings"] | {"step": x["is_snapshot"] and x["kept_step"]} for x in members]
         traits["members"] = sorted(kinds, key=json.dumps)
-        traits["weight samples"] = record["method"]["weight_samples"]
+        traits["weight samples"] = record.method["weight_samples"]
     if teacher := (training["started_from"] or {}).get("teacher"):
         traits["teacher's passes"] = teacher["samples"]
         theirs = {key: x for key, x in teacher["settings"].items() if key in defaults}
         traits |= {f"teacher's {key}": x for key, x in theirs.items() if x != defaults[key]}
-    if fitted := record["method"].get("calibrated_on"):
-        traits["calibrated on"] = f"{fitted['split']} {fitted['fingerprint']}"
     is_whole = settings["data.fraction"] == 1  # each seed draws a fraction of its own
     return traits | {"training data": training["fingerprint"] if is_whole else "a fraction"}

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from pixeldoubt.files import Generated, csv_text
+from pixeldoubt.common.files import Generated, csv_text
 from pixeldoubt.reporting.charts import SHEET_MARK, sheet
-from pixeldoubt.reporting.glossary import meaning_of
 from pixeldoubt.reporting.leaderboard.layout import METHOD, Cell, Column, Table, tables_of
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard
 from pixeldoubt.reporting.markup import latex_text, markdown_table, markdown_text
@@ -24,9 +23,7 @@ def leaderboard_files(leaderboard: Leaderboard) -> dict[str, Generated]:
         "leaderboard.md": Generated("\n".join(_markdown(tables, bool(charts))), _GENERATED),
         "leaderboard.csv": Generated(_csv(leaderboard), "dataset,scored_on,protocol,fingerprint,"),
         "leaderboard.tex": Generated("\n".join(_latex(tables)), _GENERATED),
-        "leaderboard.html": page(
-            "leaderboard.html", "Leaderboard", meaning_of=meaning_of, **values
-        ),
+        "leaderboard.html": page("leaderboard.html", "Leaderboard", **values),
         _PLOT: Generated(sheet(charts), SHEET_MARK),
     }
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
+from pixeldoubt.metrics.glossary import HIGHER, LOWER
 from pixeldoubt.reporting.charts import Chart, Point, Series
-from pixeldoubt.reporting.glossary import HIGHER, LOWER, meaning_of
 from pixeldoubt.reporting.leaderboard.published import Published, published_for
 from pixeldoubt.reporting.leaderboard.standings import (
     Board,
@@ -81,7 +81,7 @@ def _ranked(board: Board) -> Table:
     columns = [Column("Place"), Column("Method", is_number=False)]
     columns += [Column("Rank", is_number=False), Column("Gap to the best")]
     for name in metrics:
-        title = name + _ARROWS.get(meaning_of(name).better, "")
+        title = name + _ARROWS.get(board.meaning_of(name).better, "")
         columns.append(Column(title, is_minor=name not in board.headline, metric=name))
     columns += [*map(Column, _FACTS), Column("Warnings", is_number=False)]
 
@@ -138,7 +138,7 @@ def _score(board: Board, method: Method, metric: str) -> Cell:
         number(score.mean) + spread,
         _ends(score.interval, 4),
         _emphasis(standing) if standing and len(board.methods) > 1 else None,
-        order=-score.mean if meaning_of(metric).better == HIGHER else score.mean,
+        order=-score.mean if board.meaning_of(metric).better == HIGHER else score.mean,
         standing=ranked,
     )
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from pixeldoubt.common.schemas import parse
+from pixeldoubt.common.yaml_files import read_yaml
 from pixeldoubt.data.spec import DATASETS
-from pixeldoubt.yaml_files import read_yaml
 
 
 @dataclass(frozen=True)
@@ -22,4 +23,4 @@ def published_for(dataset: str) -> list[Published]:
     files = {path.parent.name: path for path in DATASETS.glob("*/published.yaml")}
     if dataset not in files:
         return []
-    return [Published(**table) for table in read_yaml(files[dataset], as_text=True)]
+    return parse(list[Published], read_yaml(files[dataset]))

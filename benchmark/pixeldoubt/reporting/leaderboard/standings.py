@@ -12,15 +12,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pixeldoubt.errors import require, unknown
-from pixeldoubt.evaluation.divergence import DIVERGED, Divergence, read_divergence
 from pixeldoubt.evaluation.records import RECORDS, folders_with
 from pixeldoubt.metrics.bootstrap import errors_of_mean, interval, skewed_interval, widened
+from pixeldoubt.metrics.glossary import Meaning, headline_extras, meaning_of
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.reporting.glossary import WORDS, meaning_of
+from pixeldoubt.reporting.glossary import WORDS
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
+from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
 
 Interval = tuple[float, float] | None
-_UNFAMILIAR = "ood_auroc", "ood_auroc_aleatoric", "ood_auroc_epistemic"
+_OOD = "ood_auroc", "ood_auroc_aleatoric", "ood_auroc_epistemic"
 _CONFORMAL = "conformal_coverage", "conformal_width", "conformal_set_size"
 
 
@@ -107,19 +108,44 @@ class Board:
     """The methods of one contest, best first.
 
     Args:
-        ranked_by: A metric. Where no method has it, the board goes by `nll` or else `ood_auroc`.
+        ranked_by: A metric. Where no method has it, the board goes by `nll`, or what else there is.
     """
 
     def __init__(self, contest: Contest, methods: Sequence[Method], ranked_by: str) -> None:
         self.contest = contest
         self.metrics = list(dict.fromkeys(name for method in methods for name in method.scores))
-        self.standings = {x: _standings(methods, x) for x in self.metrics if meaning_of(x).better}
-        choices = ranked_by, "nll", "ood_auroc", *self.standings
+        self._own = _own_metrics([entry for method in methods for entry in method.entries])
+        signs = {name: self.meaning_of(name).better for name in self.metrics}
+        self.standings = {x: _standings(methods, x, sign) for x, sign in signs.items() if sign}
+        choices = ranked_by, "nll", "ood_auroc", "abs_rel", *self.standings
         self.ranked_by = next((name for name in choices if name in self.standings), "")
         order = list(self.standings.get(self.ranked_by, ()))
         self.methods = order + [method for method in methods if method not in order]
-        wanted = *WORDS[contest.task].on_leaderboard, *_UNFAMILIAR, *_CONFORMAL, self.ranked_by
+        wanted = (
+            *WORDS[contest.task].on_leaderboard,
+            *_OOD,
+            *_CONFORMAL,
+            *headline_extras(self.metrics),
+            self.ranked_by,
+        )
         self.headline = [name for name in dict.fromkeys(wanted) if name in self.metrics]
+
+    def meaning_of(self, metric: str) -> Meaning:
+        return self._own.get(metric) or meaning_of(metric) or Meaning("")
+
+
+def _own_metrics(entries: Sequence[Entry]) -> dict[str, Meaning]:
+    """One name must stand for one plug-in, with the same settings."""
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        for name, meaning in entry.own_metrics.items():
+            other = first.setdefault(name, entry)
+            require(
+                meaning == other.own_metrics[name],
+                f"The metric {name} of {entry.folder} ({meaning}) is not that of {other.folder} "
+                f"({other.own_metrics[name]}). Score both alike, or rename one.",
+            )
+    return {name: entry.own_metrics[name] for name, entry in first.items()}
 
 
 class Unranked(NamedTuple):
@@ -167,7 +193,8 @@ def read_leaderboard(results: Path, ranked_by: str = "nll") -> Leaderboard:
     known = {"nll", *(name for board in boards for name in board.metrics)}
     if ranked_by not in known:
         raise unknown("metric to rank by", ranked_by, known)
-    require(bool(meaning_of(ranked_by).better), f"{ranked_by} has no best end. Rank by another.")
+    is_ranked = ranked_by == "nll" or any(ranked_by in board.standings for board in boards)
+    require(is_ranked, f"{ranked_by} has no best end. Rank by another.")
     return Leaderboard(boards, unranked)
 
 
@@ -189,14 +216,13 @@ def _methods(groups: Sequence[Sequence[Entry]], diverged: Sequence[Divergence]) 
     return sorted(methods, key=lambda method: method.label)
 
 
-def _standings(methods: Sequence[Method], metric: str) -> dict[Method, Standing]:
+def _standings(methods: Sequence[Method], metric: str, sign: int) -> dict[Method, Standing]:
     """Best first. Nothing depends on a name, and a method's own spread never improves its rank.
 
     Its worst rank counts the methods that it is shown to lead, over the images and both their
     seeds. Its best rank counts those that lead it, or a method with a better mean, and there its
     own seeds' spread is left out.
     """
-    sign = meaning_of(metric).better
     scores = {x: x.scores[metric] for x in methods if metric in x.scores and not x.diverged}
     merit = {method: sign * score.mean for method, score in scores.items()}
     order = sorted(scores, key=lambda x: (-merit[x], [min(e.sources) for e in x.entries]))

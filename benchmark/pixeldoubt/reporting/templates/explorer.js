@@ -44,27 +44,28 @@ async function photoPixels(source, { width, height }) {
 /** One evaluation's layers of one image. `counted` lists the pixels that are scored, or else all. */
 async function load(image, { blobs }) {
   const view = { photo: await photoPixels(data.blobs[blobs.photo], image), sorted: {} };
-  for (const layer of ["truth", "prediction", "aleatoric", "epistemic"]) {
-    view[layer] = await unpack(data.blobs[blobs[layer]]);
+  const nothing = new Float32Array(image.width * image.height).fill(NaN);
+  for (const layer of new Set([...Object.keys(scales), "prediction", "aleatoric", "epistemic"])) {
+    view[layer] = layer in blobs ? await unpack(data.blobs[blobs[layer]]) : nothing;
   }
   view.total = view.aleatoric.map((value, at) => value + view.epistemic[at]);
-  view.error = view.truth.map((truth, at) => (isNaN(truth) ? NaN : TASK.error(view.prediction[at], truth)));
+  view.error = view.truth.map((truth, at) => (isNaN(truth + view.prediction[at]) ? NaN : TASK.error(view.prediction[at], truth)));
   const all = Uint32Array.from(view.truth.keys());
   const valid = all.filter((at) => !isNaN(view.truth[at]));
-  return { ...view, hasTargets: valid.length > 0, counted: valid.length ? valid : all };
+  return { ...view, hasErrors: valid.length > 0 && "prediction" in blobs, counted: valid.length ? valid : all };
 }
 
 function colourer(view, layer) {
   if (layer === "photo") return (at) => view.photo.subarray(4 * at, 4 * at + 3);
   const { colours, names, low, high, log } = scales[layer];
-  const along = log ? (x) => Math.log(Math.max(x, low) / low) / Math.log(high / low) : (x) => x / high;
+  const along = log ? (x) => Math.log(Math.max(x, low) / low) / Math.log(high / low) : (x) => (Math.max(x, low) - low) / (high - low);
   const index = names ? (x) => x : (x) => Math.min(Math.floor(along(x) * colours.length), colours.length - 1);
   return (at) => colours[index(view[layer][at])] ?? NO_TARGET;
 }
 
 function draw(pane, view) {
   const kind = $("kind").value;
-  const uncertainty = view[kind];
+  const uncertainty = view[kind || "total"];
   const sorted = (view.sorted[kind] ??= Float32Array.from(view.counted, (at) => uncertainty[at]).sort());
   const threshold = sorted[Math.ceil(($("keep").value * sorted.length) / 100) - 1];
   const drops = threshold < sorted.at(-1);
@@ -86,9 +87,10 @@ function draw(pane, view) {
 
   const kept = view.counted.filter((at) => uncertainty[at] <= threshold);
   const quality = (pixels) => TASK.quality(Float64Array.from(pixels, (at) => view.error[at]));
-  pane.querySelector(".kept").textContent =
-    `Kept ${percent(kept.length / sorted.length)}, where ${kind} ≤ ${shown(threshold)}` +
-    (view.hasTargets ? `: ${quality(kept)}, against ${quality(view.counted)} on all.` : ".");
+  pane.querySelector(".kept").textContent = isNaN(threshold)
+    ? `It gives no ${kind || "uncertainty"}.`
+    : `Kept ${percent(kept.length / sorted.length)}, where ${kind} ≤ ${shown(threshold)}` +
+      (view.hasErrors ? `: ${quality(kept)}, against ${quality(view.counted)} on all.` : ".");
 }
 
 function drawKey() {
@@ -99,7 +101,7 @@ function drawKey() {
     ...(names
       ? names.map((name, index) => element("span", {}, swatch(css(colours[index])), name))
       : [
-          element("span", {}, log ? `≤ ${shown(low)}` : "0"),
+          element("span", {}, low ? `≤ ${shown(low)}` : "0"),
           swatch(`linear-gradient(to right, ${colours.map(css)})`, "bar"),
           element("span", {}, `≥ ${shown(high)}`),
           element("span", { className: "quiet" }, log ? `${unit}, logarithmic` : unit),
@@ -119,7 +121,7 @@ function point(column, row) {
     const entries = [["pixel", isOver ? `x ${column * image.step}, y ${row * image.step}` : "point at the image"]];
     for (const { layer, names, unit } of data.scales) {
       const value = view[layer][row * image.width + column];
-      const suffix = unit.match(/\((.*)\)/)?.[1];
+      const suffix = unit.match(/\((.*)\)/)?.[1] ?? "";
       entries.push([layer, isNaN(value) ? "–" : (names?.[value] ?? `${shown(value)} ${suffix}`)]);
     }
     const cells = entries.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
@@ -171,7 +173,11 @@ const panes = data.names.map((name) => {
 });
 $("panes").append(...panes);
 for (const id of ["layer", "under"]) $(id).append(...data.scales.map(({ layer }) => new Option(layer)));
-$("layer").value = "total";
+const measures = Object.keys(scales).filter((layer) => !["truth", "prediction"].includes(layer));
+const kinds = measures.filter((layer) => layer !== "error").toSorted((a, b) => (b === "total") - (a === "total"));
+$("sort").append(...measures.map((layer) => new Option(layer)));
+$("kind").append(...kinds.map((layer) => new Option(layer)));
+$("layer").value = kinds[0] ?? "error";
 for (const id of ["layer", "under", "blend", "kind", "keep"]) $(id).oninput = drawAll;
 $("sort").oninput = listImages;
 listImages();

@@ -1,0 +1,156 @@
+"""The files that ship with the package, and writing that cannot leave half a file."""
+
+import csv
+import io
+import json
+import math
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pixeldoubt.errors import UnfinishedError, UserError, require
+
+_HEAD = 2000
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+CHECKOUT = None if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
+"""The repository that this code runs from, or None when it was installed from a wheel."""
+
+SHIPPED = CHECKOUT or _PACKAGE / "shipped"
+"""The folder that holds `configs/` and `datasets/`."""
+
+
+def cache_folder() -> Path:
+    """For what can be made again, and so is always safe to delete."""
+    return Path(os.environ.get("PIXELDOUBT_CACHE") or "~/.cache/pixeldoubt").expanduser()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in an error that would not, such as that of a full disk."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block succeeds.
+
+    Args:
+        durable: Wait until it is on the disk first, so that it outlasts a crash of the machine.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        with writing(path):
+            yield temporary
+            if durable:
+                with temporary.open("rb+") as file:
+                    os.fsync(file.fileno())
+            temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete what a killed process was `replacing`. Nothing else may be writing to the folder."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.*"):
+        path.unlink()
+
+
+def write_text(path: Path, text: str, durable: bool = False) -> None:
+    with replacing(path, durable) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
+    write_text(path, text + "\n", durable=True)
+
+
+@contextmanager
+def reading_json(path: Path, supported: int, fix: str) -> Iterator[dict[str, Any]]:
+    """A file of ours. If the block finds something amiss in it, that is blamed on the file."""
+    try:
+        content = json.loads(path.read_bytes())
+        check_format(path, content["format"], supported)
+        yield content
+    except UserError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged, or is not one of ours ({error!r}). {fix}") from error
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """An undefined number is an empty cell. Text that a spreadsheet would run gets a leading '."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, str):
+            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerows(map(cell, row) for row in (header, *rows))
+    return table.getvalue()
+
+
+def check_writable(folder: Path, flag: str = "--out") -> None:
+    """Refuse an output folder before the work is done, without creating it."""
+    path = folder.absolute()
+    nearest = next(ancestor for ancestor in (path, *path.parents) if ancestor.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"{nearest} is not a folder that can be written to. Choose another {flag}.")
+
+
+class Generated(NamedTuple):
+    """A file that follows from records."""
+
+    text: str
+    mark: str
+    """A pattern near the start of every such file that a release has written, and of no other."""
+
+
+def check_replaceable(folder: Path, marks: Mapping[str, str]) -> None:
+    """Refuse if one of these files is the user's own."""
+    for name, mark in marks.items():
+        if (path := folder / name).exists():
+            with path.open("rb") as file:
+                require(
+                    bool(re.search(mark.encode(), file.read(_HEAD))),
+                    f"{path} exists, and is not one that pixeldoubt wrote. Move it, or choose "
+                    "another --out.",
+                )
+
+
+def write_generated(folder: Path, files: Mapping[str, Generated]) -> None:
+    check_replaceable(folder, {name: file.mark for name, file in files.items()})
+    for name, file in files.items():
+        write_text(folder / name, file.text)
+
+
+def check_current(folder: Path, files: Mapping[str, Generated]) -> None:
+    """Fail unless the Markdown and its pictures are as these, and so are any of the others."""
+    stale = [
+        str(path)
+        for name, file in files.items()
+        if (path := folder / name).exists() or path.suffix in (".md", ".svg")
+        if not path.is_file() or path.read_bytes() != file.text.encode()
+    ]
+    if stale:
+        raise UnfinishedError(
+            f"Out of date: {', '.join(stale)}. Give the same command without --check."
+        )
+
+
+def check_format(path: Path, found: object, supported: int) -> None:
+    if found != supported:
+        raise UserError(
+            f"{path} has format {found}, and this pixeldoubt reads format {supported}. "
+            "If a newer version wrote it, upgrade pixeldoubt."
+        )

@@ -1,0 +1,94 @@
+"""A data set as someone has it on disk."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pixeldoubt.data.sample import Split
+from pixeldoubt.data.spec import OwnSpec, Spec
+from pixeldoubt.errors import UserError, look_up, require
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    looks_like: str
+    holds: Callable[[Path], bool]
+    """A quick look: is this folder the root of such a copy?"""
+    list_splits: Callable[[Spec, Path], list[Split]]
+    """Finds the frames without reading them. A split that the copy lacks may be left out."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    spec: Spec
+    layout: str
+    folder: Path | None
+    splits: dict[str, Split]
+    """As they are on disk, before any training frames are held out."""
+    remarks: list[str] = field(default_factory=list)
+    """How the copy was found. For the user, and not for a record."""
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether a tenth of the training frames must serve for validation."""
+        validation = self.splits.get(self.spec.validation_split)
+        if isinstance(self.spec, OwnSpec):  # a declared split that is empty is a mistake
+            return validation is None and "train" in self.splits
+        return not (validation and validation.frames)
+
+    def split(self, name: str) -> Split:
+        spec = self.spec
+        require(name not in spec.refused_splits, spec.refused_splits.get(name, ""))
+        if self.holds_out and name in ("train", spec.validation_split):
+            return self._hold_out(name)
+        return self._stored(name)
+
+    def _stored(self, name: str) -> Split:
+        look_up(f"{self.spec.name} split", name, self.spec.splits)
+        split = self.splits.get(name)
+        if split and split.frames:
+            return split
+        message = f"{self.folder} has no {name} images with targets."
+        if split and split.unpaired:
+            first, last = split.unpaired[0], split.unpaired[-1]
+            message += f" Files pair by name, and neither {first} nor {last} has a partner."
+        elif isinstance(self.spec, OwnSpec):
+            message += " Check the folders {} and {}.".format(*self.spec.folders[name])
+        if present := [key for key, found in self.splits.items() if found.frames]:
+            message += f" The splits that it does have: {', '.join(present)}."
+        raise UserError(message)
+
+    def _hold_out(self, name: str) -> Split:
+        """Every tenth block of several frames, or else the last tenth: neighbours stay together."""
+        train = self._stored("train")
+        frames, blocks = train.frames, sorted({frame.block for frame in train.frames})
+        require(len(frames) > 1, "One frame cannot both train and validate. Add more.")
+        if 10 <= len(blocks) < len(frames):
+            chosen = set(blocks[9::10])
+            held = {frame.id for frame in frames if frame.block in chosen}
+        else:
+            held = {frame.id for frame in frames[-max(len(frames) // 10, 1) :]}
+        note = f"There is no validation split, so {len(held)} training frame(s) are held out."
+        kept = [frame for frame in frames if (frame.id in held) == (name != "train")]
+        lacks_official = self.spec.validation_split in self.splits
+        complete = train.complete and not lacks_official
+        return replace(train, name=name, frames=kept, complete=complete, notes=[*train.notes, note])
+
+
+def against_official(split: Split, ids: Collection[str] | None = None) -> Split:
+    """Mark a split that is not the official one.
+
+    Args:
+        ids: The official id of each of its frames. Without them, the count must do.
+    """
+    expected, count = split.spec.splits[split.name], len(split.frames)
+    known = count if ids is None else len(set(ids) & set(split.spec.official_ids(split.name)))
+    if known == count == expected:
+        return split
+    others = f", and {count - known} others" if count > known else ""
+    note = (
+        f"This copy of {split.spec.name} has {known} of the {expected} official {split.name} "
+        f"frames{others}. Its results are not comparable with published ones."
+    )
+    return replace(split, complete=False, notes=[*split.notes, note])

@@ -1,0 +1,283 @@
+"""A method, a split and a shift, to a result."""
+
+import copy
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from pixeldoubt.common.files import check_writable
+from pixeldoubt.common.locking import locked_by
+from pixeldoubt.data.corruptions import Corruption
+from pixeldoubt.data.sample import evenly
+from pixeldoubt.data.shifts import corrupted
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation.fitting import mean_doubt, prepare
+from pixeldoubt.evaluation.loop import Predict, Scored, Scorer, suite_for
+from pixeldoubt.evaluation.opening import open_files, open_method
+from pixeldoubt.evaluation.options import Options
+from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift
+from pixeldoubt.evaluation.setting import Setting
+from pixeldoubt.methods import BaseMethod, FileMethod
+from pixeldoubt.methods.export import Exporting
+from pixeldoubt.metrics import Suite, stacked
+from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS, Resampled, resample
+from pixeldoubt.metrics.breakdowns import STRATA
+from pixeldoubt.metrics.conformal import ConformalMetrics
+from pixeldoubt.metrics.definitions import DEFINITIONS
+from pixeldoubt.metrics.plugins import Checked
+from pixeldoubt.runs import Method, Run
+from pixeldoubt.runs.provenance import code_version, hardware
+
+_MOST_TIMED = 5
+_FAR_OFF = 0.25
+"""A `delta1` under which a depth is likely to be of another scale."""
+
+
+class Evaluation:
+    """Making one checks all that can be checked before the work, and fits what must be fitted.
+
+    Args:
+        method: Anything that `pixeldoubt.evaluate` takes.
+        flags: Those of `eval`, which `Options` lists.
+    """
+
+    def __init__(
+        self,
+        method: Any,
+        split: str | None = None,
+        dataset: str | Path | None = None,
+        *,
+        world: World | None = None,
+        **flags: Any,
+    ) -> None:
+        self.options = options = Options.of(split=split, dataset=dataset, **flags)
+        is_placed = isinstance(method, Run | BaseMethod)
+        self.world = world or (World(method.device) if is_placed else World())
+        self.method, self._code = self._open(method), code_version()
+        run = self.method.run if isinstance(self.method, Method) else None
+        self._log = run.log() if run else []
+        usual = run.recipe.eval.metrics if run else ()
+        self._plugins = list(map(Checked, usual if options.metrics is None else options.metrics))
+        names = [name for plugin in self._plugins for name in plugin.better]
+        require(len(set(names)) == len(names), "Two of --metrics share a name. Keep one.")
+
+        self.setting = setting = Setting(self.method, options, self.world)
+        self.split, first = setting.split, setting.split.frames[0]
+        self.method.takes(self.split, "scored")
+        self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
+        self._source = self.world.gather([self.method.id])[0]
+        self._threshold: list[float | None] = []  # shared with the copies that `under` makes
+        self._corruption: Corruption | None = None
+        self._keeps_features = True
+        if len(options.corruptions) == 1:
+            self._damage(options.corruptions[0], keep_features=False)
+
+    def _open(self, method: Any) -> BaseMethod:
+        return open_method(method, self.options, self.world.device)
+
+    def under(self, corruption: Corruption, *, keep_features: bool = False) -> Self:
+        """The same evaluation, with every image damaged.
+
+        Args:
+            keep_features: Add the damaged images to the feature cache, for other runs to meet.
+        """
+        (other := copy.copy(self))._damage(corruption, keep_features)
+        return other
+
+    def _damage(self, corruption: Corruption, keep_features: bool) -> None:
+        self._corruption, self.split = corruption, corrupted(self.setting.split, corruption)
+        self._keeps_features = keep_features
+
+    @property
+    def shift(self) -> Shift:
+        shift, damage = self.setting.shift, self._corruption
+        return (
+            {**shift, "corruption": damage.name, "severity": damage.severity} if damage else shift
+        )
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The fields of the record that tell this evaluation from any other."""
+        return {
+            "run": self._source,
+            "dataset": self.split.spec.name,
+            "split": self.split.name,
+            "protocol": self.setting.protocol.name,
+            "shift": self.shift or None,
+            "samples": self.method.samples,
+            "images": len(self.split.frames),
+            "fingerprint": self.setting.survey.fingerprint.targets,
+            "content_hash": self.setting.survey.fingerprint.content,
+        }
+
+    @property
+    def extras(self) -> set[str]:
+        """As a record has them."""
+        return {*self.method.scores, *(plugin.name for plugin in self._plugins)}
+
+    @property
+    def name(self) -> str:
+        """For its folder."""
+        name = "{dataset}-{split}-{protocol}-T{samples}".format(**self.identity)
+        words = ("".join(x for x in word if x not in " /\\") for word in self.method.variant.words)
+        return "-".join([name, *words, *([str(self._corruption)] if self._corruption else [])])
+
+    def perform(self) -> Result:
+        """Score every valid pixel. All ranks must call this, and all get the result."""
+        start, method, setting = time.perf_counter(), self.method, self.setting
+        facts = self._facts()
+        with ExitStack() as stack:
+            predict: Predict = method.on(setting.protocol, "scored")
+            if self.options.export:
+                predict = self._exporting(Path(self.options.export), facts["complete"], stack)
+            caches = method.use_caches(not (self.world.is_first_on_node and self._keeps_features))
+            suite = self._suite(facts["training"])
+            scorer = Scorer(self.split, setting.protocol, self.world)
+            scored = scorer.score(predict, self.options.examples, suite.statistics)
+        frames = self.split.frames
+        blocks = [frames[index].block for index in setting.survey.originals]  # a repeat is no news
+        found = self._resampled(suite, scored, blocks)
+
+        total, count = found.total, len(set(blocks))
+        computed = sum(self.world.gather([sum(cache.computed for cache in caches)]))
+        cost = {"seconds": round(time.perf_counter() - start, 1)}
+        for cache in caches:
+            cache.bypassed = True
+        measured = {
+            "pixels": int(total["pixels"] or total.get("ood_pixels", [0, 0])[1]),
+            "blocks": count,
+            "notes": list(dict.fromkeys([*facts["notes"], *self._remarks(found, count)])),
+            "cost": cost | {"features_computed": computed if caches else None} | self._timing(),
+            "pavpu_threshold": self._threshold[0],
+            "metrics": found.estimates(),
+        }
+        sums = stacked([{k: x.statistics[k] for k in x.statistics if "/" not in k} for x in scored])
+        return Result(
+            self.split.spec,
+            Record.of(facts | measured),
+            {"ids": [frame.id for frame in frames], "blocks": blocks, **sums},
+            {k: x[:count] for k, x in found.by_block.items() if k.startswith(STRATA)},
+            found.replicates,
+            *suite.curves(total),
+            [frame.example for frame in scored if frame.example],
+            self._log,
+        )
+
+    def _suite(self, training: dict[str, Any] | None) -> Suite[Any]:
+        setting = self.setting
+        if not self._threshold:
+            self._threshold.append(
+                mean_doubt(self.method, setting.training_data) if setting.labels_apply else None
+            )
+        shares = (training or {}).get("class_shares", ())
+        suite = suite_for(self.split.spec, setting.protocol, self._threshold[0], shares)
+        if conformal := self.method.conformal:
+            suite.measures.insert(0, ConformalMetrics(conformal))
+        suite.measures += self._plugins
+        return suite
+
+    def _resampled(self, suite: Suite[Any], scored: list[Scored], blocks: list[str]) -> Resampled:
+        splits = [blocks]
+        if scorer := self.setting.in_distribution:  # which of its pixels count is for it to say
+            reduce = suite_for(scorer.split.spec, scorer.protocol).in_distribution
+            scored = scored + scorer.score(
+                self.method.on(scorer.protocol, "in_distribution"), 0, reduce
+            )
+            splits.append([frame.block for frame in scorer.split.frames])
+        return resample(suite, [frame.statistics for frame in scored], splits)
+
+    def _exporting(self, folder: Path, is_complete: bool, stack: ExitStack) -> Exporting:
+        check_writable(folder, "--export")
+        stack.enter_context(locked_by(self.world, folder, "--export"))
+        origin, options = self.identity | {"complete": is_complete}, self.options
+        return Exporting(
+            self.method, folder, self.split, origin, options.export_coarse, options.export_half
+        )
+
+    def _facts(self) -> dict[str, Any]:
+        """The fields of the record that are known before the work."""
+        method, setting, negatives = self.method, self.setting, self.setting.in_distribution
+        facts, leaks, calibration = method.facts(self.shift), setting.leaks(), method.calibration
+        parts = facts, calibration or facts, negatives.split if negatives else facts
+        notes = [*leaks, *facts.notes, *self._notes, *self._about_calibration()]
+        return {
+            "format": FORMAT,
+            "definitions": DEFINITIONS,
+            **self.identity,
+            **vars(facts),
+            "task": self.split.spec.task,
+            "copy": self.split.copy,
+            "complete": all(x.complete for x in parts) and setting.is_complete and not leaks,
+            "notes": [*notes, *self.split.notes, *setting.notes],
+            "familiar": negatives
+            and {
+                "split": negatives.split.name,
+                "fingerprint": negatives.survey.fingerprint.targets,
+            },
+            "code": self._code,
+            "hardware": hardware(self.world),
+            "scores": list(method.scores),
+            "own_metrics": {
+                name: {"plugin": plugin.name, "better": better}
+                for plugin in self._plugins
+                for name, better in plugin.better.items()
+            },
+        }
+
+    def _about_calibration(self) -> Iterator[str]:
+        if not (calibration := self.method.calibration):
+            return
+        fitted, variant, spec = calibration.data, self.method.variant, self.split.spec
+        yield from calibration.notes + calibration.factor_notes() * variant.recalibrated
+        usual = fitted["split"], spec.reported_split, spec.validation_split
+        is_shifted = self.setting.is_foreign or self._corruption or self.split.name not in usual
+        is_other = variant.tile or self.setting.protocol.name != fitted["protocol"]
+        if variant.conformal and (is_shifted or is_other):
+            yield (
+                "The conformal level is promised only for clean, untiled images like those of "
+                f"the {fitted['split']} split, under the {fitted['protocol']} protocol."
+            )
+
+    def _remarks(self, found: Resampled, blocks: int) -> Iterator[str]:
+        values, is_run = found.values, isinstance(self.method, Method)
+        if not values:
+            yield "It gives scores alone, which have no metric without out-of-distribution pixels."
+        elif blocks < ENOUGH_BLOCKS:
+            yield (
+                f"The images form only {blocks} independent block(s), too few for an interval "
+                "that can be trusted."
+            )
+        if is_run and self.setting.labels_apply and self._threshold[0] is None:
+            yield "pavpu needs this run's validation data, which is not at hand."
+        if found.total["pixels"] and not math.isfinite(values.get("nll", 0)):
+            yield "nll is undefined, since a variance is 0 or next to it."
+        if values.get("delta1", 1) < _FAR_OFF and not (is_run or self.options.align):
+            yield "Most of its depths are far off. If they are relative, add --align."
+
+    def _timing(self) -> dict[str, float | None]:
+        """The median time from a decoded photo to its maps, on some of the images."""
+        if isinstance(self.method, FileMethod):
+            return {"seconds_per_image": self.method.declared.seconds_per_image}
+        frames, times = self.split.frames, []
+        for frame in evenly(frames, min(math.ceil(len(frames) / 20), _MOST_TIMED)):
+            sample, start = frame.read(), time.perf_counter()
+            self.method(sample.image, frame.id, size=sample.target.shape[:2]).total.cpu()
+            times.append(time.perf_counter() - start)
+        return {"seconds_per_image": float(f"{statistics.median(times):.3g}")}
+
+
+class Submission(Evaluation):
+    """The same on a folder with an `<id>.npz` for each image of a split."""
+
+    def __init__(
+        self, folder: Path | str, dataset: str | Path, split: str | None = None, **flags: Any
+    ) -> None:
+        super().__init__(folder, split, dataset, **flags)
+
+    def _open(self, method: Any) -> BaseMethod:
+        return open_files(Path(method), self.options, self.world.device)

@@ -1,0 +1,138 @@
+"""The one loop: each frame of a split is read, predicted, and reduced to its statistics."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pixeldoubt.common.console import progress_bar
+from pixeldoubt.common.overlap import ahead
+from pixeldoubt.common.resampling import size_of
+from pixeldoubt.common.targets import MISSING, Task
+from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
+from pixeldoubt.data.sample import evenly
+from pixeldoubt.data.survey import Survey, reading_of, survey_of
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import DivergedError, UserError
+from pixeldoubt.evaluation.examples import Example, thinned
+from pixeldoubt.inference import Prediction
+from pixeldoubt.metrics import (
+    DepthMetrics,
+    DepthSuite,
+    Metrics,
+    SegmentationMetrics,
+    SegmentationSuite,
+    Statistics,
+    Suite,
+    Truth,
+)
+
+Predict = Callable[[Photo, str, Tensor], Prediction]
+"""From an image, its id and its target, as a method is called."""
+Reduce = Callable[[Any, Truth], Statistics]
+
+_SUITES: dict[Task, Callable[[Spec, Protocol, float | None, Sequence[float]], Suite[Any]]] = {
+    "segmentation": lambda spec, _, threshold, shares: SegmentationSuite(
+        SegmentationMetrics(spec.classes, spec.void_classes), threshold, shares
+    ),
+    "depth": lambda _, rules, threshold, __: DepthSuite(
+        DepthMetrics(rules.depth_range, rules.average, rules.clamp), threshold
+    ),
+}
+
+
+def suite_for(
+    spec: Spec, protocol: Protocol, threshold: float | None = None, shares: Sequence[float] = ()
+) -> Suite[Any]:
+    return _SUITES[spec.task](spec, protocol, threshold, shares)
+
+
+def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
+    return suite_for(spec, protocol).metrics
+
+
+@dataclass(frozen=True)
+class Scored:
+    statistics: Statistics
+    example: Example | None
+
+
+class Scorer:
+    """Scores a split under a protocol. Each rank takes its share, and all get all the results."""
+
+    def __init__(self, split: Split, protocol: Protocol, world: World) -> None:
+        self.split, self.protocol, self.world = split, protocol, world
+        self.metrics = metrics_for(split.spec, protocol)
+
+    def score(
+        self, predict: Predict, examples: int = 0, reduce: Reduce | None = None
+    ) -> list[Scored]:
+        """The statistics of every frame, and the maps of some at even steps through the split.
+
+        By default the statistics are those of the task's own `Metrics`.
+        """
+        frames, reduce = self.split.frames, reduce or self._own_statistics
+        shown = {frame.id for frame in evenly(self.split.frames, examples)}
+        with progress_bar() as progress:
+            mine = self.world.share(frames)
+            samples = ahead(lambda frame: frame.read(), mine)
+            tracked = progress.track(mine, description=f"Scoring {self.split.name}")
+            results = [
+                self._score(predict, reduce, frame, sample, frame.id in shown)
+                for frame, sample in zip(tracked, samples, strict=True)
+            ]
+        results = self.world.gather(results)
+        if None in results:
+            raise DivergedError(
+                f"The prediction for '{frames[results.index(None)].id}' is not finite, so training "
+                "has diverged. Train again with a lower train.learning_rate."
+            )
+        return [result for result in results if result]
+
+    def _own_statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
+        return self.metrics.statistics(prediction, truth.target, truth.region)
+
+    def _score(
+        self, predict: Predict, reduce: Reduce, frame: Frame, sample: Sample, show: bool
+    ) -> Scored | None:
+        scored, _ = self._target(frame, sample)
+        prediction = predict(sample.image, frame.id, scored)
+        if not prediction.is_finite:
+            return None
+        target = torch.from_numpy(sample.target).to(scored.device)
+        known = sample.unseen, sample.noise, sample.true_labels, sample.true_depth
+        statistics = reduce(prediction, Truth(target, self._region(target), *known))
+        example = thinned(frame.id, sample.image, prediction, scored) if show else None
+        return Scored(statistics, example)
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Read every frame, so that a bad file stops a long job at its start."""
+        frames = self.world.share(self.split.frames)
+        mine = [reading_of(self.split.spec, frame, self.read(frame)[0]) for frame in frames]
+        return survey_of(self.split, self.world.gather(mine))
+
+    def read(self, frame: Frame) -> tuple[Sample, Tensor, Tensor]:
+        """A frame, its target at the pixels that count, and their mask, on this rank's device."""
+        sample = frame.read()
+        return sample, *self._target(frame, sample)
+
+    def _target(self, frame: Frame, sample: Sample) -> tuple[Tensor, Tensor]:
+        target = torch.from_numpy(sample.target).to(self.world.device)
+        spec, protocol = self.split.spec, self.protocol
+        if spec.size and size_of(target) != spec.size and (protocol.rows or protocol.columns):
+            raise UserError(
+                f"Frame '{frame.id}' is {target.shape[1]}×{target.shape[0]}, but the crop of the "
+                f"{protocol.name} protocol is for {spec.size[1]}×{spec.size[0]}. "
+                f"Use a copy of {spec.name} at its own size."
+            )
+        valid = self.metrics.counted(target, self._region(target))
+        return target.masked_fill(~valid, MISSING[spec.task]), valid
+
+    def _region(self, target: Tensor) -> Tensor:
+        region = torch.zeros_like(target, dtype=torch.bool)
+        region[self.protocol.region] = True
+        return region

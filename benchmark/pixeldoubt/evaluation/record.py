@@ -1,0 +1,190 @@
+"""What an evaluation finds. docs/evaluation.md says what each field of a record means."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Required, Self
+
+from pydantic import with_config
+from typing_extensions import TypedDict
+
+from pixeldoubt.common.schemas import parse
+from pixeldoubt.common.targets import Task
+from pixeldoubt.data import Spec
+from pixeldoubt.evaluation.examples import Example
+from pixeldoubt.metrics import Curve, Estimate, Retention, Statistics
+from pixeldoubt.metrics.definitions import successor_of
+from pixeldoubt.metrics.glossary import HIGHER, LOWER, Meaning, meaning_of
+from pixeldoubt.metrics.plugins import Better
+from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.runs.log import Entry
+
+FORMAT = 1
+
+
+@with_config(extra="allow")
+class _Open(TypedDict):
+    """Only the keys that code reads are declared. The others are kept, for people."""
+
+
+class Shift(_Open, total=False):
+    trained_on: str
+    held_out: list[str]
+    corruption: str
+    severity: int
+
+
+class OtherSplit(_Open, total=False):
+    split: Required[str]
+    fingerprint: Required[str]
+    content_hash: str
+
+
+class Member(_Open):
+    run: str
+    seed: int
+    kept_step: int
+    is_snapshot: bool
+    settings: dict[str, Any]
+
+
+class MethodFacts(_Open, total=False):
+    source: str
+    pretrained: Required[bool | None]
+    parameters: Required[int | None]
+    weight_samples: str | None
+    variant: list[str]
+    members: list[Member]
+    calibrated_on: OtherSplit
+
+
+class Training(_Open):
+    copy: dict[str, str]
+    images: int
+    fingerprint: str
+    kept_step: int | None
+    started_from: dict[str, Any] | None
+
+
+class Alert(_Open):
+    kind: str
+    step: int
+    message: str
+
+
+class Hardware(_Open):
+    device: str
+    threads: int
+
+
+class Cost(_Open):
+    seconds_per_image: float | None
+
+
+class OwnMetric(_Open):
+    plugin: str
+    better: Better
+
+
+@dataclass(frozen=True)
+class Record(Mapping[str, Any]):
+    """The content of result.json. As a mapping, it is that file's plain JSON."""
+
+    format: int
+    run: str
+    dataset: str
+    split: str
+    protocol: str
+    shift: Shift | None
+    samples: int
+    images: int
+    fingerprint: str
+    content_hash: str
+    task: Task
+    pixels: int
+    blocks: int
+    copy: dict[str, str]
+    recipe: str
+    seed: int
+    complete: bool
+    notes: list[str]
+    warnings: list[Alert]
+    method: MethodFacts
+    settings: dict[str, Any]
+    training: Training | None
+    familiar: OtherSplit | None
+    """The in-distribution split, where the scored one is of another data set."""
+    cost: Cost
+    code: dict[str, Any]
+    hardware: Hardware
+    metrics: dict[str, Estimate] = field(repr=False)
+    definitions: int = 1
+    pavpu_threshold: float | None = None
+    scores: list[str] = field(default_factory=list)
+    own_metrics: dict[str, OwnMetric] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, content: Mapping[str, Any]) -> Self:
+        """One whose scored pixels are all of one class is not complete, for whatever reason."""
+        record = parse(cls, content)
+        shares = (x.value for name, x in record.metrics.items() if name.startswith("share/class/"))
+        if not record.complete or 1 not in shares:
+            return record
+        note = "Every scored pixel is of one class, so a constant would be perfect."
+        return replace(record, complete=False, notes=[*record.notes, note])
+
+    @property
+    def name(self) -> str:
+        """The method's, with any mirroring or recalibration."""
+        return ", ".join([self.recipe, *self.method.get("variant", ())])
+
+    @property
+    def overall(self) -> dict[str, float]:
+        """The metrics that are of the whole split, and have a value."""
+        found = self.metrics.items()
+        return {name: x.value for name, x in found if "/" not in name and x.value is not None}
+
+    @property
+    def outdated(self) -> list[str]:
+        """The metrics that it has only by an earlier definition."""
+        return list(filter(None, map(successor_of, self.overall)))
+
+    @property
+    def extras(self) -> set[str]:
+        """The scores and the plug-in metrics that were asked for."""
+        return {*self.scores, *(own["plugin"] for own in self.own_metrics.values())}
+
+    def meaning_of(self, metric: str) -> Meaning:
+        if own := self.own_metrics.get(metric):
+            return Meaning(f"By {own['plugin']}.", LOWER if own["better"] == "lower" else HIGHER)
+        return meaning_of(metric) or Meaning("")
+
+    @cached_property
+    def _json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._json[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._json)
+
+    def __len__(self) -> int:
+        return len(self._json)
+
+
+@dataclass(frozen=True)
+class Result:
+    spec: Spec
+    record: Record
+    per_image: Statistics
+    """The `ids`, the `blocks`, and each image's small sums."""
+    strata: Statistics
+    """The sums of the breakdowns, as (blocks, strata)."""
+    replicates: dict[str, Floats]
+    """Each metric in each bootstrap resample."""
+    curves: list[Curve]
+    retention: list[Retention]
+    examples: list[Example]
+    log: Sequence[Entry]
+    """Of a run's training."""

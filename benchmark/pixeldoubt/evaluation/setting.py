@@ -1,0 +1,161 @@
+"""The split that is scored, and how it differs from what the method was trained on."""
+
+from collections.abc import Iterator
+
+from pixeldoubt.common.console import say
+from pixeldoubt.data import Dataset, load_spec, open_dataset
+from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.shifts import all_unseen, without_classes, without_targets
+from pixeldoubt.data.spec import OwnSpec
+from pixeldoubt.data.survey import images_in
+from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
+from pixeldoubt.evaluation.loop import Scorer
+from pixeldoubt.evaluation.options import Scoring
+from pixeldoubt.evaluation.record import Shift
+from pixeldoubt.evaluation.training_data import TrainingData
+from pixeldoubt.methods import BaseMethod
+from pixeldoubt.runs import Method
+
+_CHANGED_DATA = (
+    "The validation data reads otherwise than when this run was trained. If you have since "
+    "corrected its files or their description, the run has learnt the fault: train it again."
+)
+_UNKNOWN_DATA = (
+    "This is taken for the method's own data set by its name alone. If it is another, give it its "
+    "own `name`, so that it counts as a shift."
+)
+
+
+class Setting:
+    """Making one reads and checks the whole split. A data set is known by its photos."""
+
+    def __init__(self, method: BaseMethod, options: Scoring, world: World) -> None:
+        self._method, self._world, own = method, world, method.data.spec
+        source = DataConfig(*method.data.located(options.dataset, options.root))
+        spec = load_spec(source.name)
+        self.protocol = spec.protocol(options.protocol, options.align)
+        self.labels_apply = (spec.task, spec.classes) == (own.task, own.classes)
+        """Or else only the images are used."""
+        self.is_foreign = spec.name != own.name
+        """Whether this is another data set, and so out of distribution."""
+        self._check(options)
+
+        dataset = open_dataset(source.name, source.root, None if self.is_foreign else method.levels)
+        for remark in dataset.remarks:
+            say(remark)
+        split = dataset.split(options.split or spec.reported_split)
+        self.survey = Scorer(split, self.protocol, world).survey
+        if self.labels_apply:
+            self.survey.check()
+        self.notes = list(self.survey.doubts()) if self.labels_apply else []
+        self.is_complete = split.complete and not (self.labels_apply and self.survey.degeneracy)
+
+        is_in_place = (source.name, source.root) == (method.data.name, method.data.root)
+        self.training_data = TrainingData(
+            method, world, options.align, dataset if is_in_place else None
+        )
+        if not method.seen and isinstance(own, OwnSpec):
+            self._presume_seen()
+        if not (self.is_foreign or is_in_place):
+            self.is_foreign = isinstance(spec, OwnSpec) and self._is_a_namesake(dataset)
+        if not self.is_foreign:
+            self.training_data = TrainingData(method, world, options.align, dataset)
+            if isinstance(spec, OwnSpec) and isinstance(method, Method):
+                stored = method.run.training["validation_fingerprint"]
+                self.notes += [_CHANGED_DATA] * self.training_data.has_changed(stored)
+
+        known = self._known_frames() if self.is_foreign else set()
+        if len(known) == len(split.frames):  # its own data, under another name
+            self.is_foreign = False
+            require(
+                self.labels_apply,
+                f"{spec.name} has the photos of {own.name}, which this method was trained on, so "
+                "they are no shift; and its targets are not of the method's kind. Nothing is left "
+                "to score. Choose another --dataset.",
+            )
+        if self.labels_apply:
+            split = without_classes(split, method.data.held_out)
+        else:
+            split = without_targets(split, own)
+        self.split = all_unseen(split, but=known) if self.is_foreign else split
+        self.in_distribution = (
+            self.training_data.predictable("in_distribution") if self.is_foreign else None
+        )
+        """The negatives of the `ood_*` metrics, where they are not in the split itself."""
+        self.notes += self._about_the_shift(len(known))
+
+    @property
+    def shift(self) -> Shift:
+        data = self._method.data
+        found = Shift(trained_on=data.spec.name) if self.is_foreign else Shift()
+        return {**found, "held_out": data.held_out} if data.held_out else found
+
+    def leaks(self) -> list[str]:
+        """What the method has met before, though the name of the split says otherwise."""
+        own = {"training": "train", "validation": self.split.spec.validation_split}
+        seen, scored = dict(self._method.seen), self.survey.fingerprint.images
+        if calibration := self._method.calibration:
+            seen["calibration"] = frozenset(calibration.seen)
+        return [
+            f"{count} of these images were used for {use}, which flatters the scores."
+            for use, images in seen.items()
+            if self.split.name != own.get(use) and (count := len(images & scored))
+        ]
+
+    def _check(self, options: Scoring) -> None:
+        method, name = self._method, self._method.data.spec.name
+        require(
+            self.labels_apply or self.is_foreign,
+            f"The task or the classes of {name} have changed since this method was trained. "
+            "Restore them, or give the changed data set another name.",
+        )
+        require(
+            not options.align or (method.task == "depth" and self.labels_apply),
+            "Only a depth can be aligned, and only to a depth. Leave out --align.",
+        )
+        require(
+            bool(options.align) or not method.is_relative,
+            "This model gives inverse depth, up to a scale and a shift. Add --align inverse.",
+        )
+
+    def _presume_seen(self) -> None:
+        """A method from outside has met the images that its data set offers to learn from."""
+        data = self.training_data
+        if data.validation:
+            names = {"training": "train", "validation": data.validation.split.name}
+        else:
+            names = {"training": "train"} if data.test else {}
+        self._method.seen = {k: images_in(data.dataset, x, self._world) for k, x in names.items()}
+        if self.survey.split.name == "train":
+            self._method.seen.pop("validation", None)
+
+    def _is_a_namesake(self, dataset: Dataset) -> bool:
+        """Whether a file of the name of the method's own, in another place, is of other photos."""
+        validation = images_in(dataset, dataset.spec.validation_split, self._world)
+        if not validation:
+            self.notes.append(_UNKNOWN_DATA)
+        return bool(validation) and not any(validation & x for x in self._method.seen.values())
+
+    def _known_frames(self) -> set[str]:
+        """The ids of those that are of the method's own data set, whatever this one is called."""
+        test, known = self.training_data.test, frozenset().union(*self._method.seen.values())
+        known |= test.survey.fingerprint.images if test else frozenset()
+        is_a_copy = self.survey.split.spec.shares_files(self._method.data.spec)
+        return {
+            x.frame_id for x in self.survey.readings if is_a_copy or x.fingerprint.images <= known
+        }
+
+    def _about_the_shift(self, known: int) -> Iterator[str]:
+        own = self._method.data.spec.name
+        if not self.labels_apply:
+            yield (
+                f"The targets of {self.split.spec.name} are not those of {own}, so only "
+                "uncertainty is scored."
+            )
+        if self.is_foreign and known:
+            yield f"{known} of these images are those of {own}, and not out of distribution."
+        if self.in_distribution:
+            yield from self.in_distribution.split.notes
+        elif self.is_foreign:
+            yield f"The ood metrics need predictions for images of {own}, which are not at hand."

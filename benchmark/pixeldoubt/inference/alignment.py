@@ -1,0 +1,84 @@
+"""Fitting a relative depth to an image's ground truth, before it is scored."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixeldoubt.common.targets import has_depth
+from pixeldoubt.data.spec import Align
+from pixeldoubt.errors import blaming, require
+from pixeldoubt.inference.accumulators import RunningMean, spooled
+from pixeldoubt.likelihoods import DepthDistribution
+from pixeldoubt.likelihoods.distributions import with_moments
+
+_LEAST_DEPTH = 1e-3
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """One fit for an image, on the mean of its samples. Each sample then moves with that."""
+
+    kind: Align
+    farthest: float | None = None
+    """Where an inverse depth is capped; by default at the image's farthest target."""
+
+    def __call__(
+        self, samples: Iterable[DepthDistribution], target: Tensor, key: str
+    ) -> Iterator[DepthDistribution]:
+        """`target` is (H, W), with holes wherever it is not scored."""
+        if not (valid := has_depth(target)).any():
+            yield from samples
+            return
+        with spooled(samples) as again:
+            mean = RunningMean()
+            for sample in again:
+                mean.add(sample.prediction[0][valid].double())
+            with blaming(f"the output for the image '{key}'"):
+                change = self._fitted(mean.mean, target[valid].double())
+            yield from (_moved(sample, change) for sample in again)
+
+    def _fitted(self, found: Tensor, truth: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """A function from a prediction to its depth, and to the square of its slope there."""
+        if self.kind == "inverse":  # Ranftl et al. (2020)
+            scale, shift = _line(found, 1 / truth)
+            least = 1 / (self.farthest or float(truth.max()))
+
+            def inverted(values: Tensor) -> tuple[Tensor, Tensor]:
+                depth = 1 / (scale * values + shift).clamp(min=least)
+                return depth, (scale * depth**2) ** 2
+
+            return inverted
+        if self.kind == "scale_shift":
+            scale, shift = _line(found, truth)
+        elif self.kind == "scale":
+            scale, shift = float(found @ truth / (found @ found)), 0.0
+        else:  # Poggi et al. (2020). torch's median is the lower of two.
+            middles = [torch.tensor(np.median(x.cpu().numpy())) for x in (truth, found)]
+            scale, shift = float(middles[0] / middles[1]), 0.0
+        require(
+            self.kind == "scale_shift" or 0 < scale < torch.inf,
+            f"Its depth is mostly 0 or less, so no {self.kind} can align it. Try scale_shift.",
+        )
+        return lambda values: (scale * values + shift, values.new_tensor(scale**2))
+
+
+def _line(found: Tensor, truth: Tensor) -> tuple[float, float]:
+    """The slope and the intercept of least squares. A constant is only shifted."""
+    centred = found - found.mean()
+    slope = float(centred @ truth / (centred @ centred)) if found.max() > found.min() else 1.0
+    return slope, float(truth.mean() - slope * found.mean())
+
+
+def _moved(
+    sample: DepthDistribution, change: Callable[[Tensor], tuple[Tensor, Tensor]]
+) -> DepthDistribution:
+    """The variance follows by the delta method, which is exact for a scale."""
+    location, factor = change(sample.prediction.double())
+    if sample.family.logarithmic:
+        depth = location.clamp(min=_LEAST_DEPTH)
+        location, factor = depth.log(), factor / depth**2
+    epistemic = None if sample.epistemic is None else factor * sample.epistemic
+    return with_moments(sample.family, location, factor * sample.variance, epistemic)

@@ -1,0 +1,183 @@
+"""Methods that were not trained here. They give named arrays, and each of those is checked."""
+
+import inspect
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixeldoubt.common.plugins import users_code
+from pixeldoubt.common.resampling import Size, size_of
+from pixeldoubt.common.seeding import name_of, seeded
+from pixeldoubt.data import Photo, Sample
+from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.sample import Mapped
+from pixeldoubt.errors import blaming, require
+from pixeldoubt.inference import Prediction
+from pixeldoubt.inference.arrays import MOST_SAMPLES, Arrays, Form, distribution_of, unstacked
+from pixeldoubt.methods.base import BaseMethod, Facts, Variant
+from pixeldoubt.models.feature_cache import digest
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What its author says of a method from outside. None is not stated."""
+
+    name: str | None = None
+    """In records (default: that of its class, model or folder)."""
+    seed: int | None = None
+    """Of its training, and of its draws here (default: 0)."""
+    pretrained: bool | None = None
+    """Whether it descends from published weights."""
+    parameters: int | None = None
+    """How many it has."""
+    seconds_per_image: float | None = None
+    """What it takes, for stored predictions. Any other method is timed."""
+
+    def __post_init__(self) -> None:
+        costs = {"--parameters": self.parameters, "--seconds-per-image": self.seconds_per_image}
+        for flag, cost in costs.items():
+            require(cost is None or 0 < cost < math.inf, f"{flag} must be positive, not {cost}.")
+
+
+class OutsideMethod(BaseMethod):
+    """Its first image shows what it gives, and every other must be like that one."""
+
+    origin: str | None = None
+    """The class or the model that it was named by, which no reader of a record imports."""
+    form: Form
+
+    def __init__(
+        self,
+        name: str,
+        declared: Declared,
+        data: DataConfig,
+        device: torch.device,
+        variant: Variant,
+    ) -> None:
+        super().__init__(data, declared.seed or 0, device, variant)
+        self.name, self.declared = declared.name or name, declared
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
+        """Its own mappings, each of one or more samples. Side 1 is the mirror image."""
+
+    def _place(self, key: str) -> str:
+        return f"the output of {self.name} for the image '{key}'"
+
+    def start(self, image: Photo, key: str) -> None:
+        self._first, hashes = self._place(key), []
+        for form, arrays in self._samples(image, key):
+            self.form = form
+            hashes.append(digest(*arrays.values()))
+        self.samples, self._source = len(hashes), name_of(*hashes)
+        self.missing = self.form.missing(self.samples)
+
+    @property
+    def source(self) -> str:
+        return self._source
+
+    def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
+        count = 0
+        for form, arrays in self._samples(image, key):
+            self._require_alike(key, str(form), str(self.form))
+            count += 1
+            yield arrays
+        self._require_alike(key, f"{count} sample(s)", f"{self.samples} sample(s)")
+
+    def read(self, outputs: Iterable[Arrays], key: str, size: Size | None) -> Iterator[Any]:
+        return (distribution_of(arrays, self.form.family, size) for arrays in outputs)
+
+    def __call__(
+        self, image: Photo, key: str, target: Tensor | None = None, size: Size | None = None
+    ) -> Prediction:
+        found = super().__call__(image, key, target, size)
+        require(
+            found.is_finite,
+            f"In {self._place(key)}: Its depth or its variance overflows. Check their units and "
+            "the family.",
+        )
+        return found
+
+    def facts(self, shift: Mapping[str, Any]) -> Facts:
+        shown = {"source": self.origin, "family": self.form.family}
+        method = {
+            "epistemic_given": "epistemic" in self.form.names,
+            **{name: value for name, value in shown.items() if value},
+            "pretrained": self.declared.pretrained,
+            "parameters": self.declared.parameters,
+            "variant": self.variant.words,
+        }
+        return Facts(self.name, self.seed, method | self.additions, list(self.notes))
+
+    def _samples(self, image: Photo, key: str) -> Iterator[tuple[Form, Arrays]]:
+        count, (height, width) = 0, image.shape[:2]
+        with blaming(self._place(key)):
+            for side, photo in enumerate([image, image[:, ::-1]][: 1 + self.variant.mirror]):
+                for given in self._given(photo.copy(), key, side):  # which it may write to
+                    form, samples = unstacked(given, len(self.data.spec.classes))
+                    for arrays in samples:
+                        count += 1
+                        require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
+                        require(
+                            height == width or (width, height) not in map(size_of, arrays.values()),
+                            f"A map is {width} high and {height} wide. Transpose it.",
+                        )
+                        moved = {name: x.to(self.device) for name, x in arrays.items()}
+                        yield form, {k: x.flip(-1) for k, x in moved.items()} if side else moved
+            require(count > 0, "It has no sample.")
+
+    def _require_alike(self, key: str, found: str, first: str) -> None:
+        require(
+            found == first,
+            f"In {self._place(key)}: It has {found}, and {self._first} has {first}. Give the same "
+            "for every image and sample.",
+        )
+
+
+class ObjectMethod(OutsideMethod):
+    """Any object that can `predict(image)`, and perhaps `fit(samples)` first."""
+
+    def __init__(
+        self,
+        given: Any,
+        declared: Declared,
+        data: DataConfig,
+        device: torch.device,
+        variant: Variant,
+    ) -> None:
+        name = type(given).__name__
+        require(
+            callable(getattr(given, "predict", None)) and not isinstance(given, type),
+            f"{given!r:.80} is no method. Give an object, not a class, with predict(image).",
+        )
+        super().__init__(name, declared, data, device, variant)
+        self._object, self.origin = given, f"{type(given).__module__}:{name}"
+        self.needs_fit = callable(getattr(given, "fit", None))
+        self._takes_key = "key" in inspect.signature(given.predict).parameters
+
+    def fit(self, samples: Sequence[Sample]) -> None:
+        pairs = Mapped(lambda x: (x.image.copy(), x.target.copy()), samples)
+        with seeded(self.device, self.seed, "fit"), users_code(f"The fit of {self.name}"):
+            self._object.fit(pairs)
+
+    def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
+        with seeded(self.device, self.seed, key, side), users_code("Its predict"):
+            found = self._object.predict(image, **{"key": key} if self._takes_key else {})
+            is_several = isinstance(found, Iterable) and not isinstance(found, _SINGLE)
+            for each in found if is_several else [found]:
+                require(
+                    isinstance(each, Mapping),
+                    f"It is a {type(each).__name__}. Return a mapping, such as {{'logits': ...}} "
+                    "or {'mean': ...}, or yield one for each weight sample.",
+                )
+                yield each
+
+
+_SINGLE = Mapping, Tensor, np.ndarray

@@ -1,0 +1,108 @@
+"""What each metric means, and which way is better."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pixeldoubt.inference.prediction import KINDS
+from pixeldoubt.metrics.definitions import successor_of
+
+LOWER, HIGHER, NEITHER = -1, 1, 0
+
+
+class Meaning(NamedTuple):
+    text: str
+    better: int = NEITHER
+
+    def of(self, ranking: str) -> "Meaning":
+        return Meaning(self.text.format(ranking), self.better)
+
+    def __str__(self) -> str:
+        advice = {LOWER: " Lower is better.", HIGHER: " Higher is better.", NEITHER: ""}
+        return self.text + advice[self.better]
+
+
+MEANINGS = {
+    "miou": Meaning("Mean intersection over union.", HIGHER),
+    "accuracy": Meaning("Share of pixels that are right.", HIGHER),
+    "nll": Meaning("Negative log likelihood of the target, in nats.", LOWER),
+    "brier": Meaning("Squared error of the probabilities, summed over classes.", LOWER),
+    "ece": Meaning("Mean gap between confidence and accuracy.", LOWER),
+    "ece_by_class": Meaning("The same within each predicted class, averaged over them.", LOWER),
+    "calibration_mse": Meaning("Kendall and Gal's mean squared gap from the diagonal.", LOWER),
+    "logit_variance_mean": Meaning("Variance of the logits over the weight samples."),
+    "logit_sigma_mean": Meaning("The learnt standard deviation of the logits."),
+    "abs_rel": Meaning("Absolute error over true depth.", LOWER),
+    "rmse": Meaning("Root mean squared error, in metres.", LOWER),
+    "log10": Meaning("Absolute error of log₁₀ depth.", LOWER),
+    "delta1": Meaning("Share of pixels within a factor of 1.25.", HIGHER),
+    "delta2": Meaning("The same within 1.25².", HIGHER),
+    "delta3": Meaning("The same within 1.25³.", HIGHER),
+    "coverage_68": Meaning("Share of targets in the central 68% interval. Best at 0.68."),
+    "coverage_95": Meaning("Share of targets in the central 95% interval. Best at 0.95."),
+    "auce": Meaning("Mean gap between an interval's probability and its coverage.", LOWER),
+    "crps": Meaning("Ranked probability score of a moment-matched Gaussian, in metres.", LOWER),
+    "width_68": Meaning("Mean width of the moment-matched 68% interval, in metres."),
+    "width_95": Meaning("Mean width of the moment-matched 95% interval, in metres."),
+    "conformal_coverage": Meaning("Mean share of an image that its conformal sets hold."),
+    "conformal_width": Meaning("Mean width of the conformal intervals, in metres."),
+    "conformal_set_size": Meaning("Mean number of classes in a conformal set."),
+    "conformal_empty": Meaning("Share of the conformal sets that hold no class, which is 0."),
+    "aleatoric_mean": Meaning("Uncertainty put down to noise in the data, in the maps' units."),
+    "epistemic_mean": Meaning("Uncertainty put down to the model's ignorance, in the same units."),
+    "epistemic_share": Meaning("The epistemic mean over the sum of the two means."),
+    "error_auroc": Meaning(
+        "Total uncertainty as a detector of wrong pixels; for depth, σ over depth.", HIGHER
+    ),
+    "aurc": Meaning("Area under the share that is wrong, against the share kept.", LOWER),
+    "pavpu": Meaning(
+        "Share of patches that are right and certain, or wrong and uncertain.", HIGHER
+    ),
+    "kind_correlation": Meaning("Rank correlation of aleatoric with epistemic. At 1 they are one."),
+    "noise_correlation": Meaning("Rank correlation of aleatoric with the true noise.", HIGHER),
+    "noise_correlation_of_depth": Meaning("The same of the predicted depth, as a control."),
+    "noise_error": Meaning("Mean gap between the aleatoric entropy or σ and the true one.", LOWER),
+}
+_OF_A_RANKING = {
+    "ause": Meaning("How far ranking by {} is from ranking by error.", LOWER),
+    "error_auroc": Meaning("AUROC of {} as a detector of wrong pixels.", HIGHER),
+    "aurc": Meaning("Area under the share that is wrong, against the share kept by {}.", LOWER),
+    "ood_auroc": Meaning("AUROC of {} on out-of-distribution pixels.", HIGHER),
+    "ood_ap": Meaning("Average precision of {} on them.", HIGHER),
+    "ood_fpr95": Meaning("False alarms when {} finds 95% of them.", LOWER),
+}
+for _name in "ause", "ood_auroc", "ood_ap", "ood_fpr95":
+    for _kind, _suffix in KINDS.items():
+        MEANINGS[_name + _suffix] = _OF_A_RANKING[_name].of(_kind)
+for _error in "abs_rel", "rmse", "delta1":
+    MEANINGS |= {
+        f"poggi_ause_{_error}": Meaning(f"Poggi et al.'s AUSE of {_error}, by image.", LOWER),
+        f"poggi_aurg_{_error}": Meaning("Its gain over a random ranking.", HIGHER),
+    }
+for _map in "aleatoric", "epistemic", "logit_variance", "logit_sigma":
+    MEANINGS |= {
+        f"{_map}_unseen": Meaning(f"Mean of {_map} on out-of-distribution pixels."),
+        f"{_map}_seen": Meaning("The same on the others."),
+        f"{_map}_ratio": Meaning("The first over the second."),
+    }
+
+
+def meaning_of(metric: str) -> Meaning | None:
+    """None for a name that is not of one of our overall metrics."""
+    if successor := successor_of(metric):
+        return Meaning(f"An earlier definition of {successor}, which cannot be compared with it.")
+    if score := score_in(metric):
+        return _OF_A_RANKING[metric.removesuffix(f"_{score}")].of(f"the score {score}")
+    return MEANINGS.get(metric)
+
+
+def score_in(metric: str) -> str | None:
+    """The name of the score that this is a metric of, if it is of one."""
+    found = re.fullmatch(f"(?:{'|'.join(_OF_A_RANKING)})_(.+)", metric)
+    return found[1] if found and metric not in MEANINGS and not successor_of(metric) else None
+
+
+def headline_extras(metrics: Iterable[str]) -> list[str]:
+    """Of these, the plug-ins', and those that best sum up a score."""
+    leading = "ause_", "ood_auroc_", "ood_ap_"
+    return [x for x in metrics if not meaning_of(x) or (score_in(x) and x.startswith(leading))]

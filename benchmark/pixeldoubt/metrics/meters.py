@@ -1,0 +1,174 @@
+"""The metrics for anyone's own loop, with the habits of torchmetrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pixeldoubt.common.resampling import size_of
+from pixeldoubt.common.targets import HOLE, VOID, Task
+from pixeldoubt.errors import blaming, require
+from pixeldoubt.inference.accumulators import fold
+from pixeldoubt.inference.arrays import Form, distribution_of, unstacked
+from pixeldoubt.metrics.bootstrap import estimate
+from pixeldoubt.metrics.depth import DepthMetrics
+from pixeldoubt.metrics.pixels import Truth
+from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS, SegmentationMetrics
+from pixeldoubt.metrics.suite import DepthSuite, SegmentationSuite, Suite
+from pixeldoubt.metrics.sums import Statistics, summed
+
+
+class Meter(ABC):
+    """Keeps each image's sums, and no pixel.
+
+    Args:
+        sync_on_compute: Under torch.distributed, merge all ranks. Each must then call `compute`.
+    """
+
+    _task: ClassVar[Task]
+
+    def __init__(self, suite: Suite[Any], key: str, classes: int, sync_on_compute: bool) -> None:
+        self._suite, self._key, self._classes = suite, key, classes
+        self.sync_on_compute = sync_on_compute
+        self.reset()
+
+    def reset(self) -> None:
+        self._images: list[Statistics] = []
+        self._forms: set[tuple[Form, tuple[str, ...]]] = set()
+
+    @torch.no_grad()
+    def update(self, batch: Any, target: Any, unseen: Any = None) -> None:
+        """Add a batch. A bad one adds nothing.
+
+        Args:
+            batch: One array or a mapping of arrays, as a method gives them, after an axis of B.
+            target: (B, H, W) or (B, 1, H, W).
+            unseen: A mask of that shape, of the positives of the `ood_*` metrics.
+        """
+        arrays = dict(batch) if isinstance(batch, Mapping) else {self._key: batch}
+        targets = self._targets(_planes(target))
+        stacks = {name: x for name, x in arrays.items() if getattr(x, "ndim", 0)}
+        for name, stack in stacks.items():
+            require(
+                len(stack) == len(targets),
+                f"'{name}' has {len(stack)} images, and the target has {len(targets)}.",
+            )
+        masks = [None] * len(targets) if unseen is None else _planes(unseen).bool().cpu().numpy()
+        found = []
+        for index, (truth, mask) in enumerate(zip(targets, masks, strict=True)):
+            with blaming(f"image {index} of the batch"):
+                given = arrays | {name: stack[index] for name, stack in stacks.items()}
+                found.append(self._statistics(given, Truth(truth, unseen=mask)))
+        self._images += found
+
+    def merge_state(self, other: Self) -> None:
+        """Add the images of another one that was made alike."""
+        self._images += other._images
+
+    def compute(self) -> dict[str, float]:
+        """Every metric of the images so far. An undefined one is NaN."""
+        return self._suite.values(summed(self._gathered()))
+
+    def intervals(self) -> dict[str, dict[str, float | None]]:
+        """The same as `estimate` gives them, with images that count as independent."""
+        return estimate(self._suite, self._gathered())
+
+    @abstractmethod
+    def _targets(self, given: Tensor) -> Tensor:
+        """As `common.targets` has them."""
+
+    def _statistics(self, given: Mapping[str, Any], truth: Truth) -> Statistics:
+        (form, stream), size = unstacked(given, self._classes), size_of(truth.target)
+        samples = [{k: x.to(truth.target.device) for k, x in each.items()} for each in stream]
+        missing = form.missing(len(samples))
+        require(self._forms <= {(form, missing)}, f"It has {form}, unlike the images before it.")
+        self._forms.add((form, missing))
+
+        def read(outputs: Iterable[dict[str, Tensor]]) -> Iterable[Any]:
+            return (distribution_of(arrays, form.family, size) for arrays in outputs)
+
+        prediction = fold(self._task, samples, read, size, truth.target, missing)
+        return self._suite.statistics(prediction, truth)
+
+    def _gathered(self) -> list[Statistics]:
+        parts = [self._images]
+        if self.sync_on_compute and dist.is_initialized():
+            parts *= dist.get_world_size()
+            dist.all_gather_object(parts, self._images)
+        require(any(parts), "There is nothing to compute yet. Call update first.")
+        return [image for part in parts for image in part]
+
+
+class SegmentationMeter(Meter):
+    """For (B, C, h, w), or (B, T, C, h, w) with weight samples. Of two classes, C may be 1.
+
+    Args:
+        classes: Their number, or their names.
+        from_logits: Whether a bare array holds logits, or else probabilities. It is never guessed.
+        ignore_index: The label of the pixels that do not count.
+        bins: Of `ece`.
+    """
+
+    _task = "segmentation"
+
+    def __init__(
+        self,
+        classes: int | Sequence[str],
+        *,
+        from_logits: bool = False,
+        ignore_index: int | None = VOID,
+        bins: int = TOP_CLASS_BINS,
+        sync_on_compute: bool = True,
+    ) -> None:
+        names = list(map(str, range(classes) if isinstance(classes, int) else classes))
+        require(2 <= len(names) <= VOID, f"There must be 2 to {VOID} classes. A sigmoid has 2.")
+        unscored = [name for index, name in enumerate(names) if index == ignore_index]
+        suite = SegmentationSuite(SegmentationMetrics(names, unscored, bins))
+        super().__init__(suite, "logits" if from_logits else "probs", len(names), sync_on_compute)
+        self._ignored = ignore_index
+
+    def _targets(self, given: Tensor) -> Tensor:
+        labels = given.long()
+        ignored = torch.zeros_like(given, dtype=torch.bool) | (labels == self._ignored)
+        is_right = ignored | ((labels == given) & (labels >= 0) & (labels < self._classes))
+        require(
+            bool(is_right.all()),
+            f"The target holds {given[~is_right][:1].tolist()}, which is neither a class from 0 to "
+            f"{self._classes - 1} nor the ignore_index, {self._ignored}.",
+        )
+        return labels.masked_fill(ignored, VOID)
+
+
+class DepthMeter(Meter):
+    """For a mean in metres, (B, h, w), or a mapping with its `variance`.
+
+    Args:
+        depth_range: As for `DepthMetrics`, as is `average`.
+        ignore_index: A value that marks a hole. What is not finite and positive is one anyway.
+    """
+
+    _task = "depth"
+
+    def __init__(
+        self,
+        depth_range: Sequence[float] | None = None,
+        *,
+        average: Literal["pixel", "image"] = "pixel",
+        ignore_index: float | None = None,
+        sync_on_compute: bool = True,
+    ) -> None:
+        super().__init__(DepthSuite(DepthMetrics(depth_range, average)), "mean", 0, sync_on_compute)
+        self._ignored = HOLE if ignore_index is None else ignore_index
+
+    def _targets(self, given: Tensor) -> Tensor:
+        return given.double().masked_fill(given.double() == self._ignored, HOLE)
+
+
+def _planes(given: Any) -> Tensor:
+    planes = torch.as_tensor(given)
+    planes = planes[:, 0] if planes.ndim == 4 and planes.shape[1] == 1 else planes
+    require(planes.ndim == 3, f"A target or a mask is (B, H, W), not {tuple(planes.shape)}.")
+    return planes

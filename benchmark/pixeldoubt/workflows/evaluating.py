@@ -1,0 +1,104 @@
+"""An evaluation with its record and report, or a sweep of them over a corruption's severities."""
+
+from pathlib import Path
+from typing import Any
+
+from pixeldoubt.common.console import say
+from pixeldoubt.common.files import check_replaceable, check_writable
+from pixeldoubt.common.locking import locked_by
+from pixeldoubt.data.corruptions import ALL, corruptions_named
+from pixeldoubt.distributed import Device, joined
+from pixeldoubt.evaluation import Evaluation, Record
+from pixeldoubt.evaluation.records import REPORT, check_free_for, read_record, write_record
+from pixeldoubt.methods import BaseMethod
+from pixeldoubt.reporting import write_report
+from pixeldoubt.reporting.severity import CLEAN, MARKS, write_severity
+from pixeldoubt.reporting.tables import heading
+from pixeldoubt.runs import Run
+
+
+def evaluate(
+    method: Any,
+    dataset: str | Path | None = None,
+    *,
+    out: str | Path | None = None,
+    device: Device = "auto",
+    **flags: Any,
+) -> Any:
+    """Score a method, as `pixeldoubt eval` does. Under torchrun, every rank must call this.
+
+    Args:
+        method: An object with `predict(image)`, a run, the path of a run or of a folder of
+            predictions, `hf:ID`, or `module:Class`.
+        dataset: A name or a YAML file. Only a run can do without.
+        out: A folder for the record and the report. Without one, nothing is written.
+        flags: Those of `eval`, with `_` for `-`, and `root` for `--data.root`.
+
+    Returns:
+        The `Record`. For a corruption without a severity, one for `clean`, `fog1` and so on.
+    """
+    folder = None if out is None else Path(out)
+    if folder:
+        check_writable(folder)
+    if isinstance(method, Run | BaseMethod):
+        device = "cuda" if method.device.type == "cuda" else "cpu"
+    with joined(device) as world:
+        evaluation = Evaluation(method, dataset=dataset, world=world, **flags)
+        if len(evaluation.options.corruptions) > 1:
+            return sweep(evaluation, folder)
+        return told(perform(evaluation, folder))
+
+
+def perform(evaluation: Evaluation, out: Path | None) -> Record:
+    """All ranks must call this, and the first writes the files."""
+    if not out:
+        return evaluation.perform().record
+    check_writable(out)
+    with locked_by(evaluation.world, out):
+        check_free_for(out, evaluation.identity, evaluation.extras)
+        result = evaluation.perform()
+        if evaluation.world.is_main:
+            write_record(out, result)
+            write_report(out, result)
+    evaluation.world.barrier()
+    return result.record
+
+
+def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
+    """Evaluate under each corruption in a folder of its own, unless that has been done."""
+    every, world = corruptions_named(ALL, None), clean.world
+    evaluations = {CLEAN: clean} | {str(x): clean.under(x) for x in every}
+    wanted = CLEAN, *map(str, clean.options.corruptions)
+    if not out:
+        return {name: told(perform(evaluations[name], None)) for name in wanted}
+    check_replaceable(out, MARKS)
+    for name, evaluation in evaluations.items():
+        check_free_for(out / name, evaluation.identity, evaluation.extras)
+
+    def finished(name: str) -> Record | None:
+        record = read_record(out / name) if (out / name / REPORT).exists() else None
+        return record if record and not record.outdated and record.extras == clean.extras else None
+
+    records = {}
+    for name in wanted:
+        stored = world.gather([finished(name) if world.is_main else None])[0]
+        records[name] = stored or told(perform(evaluations[name], out / name))
+    if world.is_main:
+        found = {x: finished(str(x)) for x in every}
+        unfinished = {x.name for x, record in found.items() if not record}
+        whole = {x: record for x, record in found.items() if record and x.name not in unfinished}
+        write_severity(out, records[CLEAN], whole)
+    return records
+
+
+def told(record: Record) -> Record:
+    say(heading(record, with_size=True))
+    say_remarks(record)
+    return record
+
+
+def say_remarks(record: Record) -> None:
+    for note in record.notes:
+        say(note)
+    for warning in record.warnings:
+        say(f"Warning from training: {warning['message']}")
