@@ -1,4 +1,4 @@
-"""How like its teacher a student is: on the test split, and in its rise on unfamiliar images.
+"""How like its teacher a student is: on the test split, and in its rise on shifted images.
 
 python scripts/student_fidelity.py runs/camvid runs/camvid-student --other nyuv2
 """
@@ -87,10 +87,10 @@ def main() -> None:
     if flags.other:
         frames = open_split(flags.other, flags.other_split).frames
         shifted[flags.other] = [x.read().image for x in evenly(frames, flags.images)]
-    familiar = mean_epistemic(methods, photos.values())
+    usual = mean_epistemic(methods, photos.values())
     print("Mean epistemic uncertainty, as a multiple of that on clean images (teacher, student):")
     for name, others in shifted.items():
-        print(f"  {name:42}", *(f"{x:6.2f}" for x in mean_epistemic(methods, others) / familiar))
+        print(f"  {name:42}", *(f"{x:6.2f}" for x in mean_epistemic(methods, others) / usual))
 
 
 if __name__ == "__main__":

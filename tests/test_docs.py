@@ -1,21 +1,17 @@
 """The docs: their code, their commands and their links."""
 
-import math
 import re
 import shlex
+import sys
 
 import numpy as np
 import pytest
-import torch
-from scipy import stats
 
 from helpers import REPOSITORY, save, small_recipe
 from pixeldoubt.cli import COMMANDS, main
 from pixeldoubt.cli.parser import Parser
-from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.likelihoods import LIKELIHOODS
-from pixeldoubt.runs import load_run
 from pixeldoubt.training import train
+from submissions import values_in
 
 PAGES = *REPOSITORY.glob("*.md"), *REPOSITORY.glob("d*/**/*.md")
 
@@ -28,9 +24,9 @@ def snippets(page):
     return re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
 
 
-def commands():
+def commands(pages=PAGES):
     """The arguments of each pixeldoubt command in a shell block, but for a scheduler's."""
-    for page in PAGES:
+    for page in pages:
         for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
             lines = re.sub(r"sbatch .*|\\\n", "", block)
             for arguments in re.findall(r"pixeldoubt ([^#&;\n]+)", lines):
@@ -59,13 +55,13 @@ def test_the_examples_do_not_write_over_each_other():
             assert writers.setdefault(out, arguments) == arguments
 
 
-def test_the_python_examples_run(depth_run, tmp_path, monkeypatch):
+def test_the_python_examples_run(depth_run, tmp_path, monkeypatch, page="python.md"):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
     (tmp_path / "runs/demo/depth").symlink_to(depth_run)
     save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
     names = {}
-    for snippet in snippets("python.md"):
+    for snippet in snippets(page):
         exec(snippet, names)
     assert names["maps"].epistemic.shape == (30, 40)
     assert names["loss"].isfinite()
@@ -73,20 +69,50 @@ def test_the_python_examples_run(depth_run, tmp_path, monkeypatch):
     assert 0 <= names["scores"]["ause"]["value"] <= 1
 
 
-def test_the_examples_of_adding_a_method_train_and_score(nyuv2, tmp_path, monkeypatch):
-    network, likelihood = snippets("extending.md")
-    (tmp_path / "my_networks.py").write_text(network)
-    monkeypatch.syspath_prepend(tmp_path)
-    exec(likelihood, names := {})
-    monkeypatch.setitem(LIKELIHOODS, "student", names["Student"])
-    output, depth = torch.tensor([2, math.log(0.5)]).view(1, 2, 1, 1), torch.full((1, 1, 1), 3.0)
-    assert names["Student"]()(output, depth).item() == pytest.approx(-stats.t(4, 2, 0.5).logpdf(3))
+@pytest.mark.usefixtures("few_scenes")
+def test_so_do_those_of_the_release(depth_run, tmp_path, monkeypatch):
+    released = REPOSITORY / "tests/released/f674941/docs"
+    test_the_python_examples_run(depth_run, tmp_path, monkeypatch, released / "python.md")
+    exec(*snippets(released / "scoring.md"), {})
+    assert main(["score", "my-method", "--dataset=scenes-depth", "--examples=0", "--out=out"]) == 0
+    assert values_in(tmp_path / "out")["aleatoric_mean"] == 90
 
+
+@pytest.fixture
+def at_home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+
+
+def commands_of(page, start):
+    return [x for x in commands([REPOSITORY / "docs" / page]) if start in " ".join(x)]
+
+
+@pytest.mark.usefixtures("at_home", "few_scenes")
+def test_the_class_of_ones_own_is_scored_and_predicts(tmp_path):
+    (tmp_path / "my_module.py").write_text(*snippets("own-model.md"))
+    sys.modules.pop("my_module", None)
+    save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
+    for command in commands_of("own-model.md", "my_module"):
+        assert main(command + ["--examples=1"] * (command[0] == "eval")) == 0
+    assert 0 < values_in(tmp_path / "runs/rows")["ood_auroc_red"] < 1
+    assert np.load("rows-maps/street.npz")["score_red"].shape == (30, 40)
+
+
+@pytest.mark.usefixtures("at_home")
+def test_the_examples_of_adding_a_method_train_and_score(camvid, tmp_path):
+    network, *plugins, tests = snippets("extending.md")
+    (tmp_path / "my_networks.py").write_text(network)
+    (tmp_path / "my_plugins.py").write_text("".join(plugins))
+    sys.path.append(str(tmp_path))
     own = {"module": "my_networks:Plain", "options": {"width": 4}, "dropout_placement": "own"}
     settings = {f"model__{key}": value for key, value in own.items()}
-    train(small_recipe("nyuv2", nyuv2, likelihood__name="student", **settings), tmp_path / "run")
-    record = Evaluation(load_run(tmp_path / "run"), "val", samples=2).perform().record
-    assert record["metrics"]["epistemic_mean"]["value"] > 0
+    train(small_recipe("camvid", camvid, **settings), "runs/demo/segmentation")
+    (command,) = commands_of("extending.md", "my_plugins")
+    assert main([*command, "--examples=0", "--out=out"]) == 0
+    assert {"ause_energy", "ause_distance", "sure_and_wrong"} <= values_in(tmp_path / "out").keys()
+    exec(tests, names := {})
+    names["TestDistance"]().test_it_gives_one_finite_map_that_no_other_image_changes()
 
 
 def test_the_links_in_the_docs_lead_somewhere():

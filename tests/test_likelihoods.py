@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 
 from pixeldoubt.common.resampling import resample, upsample_chosen
 from pixeldoubt.common.targets import VOID
+from pixeldoubt.contracts import LikelihoodContract
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import combine_depths
 from pixeldoubt.likelihoods import (
@@ -42,71 +43,13 @@ def gradient(loss, output):
     return torch.autograd.grad(loss, output)[0]
 
 
-@pytest.fixture(params=LIKELIHOODS)
-def likelihood(request):
-    return build_likelihood(LikelihoodConfig(request.param), classes=3)
+class TestContract(LikelihoodContract):
+    @pytest.fixture(autouse=True, params=LIKELIHOODS)
+    def _each(self, request):
+        self.name = request.param
 
-
-def batch(likelihood, size=(6, 8)):
-    """An output, a target, and the value that marks a pixel of it as missing."""
-    output = torch.randn(2, likelihood.channels, *size)
-    if likelihood.task == "depth":
-        return output, torch.rand(2, *size) + 1, math.nan
-    return output, torch.randint(3, (2, *size), dtype=torch.uint8), VOID
-
-
-class TestContract:
-    def test_missing_pixels_add_nothing_to_loss_or_gradient(self, likelihood):
-        output, truth, missing = batch(likelihood)
-        truth[..., 5:] = missing
-        torch.manual_seed(1)
-        loss = likelihood(output.requires_grad_(), truth)
-        torch.manual_seed(1)
-        assert loss.item() == pytest.approx(likelihood(output[..., :5], truth[..., :5]).item())
-        slope = gradient(loss, output)
-        assert slope.isfinite().all()
-        assert slope[..., :5].any()
-        assert not slope[..., 5:].any()
-
-    def test_no_valid_pixel_gives_zero(self, likelihood):
-        output, truth, missing = batch(likelihood)
-        loss = likelihood(output.requires_grad_(), truth.fill_(missing))
-        assert loss == 0
-        assert not gradient(loss, output).any()
-
-    @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
-    def test_half_precision_outputs_give_the_loss_of_upcast_ones(self, likelihood, half):
-        output, truth, _ = batch(likelihood, (512, 512))
-        torch.manual_seed(1)
-        with torch.autocast("cpu", half):
-            loss = likelihood(output.to(half), truth)
-        torch.manual_seed(1)
-        assert loss.dtype == torch.float32
-        assert loss == likelihood(output.to(half).float(), truth)
-
-    @pytest.mark.parametrize("extreme", [-1e4, -33.0, 33.0, 1e4])
-    @pytest.mark.parametrize("stride", [1, 2])
-    def test_extreme_outputs_stay_finite(self, likelihood, extreme, stride):
-        output, truth, _ = batch(likelihood)
-        output = output[..., ::stride, ::stride].clone()
-        output[:, -1] = extreme
-        loss = likelihood(output.requires_grad_(), truth)
-        assert loss.isfinite()
-        assert gradient(loss, output).isfinite().all()
-
-    @pytest.mark.parametrize("stride", [1, 2])
-    def test_the_warm_up_is_the_baseline_and_leaves_the_noise_alone(self, likelihood, stride):
-        output, truth, _ = batch(likelihood)
-        output = output[..., ::stride, ::stride].clone().requires_grad_()
-        baseline = Softmax(3)
-        if likelihood.task == "depth":
-            baseline = AbsoluteError() if likelihood.shape == "laplace" else SquaredError()
-        found = gradient(likelihood(output, truth, mean_only=True), output)
-        expected = gradient(baseline(output[:, : baseline.channels], truth), output)
-        torch.testing.assert_close(found, expected)
-
-    def test_a_head_of_the_wrong_width_is_refused(self, likelihood):
-        _, truth, _ = batch(likelihood)
+    def test_a_head_of_the_wrong_width_is_refused(self):
+        likelihood, _, truth = self._batch()
         with pytest.raises(ValueError, match=f"B, {likelihood.channels}, h, w"):
             likelihood(torch.zeros(2, likelihood.channels + 1, 6, 8), truth)
 

@@ -22,7 +22,7 @@ LAYERS = [
     {"studies"},
     {"reporting"},
     {"workflows"},
-    {"cli"},
+    {"cli", "contracts"},
 ]
 
 

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import pkgutil
-import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -76,7 +75,11 @@ def _literal(node: ast.expr) -> Any:
 
 def names_in(text: str) -> list[str]:
     """From a list with commas, which may stand between a plug-in's settings too."""
-    return [name.strip() for name in re.split(r",(?![^(]*\))", text.strip("[] ")) if name.strip()]
+    names = [""]
+    for part in text.strip("[] ").split(","):
+        is_inside = names[-1].count("(") > names[-1].count(")")
+        names[-1:] = [f"{names[-1]},{part}"] if is_inside else [names[-1], part]
+    return list(filter(None, map(str.strip, names)))
 
 
 def search_working_folder() -> None:

@@ -92,7 +92,7 @@ _MEASURE: dict[Task, Callable[[Street, np.random.Generator], Measurement]] = {
 def _scene(spec: Spec, split: str, index: int) -> Sample:
     assert spec.size
     rng = np.random.default_rng(seed_of("scene", split, index))
-    street = draw_street(rng, spec.size, unfamiliar=split == "ood")
+    street = draw_street(rng, spec.size, with_unseen=split == "ood")
     colour = _blurred(street.colour) + rng.normal(0, _SENSOR_NOISE, street.colour.shape)
     image = (255 * colour.clip(0, 1)).round().astype(np.uint8)
     target, noise, unseen = _MEASURE[spec.task](street, rng)

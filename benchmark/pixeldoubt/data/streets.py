@@ -65,7 +65,7 @@ def _oval(u: Floats, v: Floats, half_width: float, low: float, high: float) -> M
 
 
 # fmt: off
-FAMILIAR = [
+SEEN = [
     Kind(Label.BUILDING, 7, (6, 12), (5, 14), (12, FAR), (6, 11),
          [(0.60, 0.45, 0.36), (0.66, 0.60, 0.50), (0.48, 0.42, 0.42)], (0.25, 0.27, 0.33),
          _box, lambda u, v: (np.cos(11 * u) > 0.3) & (np.sin(27 * v) < -0.3)),
@@ -91,7 +91,7 @@ FAMILIAR = [
 ]
 # A balloon, a barrier and an animal. Their pixels are on average as far off as all the others,
 # because variance in square metres grows with distance whatever is there.
-UNFAMILIAR = [
+UNSEEN = [
     Kind(Label.UNSEEN, 1, (2.5, 5), (5, 8), (9, 40), (-4, 0),
          [(0.95, 0.10, 0.85), (0.10, 0.95, 0.90)], (1.00, 0.95, 0.10),
          lambda u, v: _oval(u, v, 1, 0.45, 1), lambda u, v: np.sin(8 * u) > 0.3),
@@ -115,7 +115,7 @@ class Street:
     """Metres; infinite in the sky."""
 
 
-def draw_street(rng: np.random.Generator, size: Size, unfamiliar: bool) -> Street:
+def draw_street(rng: np.random.Generator, size: Size, with_unseen: bool) -> Street:
     height, width = size
     focal_length = 0.9 * width
     horizon, centre = height * rng.uniform(0.46, 0.54), width * rng.uniform(0.4, 0.6)
@@ -125,9 +125,9 @@ def draw_street(rng: np.random.Generator, size: Size, unfamiliar: bool) -> Stree
     kerb = rng.uniform(2.5, 4)
     street = _draw_ground(rng, down, right, kerb)
 
-    kinds = [kind for kind in FAMILIAR for _ in range(rng.poisson(kind.mean_count))]
-    if unfamiliar:
-        kinds += [kind for kind in UNFAMILIAR for _ in range(rng.poisson(kind.mean_count))]
+    kinds = [kind for kind in SEEN for _ in range(rng.poisson(kind.mean_count))]
+    if with_unseen:
+        kinds += [kind for kind in UNSEEN for _ in range(rng.poisson(kind.mean_count))]
     for kind in kinds:
         _draw_object(rng, street, kind, down, right, kerb)
 

@@ -1,8 +1,7 @@
 """What an evaluation finds. docs/evaluation.md says what each field of a record means."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Required, Self
 
 from pydantic import with_config
@@ -87,8 +86,8 @@ class OwnMetric(_Open):
 
 
 @dataclass(frozen=True)
-class Record(Mapping[str, Any]):
-    """The content of result.json. As a mapping, it is that file's plain JSON."""
+class Record(dict[str, Any]):
+    """The content of result.json. As a dict, it is that file's plain JSON."""
 
     format: int
     run: str
@@ -103,7 +102,7 @@ class Record(Mapping[str, Any]):
     task: Task
     pixels: int
     blocks: int
-    copy: dict[str, str]
+    copy: dict[str, str] = field()  # type: ignore[assignment]
     recipe: str
     seed: int
     complete: bool
@@ -122,6 +121,9 @@ class Record(Mapping[str, Any]):
     pavpu_threshold: float | None = None
     scores: list[str] = field(default_factory=list)
     own_metrics: dict[str, OwnMetric] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.update(vars(self), metrics={name: dict(vars(x)) for name, x in self.metrics.items()})
 
     @classmethod
     def of(cls, content: Mapping[str, Any]) -> Self:
@@ -158,19 +160,6 @@ class Record(Mapping[str, Any]):
         if own := self.own_metrics.get(metric):
             return Meaning(f"By {own['plugin']}.", LOWER if own["better"] == "lower" else HIGHER)
         return meaning_of(metric) or Meaning("")
-
-    @cached_property
-    def _json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __getitem__(self, key: str) -> Any:
-        return self._json[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._json)
-
-    def __len__(self) -> int:
-        return len(self._json)
 
 
 @dataclass(frozen=True)

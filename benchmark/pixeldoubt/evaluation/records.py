@@ -47,7 +47,7 @@ def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> 
 
 
 def write_record(folder: Path, result: Result) -> None:
-    write_json(folder / RECORD, dict(result.record))
+    write_json(folder / RECORD, result.record)
     write_per_image(folder, result)
     save_examples(folder / EXAMPLE_MAPS, result.spec, result.examples)
 

@@ -157,6 +157,7 @@ def _form_of(given: dict[str, Any], classes: int) -> Form:
 
 def _stack(name: str, value: Any, classes: int) -> Any:
     """As (T, channels, h, w), without a copy."""
+    require(hasattr(value, "__array__") or np.isscalar(value), f"'{name}' is no array or tensor.")
     array = value.detach() if isinstance(value, Tensor) else np.asarray(value)
     is_real = not array.is_complex() if isinstance(array, Tensor) else array.dtype.kind in "biuf"
     require(is_real, f"'{name}' is of the type {array.dtype}. Give real numbers.")

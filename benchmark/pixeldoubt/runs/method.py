@@ -1,28 +1,21 @@
 """A run of ours as a method: its weight samples, its scores, and what is stored with it."""
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
-
-from pixeldoubt.common.plugins import Plugin, users_code
+from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.common.resampling import Size
-from pixeldoubt.common.seeding import name_of, seeded
+from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo, Sample
-from pixeldoubt.data.sample import Mapped
-from pixeldoubt.errors import blaming, command_line, require
-from pixeldoubt.inference.arrays import Arrays, unstacked
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.errors import command_line, require
+from pixeldoubt.inference.arrays import Arrays
 from pixeldoubt.methods.base import PLAIN, BaseMethod, Facts, Variant
 from pixeldoubt.methods.calibration import Calibration
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.folder import RunFolder
-from pixeldoubt.runs.model import Model
-from pixeldoubt.scores import SCORES, Activations, Score
+from pixeldoubt.runs.scoring import RunScores
 
 if TYPE_CHECKING:
     from pixeldoubt.runs.run import Run
@@ -52,14 +45,8 @@ class Method(BaseMethod):
         self.run, self.levels, self.seen = run, run.levels, dict(run.seen)
         self._passes, self._memory = samples, memory
         self.sample(samples)
-        plugins = [Plugin.named(name) for name in (config.scores if scores is None else scores)]
-        self.scores = list(map(str, plugins))
-        self._scores = [(model, self._built(x)) for x in plugins for model in run.models]
-        self.needs_fit = any(score.needs_fit for _, score in self._scores)
-        require(
-            len({score.name for _, score in self._scores}) == len(plugins),
-            f"Two of the scores {', '.join(self.scores)} have one name. Keep one.",
-        )
+        self._scores = RunScores(config.scores if scores is None else scores, run.models)
+        self.scores, self.needs_fit = self._scores.names, self._scores.needs_fit
 
     def sample(self, passes: int | None) -> None:
         """From now on, take so many for each member and side."""
@@ -68,7 +55,7 @@ class Method(BaseMethod):
         self.samples = self.predictor.samples
 
     def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
-        scores = self._score_maps(image, key)
+        scores = self._scores(image, key)
         for output in self.predictor.outputs(self.run.input(image), key):
             yield {"head": output, **scores}
             scores = {}
@@ -82,14 +69,7 @@ class Method(BaseMethod):
         return self.run.id
 
     def fit(self, samples: Sequence[Sample]) -> None:
-        def pair(model: Model, score: Score, sample: Sample) -> tuple[Activations, Tensor]:
-            target = torch.tensor(sample.target, device=self.device)
-            return model.activations(sample.image, score.layer), target
-
-        for model, score in self._scores:
-            with seeded(self.device, self.seed, "fit"), users_code(f"Fitting {score.name}"):
-                score.fit(Mapped(partial(pair, model, score), samples))
-        self.needs_fit = False
+        self._scores.fit(samples)
 
     def start(self, image: Photo, key: str) -> None:
         for model in self.run.models:
@@ -138,30 +118,6 @@ class Method(BaseMethod):
             recipe.essentials(),
             run.training,
         )
-
-    def _built(self, plugin: Plugin) -> Score:
-        with seeded(self.device, self.seed, "score"):
-            score = plugin.build(plugin.find("score", Score, SCORES))
-        require(hasattr(score, "name"), f"{plugin.name} needs a name, as in name = 'mine'.")
-        require(self.task in score.tasks, f"The score {score.name} does not suit {self.task}.")
-        return score
-
-    def _score_maps(self, image: Photo, key: str) -> Arrays:
-        """An ensemble's are the means of its members'."""
-        require(not self.needs_fit, "A score of this method has not been fitted. Use evaluate.")
-        maps: Arrays = {}
-        passes: dict[object, Activations] = {}
-        for model, score in self._scores:
-            if (model, score.layer) not in passes:
-                passes[model, score.layer] = model.activations(image, score.layer)
-            name, found = SCORE + score.name, passes[model, score.layer]
-            with blaming(f"{name} for the image '{key}'"):
-                with seeded(self.device, key), users_code("It"), torch.no_grad():
-                    given = score(copy.deepcopy(found))
-                first, *others = unstacked({name: given}, 0)[1]
-                require(not others, "It has several maps. Give one, (h, w).")
-            maps[name] = maps.get(name, 0) + first[name].to(self.device) / len(self.run.models)
-        return maps
 
     def _description(self) -> dict[str, Any]:
         run, recipe = self.run, self.run.recipe
