@@ -1,22 +1,38 @@
 """Does the peak memory of `eval` depend on the number of samples?
 
     python scripts/eval_memory.py runs/camvid --split val
+    python scripts/eval_memory.py --dataset nyuv2 --split val --recalibrated --align scale
 
-Runs `pixeldoubt eval` with these arguments at T = 2 and T = 50, each in a process of its own, and
-prints their peak resident memory. For Linux.
+Runs `pixeldoubt eval` with these arguments, each time in a process of its own, and prints the peak
+resident memory: of a run at T = 2 and 50, or else of the class below at 2 and 200. For Linux.
 """
 
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 
-def peak_megabytes(arguments: list[str], samples: int) -> float:
+
+class Noise:
+    def __init__(self, samples: int) -> None:
+        self.samples = samples
+
+    def predict(self, image: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+        for _ in range(self.samples):
+            mean, variance, score = 1 + np.random.rand(3, *image.shape[:2])
+            yield {"mean": mean, "variance": variance, "score_noise": score}
+
+
+def peak_megabytes(arguments: list[str]) -> float:
     with TemporaryDirectory() as out:
         command = [sys.executable, "-m", "pixeldoubt", "eval", *arguments]
+        found_here = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
         process = subprocess.Popen(
-            [*command, f"--samples={samples}", f"--out={out}"], stdout=subprocess.DEVNULL
+            [*command, f"--out={out}"], stdout=subprocess.DEVNULL, env=found_here
         )
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -25,5 +41,11 @@ def peak_megabytes(arguments: list[str], samples: int) -> float:
 
 
 if __name__ == "__main__":
-    few, many = (peak_megabytes(sys.argv[1:], samples) for samples in (2, 50))
-    print(f"T = 2: {few:.0f} MB; T = 50: {many:.0f} MB ({many / few - 1:+.1%})")
+    given = sys.argv[1:]
+    counts, way = (
+        ((2, 200), "eval_memory:Noise(samples={})")
+        if given[0].startswith("-")
+        else ((2, 50), "--samples={}")
+    )
+    few, many = (peak_megabytes([*given, way.format(count)]) for count in counts)
+    print(f"T = 2: {few:.0f} MB; T = {counts[1]}: {many:.0f} MB ({many / few - 1:+.1%})")

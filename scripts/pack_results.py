@@ -30,7 +30,7 @@ from pixeldoubt.evaluation.per_image import (
 )
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
 from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.definitions import name_today
+from pixeldoubt.metrics.glossary import name_today
 from pixeldoubt.studies import load_study, shipped_studies
 from pixeldoubt.studies.claims import rows_of
 

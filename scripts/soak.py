@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from pixeldoubt.runs import RunFolder, load_run
-from pixeldoubt.runs.log import Entry
+from pixeldoubt.runs.folder import Entry
 
 STEPS_PER_KILL, CHECKPOINT_EVERY, VALIDATE_EVERY, LAST_STEPS = 4, 3, 20, 10
 

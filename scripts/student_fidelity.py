@@ -11,8 +11,8 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 from pixeldoubt.data import Photo, open_split
-from pixeldoubt.data.corruptions import CORRUPTIONS, Corruption
-from pixeldoubt.data.sample import evenly
+from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.shifts import CORRUPTIONS, Corruption
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.loop import Scorer, suite_for
 from pixeldoubt.inference import Prediction

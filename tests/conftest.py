@@ -10,7 +10,7 @@ from helpers import make_camvid, make_nyuv2, small_recipe
 from own_sets import Own
 from pixeldoubt.cli import main
 from pixeldoubt.data import scenes
-from pixeldoubt.data.sample import Split
+from pixeldoubt.data.dataset import Split
 from pixeldoubt.training import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

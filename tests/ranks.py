@@ -11,9 +11,12 @@ from safetensors.torch import save_file
 from torch import nn
 
 from helpers import LIGHT, make_camvid, make_nyuv2, small_recipe
+from outsiders import Legible, Ranger
+from pixeldoubt import evaluate
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Evaluation, calibrate
+from pixeldoubt.metrics import SegmentationMeter
 from pixeldoubt.models import feature_cache
 from pixeldoubt.runs import Model, RunFolder, load_run, make_ensemble, student_recipe
 from pixeldoubt.training import inputs, train
@@ -44,6 +47,21 @@ def records(world, run):
     with TemporaryDirectory() as single:
         {"camvid": make_camvid, "nyuv2": make_nyuv2}[run.recipe.data.name](Path(single), 0, 0, 1)
         return [Evaluation(run, root=x, world=world).perform().record for x in (None, single)]
+
+
+def from_outside(world):
+    """The record of an object that is fitted, given a variance and recalibrated; and a meter."""
+    with TemporaryDirectory() as folder:
+        file = Legible(Path(folder), "depth").file
+        record = evaluate(Ranger(), file, recalibrated=True, conformal=0.7, device="cpu")
+    torch.manual_seed(0)
+    batches, meter = (
+        [(torch.randn(2, 3, 4, 4), torch.randint(3, (2, 4, 4))) for _ in range(2)],
+        SegmentationMeter(3, from_logits=True),
+    )
+    for batch in world.share(batches):
+        meter.update(*batch)
+    return {"record": record, "nll": meter.compute()["nll"]}
 
 
 def gradients_after(model, world, passes):
@@ -144,6 +162,7 @@ def train_on_two(world, out, camvid, nyuv2):
 def main(out, camvid, nyuv2, *runs):
     with joined("cpu") as world:
         found = {"records": [record for run in runs for record in records(world, run)]}
+        found["outside"] = from_outside(world)
         for size, micro in BATCHES:
             gradients = gradients_of_first_batch(world, camvid, size, micro)
             path = out / f"{size}-{micro}-{world.rank}.safetensors"

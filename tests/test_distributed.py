@@ -48,6 +48,13 @@ def test_any_number_of_ranks_gives_the_same_record(launched, segmentation_run, d
             assert without_circumstances(record) == without_circumstances(expected)
 
 
+def test_so_does_a_method_from_outside_and_a_meter(launched):
+    alone = ranks.from_outside(ALONE)
+    for together in (found(folder)["outside"] for folder in launched.values()):
+        assert without_circumstances(together["record"]) == without_circumstances(alone["record"])
+        assert together["nll"] == pytest.approx(alone["nll"])
+
+
 def test_snapshots_from_two_ranks_calibrate_and_score_as_on_one(launched, tmp_path):
     alone = ranks.calibrated_ensemble(ALONE, launched[2] / "everything/snapshots", tmp_path)
     assert alone["samples"] == 2 * 2 * 2

@@ -55,25 +55,22 @@ def test_the_examples_do_not_write_over_each_other():
             assert writers.setdefault(out, arguments) == arguments
 
 
-def test_the_python_examples_run(depth_run, tmp_path, monkeypatch, page="python.md"):
+@pytest.mark.usefixtures("few_scenes")
+@pytest.mark.parametrize("docs", ["docs", "tests/released/f674941/docs"])
+def test_the_python_examples_run(depth_run, docs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
     (tmp_path / "runs/demo/depth").symlink_to(depth_run)
     save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
     names = {}
-    for snippet in snippets(page):
+    for snippet in snippets(REPOSITORY / docs / "python.md"):
         exec(snippet, names)
     assert names["maps"].epistemic.shape == (30, 40)
     assert names["loss"].isfinite()
     assert 0 <= names["scores"]["miou"]["value"] <= 1
     assert 0 <= names["scores"]["ause"]["value"] <= 1
 
-
-@pytest.mark.usefixtures("few_scenes")
-def test_so_do_those_of_the_release(depth_run, tmp_path, monkeypatch):
-    released = REPOSITORY / "tests/released/f674941/docs"
-    test_the_python_examples_run(depth_run, tmp_path, monkeypatch, released / "python.md")
-    exec(*snippets(released / "scoring.md"), {})
+    exec(*snippets(REPOSITORY / docs / "scoring.md"), {})
     assert main(["score", "my-method", "--dataset=scenes-depth", "--examples=0", "--out=out"]) == 0
     assert values_in(tmp_path / "out")["aleatoric_mean"] == 90
 

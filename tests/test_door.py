@@ -21,7 +21,7 @@ from helpers import OWN_MODULE, REPOSITORY, snapshot
 from outsiders import SIZE, Classifier, Legible, Of, Ranger, depth_of, logits_of, noise_of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
-from pixeldoubt.data.corruptions import Corruption
+from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.errors import UserError
 from pixeldoubt.reporting.leaderboard import read_leaderboard
 from submissions import record_in, values_in
@@ -326,7 +326,7 @@ def test_a_bad_method_is_told_the_image_and_the_cause(task, bad, cause, request,
         ("outsiders:Classifier(open('x'))", [], "Cannot read the settings"),
         ("outsiders:Classifier", ["--samples=3"], "--samples does not apply"),
         ("outsiders:Classifier", ["--align=median"], "Only a depth"),
-        ("outsiders:Classifier", ["--align=mean"], "'median', 'scale'"),
+        ("outsiders:Classifier", ["--align=mean"], "mean 'median'"),
         ("outsiders:Classifier", ["--held-out=cat"], "Did you mean 'car'"),
     ],
 )
@@ -378,7 +378,7 @@ methods: {{ours: {json.dumps(OWN_MODULE)}}}
 outside: {{theirs: {{method: "outsiders:Ranger", seeds: [0, 1], pretrained: false}}}}
 seeds: [0, 1]
 evaluations: {{test: {{}}, foggy: {{corruption: fog, severity: 1, methods: theirs}}}}
-tests: [{{metric: abs_rel, of: theirs, below: ours}}]
+tests: [{{metric: abs_rel, of: theirs, below: 0.1}}]
 """)
     flags = "--train.steps=2", "--eval.samples=2"
     assert main(["study", str(study), f"--out={tmp_path}", "--examples=0", *flags]) == 0

@@ -10,6 +10,7 @@ from scipy import stats
 from helpers import REPOSITORY, make_camvid, small_settings
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation.per_image import read_strata
+from pixeldoubt.evaluation.records import read_record
 from pixeldoubt.metrics.bootstrap import RESAMPLES, skewed_interval
 from pixeldoubt.reporting.findings import read_findings
 from pixeldoubt.reporting.findings.evidence import Evidence, Scores
@@ -132,7 +133,7 @@ def test_a_side_is_the_mean_of_its_seeds_ratios_or_its_ensemble(results):
 def test_the_strata_have_the_resamples_of_the_record(measured):
     folder = min(measured.iterdir())
     record = record_in(folder)
-    replicates = read_strata(folder, record)
+    replicates = read_strata(folder, read_record(folder))
     assert replicates.keys() == {name for name in record["metrics"] if name.count("/") == 2}
     for name, values in replicates.items():
         stated = record["metrics"][name]["low"], record["metrics"][name]["high"]
@@ -175,7 +176,7 @@ def test_the_pages_keep_text_as_text_and_can_be_checked(results):
         ({"seeds": [0, 1, 2]}, "(the members)"),
         ({"tests": [], "claim": ""}, "has no `claim`"),
         ({"tests": []}, "needs `tests`"),
-        ({"claim": {"a": "b"}}, "one piece of text"),
+        ({"claim": {"a": "b"}}, "Give text"),
         ({"tests": [HOLDS | {"below": "bath"}]}, "Did you mean 'both'"),
         ({"tests": [HOLDS | {"below": "both"}]}, "the same on both sides"),
         ({"tests": [HOLDS | {"above": 1}]}, "one of below, above and near"),

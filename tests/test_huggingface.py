@@ -81,17 +81,21 @@ def depths(tmp_path):
 
 
 @pytest.mark.parametrize("make", [segformer, mask2former])
-def test_its_labels_are_the_librarys_own(make, classes, tmp_path):
-    model, processor = make()
-    result = Evaluation(
-        saved(tmp_path / "tiny", model, processor), dataset=classes.file, samples=1
-    ).perform()
-    for image, example in zip(classes.images["test"], result.examples, strict=True):
-        outputs = outputs_for(model, processor, image)
-        (labels,) = processor.post_process_semantic_segmentation(outputs, [SIZE])
-        assert len(labels.unique()) > 1
-        np.testing.assert_array_equal(example.prediction.prediction, IN_OUR_ORDER[labels])
-    record = result.record
+def test_its_maps_are_the_librarys_own(make, classes, tmp_path):
+    (model, processor), image = make(), classes.images["test"][0]
+    evaluation = Evaluation(
+        saved(tmp_path / "tiny", model, processor), None, classes.file, samples=1
+    )
+    outputs, maps = outputs_for(model, processor, image), evaluation.method.predict(image)
+    (found,) = processor.post_process_semantic_segmentation(
+        outputs, [SIZE], return_segmentation_scores=True
+    )
+    weights = found.segmentation_scores[IN_OUR_ORDER.argsort()]
+    expected = weights.softmax(0) if make is segformer else weights / weights.sum(0)
+    assert expected.flatten(1).std(1).max() > 1e-3
+    torch.testing.assert_close(maps.probabilities, expected, rtol=0, atol=1e-5)
+    np.testing.assert_array_equal(maps.prediction, IN_OUR_ORDER[found.segmentation])
+    record = evaluation.perform().record
     assert (record.name, record.method["source"]) == ("tiny", "hf:tiny")
     assert record.method["parameters"] == model.num_parameters()
 

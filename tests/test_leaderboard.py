@@ -24,6 +24,8 @@ ERRORS = {  # the abs_rel of each image, which differs far more between images t
     "worse": HARD + 0.03 + _RNG.normal(0, 0.005, IMAGES),
 }
 
+TRAINING = {"copy": {}, "images": 9, "fingerprint": "", "kept_step": 1, "started_from": None}
+
 
 @pytest.fixture(scope="module")
 def scored(tmp_path_factory):
@@ -157,10 +159,13 @@ def test_a_partial_copy_and_a_repeat_are_not_ranked(results):
 
 def test_ensembles_that_share_a_member_are_not_two_seeds(results):
     for seed, (name, members) in enumerate({"close": "ab", "worse": "bc"}.items()):
-        listed = [{"run": x, "settings": {}, "is_snapshot": False} for x in members]
+        listed = [
+            {"run": x, "seed": 0, "kept_step": 1, "settings": {}, "is_snapshot": False}
+            for x in members
+        ]
         method = record_in(results / "records" / name)["method"]
         method |= {"members": listed, "weight_samples": "ensemble"}
-        training = {"copy": {}, "fingerprint": "", "started_from": None}
+        training = TRAINING
         edit(results, name, recipe="mine", seed=seed, method=method, training=training)
     assert "It repeats the members of the record close." in texts(results)["leaderboard.md"]
 
@@ -209,7 +214,7 @@ def test_latex_spells_out_greek_letters(results):
 @pytest.mark.parametrize(("fraction", "rows"), [(1, 2), (0.5, 1)])
 def test_runs_on_other_training_data_are_not_seeds_of_one_method(results, fraction, rows):
     for seed, name in enumerate(["best", "worse"]):
-        training = {"copy": {}, "images": 9, "fingerprint": name, "started_from": None}
+        training = TRAINING | {"fingerprint": name}
         settings = {"data.fraction": fraction}
         edit(results, name, recipe="mine", seed=seed, training=training, settings=settings)
     assert len(standings(results).keys() - {"close"}) == rows

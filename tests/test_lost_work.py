@@ -122,7 +122,7 @@ def test_so_do_runaway_values(tmp_path, refused):
     command = "train", "scenes/tiny", "--out", tmp_path
     assert "aliases stand for" in refused(*command, "--model.options", doubling(7))
     assert len(refused(*command, "--train.steps", "x" * 10**5)) < 2100
-    (tmp_path / "mine.yaml").write_text("name: 2024-13-45")
+    (tmp_path / "mine.yaml").write_text("name: !!timestamp 2024-13-45")
     assert "month must be" in refused("train", tmp_path / "mine.yaml", "--out", tmp_path)
 
 

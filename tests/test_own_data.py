@@ -11,6 +11,7 @@ from PIL import Image
 
 import copies
 from helpers import OWN_MODULE, REPOSITORY, save
+from pixeldoubt import evaluate
 from pixeldoubt.cli import main
 from pixeldoubt.data import load_spec, open_split
 from pixeldoubt.data.fingerprint import combined, fingerprint_of
@@ -92,15 +93,15 @@ def test_the_file_as_people_type_it(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "must hold `key: value`"),
+        ("", "task is missing"),
         (SPLITS, "task is missing"),
         (f"task: dept\n{SPLITS}", "Did you mean 'depth'"),
         (f"task: depth\nunits_per_meter: 1000\n{SPLITS}", "Did you mean 'units_per_metre'"),
         (f"task: depth\nunits_per_metre: 1,000\n{SPLITS}", "cannot be '1,000'"),
-        (f"task: depth\nunits_per_metre: 0\n{SPLITS}", "must be positive"),
+        (f"task: depth\nunits_per_metre: 0\n{SPLITS}", "a positive number"),
         (f"task: depth\nlabels: {{0: a}}\n{SPLITS}", "no meaning for the task depth"),
-        (f"task: depth\nmax_depth: -1\n{SPLITS}", "must be positive"),
-        (f"task: depth\nphoto_range: 4095\n{SPLITS}", r"\[black, white\]"),
+        (f"task: depth\nmax_depth: -1\n{SPLITS}", "a positive number"),
+        (f"task: depth\nphoto_range: [9, 1]\n{SPLITS}", r"\[black, white\]"),
         (f"{TWO}\nlabels: {{0: a, 255: c}}", "Unknown class in labels 'c'"),
         (f"{TWO}\nlabels: {{a: 0, b: 255}}", "a whole number, or a colour"),
         (f"{TWO}\nlabels: {{0: a, 255: b}}\nignore: 255", "255 has two meanings"),
@@ -108,7 +109,7 @@ def test_the_file_as_people_type_it(tmp_path, encoding):
         (f"task: depth\nname: ../x\n{SPLITS}", "drop the slash"),
         ("task: depth\nsplits: {train: {images: a, labels: b}}", "images, targets"),
         ("task: depth\nsplits: {train: {images: a}}", r"splits\.train\.targets is missing"),
-        (f"task: segmentation\nclasses: road, car\n{SPLITS}", "classes must list"),
+        (f"task: segmentation\nclasses: road, car\n{SPLITS}", "Give a list"),
         (f"task: segmentation\nclasses: [a, b, a]\n{SPLITS}", "'a' is listed twice"),
         (f"task: segmentation\nclasses: [a, {{b: c}}]\n{SPLITS}", "in quotes"),
         (f"task: depth\ntask: depth\n{SPLITS}", "given twice"),
@@ -206,4 +207,4 @@ def test_classes_that_tell_left_from_right_are_never_mirrored(tmp_path):
     settings = {"data.name": str(file), "train.steps": 1, "augmentation.mirror": False}
     train(load_recipe("scenes/tiny", OWN_MODULE | settings), tmp_path / "run")
     with pytest.raises(UserError, match="Leave out --mirror"):
-        load_run(tmp_path / "run").predictor(mirror=True)
+        evaluate(tmp_path / "run", mirror=True)

@@ -67,8 +67,8 @@ def test_its_last_layer_is_not_reused_under_another_meaning(nyuv2, tmp_path, ref
     [
         ({"model__module": "nowhere.nets:Net"}, "PYTHONPATH"),
         ({"model__module": "own_networks:Smal"}, "no attribute 'Smal'"),
-        ({"model__module": "nets/own.py"}, "package.module:Class"),
-        ({"model__module": "builtins:print"}, "not a subclass of torch.nn.Module"),
+        ({"model__module": "nets/own.py"}, "module:Class"),
+        ({"model__module": "builtins:print"}, "is no class"),
         ({"model__module": "own_networks:Dictionary"}, "(B, 2, h, w), not a dict"),
         ({"model__module": "own_networks:Lazy"}, "a lazy layer"),
         ({"model__options": "{widht: 4}"}, "widht"),

@@ -172,3 +172,21 @@ def test_the_leaderboard_sorts_and_filters(visit, depths):
     assert rows() == [["2", NAME]]
     page.fill("#search", "near")
     assert rows() == []
+
+
+def test_a_score_is_a_layer_and_may_stand_beside_a_method_without_it(visit, classes, tmp_path):
+    data, out, _ = classes
+    scores = np.random.default_rng(0).uniform(-9, -1, (3, *SIZE)).round(2)
+    data.score(tmp_path / "alone", {"score_knn": scores}, examples=3)
+    assert main(["compare", str(tmp_path / "alone"), str(out), f"--out={tmp_path}/both.html"]) == 0
+    page = visit(tmp_path / "both.html")
+    shown(page, data.ids[0])
+    page.select_option("#layer", "score_knn")
+    page.select_option("#kind", "score_knn")
+    alone, other = point_at(page, 2, 3)
+    assert (float(alone["score_knn"]), alone["total"], other["score_knn"]) == (
+        scores[0, 2, 3],
+        "–",
+        "–",
+    )
+    expect(page.locator(".kept").last).to_have_text("It gives no score_knn.")

@@ -9,7 +9,7 @@ from PIL import Image
 
 from helpers import snapshot
 from pixeldoubt.cli import main
-from pixeldoubt.data.corruptions import Corruption
+from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation import Evaluation, Submission
 from pixeldoubt.evaluation.records import reading
 from pixeldoubt.reporting.leaderboard import read_leaderboard
@@ -119,7 +119,7 @@ def test_the_threshold_of_pavpu_is_the_same_whether_or_not_training_stored_it():
 def test_other_photos_are_a_shift_though_the_name_and_the_targets_are_the_same():
     shutil.copytree("data", "foggy/data")
     file = str(shutil.copy("depth.yaml", "foggy"))
-    assert Evaluation(load_run("depths"), dataset=file).shift is None
+    assert Evaluation(load_run("depths"), dataset=file).shift == {}
     for path in Path("foggy").glob("data/*/images/*"):
         Image.open(path).point(lambda value: 100 + value // 2).save(path)
     assert Evaluation(load_run("depths"), dataset=file).shift == {"trained_on": "depth"}

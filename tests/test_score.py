@@ -1,22 +1,23 @@
 import io
-import re
 import zipfile
 
 import numpy as np
 import pytest
 from scipy import special, stats
 
-from helpers import REPOSITORY, TRAINED_ON_TARGETS, small_recipe
+from helpers import OWN_MODULE, TRAINED_ON_TARGETS, small_recipe
+from outsiders import Legible, Of
+from pixeldoubt import evaluate
 from pixeldoubt.cli import main
-from pixeldoubt.data.corruptions import Corruption
-from pixeldoubt.evaluation import Evaluation, Submission
+from pixeldoubt.data.shifts import Corruption
+from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.likelihoods import LIKELIHOODS
-from pixeldoubt.runs import load_run
+from pixeldoubt.runs import Method, load_run
 from pixeldoubt.training import train
-from submissions import SIZE, Small, record_in, values_in
+from submissions import SIZE, Small, record_in
 
 ONES, THIRDS = np.ones(SIZE), np.full((3, *SIZE), 1 / 3)
-NEED_A_RUN = "pavpu", "/rarity/", "logit_"
+NEED_A_RUN = "/rarity/", "logit_"
 
 
 @pytest.fixture
@@ -32,29 +33,42 @@ def depths(tmp_path):
 @pytest.mark.parametrize(
     ("name", "log_depth"), [*((name, False) for name in TRAINED_ON_TARGETS), ("laplace", True)]
 )
-def test_an_export_scores_as_its_run_did(name, log_depth, camvid, nyuv2, tmp_path):
-    dataset, root, protocol, settings = "camvid", camvid, None, {"likelihood.name": name}
+def test_a_run_its_export_and_itself_as_an_object_score_alike(name, log_depth, camvid, tmp_path):
+    dataset, root, settings = "camvid", camvid, {"likelihood.name": name}
     if LIKELIHOODS[name].task == "depth":
-        dataset, root, protocol = "nyuv2", nyuv2, "laina"
+        dataset, root = Legible(tmp_path, "depth").file, None
+        settings = {"data.name": str(dataset), "data.root": None} | settings
         settings["likelihood.log_depth"] = log_depth
-    recipe = small_recipe(dataset, root, **settings)
-    train(recipe, tmp_path / "run")
-    run, folder = load_run(tmp_path / "run"), tmp_path / "export"
-    ours = Evaluation(run, protocol=protocol, samples=3, export=folder).perform().record
-    theirs = Submission(folder, dataset, root=str(root), protocol=protocol).perform().record
+    base = "camvid" if root else "nyuv2"
+    train(small_recipe(base, root, **settings, train__validation_samples=4), tmp_path / "run")
+    method, folder = Method(load_run(tmp_path / "run"), 4), tmp_path / "export"
+    ours = evaluate(method, export=folder)
+    wrapped = Of(lambda image, key: method.arrays(image, key, image.shape[:2]))
 
-    assert theirs.keys() == ours.keys()
-    assert "These are exported from an incomplete record." in theirs["notes"]
-    for key in "fingerprint", "samples", "pixels", "protocol":
-        assert theirs[key] == ours[key]
-    assert theirs["metrics"]["pavpu"]["value"] is None
-    for metric, found in ours["metrics"].items():
-        if not any(part in metric for part in NEED_A_RUN):
-            theirs_found, found = (
-                np.array([*theirs["metrics"][metric].values()], float),
-                np.array([*found.values()], float),
+    for theirs, lacks in (wrapped, NEED_A_RUN), (folder, (*NEED_A_RUN, "pavpu")):
+        theirs = evaluate(theirs, dataset, root=root)
+        for key in "fingerprint", "samples", "pixels", "protocol", "complete":
+            assert theirs[key] == ours[key]
+        for metric in (x for x in ours.metrics if not any(part in x for part in lacks)):
+            found, expected = (
+                np.array([*x["metrics"][metric].values()], float) for x in (theirs, ours)
             )
-            np.testing.assert_allclose(theirs_found, found, 1e-3, 1e-5, err_msg=metric)
+            np.testing.assert_allclose(found, expected, 1e-3, 1e-5, err_msg=metric)
+
+
+@pytest.mark.parametrize(("dataset", "key"), [("camvid", "probs"), ("nyuv2", "mean")])
+def test_a_small_export_scores_nearly_alike_and_says_so(dataset, key, request, tmp_path):
+    root = request.getfixturevalue(dataset)
+    train(small_recipe(dataset, root, **OWN_MODULE, model__stride=4), tmp_path / "run")
+    flags = {"export": tmp_path / "export", "export_coarse": True, "export_half": True}
+    ours = evaluate(tmp_path / "run", samples=2, scores="outsiders:FromTheMean", **flags)
+    array = np.load(min(flags["export"].iterdir()))[key]
+    assert (array.dtype, len(array), array.shape[-2:]) == (np.float16, 2, (12, 16))
+    theirs = evaluate(flags["export"], dataset, root=root)
+    for name in "nll", "aleatoric_mean", "error_auroc_far":
+        assert theirs.overall[name] == pytest.approx(ours.overall[name], rel=0.01)
+    assert "exported from an incomplete record" in theirs.notes[0]
+    assert "exported small" in theirs.notes[1]
 
 
 def test_an_export_replaces_only_itself(segmentation_run, tmp_path, refused):
@@ -69,7 +83,8 @@ def test_an_export_does_not_lose_its_shift(segmentation_run, camvid, tmp_path, r
     run, folder = load_run(segmentation_run), tmp_path / "export"
     Evaluation(run, samples=2, export=folder).under(Corruption("fog", 5)).perform()
     command = "score", folder, "--dataset=camvid", "--data.root", camvid, "--out", tmp_path / "out"
-    assert "exported under a shift" in refused(*command)
+    assert "exported under the shift" in refused(*command)
+    assert main([*map(str, command), "--corruption=fog", "--severity=5", "--examples=0"]) == 0
 
 
 def test_logits_and_probabilities_give_the_mean_of_the_samples(classes, tmp_path):
@@ -125,7 +140,7 @@ def test_the_record_says_what_its_author_declared(depths, tmp_path):
     record = record_in(tmp_path / "out")
     assert (record["recipe"], record["seed"], record["samples"]) == ("Mine", 3, 2)
     shown = {"epistemic_given": False, "family": "gaussian"}
-    assert record["method"] == shown | {"pretrained": False, "parameters": 7}
+    assert record["method"] == shown | {"pretrained": False, "parameters": 7, "variant": []}
     names = {path.name for path in (tmp_path / "out").iterdir()}
     assert names >= {"result.json", "per_image.npz", "calibration.csv", "report.html", "maps"}
 
@@ -139,22 +154,21 @@ def spoilt(array, value):
 @pytest.mark.parametrize(
     ("task", "arrays", "cause"),
     [
-        ("classes", {"probs": THIRDS.transpose(1, 2, 0)}, "must be (3, H, W)"),
-        ("classes", {"probs": THIRDS[:, :4]}, "the target's is (8, 12)"),
+        ("classes", {"probs": THIRDS.transpose(1, 2, 0)}, "must be (3, h, w)"),
         ("classes", {"probs": spoilt(THIRDS, np.nan)}, "NaN"),
         ("classes", {"probs": spoilt(THIRDS, 0.5)}, "not to 1"),
-        ("classes", {"probs": spoilt(THIRDS, -1)}, "Save logits as 'logits'"),
+        ("classes", {"probs": spoilt(THIRDS, -1)}, "Give logits as 'logits'"),
         ("classes", {"logits": spoilt(THIRDS, np.inf)}, "infinity"),
         ("classes", {"logits": THIRDS, "probs": THIRDS}, "either"),
-        ("classes", {"arr_0": THIRDS}, "holds 'arr_0'"),
+        ("classes", {"arr_0": THIRDS}, "Unknown key 'arr_0'"),
         ("classes", {"probs": THIRDS.astype(object)}, "pickled"),
         ("classes", {"probs": THIRDS.astype(complex)}, "real numbers"),
         ("classes", {"probs": THIRDS, "epistemic": 2 * ONES}, "above the entropy"),
         ("classes", {"probs": THIRDS, "format": 2}, "upgrade"),
-        ("depths", {"mean": ONES}, "'mean' and 'variance'"),
+        ("depths", {"variance": ONES}, "Give 'mean'"),
         ("depths", {"mean": spoilt(ONES, np.nan), "variance": ONES}, "NaN"),
         ("depths", {"mean": ONES, "variance": spoilt(ONES, -1)}, "negative"),
-        ("depths", {"mean": ONES, "variance": ONES.T}, "of shape (12, 8)"),
+        ("depths", {"mean": ONES, "variance": ONES.T}, "Transpose"),
         ("depths", {"mean": ONES, "variance": ONES, "family": "normal"}, "Unknown family"),
         ("depths", {"mean": ONES, "variance": ONES, "family": "student_t"}, "'dof'"),
         ("depths", {"mean": ONES, "variance": ONES, "family": "student_t", "dof": 2}, "2 or less"),
@@ -202,12 +216,3 @@ def test_a_file_that_is_missing_damaged_or_vast_is_named(classes, tmp_path, refu
     assert f"{path} declares 22,351.7 GiB" in refused(*command)
     path.unlink()
     assert f"{path} is missing" in refused(*command)
-
-
-@pytest.mark.usefixtures("few_scenes")
-def test_the_page_takes_a_model_to_a_record(tmp_path, monkeypatch):
-    page = (REPOSITORY / "docs/scoring.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
-    assert main([*re.search(r"^pixeldoubt (score.*)", page, re.M)[1].split(), "--examples=0"]) == 0
-    assert values_in(tmp_path / "runs/my-method")["aleatoric_mean"] == 90

@@ -13,8 +13,7 @@ import copies
 from helpers import OWN_MODULE, make_nyuv2, save, small_recipe, snapshot
 from pixeldoubt.cli import main
 from pixeldoubt.data import open_split
-from pixeldoubt.data.corruptions import CORRUPTIONS, SEVERITIES, Corruption
-from pixeldoubt.data.shifts import fraction_of
+from pixeldoubt.data.shifts import CORRUPTIONS, SEVERITIES, Corruption, fraction_of
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.inference import Predictor

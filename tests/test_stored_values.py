@@ -191,7 +191,11 @@ def test_score_finds_absent_classes_repeats_and_leaks(own):
     record = own.score(probs=background(3))
     assert (record["images"], record["blocks"], record["complete"]) == (3, 2, False)
     notes = " ".join(record["notes"])
-    for told in "has the class c", "repeat another: 1 = 0", "1 of these images are in the train":
+    for told in (
+        "has the class c",
+        "repeat another: 1 = 0",
+        "1 of these images were used for training",
+    ):
         assert told in notes
 
 
@@ -205,7 +209,7 @@ def test_probabilities_are_not_taken_for_logits(own, whole):
         probabilities = (probabilities * whole).round().astype(np.uint8)
     else:  # a sigmoid for each class sums to 1 only roughly
         probabilities *= whole
-    with pytest.raises(UserError, match="Save them as 'probs'"):
+    with pytest.raises(UserError, match="Give them as 'probs'"):
         own.score(logits=probabilities)
     assert (
         own.score(logits=100 * np.eye(3)[THREE].transpose(2, 0, 1))["metrics"]["miou"]["value"] == 1

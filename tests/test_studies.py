@@ -8,9 +8,10 @@ import pytest
 import jobs
 from helpers import LIGHT, REPOSITORY, make_camvid, save, small_settings, snapshot
 from pixeldoubt.cli import main
-from pixeldoubt.runs import Model, load_run
+from pixeldoubt.runs import load_run
 from pixeldoubt.studies import load_study, shipped_studies
 from pixeldoubt.training import train
+from pixeldoubt.training.loop import Learner
 from submissions import record_in
 
 
@@ -134,14 +135,14 @@ def test_a_record_from_before_a_key_or_a_definition_is_not_current(study, tmp_pa
 
 
 def test_a_seed_that_diverges_stays_in_its_row(study, tmp_path, monkeypatch):
-    forward = Model.forward
+    update = Learner.update
 
-    def poisoned(model, *batch):
-        total, count = forward(model, *batch)
-        return total * (np.nan if model.recipe.seed == 1 else 1), count
+    def poisoned(learner, step, passes):
+        factor = np.nan if learner.model.recipe.seed == 1 else 1
+        return update(learner, step, [(images * factor, targets) for images, targets in passes])
 
     command, out = ["study", study(seeds=[0, 1]), "--examples=0"], tmp_path / "runs/mine"
-    monkeypatch.setattr(Model, "forward", poisoned)
+    monkeypatch.setattr(Learner, "update", poisoned)
     assert main(command) == 1
     rewrite(out / "records/scenes-tiny-seed0-test", lambda record: record.update(complete=True))
     assert main(["leaderboard", str(out)]) == 0
@@ -149,7 +150,7 @@ def test_a_seed_that_diverges_stays_in_its_row(study, tmp_path, monkeypatch):
     assert "| 1 of 2 |" in row
     assert "diverged (seed 1)" in row
 
-    monkeypatch.setattr(Model, "forward", forward)
+    monkeypatch.setattr(Learner, "update", update)
     shutil.rmtree(out / "scenes-tiny-seed1")
     assert main(command) == 0
     assert "diverged" not in (out / "leaderboard.md").read_text()
@@ -229,13 +230,15 @@ def test_a_cell_runs_under_torchrun(study, tmp_path):
         ({"evaluations": [{"split": "tset"}]}, "Did you mean 'test'"),
         ({"evaluations": [{"corruption": "fog", "severity": 6}]}, "from 1 to 5"),
         ({"evaluations": [{}, {"split": "test"}]}, "listed twice"),
-        ({"evaluations": [{"mirror": 1}]}, "Give one bool"),
+        ({"evaluations": [{"mirror": 2}]}, "Give true or false"),
         ({"evaluations": [{"conformal": 0.05}]}, "such as 0.9"),
         ({"evaluations": [{"ensemble": True}]}, "two or more"),
         ({"methods": {"a": {}, "b": {}}, "evaluations": [{"methods": "a"}]}, "the method b"),
         ({"methods": {"both": {}}, "evaluations": [{"methods": ["bath"]}]}, "mean 'both'"),
         ({"parts": {"one": {"claim": "x"}}}, "In the part one: Unknown key 'claim'"),
         ({"format": 2}, "upgrade"),
+        ({"outside": {"mine": {"methd": "a:B"}}}, "Did you mean 'method'"),
+        ({"recipes": [], "outside": {"mine": "a:B"}}, "which `dataset`"),
     ],
 )
 def test_a_mistake_is_found_before_any_work(study, tmp_path, refused, keys, message):
@@ -244,3 +247,9 @@ def test_a_mistake_is_found_before_any_work(study, tmp_path, refused, keys, mess
     assert path in said
     assert message in said
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_flag_may_not_make_the_cells_alike(study, refused):
+    path = study(grid={"model.dropout": [0.1, 0.2]}, seeds=[0, 1])
+    assert "Its cells differ in model.dropout" in refused("study", path, "--model.dropout=0.3")
+    assert [cell.seed for cell in load_study(path, {"seed": "7"}).cells] == [7, 7]

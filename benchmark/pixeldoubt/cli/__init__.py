@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
-from pixeldoubt.common.version import version
+from pixeldoubt.common.files import version
 from pixeldoubt.errors import explain, look_up
 
 COMMANDS = {

@@ -30,6 +30,7 @@ def main(arguments: Sequence[str]) -> None:
     check_writable(flags.out)
 
     with joined(flags.device) as world:
-        report = show(Submission(flags.predictions, world=world, **options_in(flags)), flags.out)
+        submission = Submission(flags.predictions, flags.dataset, world=world, **options_in(flags))
+        report = show(submission, flags.out)
         if world.is_main:
             print(f"Report: {report}")

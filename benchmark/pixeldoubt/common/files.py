@@ -6,9 +6,11 @@ import json
 import math
 import os
 import re
+import tomllib
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -154,3 +156,10 @@ def check_format(path: Path, found: object, supported: int) -> None:
             f"{path} has format {found}, and this pixeldoubt reads format {supported}. "
             "If a newer version wrote it, upgrade pixeldoubt."
         )
+
+
+def version() -> str:
+    """A checkout need not be installed, and what is installed may be another version."""
+    if CHECKOUT:
+        return tomllib.loads((CHECKOUT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    return metadata.version("pixeldoubt")

@@ -53,7 +53,7 @@ class Plugin(NamedTuple):
         require(isinstance(kind, type), f"The {what} '{self.name}' is no class. Name one.")
         require(
             base in kind.__mro__,
-            f"The {what} '{self.name}' is not a subclass of {base.__module__}.{base.__name__}.",
+            f"The {what} '{self.name}' is not a subclass of {base.__name__}. Name one that is.",
         )
         return kind
 

@@ -1,5 +1,6 @@
 """What people type, checked by pydantic against a declared type, with errors that name the fix."""
 
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from pixeldoubt.common.yaml_files import Unquoted, is_null, parse_yaml, typed
-from pixeldoubt.errors import UserError, look_up
+from pixeldoubt.errors import UserError, look_up, unknown
 
 T = TypeVar("T")
 Listed = Annotated[list[T], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])]
@@ -23,6 +24,8 @@ _EXPECTED = {
     "string": "text, in quotes",
     "list": "a list, as in [a, b]",
     "tuple": "a list, as in [a, b]",
+    "greater": "a positive number",
+    "finite": "a finite number",
     "dict": "`key: value` entries",
     "dataclass": "`key: value` entries",
 }
@@ -57,6 +60,9 @@ def parse(kind: Callable[..., T], given: Any, name: str = "", origin: str = "") 
     if found["type"] == "missing":
         lacks = "has too few values" if isinstance(found["loc"][-1], int) else "is missing"
         raise UserError(f"{place} {lacks}. Add what it lacks.")
+    if found["type"] == "literal_error":
+        choices = re.findall(r"'(\w+)'", found["ctx"]["expected"])
+        raise unknown(f"value of {place}", str(found["input"]), choices)
     expected = _EXPECTED.get(found["type"].partition("_")[0])
     fix = f"Give {expected}" if expected else found["msg"].replace("Input should be", "Give")
     raise UserError(f"{place} cannot be {found['input']!r}. {fix}.")

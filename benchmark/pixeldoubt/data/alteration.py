@@ -8,8 +8,8 @@ import numpy as np
 from pixeldoubt.common.seeding import name_of, seed_of
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
-from pixeldoubt.data.corruptions import ALL, corruptions_named
-from pixeldoubt.data.sample import Sample
+from pixeldoubt.data.dataset import Sample
+from pixeldoubt.data.shifts import ALL, corruptions_named
 
 _STRONG = AugmentationConfig(zoom=(0.9, 1.6), rotation=10, colour=0.4)
 _CORRUPTED = 2 / 3

@@ -10,8 +10,8 @@ import numpy as np
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.targets import MISSING, Task
+from pixeldoubt.data.dataset import Sample
 from pixeldoubt.data.resizing import resize_photo, resize_target, scaled
-from pixeldoubt.data.sample import Sample
 from pixeldoubt.errors import require
 
 

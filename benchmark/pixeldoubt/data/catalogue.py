@@ -6,10 +6,9 @@ from pathlib import Path
 
 from pixeldoubt.data import scenes
 from pixeldoubt.data.adapters import camvid, cityscapes, make3d, nyuv2, nyuv2_mat, own
-from pixeldoubt.data.dataset import Dataset, Layout
+from pixeldoubt.data.dataset import Dataset, Layout, Split
 from pixeldoubt.data.finding import is_clutter
 from pixeldoubt.data.photo_files import Levels
-from pixeldoubt.data.sample import Split
 from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.data.spec_files import load_spec
 from pixeldoubt.errors import UserError, require

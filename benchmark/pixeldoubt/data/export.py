@@ -8,8 +8,8 @@ from PIL import Image
 from pixeldoubt.common.console import progress_bar
 from pixeldoubt.common.files import check_writable, replacing
 from pixeldoubt.common.locking import locked
+from pixeldoubt.data.dataset import Split
 from pixeldoubt.data.finding import find_files
-from pixeldoubt.data.sample import Split
 from pixeldoubt.errors import require
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pixeldoubt.data.sample import Sample
+from pixeldoubt.data.dataset import Sample
 
 _DIGITS = 16
 

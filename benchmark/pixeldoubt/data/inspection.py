@@ -11,9 +11,8 @@ from typing import Any
 import torch
 
 from pixeldoubt.common.console import progress_bar
-from pixeldoubt.data.dataset import Dataset
+from pixeldoubt.data.dataset import Dataset, Frame, Split
 from pixeldoubt.data.photo_files import Levels
-from pixeldoubt.data.sample import Frame, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.survey import Reading, Survey, reading_of, survey_of
 from pixeldoubt.errors import UserError, some

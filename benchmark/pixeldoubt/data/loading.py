@@ -25,9 +25,9 @@ from pixeldoubt.common.targets import MISSING
 from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.dataset import Sample, Split
 from pixeldoubt.data.photo_files import Photo
 from pixeldoubt.data.resizing import fitted, resize_photo, resize_target
-from pixeldoubt.data.sample import Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.spec_files import load_spec
 from pixeldoubt.data.survey import Reading, reading_of, survey_of

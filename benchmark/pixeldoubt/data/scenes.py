@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.targets import HOLE, VOID, Task
-from pixeldoubt.data.sample import Frame, Sample, Split
+from pixeldoubt.data.dataset import Frame, Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.streets import FAR, Floats, Label, Mask, Street, draw_street
 

@@ -1,16 +1,93 @@
-"""Splits that are changed on purpose: made smaller, robbed of classes or labels, or damaged."""
+"""Splits that are changed on purpose: made smaller, robbed of classes or labels, or corrupted."""
 
+import io
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.targets import MISSING, VOID
-from pixeldoubt.data.corruptions import Corruption
-from pixeldoubt.data.sample import Frame, Sample, Split
+from pixeldoubt.data.dataset import Frame, Sample, Split
+from pixeldoubt.data.photo_files import Photo
 from pixeldoubt.data.spec import Spec
+from pixeldoubt.errors import look_up, require
+
+SEVERITIES, ALL = range(1, 6), "all"
+_FOG_GREY, _FOG_PATCHES = 215, (4, 5)
+
+
+def _noise(photo: Photo, sigma: float, rng: np.random.Generator) -> NDArray[Any]:
+    return photo + rng.normal(0, 255 * sigma, photo.shape)
+
+
+def _blur(photo: Photo, share_of_side: float, _: np.random.Generator) -> NDArray[Any]:
+    return cv2.GaussianBlur(photo.astype(np.float32), (0, 0), share_of_side * min(photo.shape[:2]))
+
+
+def _fog(photo: Photo, optical_depth: float, rng: np.random.Generator) -> NDArray[Any]:
+    patches = rng.uniform(0.5, 1.5, _FOG_PATCHES)
+    thickness = cv2.resize(patches, photo.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+    clarity = np.exp(-optical_depth * thickness)[..., None]
+    return clarity * photo + (1 - clarity) * _FOG_GREY
+
+
+def _darkness(photo: Photo, gain: float, _: np.random.Generator) -> NDArray[Any]:
+    return photo * gain
+
+
+def _jpeg(photo: Photo, quality: float, _: np.random.Generator) -> NDArray[Any]:
+    file = io.BytesIO()
+    Image.fromarray(photo).save(file, "JPEG", quality=int(quality))
+    return np.array(Image.open(file))
+
+
+_Damage = Callable[[Photo, float, np.random.Generator], NDArray[Any]]
+CORRUPTIONS: dict[str, tuple[_Damage, tuple[float, ...]]] = {
+    "noise": (_noise, (0.04, 0.08, 0.12, 0.18, 0.26)),
+    "blur": (_blur, (0.005, 0.008, 0.012, 0.018, 0.026)),
+    "fog": (_fog, (0.3, 0.6, 0.9, 1.3, 1.8)),
+    "darkness": (_darkness, (0.6, 0.4, 0.25, 0.15, 0.08)),
+    "jpeg": (_jpeg, (40, 25, 15, 10, 5)),
+}
+"""Each with its strength at each severity. Records name only the severity, so these are fixed."""
+
+
+@dataclass(frozen=True)
+class Corruption:
+    name: str
+    severity: int
+
+    def __post_init__(self) -> None:
+        look_up("corruption", self.name, CORRUPTIONS)
+        require(self.severity in SEVERITIES, f"A severity is from 1 to 5, not {self.severity}.")
+
+    def __str__(self) -> str:
+        return f"{self.name}{self.severity}"
+
+    def __call__(self, photo: Photo, key: str) -> Photo:
+        """The draws depend on the image's id alone, so every method meets the same damage."""
+        damage, strengths = CORRUPTIONS[self.name]
+        rng = np.random.default_rng(seed_of("corruption", self.name, key))
+        damaged = damage(photo, strengths[self.severity - 1], rng)
+        return damaged.round().clip(0, 255).astype(np.uint8)
+
+
+def corruptions_named(name: str | None, severity: int | None) -> list[Corruption]:
+    """One corruption, `all` or none; at one severity, or else at each."""
+    if name is None:
+        require(severity is None, "A severity needs a corruption. Name one, or leave it out.")
+        return []
+    require(name != ALL or severity is None, "All corruptions run at every severity. Name one.")
+    names = CORRUPTIONS if name == ALL else [name]
+    return [
+        Corruption(x, y) for x in names for y in (SEVERITIES if severity is None else [severity])
+    ]
 
 
 def fraction_of(split: Split, fraction: float, seed: int) -> Split:

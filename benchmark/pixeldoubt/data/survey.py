@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.common.targets import HOLE, VOID, Task
-from pixeldoubt.data.dataset import Dataset
+from pixeldoubt.data.dataset import Dataset, Frame, Sample, Split
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
-from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, some

@@ -11,9 +11,8 @@ from typing import Any, Self
 
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked_by
-from pixeldoubt.data.corruptions import Corruption
-from pixeldoubt.data.sample import evenly
-from pixeldoubt.data.shifts import corrupted
+from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.shifts import Corruption, corrupted
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.fitting import mean_doubt, prepare
@@ -27,8 +26,8 @@ from pixeldoubt.methods.export import Exporting
 from pixeldoubt.metrics import Suite, stacked
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS, Resampled, resample
 from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.conformal import ConformalMetrics
-from pixeldoubt.metrics.definitions import DEFINITIONS
+from pixeldoubt.metrics.glossary import DEFINITIONS
+from pixeldoubt.metrics.measures import ConformalMetrics
 from pixeldoubt.metrics.plugins import Checked
 from pixeldoubt.runs import Method, Run
 from pixeldoubt.runs.provenance import code_version, hardware

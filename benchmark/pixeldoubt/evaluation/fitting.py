@@ -10,7 +10,7 @@ from pixeldoubt.common.files import cache_folder, write_text
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Frame, Photo
-from pixeldoubt.data.sample import Mapped
+from pixeldoubt.data.dataset import Mapped
 from pixeldoubt.data.shifts import fraction_of
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.calibrating import fit_calibration
@@ -21,9 +21,9 @@ from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
 from pixeldoubt.likelihoods.distributions import modelled
 from pixeldoubt.methods import BaseMethod
 from pixeldoubt.metrics import summed
-from pixeldoubt.metrics.definitions import DEFINITIONS
+from pixeldoubt.metrics.glossary import DEFINITIONS
 from pixeldoubt.runs import Method
-from pixeldoubt.runs.log import finite
+from pixeldoubt.runs.folder import finite
 
 
 def prepare(method: BaseMethod, data: TrainingData, image: Photo, key: str) -> list[str]:

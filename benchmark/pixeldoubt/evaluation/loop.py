@@ -13,7 +13,7 @@ from pixeldoubt.common.overlap import ahead
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import MISSING, Task
 from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
-from pixeldoubt.data.sample import evenly
+from pixeldoubt.data.dataset import evenly
 from pixeldoubt.data.survey import Survey, reading_of, survey_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import DivergedError, UserError

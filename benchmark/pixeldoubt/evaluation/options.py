@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from pixeldoubt.common.plugins import Plugin, names_in
 from pixeldoubt.common.schemas import Schema, parse
-from pixeldoubt.data.corruptions import Corruption, corruptions_named
+from pixeldoubt.data.shifts import Corruption, corruptions_named
 from pixeldoubt.data.spec import Align
 from pixeldoubt.errors import require
 from pixeldoubt.methods import Declared, Variant

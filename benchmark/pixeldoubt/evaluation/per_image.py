@@ -16,7 +16,7 @@ from pixeldoubt.evaluation.record import Record, Result
 from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
 from pixeldoubt.metrics.bootstrap import RESAMPLES, draw_blocks
 from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.definitions import name_today
+from pixeldoubt.metrics.glossary import name_today
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
 

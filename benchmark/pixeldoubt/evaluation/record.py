@@ -12,11 +12,10 @@ from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Spec
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.metrics import Curve, Estimate, Retention, Statistics
-from pixeldoubt.metrics.definitions import successor_of
-from pixeldoubt.metrics.glossary import HIGHER, LOWER, Meaning, meaning_of
+from pixeldoubt.metrics.glossary import HIGHER, LOWER, Meaning, meaning_of, successor_of
 from pixeldoubt.metrics.plugins import Better
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.runs.log import Entry
+from pixeldoubt.runs.folder import Entry
 
 FORMAT = 1
 

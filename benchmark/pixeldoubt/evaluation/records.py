@@ -13,7 +13,7 @@ from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
 from pixeldoubt.evaluation.record import FORMAT, Record, Result
-from pixeldoubt.metrics.definitions import DEFINITIONS, name_today
+from pixeldoubt.metrics.glossary import DEFINITIONS, name_today
 from pixeldoubt.runs.recipe import in_full
 
 RECORD, EXAMPLE_MAPS = "result.json", "examples.npz"

@@ -1,10 +1,9 @@
 """From weight samples to a prediction with its aleatoric and epistemic uncertainty."""
 
 from pixeldoubt.inference.accumulators import combine_classes, combine_depths
-from pixeldoubt.inference.ensemble import Ensemble
 from pixeldoubt.inference.mirroring import Mirrored
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
-from pixeldoubt.inference.predictor import BasePredictor, Predictor
+from pixeldoubt.inference.predictor import BasePredictor, Ensemble, Predictor
 from pixeldoubt.inference.recalibration import DepthScales, Recalibrated, Temperature
 from pixeldoubt.inference.sampling import MCDropout, Sampler, SinglePass, WeightSampler
 from pixeldoubt.inference.tiling import Tiled

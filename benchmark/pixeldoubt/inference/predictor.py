@@ -1,8 +1,9 @@
-"""From an image to a prediction, by way of weight samples."""
+"""From an image to a prediction, by way of the weight samples of one network or of several."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from pixeldoubt.common.resampling import Size, size_of
 from pixeldoubt.common.seeding import seed_of, seeded
 from pixeldoubt.common.targets import Task
+from pixeldoubt.errors import require
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.prediction import Prediction
 from pixeldoubt.inference.sampling import WeightSampler
@@ -83,3 +85,33 @@ class Predictor(BasePredictor):
         if image.ndim != 3:
             raise ValueError(f"Pass one image, (channels, H, W), not {tuple(image.shape)}")
         return self.sampler(image[None], seed_of(self.seed, key, "weights") ^ self.stream)
+
+
+class Ensemble(BasePredictor):
+    """A deep ensemble (Lakshminarayanan et al. 2017): every member's samples, weighted alike."""
+
+    def __init__(self, members: Sequence[Predictor]) -> None:
+        require(bool(members), "An ensemble needs at least one member.")
+        forms = [f"{x.samples} sample(s) of {x.likelihood.family}" for x in members]
+        for index, form in enumerate(forms):
+            require(form == forms[0], f"Member {index} gives {form}, and member 0 {forms[0]}.")
+        # One seed gives them all the same logit noise, whose sampling error would otherwise count
+        # as disagreement. A stream each gives them dropout masks of their own.
+        self.members = [replace(x, seed=members[0].seed, stream=i) for i, x in enumerate(members)]
+
+    @property
+    def task(self) -> Task:
+        return self.members[0].task
+
+    @property
+    def samples(self) -> int:
+        return sum(member.samples for member in self.members)
+
+    def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
+        for member in self.members:
+            yield from member.outputs(image, key)
+
+    def read(self, outputs: Iterable[Tensor], key: str, size: Size | None) -> Iterator[Any]:
+        outputs = iter(outputs)
+        for member in self.members:
+            yield from member.read(islice(outputs, member.samples), key, size)

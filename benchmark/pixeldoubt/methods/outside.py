@@ -15,8 +15,8 @@ from pixeldoubt.common.plugins import users_code
 from pixeldoubt.common.resampling import Size, size_of
 from pixeldoubt.common.seeding import name_of, seeded
 from pixeldoubt.data import Photo, Sample
+from pixeldoubt.data.dataset import Mapped
 from pixeldoubt.data.loading import DataConfig
-from pixeldoubt.data.sample import Mapped
 from pixeldoubt.errors import blaming, require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.arrays import MOST_SAMPLES, Arrays, Form, distribution_of, unstacked

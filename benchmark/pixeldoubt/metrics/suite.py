@@ -10,18 +10,24 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
-from pixeldoubt.metrics import strata
 from pixeldoubt.metrics.base import Curve, Metrics, PredictionT
-from pixeldoubt.metrics.breakdowns import Breakdowns
-from pixeldoubt.metrics.class_calibration import ClassCalibration
+from pixeldoubt.metrics.breakdowns import (
+    Breakdowns,
+    Map,
+    by_boundary,
+    by_class,
+    by_depth,
+    by_noise,
+    by_rarity,
+    by_size,
+    depth_boundaries,
+    label_boundaries,
+)
 from pixeldoubt.metrics.depth import DepthMetrics, relative_sigma
-from pixeldoubt.metrics.ood import MEAN_MAPS, OutOfDistribution
-from pixeldoubt.metrics.patches import PAvPU
+from pixeldoubt.metrics.measures import ClassCalibration, NoiseError, PAvPU, Poggi, RankCorrelation
 from pixeldoubt.metrics.pixels import Measure, Pixels, Truth
-from pixeldoubt.metrics.poggi import Poggi
-from pixeldoubt.metrics.ranking import Retention, Sparsification
+from pixeldoubt.metrics.ranking import MEAN_MAPS, OutOfDistribution, Retention, Sparsification
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
-from pixeldoubt.metrics.separation import NoiseError, RankCorrelation
 from pixeldoubt.metrics.sums import Packed, Statistics, bin_index, ratio
 
 _WIDTHS = {"width_68": 0.68, "width_95": 0.95}
@@ -127,15 +133,15 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
         threshold: float | None = None,
         class_shares: Sequence[float] = (),
     ) -> None:
-        def labels(pixels: Pixels) -> strata.Map:
+        def labels(pixels: Pixels) -> Map:
             return _first(pixels.truth.true_labels, pixels.target)
 
         breakdowns = {
-            "boundary": strata.by_boundary(lambda x: strata.label_boundaries(labels(x))),
-            "size": strata.by_size(labels),
-            "depth": strata.by_depth(lambda pixels: pixels.truth.true_depth),
-            **({"rarity": strata.by_rarity(class_shares)} if len(class_shares) else {}),
-            "class": strata.by_class(metrics.classes),
+            "boundary": by_boundary(lambda x: label_boundaries(labels(x))),
+            "size": by_size(labels),
+            "depth": by_depth(lambda pixels: pixels.truth.true_depth),
+            **({"rarity": by_rarity(class_shares)} if len(class_shares) else {}),
+            "class": by_class(metrics.classes),
         }
         quantities = "error", "aleatoric", "epistemic", "logit_sigma", "logit_variance"
         own = ClassCalibration(metrics.classes, metrics.bins), Breakdowns(quantities, breakdowns)
@@ -168,15 +174,15 @@ class DepthSuite(Suite[DepthPrediction]):
     doubt = "relative_sigma"
 
     def __init__(self, metrics: DepthMetrics, threshold: float | None = None) -> None:
-        def depth(pixels: Pixels) -> strata.Map:
+        def depth(pixels: Pixels) -> Map:
             measured = np.where(np.isfinite(pixels.target), pixels.target, 0)
             return _first(pixels.truth.true_depth, measured)
 
         breakdowns = {
-            "boundary": strata.by_boundary(lambda x: strata.depth_boundaries(depth(x))),
-            "size": strata.by_size(lambda pixels: pixels.truth.true_labels),
-            "depth": strata.by_depth(depth),
-            "noise": strata.by_noise(),
+            "boundary": by_boundary(lambda x: depth_boundaries(depth(x))),
+            "size": by_size(lambda pixels: pixels.truth.true_labels),
+            "depth": by_depth(depth),
+            "noise": by_noise(),
         }
         quantities = ["error", "true_error", "aleatoric", "epistemic"]
         quantities += ["aleatoric_relative", "epistemic_relative"]
@@ -242,5 +248,5 @@ def _gaussian_crps(residual: Tensor, sigma: Tensor) -> Tensor:
     return residual * torch.erf(z / math.sqrt(2)) + sigma * (2 * density - 1 / math.sqrt(math.pi))
 
 
-def _first(known: Any, otherwise: strata.Map) -> strata.Map:
+def _first(known: Any, otherwise: Map) -> Map:
     return otherwise if known is None else known

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Literal, NamedTuple
 
-from pixeldoubt.reporting.pages import render
+from pixeldoubt.reporting.markup import render
 
 WIDTH = 380
 SHEET_MARK = f'class="chart" width="{WIDTH}"|<rect width="0" height="0"'

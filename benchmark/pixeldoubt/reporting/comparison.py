@@ -11,7 +11,7 @@ from pixeldoubt.evaluation import Example, Record
 from pixeldoubt.evaluation.examples import load_examples
 from pixeldoubt.evaluation.records import EXAMPLE_MAPS, reading
 from pixeldoubt.reporting.explorer import explorer_data
-from pixeldoubt.reporting.pages import page
+from pixeldoubt.reporting.markup import page
 from pixeldoubt.reporting.tables import Row, heading, metric_rows
 
 

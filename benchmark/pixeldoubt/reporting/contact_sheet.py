@@ -5,12 +5,12 @@ import torch
 from matplotlib.figure import Figure
 
 from pixeldoubt.data import Frame, Spec
+from pixeldoubt.data.dataset import evenly
 from pixeldoubt.data.resizing import resize_photo, resize_target, scaled
-from pixeldoubt.data.sample import evenly
 from pixeldoubt.evaluation import Example
 from pixeldoubt.inference import Prediction
 from pixeldoubt.reporting.colours import colouring_for
-from pixeldoubt.reporting.keys import DPI, draw_key, key_height
+from pixeldoubt.reporting.panels import DPI, draw_key, key_height
 
 _COLUMNS, _OPACITY = 6, 0.55
 _TILE, _GAP, _CAPTION = 300, 8, 24  # in pixels

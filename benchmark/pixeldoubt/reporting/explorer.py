@@ -14,7 +14,7 @@ from PIL import Image
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
 from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_order
-from pixeldoubt.reporting.pages import data_url
+from pixeldoubt.reporting.markup import data_url
 
 _DROPPED_BITS = 10
 """Of a float32's 23, which leaves four significant digits at any scale."""

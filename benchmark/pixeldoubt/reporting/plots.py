@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pixeldoubt.common.targets import Task
 from pixeldoubt.metrics import Curve, Estimate, Retention
 from pixeldoubt.reporting.charts import Chart, Point, Series
-from pixeldoubt.reporting.glossary import BREAKDOWNS, WORDS
+from pixeldoubt.reporting.tables import BREAKDOWNS, WORDS
 
 Estimates = Mapping[str, Estimate]
 

@@ -12,8 +12,7 @@ from pixeldoubt.evaluation.loop import metrics_for
 from pixeldoubt.evaluation.records import MAPS, REPORT
 from pixeldoubt.reporting.colours import colouring_for
 from pixeldoubt.reporting.explorer import explorer_data
-from pixeldoubt.reporting.glossary import BREAKDOWNS
-from pixeldoubt.reporting.pages import data_url, render
+from pixeldoubt.reporting.markup import data_url, render
 from pixeldoubt.reporting.panels import draw_panel
 from pixeldoubt.reporting.plots import (
     breakdown_charts,
@@ -21,7 +20,7 @@ from pixeldoubt.reporting.plots import (
     reliability_charts,
     retention_charts,
 )
-from pixeldoubt.reporting.tables import heading, metric_rows, row_of
+from pixeldoubt.reporting.tables import BREAKDOWNS, heading, metric_rows, row_of
 from pixeldoubt.reporting.training_curves import draw_training
 
 

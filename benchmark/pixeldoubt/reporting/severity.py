@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pixeldoubt.common.files import Generated, csv_text, write_generated
-from pixeldoubt.data.corruptions import Corruption
+from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation import Record
 from pixeldoubt.metrics.glossary import headline_extras
-from pixeldoubt.reporting.pages import render
+from pixeldoubt.reporting.markup import render
 from pixeldoubt.reporting.plots import Estimates, severity_charts
 from pixeldoubt.reporting.tables import heading
 

@@ -1,12 +1,50 @@
-"""Records as a person reads them."""
+"""Records as a person reads them, in each task's own words."""
 
 from typing import NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
+from pixeldoubt.common.targets import Task
 from pixeldoubt.evaluation.record import Record, Shift
 from pixeldoubt.metrics import Estimate
+
+
+class Words(NamedTuple):
+    risk: str
+    precision: str
+    error: str
+    uncertainty: str
+    under_corruption: tuple[str, ...]
+    on_leaderboard: tuple[str, ...]
+
+
+WORDS: dict[Task, Words] = {
+    "segmentation": Words(
+        "Brier score",
+        "accuracy",
+        "share of wrong pixels",
+        "entropy (nats)",
+        ("miou", "accuracy", "nll", "ece"),
+        ("miou", "nll", "ece", "calibration_mse", "ause"),
+    ),
+    "depth": Words(
+        "RMSE (m)",
+        "share within a factor of 1.25",
+        "abs_rel",
+        "variance (m²)",
+        ("abs_rel", "rmse", "nll", "auce"),
+        ("abs_rel", "rmse", "nll", "auce", "ause"),
+    ),
+}
+BREAKDOWNS = {
+    "boundary": "distance to a boundary",
+    "size": "the object's share of the image",
+    "depth": "depth",
+    "noise": "the true σ of the target",
+    "rarity": "the class's share of the training pixels",
+    "class": "class",
+}
 
 
 class Row(NamedTuple):

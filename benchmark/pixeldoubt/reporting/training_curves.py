@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pixeldoubt.runs.log import Entry
+from pixeldoubt.runs.folder import Entry
 
 _WARNING, _KEPT = "#c1272d", "#2a8a4a"
 _POINT: dict[str, Any] = {"marker": "o", "markersize": 4}

@@ -1,4 +1,4 @@
-"""An ensemble as a run: a folder with a copy of each member."""
+"""An ensemble as a run: a folder with a copy of each member. A run of either kind opens here."""
 
 import json
 import shutil
@@ -13,6 +13,7 @@ from pixeldoubt.common.files import check_writable, reading_json, replacing, wri
 from pixeldoubt.common.locking import LOCK, locked
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data.photo_files import Levels
+from pixeldoubt.distributed import choose_device
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.runs.folder import RunFolder
 from pixeldoubt.runs.run import Run, load_single
@@ -20,6 +21,13 @@ from pixeldoubt.runs.run import Run, load_single
 FORMAT = 1
 MOST_MEMBERS = 100
 _OF_ONE_RUN = "is_snapshot", "largest_gradient", "median_gradient", "validation_doubt"
+
+
+def load_run(path: Path | str, device: torch.device | str | None = None) -> Run:
+    """Open a finished run or an ensemble, by default on a GPU. Nothing is downloaded."""
+    folder = RunFolder(Path(path))
+    load = load_ensemble if folder.ensemble.exists() else load_single
+    return load(folder, device or choose_device())
 
 
 def make_ensemble(

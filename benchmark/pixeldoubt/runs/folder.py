@@ -1,5 +1,7 @@
-"""A run's folder."""
+"""A run's folder, and the files in it."""
 
+import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +24,7 @@ Warnings = list[dict[str, Any]]
 """What went wrong in training: each has a `kind`, a `step` and a `message`."""
 Seen = dict[str, frozenset[str]]
 """Hashes of the images that a run has used, for `training` and for `validation`."""
+Entry = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -148,3 +151,19 @@ def _add_ancestors(facts: dict[str, Any], parent: RunFolder) -> None:
     facts["training"]["notes"].append(
         "The run that it started from is gone, so a test image that trained that run is not found."
     )
+
+
+def line_of(entry: Entry) -> str:
+    return json.dumps(entry, allow_nan=False) + "\n"
+
+
+def finite(value: float) -> float | None:
+    """JSON has no NaN and no infinity."""
+    return value if math.isfinite(value) else None
+
+
+def read_log(path: Path) -> list[Entry]:
+    try:
+        return [json.loads(line) for line in path.read_bytes().splitlines()]
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or delete it.") from error

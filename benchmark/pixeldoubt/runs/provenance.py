@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from pixeldoubt.common.files import CHECKOUT
-from pixeldoubt.common.version import version
+from pixeldoubt.common.files import CHECKOUT, version
 from pixeldoubt.distributed import World
 
 

@@ -11,8 +11,7 @@ from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
 from pixeldoubt.errors import require
 from pixeldoubt.inference import BasePredictor, Ensemble, Prediction
 from pixeldoubt.models.feature_cache import FeatureCache
-from pixeldoubt.runs.folder import RunFolder, Seen, Warnings
-from pixeldoubt.runs.log import Entry, read_log
+from pixeldoubt.runs.folder import Entry, RunFolder, Seen, Warnings, read_log
 from pixeldoubt.runs.method import Method
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import gives_the_same

@@ -10,7 +10,7 @@ from torch import Tensor
 from pixeldoubt.common.plugins import Plugin, users_code
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data import Photo, Sample
-from pixeldoubt.data.sample import Mapped
+from pixeldoubt.data.dataset import Mapped
 from pixeldoubt.errors import blaming, require
 from pixeldoubt.inference.arrays import Arrays, unstacked
 from pixeldoubt.inference.prediction import SCORE

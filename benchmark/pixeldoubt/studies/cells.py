@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pixeldoubt.data.corruptions import Corruption
 from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation.options import Scoring
 from pixeldoubt.runs import Recipe
 from pixeldoubt.studies.schema import OutsideEntry

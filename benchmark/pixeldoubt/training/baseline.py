@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pixeldoubt.data.sample import evenly
+from pixeldoubt.data.dataset import evenly
 from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.inference import Predictor
 from pixeldoubt.likelihoods import AbsoluteError, Likelihood, Softmax

@@ -12,7 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from pixeldoubt.common.targets import Task
-from pixeldoubt.runs.log import Entry
+from pixeldoubt.runs.folder import Entry
 
 PATIENCE = 20
 """Skipped steps in a row that stop a run. float16 may need 16 to find its loss scale."""

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from pixeldoubt.common.files import write_text, writing
-from pixeldoubt.runs.log import Entry, line_of
+from pixeldoubt.runs.folder import Entry, line_of
 
 
 class Log:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,11 +11,13 @@ from torch import nn
 
 from pixeldoubt.distributed import World
 from pixeldoubt.runs import Model, Recipe
-from pixeldoubt.runs.log import finite
+from pixeldoubt.runs.folder import finite
+from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.training.schedule import learning_rate
-from pixeldoubt.training.update_rules import build_update_rule
 
 _OF_NOISE_ALONE = "network.noise_head.", "likelihood."
+_RMSPROP_DECAY = 0.9
+"""TensorFlow's, in which Kendall and Gal trained. torch's own is 0.99."""
 
 
 @dataclass(frozen=True)
@@ -133,3 +136,19 @@ def training_dtype(recipe: Recipe, device: torch.device) -> torch.dtype:
         return torch.float32
     native = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float16
+
+
+def build_update_rule(
+    config: TrainConfig, groups: Sequence[dict[str, Any]], fused: bool | None = None
+) -> torch.optim.Optimizer:
+    """Only AdamW decays the weights apart from the gradient. The others add an L2 term to it."""
+    common: dict[str, Any] = {"lr": config.learning_rate, "weight_decay": config.weight_decay}
+    match config.optimiser:
+        case "adamw":
+            return torch.optim.AdamW(groups, fused=fused, **common)
+        case "adam":
+            return torch.optim.Adam(groups, fused=fused, **common)
+        case "sgd":
+            return torch.optim.SGD(groups, momentum=config.momentum, fused=fused, **common)
+        case "rmsprop":
+            return torch.optim.RMSprop(groups, alpha=_RMSPROP_DECAY, **common)

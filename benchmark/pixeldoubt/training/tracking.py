@@ -14,7 +14,7 @@ from pixeldoubt.common.files import write_text
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
 from pixeldoubt.runs import Recipe
-from pixeldoubt.runs.log import Entry
+from pixeldoubt.runs.folder import Entry
 from pixeldoubt.training.validation import Validation
 
 DrawMaps = Callable[[Spec, Sequence[Example]], dict[str, Photo]]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import Frame
-from pixeldoubt.data.sample import evenly
+from pixeldoubt.data.dataset import evenly
 from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.loop import Scorer
@@ -18,7 +18,7 @@ from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
 from pixeldoubt.metrics import Curve, summed
 from pixeldoubt.runs import Model
-from pixeldoubt.runs.log import finite
+from pixeldoubt.runs.folder import finite
 from pixeldoubt.training.baseline import constant_error
 
 _PROBED_FRAMES, _PROBED_PIXELS = 16, 4096

@@ -6,7 +6,7 @@ from typing import Any
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_replaceable, check_writable
 from pixeldoubt.common.locking import locked_by
-from pixeldoubt.data.corruptions import ALL, corruptions_named
+from pixeldoubt.data.shifts import ALL, corruptions_named
 from pixeldoubt.distributed import Device, joined
 from pixeldoubt.evaluation import Evaluation, Record
 from pixeldoubt.evaluation.records import REPORT, check_free_for, read_record, write_record

@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired, photo_for
-from pixeldoubt.data.dataset import Layout, against_official
+from pixeldoubt.data.dataset import Layout, Sample, Split, against_official
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.label_files import LabelTable, MaskReader, read_colour_labels
-from pixeldoubt.data.sample import Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.target_files import packed
 

@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired
-from pixeldoubt.data.dataset import Layout, against_official
+from pixeldoubt.data.dataset import Layout, Split, against_official
 from pixeldoubt.data.depth_files import Depth, read_measurements, with_holes
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.images import reading
 from pixeldoubt.data.label_files import LabelTable, MaskReader
-from pixeldoubt.data.sample import Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.target_files import read_values
 from pixeldoubt.errors import UserError, require

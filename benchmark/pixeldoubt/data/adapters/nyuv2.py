@@ -15,11 +15,10 @@ from pixeldoubt.common.targets import HOLE
 from pixeldoubt.data.adapters import nyuv2_mat
 from pixeldoubt.data.adapters.nyuv2_splits import are_among, from_videos, labelled, official_id
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired
-from pixeldoubt.data.dataset import Layout
+from pixeldoubt.data.dataset import Frame, Layout, Sample, Split
 from pixeldoubt.data.depth_files import Depth, DepthReader, read_measurements, with_holes
 from pixeldoubt.data.finding import Files, add_file, find_files, matching
 from pixeldoubt.data.images import check_size, reading
-from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.errors import UserError, require
 

@@ -12,11 +12,10 @@ import scipy.io
 from numpy.typing import NDArray
 
 from pixeldoubt.data.adapters.nyuv2_splits import labelled
-from pixeldoubt.data.dataset import Layout
+from pixeldoubt.data.dataset import Frame, Layout, Sample, Split
 from pixeldoubt.data.depth_files import with_holes
 from pixeldoubt.data.images import check_size, reading
 from pixeldoubt.data.label_files import LabelTable
-from pixeldoubt.data.sample import Frame, Sample, Split
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.errors import require
 

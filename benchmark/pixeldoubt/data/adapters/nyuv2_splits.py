@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from pixeldoubt.data.dataset import against_official
-from pixeldoubt.data.sample import Split
+from pixeldoubt.data.dataset import Split, against_official
 from pixeldoubt.data.spec import Spec
 
 

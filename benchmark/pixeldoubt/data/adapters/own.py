@@ -5,12 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from pixeldoubt.data.adapters.pairs import ReadTarget, pair_reader, paired
-from pixeldoubt.data.dataset import Layout
+from pixeldoubt.data.dataset import Layout, Split, evenly
 from pixeldoubt.data.depth_files import DepthReader
 from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.label_files import MaskReader
 from pixeldoubt.data.photo_files import Levels, PhotoSet
-from pixeldoubt.data.sample import Split, evenly
 from pixeldoubt.data.spec import OwnSpec
 from pixeldoubt.errors import require
 

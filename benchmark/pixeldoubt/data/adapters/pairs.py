@@ -7,10 +7,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from pixeldoubt.data.dataset import Frame, Sample
 from pixeldoubt.data.finding import Files
 from pixeldoubt.data.label_files import Mask
 from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
-from pixeldoubt.data.sample import Frame, Sample
 from pixeldoubt.errors import require
 
 ReadPair = Callable[[Path, Path], Sample]

@@ -12,7 +12,7 @@ from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import read_replicates, read_strata
 from pixeldoubt.evaluation.records import RECORD, folder_of, reading
 from pixeldoubt.metrics.bootstrap import RESAMPLES
-from pixeldoubt.metrics.definitions import successor_of
+from pixeldoubt.metrics.glossary import successor_of
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
 from pixeldoubt.studies import Cell

@@ -6,8 +6,7 @@ from pixeldoubt.common.files import Generated
 from pixeldoubt.reporting.charts import SHEET_MARK, sheet
 from pixeldoubt.reporting.findings.layout import METHOD, Section, Table, section_of
 from pixeldoubt.reporting.findings.verdicts import Finding
-from pixeldoubt.reporting.markup import markdown_table, markdown_text
-from pixeldoubt.reporting.pages import page
+from pixeldoubt.reporting.markup import markdown_table, markdown_text, page
 from pixeldoubt.studies.grid import slug
 
 _CHARTS_IN_A_ROW = 3

@@ -9,8 +9,7 @@ from pixeldoubt.metrics.bootstrap import skewed_interval
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.findings.evidence import OF_TRAINING, Measured
 from pixeldoubt.reporting.findings.verdicts import NEAR, Outcome, Tested
-from pixeldoubt.reporting.glossary import BREAKDOWNS
-from pixeldoubt.reporting.tables import number, shared_remarks, warnings_in
+from pixeldoubt.reporting.tables import BREAKDOWNS, number, shared_remarks, warnings_in
 from pixeldoubt.studies.claims import Row, Side
 
 METHOD = (

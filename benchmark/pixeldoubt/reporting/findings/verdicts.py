@@ -12,7 +12,7 @@ from pixeldoubt.evaluation.records import RECORDS
 from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_mean, interval, widened
 from pixeldoubt.metrics.glossary import MEANINGS
 from pixeldoubt.reporting.findings.evidence import Evidence, Measured, read_evidence
-from pixeldoubt.reporting.glossary import BREAKDOWNS
+from pixeldoubt.reporting.tables import BREAKDOWNS
 from pixeldoubt.studies import Cell, Part, RunCell, Study
 from pixeldoubt.studies.claims import Comparison, Row, Side, rows_of
 

@@ -16,8 +16,8 @@ from pixeldoubt.evaluation.records import RECORDS, folders_with
 from pixeldoubt.metrics.bootstrap import errors_of_mean, interval, skewed_interval, widened
 from pixeldoubt.metrics.glossary import Meaning, headline_extras, meaning_of
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.reporting.glossary import WORDS
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
+from pixeldoubt.reporting.tables import WORDS
 from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
 
 Interval = tuple[float, float] | None

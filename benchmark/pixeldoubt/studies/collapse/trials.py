@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from pixeldoubt.likelihoods import Likelihood, LikelihoodConfig, build_likelihood
 from pixeldoubt.likelihoods.learnt_scale import BetaNLL, LearntScale
 from pixeldoubt.metrics.depth import ROUGHLY_COVERED
-from pixeldoubt.runs.log import Entry, finite
+from pixeldoubt.runs.folder import Entry, finite
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.studies.collapse import problem
 from pixeldoubt.training import health
-from pixeldoubt.training.update_rules import build_update_rule
+from pixeldoubt.training.optimiser import build_update_rule
 
 FLOOR = 0.02
 LOSSES = {
