@@ -22,7 +22,7 @@ IN_OUR_ORDER = np.array([2, 0, 1])
 def segformer(**labels):
     sizes = {"hidden_sizes": [8] * 4, "depths": [1] * 4, "num_attention_heads": [1] * 4}
     config = hf.SegformerConfig(
-        **sizes, decoder_hidden_size=16, initializer_range=0.5, **labels or LABELS
+        **sizes, decoder_hidden_size=16, initializer_range=0.15, **labels or LABELS
     )
     processor = hf.SegformerImageProcessor(size={"height": 32, "width": 32})
     return hf.SegformerForSemanticSegmentation(config), processor
