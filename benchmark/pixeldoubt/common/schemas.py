@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -80,8 +80,12 @@ def parse_flag(kind: Any, given: Any, name: str, origin: str = "") -> Any:
 
 def meanings_of(kind: type) -> dict[str, str]:
     """The docstring of each field of a dataclass."""
-    described = _adapter(kind).json_schema()["$defs"][kind.__name__]["properties"]
-    return {name: " ".join(x.get("description", "").split()) for name, x in described.items()}
+    meanings: dict[str, str] = {}
+    for base in filter(is_dataclass, reversed(kind.__mro__)):  # each knows only of its own
+        described = _adapter(base).json_schema()["$defs"][base.__name__]["properties"]
+        for name, schema in described.items():
+            meanings[name] = " ".join(schema.get("description", meanings.get(name, "")).split())
+    return meanings
 
 
 @cache

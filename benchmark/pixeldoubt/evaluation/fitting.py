@@ -59,7 +59,10 @@ def prepare(method: BaseMethod, data: TrainingData, image: Photo, key: str) -> l
         notes.append("It gives no variance, so one constant was fitted on validation data.")
     if wants_calibration:
         method.calibration = fit_calibration(method, scorer)
-    presumed = f"The {scorer.split.name} split is taken to be new to it. If not, it is too sure."
+    presumed = (
+        f"This assumes that it was not trained on the {scorer.split.name} split. If it was, the "
+        "fitted uncertainty is too small."
+    )
     return notes + [presumed] * (not isinstance(method, Method))
 
 
