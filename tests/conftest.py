@@ -39,14 +39,14 @@ def nyuv2(tmp_path_factory):
 @pytest.fixture(scope="session")
 def segmentation_run(camvid, tmp_path_factory):
     out = tmp_path_factory.mktemp("segmentation_run")
-    train(small_recipe("camvid", camvid), out)
+    train(small_recipe("camvid", camvid, eval__novelty="combined"), out)
     return out
 
 
 @pytest.fixture(scope="session")
 def depth_run(nyuv2, tmp_path_factory):
     out = tmp_path_factory.mktemp("depth_run")
-    train(small_recipe("nyuv2", nyuv2), out)
+    train(small_recipe("nyuv2", nyuv2, eval__novelty="combined"), out)
     return out
 
 

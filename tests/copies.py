@@ -267,6 +267,76 @@ def own_depth(root):
     return _own(root, {"task": "depth", "units_per_metre": 1000}, millimetre_scenes(), metres)
 
 
+def _anomalies(root, photo, mask, values=(0, 1, 255), names=("a cow", "rocks")):
+    """People are the anomalies. Only with a third value is anything ignored."""
+    expected = {}
+    for name, (image, labels) in zip(names, labelled_scenes(), strict=False):
+        labels[5:9, 5:9] = 7
+        kinds = np.select([labels == 7, (labels == 9) & (len(values) > 2)], [1, 2])
+        save(root / photo.format(name), image)
+        save(root / mask.format(name), np.array(values, np.uint8)[kinds])
+        expected[name] = np.array([0, 1, VOID], np.uint8)[kinds]
+    return {"test": expected}
+
+
+def road_anomaly(root):
+    save(root / "frames/rocks.labels/labels_instance.png", np.ones(SIZE, np.uint8))
+    return _anomalies(root, "frames/{}.jpg", "frames/{}.labels/labels_semantic.png", (0, 2))
+
+
+def road_anomaly_renumbered(root):
+    return _anomalies(root, "images/{}.jpg", "labels_masks/{}.png", (0, 2), "01")
+
+
+def smiyc(root, photo="jpg"):
+    for unlabelled in (
+        f"images/sheep0000.{photo}",
+        "labels_masks/validation0_labels_semantic_color.png",
+    ):
+        save(root / unlabelled, np.zeros((*SIZE, 3), np.uint8))
+    names = "validation0", "validation1"
+    return _anomalies(
+        root, f"images/{{}}.{photo}", "labels_masks/{}_labels_semantic.png", names=names
+    )
+
+
+def smiyc_obstacle(root):
+    return smiyc(root, "webp")
+
+
+def fishyscapes(root):
+    photo, names = (
+        "leftImg8bit/test/04_Weg_8/{}_leftImg8bit.png",
+        ["04_Weg_8_000000_000030", "04_Weg_8_000001_000020"],
+    )
+    save(root / photo.format("04_Weg_8_000000_000040"), np.zeros((*SIZE, 3), np.uint8))
+    return _anomalies(root, photo, "fishyscapes_lostandfound/0007_{}_labels.png", names=names)
+
+
+def renumbered(root):
+    return _anomalies(root, "images/{}.png", "labels_masks/{}.png", names="01")
+
+
+def own_anomalies(root):
+    splits = {"test": {"images": "images", "targets": "labels_masks"}}
+    facts = {"task": "anomaly", "normal": [0], "anomaly": [200], "ignore": [7], "splits": splits}
+    expected = _anomalies(root, "images/{}.png", "labels_masks/{}.png", (0, 200, 7))
+    (root / "mine.yaml").write_text(yaml.safe_dump(facts))
+    return expected
+
+
+ANOMALY_MAKERS = [
+    (road_anomaly, "road-anomaly", "official"),
+    (road_anomaly_renumbered, "road-anomaly", "renumbered"),
+    (smiyc, "smiyc-anomaly", "official"),
+    (smiyc_obstacle, "smiyc-obstacle", "official"),
+    (fishyscapes, "fishyscapes-laf", "official"),
+    *(
+        (renumbered, x, "renumbered")
+        for x in ("smiyc-anomaly", "smiyc-obstacle", "fishyscapes-laf")
+    ),
+    (own_anomalies, None, "own"),
+]
 # By maker: the data set (None for a user's own), and what the record says of the copy.
 MAKERS = {
     camvid_segnet: ("camvid", {"layout": "segnet"}),

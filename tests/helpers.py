@@ -77,6 +77,7 @@ def small_settings(dataset, root, **overrides):
         "data.root": str(root),
         "data.size": [48, 64],
         "train.steps": 4,
+        "eval.novelty": None,
     }
     if not {"model__decoder", "model.module"} & overrides.keys():
         settings |= NARROW
@@ -89,7 +90,13 @@ def small_recipe(dataset, root, **overrides):
 
 def train_command(dataset, root, out, **overrides):
     base, settings = small_settings(dataset, root, **overrides)
-    return ["train", base, "--out", str(out), *(f"--{k}={v}" for k, v in settings.items())]
+    return [
+        "train",
+        base,
+        "--out",
+        str(out),
+        *(f"--{k}={'null' if v is None else v}" for k, v in settings.items()),
+    ]
 
 
 def read_log(run):

@@ -18,6 +18,11 @@ class Small(nn.Sequential):
         return super().forward(images)
 
 
+class Linear(nn.Conv2d):
+    def __init__(self, channels):
+        super().__init__(3, channels, 1)
+
+
 class Dictionary(Small):
     def forward(self, images):
         return {"out": super().forward(images)}

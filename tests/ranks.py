@@ -1,6 +1,7 @@
 """The jobs of test_distributed.py. One launch runs them all, as starting ranks is the slow part."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,12 +11,13 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from copies import own_anomalies
 from helpers import LIGHT, make_camvid, make_nyuv2, small_recipe
 from outsiders import Legible, Ranger
 from pixeldoubt import evaluate
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.distributed import joined
-from pixeldoubt.evaluation import Evaluation, calibrate
+from pixeldoubt.evaluation import Evaluation, calibrate, fit
 from pixeldoubt.metrics import SegmentationMeter
 from pixeldoubt.models import feature_cache
 from pixeldoubt.runs import Model, RunFolder, load_run, make_ensemble, student_recipe
@@ -62,6 +64,17 @@ def from_outside(world):
     for batch in world.share(batches):
         meter.update(*batch)
     return {"record": record, "nll": meter.compute()["nll"]}
+
+
+def on_anomalies(world, run, out):
+    """The record of a copy of a run, which is fitted here."""
+    if world.is_main:
+        shutil.copytree(run, out / "run", ignore=shutil.ignore_patterns("fitted"))
+        own_anomalies(out)
+    world.barrier()
+    run, flags = load_run(out / "run", "cpu"), {"scores": ["mahalanobis"], "sampler": "laplace"}
+    fit(run, world=world, **flags)
+    return Evaluation(run, None, out / "mine.yaml", world=world, **flags).perform().record
 
 
 def gradients_after(model, world, passes):
@@ -163,6 +176,7 @@ def main(out, camvid, nyuv2, *runs):
     with joined("cpu") as world:
         found = {"records": [record for run in runs for record in records(world, run)]}
         found["outside"] = from_outside(world)
+        found["anomalies"] = on_anomalies(world, runs[0], out / "anomalies")
         for size, micro in BATCHES:
             gradients = gradients_of_first_batch(world, camvid, size, micro)
             path = out / f"{size}-{micro}-{world.rank}.safetensors"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from copies import MAKERS
+from copies import ANOMALY_MAKERS, MAKERS
 from helpers import NARROW, snapshot
 from pixeldoubt.data import load_spec, open_dataset
 from pixeldoubt.data.catalogue import GENERATED, LAYOUTS
@@ -44,7 +44,8 @@ def assert_reads_as_made(made, root):
 def test_every_layout_has_a_maker():
     assert {*LAYOUTS, *GENERATED} == set(dataset_names())
     layouts = {(name, layout.name) for name, listed in LAYOUTS.items() for layout in listed}
-    assert layouts == {(name, facts["layout"]) for name, facts in MAKERS.values() if name}
+    made = {(name, facts["layout"]) for name, facts in MAKERS.values()}
+    assert layouts == (made | {x[1:] for x in ANOMALY_MAKERS}) - {(None, "own")}
 
 
 def test_a_clean_copy(made):

@@ -1,4 +1,5 @@
 import gc
+import re
 import shutil
 import socket
 from functools import partial
@@ -93,10 +94,13 @@ def test_someone_elses_files_are_not_overwritten(camvid, tmp_path, refused, name
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help(command, capsys):
+def test_help(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert "--help" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "--help" in printed
+    assert not re.findall(r"^  --\S+(?: \S+)*\n(?! {6})", printed, re.MULTILINE), "has no help"
 
 
 def test_garbage_is_collected_again_by_the_time_a_command_runs(monkeypatch):

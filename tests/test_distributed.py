@@ -55,6 +55,13 @@ def test_so_does_a_method_from_outside_and_a_meter(launched):
         assert together["nll"] == pytest.approx(alone["nll"])
 
 
+def test_so_do_fitted_scores_on_anomalies(launched, segmentation_run, tmp_path):
+    alone = ranks.on_anomalies(ALONE, segmentation_run, tmp_path).overall
+    for folder in launched.values():
+        together = found(folder)["anomalies"]["metrics"]
+        assert {name: x["value"] for name, x in together.items()} == pytest.approx(alone, 1e-4)
+
+
 def test_snapshots_from_two_ranks_calibrate_and_score_as_on_one(launched, tmp_path):
     alone = ranks.calibrated_ensemble(ALONE, launched[2] / "everything/snapshots", tmp_path)
     assert alone["samples"] == 2 * 2 * 2

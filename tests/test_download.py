@@ -9,6 +9,7 @@ import threading
 from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import h5py
@@ -182,3 +183,36 @@ def test_a_folder_with_other_files_is_left_alone(server, refused):
     shutil.rmtree(server.root)
     assert "login" in refused(*server.command("cityscapes"))
     assert "Choose from: official" in refused(*server.command("nyuv2-seg", "--copy=lossy"))
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "archives"),
+    [
+        (copies.road_anomaly, "road-anomaly", {"RoadAnomaly_jpg.zip": "frames"}),
+        (copies.smiyc, "smiyc-anomaly", {"dataset_AnomalyTrack.zip": ""}),
+        (copies.smiyc_obstacle, "smiyc-obstacle", {"dataset_ObstacleTrack.zip": ""}),
+        (
+            copies.fishyscapes,
+            "fishyscapes-laf",
+            {
+                "fishyscapes_lostandfound.zip": "fishyscapes_lostandfound",
+                "leftImg8bit.zip": "leftImg8bit",
+            },
+        ),
+    ],
+)
+def test_of_a_set_of_anomalies_only_the_labelled_frames_are_kept(
+    make, name, archives, server, tmp_path, monkeypatch
+):
+    expected, checksums = make(tmp_path / "made/top")["test"], {}
+    for archive, folder in archives.items():
+        made = shutil.make_archive(
+            server.folder / archive[:-4], "zip", tmp_path / "made", f"top/{folder}"
+        )
+        checksums[archive] = {"checksum": f"md5:{hashlib.md5(Path(made).read_bytes()).hexdigest()}"}
+    expect(monkeypatch, name, **checksums)
+    monkeypatch.setitem(load_spec(name).splits, "test", len(expected))
+    assert main(server.command(name)) == 0
+    frames = open_split(name, "test", server.root).frames
+    np.testing.assert_equal({x.id: x.read().target for x in frames}, expected)
+    assert len(snapshot(server.root)) == 2 * len(expected)

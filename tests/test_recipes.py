@@ -1,6 +1,6 @@
 import pytest
 
-from pixeldoubt.data.spec_files import dataset_names
+from pixeldoubt.data.spec_files import dataset_names, load_spec
 from pixeldoubt.errors import UserError
 from pixeldoubt.runs import load_recipe
 from pixeldoubt.runs.recipe_files import changed_recipe, dump_recipe, recipe_keys, shipped_recipes
@@ -21,7 +21,8 @@ def test_a_shipped_recipe_is_the_combined_model_and_survives_being_saved(name, t
 
 
 def test_every_data_set_has_a_quick_recipe():
-    assert {f"{name}/quick" for name in dataset_names()} <= set(shipped_recipes())
+    trained_on = [name for name in dataset_names() if not load_spec(name).is_anomaly]
+    assert {f"{name}/quick" for name in trained_on} <= set(shipped_recipes())
 
 
 def test_every_key_has_help():

@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> None:
 def _list(arguments: Sequence[str]) -> None:
     Parser("data list", "Show each data set, and look for it in $PIXELDOUBT_DATA.").parse(arguments)
     rows = [
-        (spec.name, spec.task, _presence(spec), _how_to_get(spec))
+        (spec.name, spec.kind, _presence(spec), _how_to_get(spec))
         for spec in map(load_spec, dataset_names())
     ]
     rich.print(_table(["data set", "task", "here", "how to get it"], rows))

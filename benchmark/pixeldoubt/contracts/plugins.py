@@ -1,6 +1,7 @@
 """What evaluation takes for granted of a sampler, a score and a metric."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,12 +10,14 @@ from torch.testing import assert_close
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.common.targets import MISSING, Task
 from pixeldoubt.data import Photo, open_split
+from pixeldoubt.data.fit_data import FitData
+from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.loop import suite_for
 from pixeldoubt.inference.sampling import Seeded
 from pixeldoubt.metrics import Statistics, Truth, summed
 from pixeldoubt.metrics.plugins import Checked
 from pixeldoubt.runs import Model, load_recipe
-from pixeldoubt.runs.scoring import RunScores
+from pixeldoubt.runs.scoring import Scores
 
 
 class _OnScenes:
@@ -56,8 +59,9 @@ class SamplerContract(_OnScenes):
 
 class ScoreContract(_OnScenes):
     def test_it_gives_one_finite_map_that_no_other_image_changes(self) -> None:
-        scores = RunScores([self.name], [self._model()])
-        scores.fit([frame.read() for frame in open_split(self._dataset, "train").frames[:4]])
+        scores, split = Scores(self._model(), [self.name]), open_split(self._dataset, "train")
+        few = replace(split, frames=split.frames[:4])
+        scores.fit(FitData(World(torch.device("cpu")), few, lambda: few))
         (one, _), (other, _) = self._scenes()
         first, between, again = (scores(image, "") for image in (one, other, one))
         assert_close(first, again, rtol=0, atol=0, msg="It keeps state between images.")

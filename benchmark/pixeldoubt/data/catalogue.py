@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pixeldoubt.data import scenes
-from pixeldoubt.data.adapters import camvid, cityscapes, make3d, nyuv2, nyuv2_mat, own
+from pixeldoubt.data.adapters import anomalies, camvid, cityscapes, make3d, nyuv2, nyuv2_mat, own
 from pixeldoubt.data.dataset import Dataset, Layout, Split
 from pixeldoubt.data.finding import is_clutter
 from pixeldoubt.data.photo_files import Levels
@@ -17,9 +17,13 @@ LAYOUTS = {
     "camvid": camvid.LAYOUTS,
     "cityscapes": cityscapes.LAYOUTS,
     "cityscapes-depth": cityscapes.DEPTH_LAYOUTS,
+    "fishyscapes-laf": anomalies.FISHYSCAPES,
     "make3d": make3d.LAYOUTS,
     "nyuv2": nyuv2.LAYOUTS,
     "nyuv2-seg": [nyuv2_mat.LAYOUT],
+    "road-anomaly": anomalies.ROAD_ANOMALY,
+    "smiyc-anomaly": anomalies.SMIYC,
+    "smiyc-obstacle": anomalies.SMIYC,
 }
 """Where a folder holds several, the first is read."""
 GENERATED = "scenes", "scenes-depth"

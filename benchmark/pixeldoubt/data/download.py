@@ -8,8 +8,9 @@ import hashlib
 import logging
 import shutil
 import tarfile
+import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -21,13 +22,18 @@ from rich.progress import Progress
 from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.files import replacing
 from pixeldoubt.common.yaml_files import read_yaml, typed
+from pixeldoubt.data.adapters.anomalies import drop_unlabelled_photos
 from pixeldoubt.data.adapters.nyuv2_lossy import rebuild_lossy_copy
 from pixeldoubt.data.catalogue import default_folder, open_dataset
 from pixeldoubt.data.finding import is_clutter
 from pixeldoubt.data.spec import DATASETS, Spec
 from pixeldoubt.errors import UserError, look_up, require
 
-_REBUILD: dict[str, Callable[[Spec, Path], None]] = {"nyuv2_lossy": rebuild_lossy_copy}
+_REBUILD: dict[str, Callable[[Spec, Path], None]] = {
+    "nyuv2_lossy": rebuild_lossy_copy,
+    "fishyscapes": drop_unlabelled_photos,
+}
+_Members = Iterator[tuple[str, Callable[[], bytes]]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,8 @@ class Source:
     checksum: str | None = None
     """Of the file, as `algorithm:digest`."""
     unpack: dict[str, str] = field(default_factory=dict)
-    """For a tar archive: patterns of the members to keep, and the folder for each."""
+    """For an archive: patterns of the members to keep, and the folder for each, in which `*`
+    stands for the name of the member's own."""
     contents: str | None = None
     """The SHA-256 of what is kept. GitHub does not promise the same archive twice."""
 
@@ -105,17 +112,16 @@ def unpack(source: Source, archive: Path, folder: Path) -> None:
     say(f"Unpacking {source.name}.")
     digests = {}
     try:
-        with tarfile.open(archive) as tar:
-            for member in tar:
-                path = PurePosixPath(member.name)
-                into = next((to for wanted, to in source.unpack.items() if path.match(wanted)), "")
-                is_plain = member.isfile() and not is_clutter(path.name) and "\\" not in path.name
-                if into and is_plain and (file := tar.extractfile(member)):
-                    content = file.read()
-                    with replacing(folder / into / path.name) as temporary:
-                        temporary.write_bytes(content)
-                    digests[f"{into}/{path.name}"] = hashlib.sha256(content).hexdigest()
-    except (tarfile.TarError, EOFError, zlib.error) as error:
+        for name, read in (_zipped if archive.suffix == ".zip" else _tarred)(archive):
+            path = PurePosixPath(name)
+            into = next((to for wanted, to in source.unpack.items() if path.match(wanted)), "")
+            used = path.parts[-2 if "*" in into else -1 :]
+            if into and not any(is_clutter(part) or set(part) & set("/\\") for part in used):
+                place, content = f"{into.replace('*', used[0])}/{path.name}", read()
+                with replacing(folder / place) as temporary:
+                    temporary.write_bytes(content)
+                digests[place] = hashlib.sha256(content).hexdigest()
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
         raise UserError(f"{source.name} is damaged ({error}). Try again.") from error
     listing = "".join(f"{digest}  {name}\n" for name, digest in sorted(digests.items()))
     found = hashlib.sha256(listing.encode()).hexdigest()
@@ -123,6 +129,20 @@ def unpack(source: Source, archive: Path, folder: Path) -> None:
         source.contents in (None, found),
         f"The files in {source.name} have the checksum {found}, not {source.contents}.",
     )
+
+
+def _tarred(archive: Path) -> _Members:
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if member.isfile() and (file := tar.extractfile(member)):
+                yield member.name, file.read
+
+
+def _zipped(archive: Path) -> _Members:
+    with zipfile.ZipFile(archive) as zipped:
+        for member in zipped.infolist():
+            if not member.is_dir():
+                yield member.filename, partial(zipped.read, member)
 
 
 def _fetch(source: Source, folder: Path, mirror: str | None) -> Path:

@@ -13,6 +13,8 @@ from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import look_up
 
 DATASETS = SHIPPED / "datasets"
+Kind = Literal[Task, "anomaly"]
+"""The `task` of a data set's file, and of a record."""
 Align = Literal["median", "scale", "scale_shift", "inverse"]
 
 
@@ -32,6 +34,8 @@ class Protocol:
     """How depth errors are averaged. Every other metric pools all pixels."""
     align: Align | None = None
     """How a relative depth is fitted to each image's ground truth first."""
+    least_components: list[int] | None = None
+    """For anomalies: the pixels that a predicted component needs to count, and a true one."""
 
     @property
     def region(self) -> tuple[slice, slice]:
@@ -39,6 +43,14 @@ class Protocol:
             slice(*ends) if ends else slice(None) for ends in (self.rows, self.columns)
         )
         return rows, columns
+
+
+ANOMALY_CLASSES = ["normal", "anomaly"]
+TRACKS = {
+    name: Protocol(name, least_components=least)
+    for name, least in {"anomaly-track": [500, 100], "obstacle-track": [50, 10]}.items()
+}
+"""The protocols of SegmentMeIfYouCan (Chan et al. 2021)."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,8 @@ class Spec:
     obtain: str = ""
     """How to get it, where that is not `data download`."""
 
+    is_anomaly: bool = False
+    """Its masks are read as a segmentation into `ANOMALY_CLASSES`, which no method predicts."""
     classes: list[str] = field(default_factory=list)
     palette: list[list[int]] = field(default_factory=list)
     label_ids: dict[str, list[int]] = field(default_factory=dict)
@@ -77,6 +91,10 @@ class Spec:
     @property
     def family(self) -> str:
         return self.shares_files_with or self.name
+
+    @property
+    def kind(self) -> Kind:
+        return "anomaly" if self.is_anomaly else self.task
 
     def shares_files(self, other: "Spec") -> bool:
         """Whether these are two tasks on the same photos."""

@@ -11,13 +11,25 @@ from pydantic import AfterValidator, Field, PositiveInt
 
 from pixeldoubt.common.files import check_format
 from pixeldoubt.common.schemas import Listed, Schema, parse
-from pixeldoubt.common.targets import VOID, Task
+from pixeldoubt.common.targets import VOID
 from pixeldoubt.common.yaml_files import is_yaml, read_yaml, typed
 from pixeldoubt.data.photo_files import Levels
-from pixeldoubt.data.spec import DATASETS, OwnSpec, Protocol, Spec
+from pixeldoubt.data.spec import ANOMALY_CLASSES, DATASETS, TRACKS, Kind, OwnSpec, Protocol, Spec
 from pixeldoubt.errors import blaming, look_up, require, unknown
 
 FORMAT = 1
+_KEYS_OF: dict[Kind, tuple[str, ...]] = {
+    "segmentation": ("classes", "labels"),
+    "depth": ("units_per_metre", "max_depth"),
+    "anomaly": ("normal", "anomaly"),
+}
+_OF_ANOMALIES: dict[str, Any] = {
+    "task": "segmentation",
+    "is_anomaly": True,
+    "classes": ANOMALY_CLASSES,
+    "palette": [[70, 70, 70], [255, 160, 0]],
+    "protocols": TRACKS,
+}
 
 
 def _name(name: str) -> str:
@@ -39,7 +51,7 @@ class _Folders(Schema):
 class _OwnFile(Schema):
     """The keys of a user's own data set."""
 
-    task: Task
+    task: Kind
     splits: Annotated[dict[_Name, _Folders], Field(min_length=1)]
     format: int = FORMAT
     name: str = ""
@@ -52,6 +64,8 @@ class _OwnFile(Schema):
     labels: Annotated[dict[str, str], Field(min_length=1)] | None = None
     units_per_metre: _Positive | None = None
     max_depth: _Positive | None = None
+    normal: Listed[str] | None = None
+    anomaly: Listed[str] | None = None
 
 
 def dataset_names() -> list[str]:
@@ -78,6 +92,9 @@ def _shipped(name: str) -> Spec:
     facts = typed(read_yaml(path))
     check_format(path, facts.pop("format"), FORMAT)
     facts |= {key: tuple(facts[key]) for key in ("size", "usual_depth") if key in facts}
+    if facts["task"] == "anomaly":
+        track = facts.pop("track")
+        return Spec(name, **facts | _OF_ANOMALIES | {"protocols": {track: TRACKS[track]}})
     facts["protocols"] = {key: Protocol(key, **rules) for key, rules in facts["protocols"].items()}
     facts.setdefault("classes", list(facts.get("label_ids", ())))
     return Spec(name, **facts)
@@ -95,10 +112,13 @@ def _own(path: Path) -> OwnSpec:
             not ends or 0 <= ends[0] < ends[1] < 2**16,
             "photo_range must be [black, white], rising from 0 to 65535, as in [0, 4095].",
         )
+        for key in (x for kind, keys in _KEYS_OF.items() if kind != given.task for x in keys):
+            message = f"'{key}' has no meaning for the task {given.task}. Remove it."
+            require(getattr(given, key) is None, message)
+        facts = {"segmentation": _label_facts, "depth": _depth_facts, "anomaly": _anomaly_facts}
         return OwnSpec(
             # A record of a user's own frames must not pass for one of the official data set.
             name=f"{name}.yaml" if name in dataset_names() else name,
-            task=given.task,
             size=given.size,
             splits=dict.fromkeys(given.splits),
             obtain="It is a data set of your own.",
@@ -107,7 +127,7 @@ def _own(path: Path) -> OwnSpec:
             target_suffix=given.target_suffix,
             blocks=given.blocks,
             photo_range=Levels(*ends, is_declared=True) if ends else None,
-            **(_label_facts if given.task == "segmentation" else _depth_facts)(given),
+            **facts[given.task](given),
         )
 
 
@@ -115,14 +135,7 @@ def _path(text: str) -> Path:
     return Path(text.replace("\\", "/")).expanduser()
 
 
-def _refuse(given: _OwnFile, *keys: str) -> None:
-    for key in keys:
-        message = f"'{key}' has no meaning for the task {given.task}. Remove it."
-        require(getattr(given, key) is None, message)
-
-
 def _label_facts(given: _OwnFile) -> dict[str, Any]:
-    _refuse(given, "units_per_metre", "max_depth")
     classes = given.classes or []
     require(
         2 <= len(classes) <= VOID,
@@ -130,24 +143,41 @@ def _label_facts(given: _OwnFile) -> dict[str, Any]:
     )
     ((commonest, count),) = Counter(classes).most_common(1)
     require(count == 1, f"The class '{commonest}' is listed twice. Rename one.")
+    facts = {"task": given.task, "classes": classes}
     if not given.labels:
         require(
             not any(x.startswith("#") for x in given.ignore),
             "ignore can hold a colour only if `labels` gives each class its colour too.",
         )
-        return {"classes": classes, "ignore": parse(list[int], given.ignore, "ignore")}
+        return facts | {"ignore": parse(list[int], given.ignore, "ignore")}
     indices = {name: index for index, name in enumerate(classes)}
     meanings = [
         (_stored("A key of labels", key), look_up("class in labels", name, indices))
         for key, name in given.labels.items()
-    ] + [(_stored("ignore", value), VOID) for value in given.ignore]
+    ]
+    return facts | {"labels": _labels(meanings, given, "labels")}
+
+
+def _anomaly_facts(given: _OwnFile) -> dict[str, Any]:
+    meanings = []
+    for index, key in enumerate(ANOMALY_CLASSES):
+        values = getattr(given, key)
+        require(bool(values), f"{key} must list its values in a mask, as in `{key}: [{index}]`.")
+        meanings += [(_stored(key, value), index) for value in values]
+    return _OF_ANOMALIES | {"labels": _labels(meanings, given, "normal, anomaly")}
+
+
+def _labels(
+    meanings: list[tuple[int | str, int]], given: _OwnFile, keys: str
+) -> dict[int | str, int]:
+    meanings = meanings + [(_stored("ignore", value), VOID) for value in given.ignore]
     labels = dict(meanings)
     for stored, meaning in meanings:
         require(
             labels[stored] == meaning,
-            f"{stored} has two meanings, between labels and ignore. Keep one.",
+            f"{stored} has two meanings, between {keys} and ignore. Keep one.",
         )
-    return {"classes": classes, "labels": labels}
+    return labels
 
 
 def _stored(what: str, given: str) -> int | str:
@@ -160,11 +190,11 @@ def _stored(what: str, given: str) -> int | str:
 
 
 def _depth_facts(given: _OwnFile) -> dict[str, Any]:
-    _refuse(given, "classes", "labels")
     protocol, cap = Protocol("full"), given.max_depth
     if cap:  # in the name, so that other caps are not ranked with it
         protocol = Protocol(f"under-{cap:g}m", depth_range=[0, cap])
     return {
+        "task": given.task,
         "ignore": parse(list[float], given.ignore, "ignore"),
         "units_per_metre": given.units_per_metre,
         "max_depth": cap,

@@ -12,11 +12,12 @@ from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import seed_of
-from pixeldoubt.data import Frame, Split, open_dataset
+from pixeldoubt.data import Dataset, Frame, Split, open_dataset
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.loop import Scorer
+from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
 from pixeldoubt.inference.recalibration import RECALIBRATIONS
@@ -60,7 +61,8 @@ def calibrate(
     """
     method = Method(run, samples, Variant(mirror, sampler=sampler), scores=())
     world, path = world or World(run.device), method.calibration_path
-    held_out = _held_out(run, split, dataset, root)
+    found = open_dataset(*run.recipe.data.located(dataset, root), run.levels)
+    held_out = _held_out(run, split, found)
     scorer = Scorer(held_out, held_out.spec.protocol(), world)
     scorer.survey.check()
     if world.greatest(path.exists()):
@@ -72,7 +74,9 @@ def calibrate(
         )
         return stored
     check_writable(path.parent, "place for the run")
-    run.use_caches(read_only=not world.is_first_on_node)
+    if method.variant.sampler:
+        fit_if_needed(method, TrainingData(method, world, dataset=found))
+    method.use_caches(read_only=not world.is_first_on_node)
     calibration = fit_calibration(method, scorer)
     if world.is_main:
         calibration.save(path)
@@ -122,11 +126,10 @@ def _data(scorer: Scorer) -> dict[str, Any]:
     return names | {"fingerprint": found.targets, "content_hash": found.content}
 
 
-def _held_out(run: Run, name: str | None, dataset: str | None, root: str | None) -> Split:
-    found, ours = open_dataset(*run.recipe.data.located(dataset, root), run.levels), run.recipe.spec
+def _held_out(run: Run, name: str | None, found: Dataset) -> Split:
     for remark in found.remarks:
         say(remark)
-    spec = found.spec
+    spec, ours = found.spec, run.recipe.spec
     require(
         (spec.name, spec.task, spec.classes) == (ours.name, ours.task, ours.classes),
         f"A run is calibrated on its own data set, and this is not {ours.name} as it was trained "

@@ -60,13 +60,14 @@ class Evaluation:
         self.method, self._code = self._open(method), code_version()
         run = self.method.run if isinstance(self.method, Method) else None
         self._log = run.log() if run else []
-        usual = run.recipe.eval.metrics if run else ()
+        self.setting = setting = Setting(self.method, options, self.world)
+        self.split, first = setting.split, setting.split.frames[0]
+
+        usual = run.recipe.eval.metrics if run and not self.split.spec.is_anomaly else ()
         self._plugins = list(map(Checked, usual if options.metrics is None else options.metrics))
         names = [name for plugin in self._plugins for name in plugin.better]
         require(len(set(names)) == len(names), "Two of --metrics share a name. Keep one.")
 
-        self.setting = setting = Setting(self.method, options, self.world)
-        self.split, first = setting.split, setting.split.frames[0]
         self.method.takes(self.split, "scored")
         self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
         self._source = self.world.gather([self.method.id])[0]
@@ -181,14 +182,14 @@ class Evaluation:
         return suite
 
     def _resampled(self, suite: Suite[Any], scored: list[Scored], blocks: list[str]) -> Resampled:
-        splits = [blocks]
+        splits, images = [blocks], [frame.statistics for frame in scored]
+        images = suite.completed(images, self.world.gather)
         if scorer := self.setting.in_distribution:  # which of its pixels count is for it to say
             reduce = suite_for(scorer.split.spec, scorer.protocol).in_distribution
-            scored = scored + scorer.score(
-                self.method.on(scorer.protocol, "in_distribution"), 0, reduce
-            )
+            predict = self.method.on(scorer.protocol, "in_distribution")
+            images += [frame.statistics for frame in scorer.score(predict, 0, reduce)]
             splits.append([frame.block for frame in scorer.split.frames])
-        return resample(suite, [frame.statistics for frame in scored], splits)
+        return resample(suite, images, splits)
 
     def _exporting(self, folder: Path, is_complete: bool, stack: ExitStack) -> Exporting:
         check_writable(folder, "--export")
@@ -209,10 +210,11 @@ class Evaluation:
             "definitions": DEFINITIONS,
             **self.identity,
             **vars(facts),
-            "task": self.split.spec.task,
+            "task": self.split.spec.kind,
             "copy": self.split.copy,
             "complete": all(x.complete for x in parts) and setting.is_complete and not leaks,
             "notes": [*notes, *self.split.notes, *setting.notes],
+            "method": facts.method | setting.origin,
             "familiar": negatives
             and {
                 "split": negatives.split.name,

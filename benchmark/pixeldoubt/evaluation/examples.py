@@ -12,6 +12,7 @@ from torch import Tensor
 from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.files import check_format, replacing
 from pixeldoubt.common.resampling import size_of
+from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo
 from pixeldoubt.inference import Prediction
@@ -47,6 +48,7 @@ def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
     arrays = {"format": np.array(FORMAT), "ids": np.array([example.id for example in examples])}
     arrays["steps"] = np.array([example.step for example in examples])
     arrays |= {"classes": np.array(spec.classes), "palette": np.array(spec.class_colours)}
+    arrays["is_anomaly"] = np.array(spec.is_anomaly)
     for index, example in enumerate(examples):
         arrays["names"] = np.array(list(example.prediction.planes))
         planes = example.target, *example.prediction.planes.values()
@@ -65,6 +67,6 @@ def load_examples(path: Path) -> tuple[Spec, list[Example]]:
         image, planes = load(f"image_{index}"), dict(zip(names, maps, strict=True))
         examples.append(Example(str(key), image, Prediction.of(planes), target, int(step)))
     classes, palette = load("classes").tolist(), load("palette").tolist()
-    return Spec(
-        "", "segmentation" if classes else "depth", classes=classes, palette=palette
-    ), examples
+    is_anomaly = "is_anomaly" in file.headers and bool(load("is_anomaly"))
+    task: Task = "segmentation" if classes else "depth"
+    return Spec("", task, is_anomaly=is_anomaly, classes=classes, palette=palette), examples

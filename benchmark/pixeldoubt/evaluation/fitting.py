@@ -10,12 +10,10 @@ from pixeldoubt.common.files import cache_folder, write_text
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Frame, Photo
-from pixeldoubt.data.dataset import Mapped
-from pixeldoubt.data.shifts import fraction_of
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.calibrating import fit_calibration
 from pixeldoubt.evaluation.loop import Scorer
-from pixeldoubt.evaluation.training_data import TrainingData
+from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
 from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
 from pixeldoubt.likelihoods.distributions import modelled
@@ -31,11 +29,9 @@ def prepare(method: BaseMethod, data: TrainingData, image: Photo, key: str) -> l
 
     All ranks must call this. Gives the notes for the record.
     """
-    if method.needs_fit:
-        split = fraction_of(data.scorer("train").split, method.data.fraction, method.seed)
-        say(f"Fitting on {len(split.frames)} training images of {split.spec.name}.")
-        method.use_caches(read_only=not data.world.is_first_on_node)
-        method.fit(Mapped(lambda frame: frame.read(), split.frames))
+    fit_if_needed(method, data)
+    for advice in method.advice if isinstance(method, Method) else ():
+        say(advice)
     method.start(image, key)
 
     is_stored = isinstance(method, Method) and not data.align
@@ -43,10 +39,11 @@ def prepare(method: BaseMethod, data: TrainingData, image: Photo, key: str) -> l
     if "prediction" in method.missing:
         require(not wants_calibration, "Scores alone cannot be calibrated. Give a prediction too.")
         return []
-    if not (wants_calibration or method.missing):
+    if not (wants_calibration or (method.missing and not method.data.spec.is_anomaly)):
         return []
     if not (scorer := data.predictable("validation")):
         lack = "the validation split and, for stored predictions, its folder as --validation"
+        lack = "--trained-on" if method.data.spec.is_anomaly else lack
         if wants_calibration:
             raise UserError(f"To calibrate {method.data.spec.name}, this needs {lack}.")
         return [f"It gives no variance. To fit one and score its calibration, give {lack}."]

@@ -1,7 +1,7 @@
 """The one loop: each frame of a split is read, predicted, and reduced to its statistics."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,7 @@ from pixeldoubt.metrics import (
     Suite,
     Truth,
 )
+from pixeldoubt.metrics.anomalies import AnomalySuite
 
 Predict = Callable[[Photo, str, Tensor], Prediction]
 """From an image, its id and its target, as a method is called."""
@@ -47,6 +48,8 @@ _SUITES: dict[Task, Callable[[Spec, Protocol, float | None, Sequence[float]], Su
 def suite_for(
     spec: Spec, protocol: Protocol, threshold: float | None = None, shares: Sequence[float] = ()
 ) -> Suite[Any]:
+    if protocol.least_components:
+        return AnomalySuite(protocol.least_components)
     return _SUITES[spec.task](spec, protocol, threshold, shares)
 
 
@@ -105,6 +108,8 @@ class Scorer:
         target = torch.from_numpy(sample.target).to(scored.device)
         known = sample.unseen, sample.noise, sample.true_labels, sample.true_depth
         statistics = reduce(prediction, Truth(target, self._region(target), *known))
+        if self.split.spec.is_anomaly:  # what it predicts is of other classes than these
+            prediction = replace(prediction, missing=("prediction", *prediction.missing))
         example = thinned(frame.id, sample.image, prediction, scored) if show else None
         return Scored(statistics, example)
 

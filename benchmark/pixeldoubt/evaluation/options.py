@@ -31,9 +31,10 @@ class Sampling(Schema):
     mirror: bool = False
     """Sample the mirror image too."""
     sampler: str | None = None
-    """For a run: module:Class, in place of MC dropout."""
+    """For a run: dropout, laplace, swag, tta or module:Class (default: the recipe's)."""
     scores: Plugins | None = None
-    """For a run: any of max_logit, energy, max_softmax and module:Class, with commas between."""
+    """For a run, beside novelty: any of knn, mahalanobis, combined, max_logit, energy, max_softmax
+    and module:Class, with commas between."""
     memory: float | None = None
     """MB for a batch of samples (default: 2000 on a GPU; on a CPU, one at a time)."""
     tile: int | None = None
@@ -81,6 +82,12 @@ class Scoring(Sampling):
     @property
     def corruptions(self) -> list[Corruption]:
         return corruptions_named(self.corruption, self.severity)
+
+    def refuse(self, what: str, *names: str) -> None:
+        """If any of these is given."""
+        for option in fields(self):
+            is_default = option.name not in names or getattr(self, option.name) == option.default
+            require(is_default, f"{flag_of(option.name)} does not apply to {what}. Leave it out.")
 
 
 @dataclass(frozen=True)
@@ -135,12 +142,6 @@ class Options(Background, Scoring):
         return parse(
             cls, {k: os.fspath(x) if isinstance(x, os.PathLike) else x for k, x in given.items()}
         )
-
-    def refuse(self, what: str, *names: str) -> None:
-        """If any of these is given."""
-        for option in fields(self):
-            is_default = option.name not in names or getattr(self, option.name) == option.default
-            require(is_default, f"{flag_of(option.name)} does not apply to {what}. Leave it out.")
 
 
 _NEEDS = {

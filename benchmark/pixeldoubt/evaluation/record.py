@@ -8,8 +8,7 @@ from pydantic import with_config
 from typing_extensions import TypedDict
 
 from pixeldoubt.common.schemas import parse
-from pixeldoubt.common.targets import Task
-from pixeldoubt.data import Spec
+from pixeldoubt.data.spec import Kind, Spec
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.metrics import Curve, Estimate, Retention, Statistics
 from pixeldoubt.metrics.glossary import HIGHER, LOWER, Meaning, meaning_of, successor_of
@@ -51,6 +50,8 @@ class MethodFacts(_Open, total=False):
     pretrained: Required[bool | None]
     parameters: Required[int | None]
     weight_samples: str | None
+    novelty: str
+    trained_on: str
     variant: list[str]
     members: list[Member]
     calibrated_on: OtherSplit
@@ -98,7 +99,7 @@ class Record(dict[str, Any]):
     images: int
     fingerprint: str
     content_hash: str
-    task: Task
+    task: Kind
     pixels: int
     blocks: int
     copy: dict[str, str] = field()  # type: ignore[assignment]

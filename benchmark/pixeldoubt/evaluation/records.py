@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from pixeldoubt.common.files import csv_text, reading_json, write_json, write_text
-from pixeldoubt.common.targets import Task
 from pixeldoubt.data.finding import walk
+from pixeldoubt.data.spec import Kind
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
@@ -87,7 +87,7 @@ def _in_todays_terms(path: Path, content: dict[str, Any]) -> Record:
     """With all its settings, and with other names for the metrics that have been redefined."""
     definitions, task = content.get("definitions", 1), content["task"]
     require(
-        definitions <= DEFINITIONS and task in get_args(Task),
+        definitions <= DEFINITIONS and task in get_args(Kind),
         f"{path} is of a task, or of metrics, that this pixeldoubt does not know. Upgrade it.",
     )
     metrics = {name_today(name, task, definitions): x for name, x in content["metrics"].items()}

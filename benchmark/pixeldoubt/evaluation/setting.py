@@ -6,7 +6,7 @@ from pixeldoubt.common.console import say
 from pixeldoubt.data import Dataset, load_spec, open_dataset
 from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.data.shifts import all_unseen, without_classes, without_targets
-from pixeldoubt.data.spec import OwnSpec
+from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.data.survey import images_in
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
@@ -35,22 +35,39 @@ class Setting:
         source = DataConfig(*method.data.located(options.dataset, options.root))
         spec = load_spec(source.name)
         self.protocol = spec.protocol(options.protocol, options.align)
-        self.labels_apply = (spec.task, spec.classes) == (own.task, own.classes)
-        """Or else only the images are used."""
-        self.is_foreign = spec.name != own.name
-        """Whether this is another data set, and so out of distribution."""
-        self._check(options)
+        is_alike = (spec.task, spec.classes) == (own.task, own.classes)
+        self.labels_apply = is_alike and not spec.is_anomaly
+        """Whether the targets are what the method predicts."""
+        self.is_foreign = spec.name != own.name and not spec.is_anomaly
+        """Whether this is another data set, and so out of distribution as a whole."""
+        self._check(spec, options)
 
-        dataset = open_dataset(source.name, source.root, None if self.is_foreign else method.levels)
+        levels = method.levels if spec.name == own.name else None
+        dataset = open_dataset(source.name, source.root, levels)
         for remark in dataset.remarks:
             say(remark)
         split = dataset.split(options.split or spec.reported_split)
         self.survey = Scorer(split, self.protocol, world).survey
-        if self.labels_apply:
+        if is_scored := self.labels_apply or spec.is_anomaly:
             self.survey.check()
-        self.notes = list(self.survey.doubts()) if self.labels_apply else []
-        self.is_complete = split.complete and not (self.labels_apply and self.survey.degeneracy)
+        self.notes = list(self.survey.doubts()) if is_scored else []
+        self.is_complete = split.complete and not (is_scored and self.survey.degeneracy)
 
+        self.split, self.training_data = split, TrainingData(method, world)
+        self.in_distribution: Scorer | None = None
+        """The negatives of the `ood_*` metrics, where they are not in the split itself."""
+        self.origin: dict[str, str] = {}
+        """For the record's `method`. On anomalies all methods meet, whatever they have learnt."""
+        if not spec.is_anomaly:
+            self._relate(source, dataset, options)
+        elif not own.is_anomaly:
+            self.origin = {"trained_on": own.name}
+            self.notes.append(f"Trained on {own.name}.")
+
+    def _relate(self, source: DataConfig, dataset: Dataset, options: Scoring) -> None:
+        """Find which of the split's frames, and of its classes, the method was trained for."""
+        method, world, split = self._method, self._world, self.split
+        spec, own = dataset.spec, method.data.spec
         is_in_place = (source.name, source.root) == (method.data.name, method.data.root)
         self.training_data = TrainingData(
             method, world, options.align, dataset if is_in_place else None
@@ -79,17 +96,16 @@ class Setting:
         else:
             split = without_targets(split, own)
         self.split = all_unseen(split, but=known) if self.is_foreign else split
-        self.in_distribution = (
-            self.training_data.predictable("in_distribution") if self.is_foreign else None
-        )
-        """The negatives of the `ood_*` metrics, where they are not in the split itself."""
+        if self.is_foreign:
+            self.in_distribution = self.training_data.predictable("in_distribution")
         self.notes += self._about_the_shift(len(known))
 
     @property
     def shift(self) -> Shift:
         data = self._method.data
         found = Shift(trained_on=data.spec.name) if self.is_foreign else Shift()
-        return {**found, "held_out": data.held_out} if data.held_out else found
+        is_held_out = data.held_out and not self.split.spec.is_anomaly
+        return {**found, "held_out": data.held_out} if is_held_out else found
 
     def leaks(self) -> list[str]:
         """What the method has met before, though the name of the split says otherwise."""
@@ -103,8 +119,11 @@ class Setting:
             if self.split.name != own.get(use) and (count := len(images & scored))
         ]
 
-    def _check(self, options: Scoring) -> None:
+    def _check(self, spec: Spec, options: Scoring) -> None:
         method, name = self._method, self._method.data.spec.name
+        if spec.is_anomaly:
+            options.refuse("a set of anomalies", "align", "conformal", "metrics")
+            return
         require(
             self.labels_apply or self.is_foreign,
             f"The task or the classes of {name} have changed since this method was trained. "

@@ -1,17 +1,21 @@
 """The data set that a method was trained on, which is needed beside the split that is scored."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from pixeldoubt.common.console import say
 from pixeldoubt.data import Dataset, open_dataset
+from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.data.spec import Align
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import UserError
+from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.loop import Scorer
-from pixeldoubt.methods import BaseMethod
+from pixeldoubt.methods import BaseMethod, Variant
 from pixeldoubt.methods.base import Use
+from pixeldoubt.runs import Method, Run
 
 
 class TrainingData:
@@ -34,6 +38,10 @@ class TrainingData:
     @cached_property
     def dataset(self) -> Dataset:
         data = self._method.data
+        require(
+            not data.spec.is_anomaly,
+            f"{data.spec.name} only tests. Name the data set to fit on with --trained-on.",
+        )
         with suppress(UserError):  # it may have moved to where data sets are kept
             if data.root and not Path(data.root).exists():
                 return open_dataset(data.name, None, self._method.levels)
@@ -65,3 +73,41 @@ class TrainingData:
         with suppress(UserError):
             return self.scorer(name)
         return None
+
+
+def fit(
+    run: Run,
+    scores: Sequence[str] | None = None,
+    sampler: str | None = None,
+    dataset: str | None = None,
+    root: str | None = None,
+    world: World | None = None,
+) -> None:
+    """Fit and store what a run lacks of its novelty, and of these or else its recipe's others.
+
+    Under torchrun, every rank must call this.
+
+    Args:
+        dataset: The run's own data set, and `root` its folder, if they have moved.
+    """
+    config = run.recipe.eval
+    stored = [name for name in (config.scores if scores is None else scores) if ":" not in name]
+    sampler = sampler or config.sampler
+    variant = Variant(sampler=sampler if sampler and ":" not in sampler else "dropout")
+    method = Method(run, None, variant, scores=stored, fit_novelty=True)
+    found = (
+        open_dataset(*run.recipe.data.located(dataset, root), run.levels)
+        if dataset or root
+        else None
+    )
+    fit_if_needed(method, TrainingData(method, world or World(run.device), dataset=found))
+
+
+def fit_if_needed(method: BaseMethod, data: TrainingData) -> None:
+    if data.world.greatest(method.needs_fit):
+        train = data.scorer("train").split
+        say(f"Fitting on the training images of {train.spec.name}.")
+        method.use_caches(read_only=not data.world.is_first_on_node)
+        method.fit(
+            FitData(data.world, train, lambda: data.scorer(train.spec.validation_split).split)
+        )

@@ -55,8 +55,16 @@ class Form(NamedTuple):
         return MAPS[1 : 2 if samples > 1 else 3] if self.lacks_variance else ()
 
 
-def is_known(name: str, classes: int) -> bool:
-    return name in (_OF_CLASSES if classes else _OF_DEPTH) or name.startswith(SCORE)
+def is_known(name: str, classes: int | None) -> bool:
+    """`classes` is None where it is not known yet."""
+    keys = _OF_CLASSES + _OF_DEPTH if classes is None else _OF_CLASSES if classes else _OF_DEPTH
+    return name in keys or name.startswith(SCORE)
+
+
+def classes_in(given: Mapping[str, Any]) -> int:
+    """How many a method has, by what it gives. 0 is for depth."""
+    shapes = [list(getattr(given[x], "shape", ())) for x in ("probs", "logits") if x in given]
+    return 0 if "mean" in given else max([2, *(x[-3] for x in shapes if len(x) > 2)])
 
 
 def unstacked(given: Mapping[str, Any], classes: int) -> tuple[Form, Iterator[Arrays]]:

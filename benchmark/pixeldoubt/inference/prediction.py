@@ -12,6 +12,8 @@ KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epistemic"}
 """The kinds of uncertainty, each with its suffix in the names of metrics."""
 SCORE = "score_"
 """How the name of a score's map begins."""
+NOVELTY = "novelty"
+"""The name of a run's default score."""
 MAPS = "prediction", "aleatoric", "epistemic"
 
 
@@ -72,7 +74,7 @@ class SegmentationPrediction(Prediction):
 
     @property
     def planes(self) -> dict[str, Tensor]:
-        return super().planes | {"prediction": self.prediction.to(torch.uint8)}
+        return {k: x.to(torch.uint8) if k == "prediction" else x for k, x in super().planes.items()}
 
 
 @dataclass(frozen=True)

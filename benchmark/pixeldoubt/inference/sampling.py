@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from functools import cache
 from typing import Protocol
 
@@ -44,15 +45,46 @@ class Sampler(ABC):
         """Yield the network's output `samples` times, and leave its weights as they were."""
 
 
-class Seeded:
-    """A user's sampler, run as ours are: seeded, in evaluation mode, and without gradients."""
+class WeightDistribution(Sampler):
+    """Draws some of the weights anew for each sample. The parts that precede them run once."""
 
-    def __init__(self, name: str, network: nn.Module, samples: int) -> None:
+    network: Network
+
+    @abstractmethod
+    def offsets(self) -> dict[nn.Parameter, Tensor]:
+        """One draw, less its mean."""
+
+    def mean(self, parameter: nn.Parameter) -> Tensor:
+        return parameter
+
+    def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
+        """Draws come in opposite pairs, so that a few already have the right mean."""
+        offsets = self.offsets()
+        rest = self.network.prepare(images, lambda part: offsets.keys() & set(part.parameters()))
+        for index in range(self.samples):
+            if index:
+                offsets = (
+                    {x: -offset for x, offset in offsets.items()} if index % 2 else self.offsets()
+                )
+            with ExitStack() as stack:
+                for parameter, offset in offsets.items():
+                    stack.callback(setattr, parameter, "data", parameter.data)
+                    parameter.data = self.mean(parameter) + offset
+                output = rest()
+            yield output
+
+
+class Seeded:
+    """A `Sampler` by its name, which is run seeded, in evaluation mode, and without gradients."""
+
+    def __init__(
+        self, name: str, network: nn.Module, samples: int, shipped: Mapping[str, type] | None = None
+    ) -> None:
         plugin = Plugin.named(name)
         self._name, self._network = plugin.name, network
         with seeded(torch.device("cpu"), "sampler"):
-            self._sampler = plugin.build(plugin.find("sampler", Sampler), network, samples)
-        self.samples: int = getattr(self._sampler, "samples", samples)
+            self.sampler = plugin.build(plugin.find("sampler", Sampler, shipped), network, samples)
+        self.samples: int = getattr(self.sampler, "samples", samples)
 
     def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
         outputs = None
@@ -62,7 +94,7 @@ class Seeded:
                 seeded(images.device, seed, index),
                 users_code(self._name),
             ):
-                outputs = outputs or iter(self._sampler(images.clone(), seed))
+                outputs = outputs or iter(self.sampler(images.clone(), seed))
                 output = next(outputs, None)
             require(
                 (output is None) == (index == self.samples),

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from pixeldoubt.common.resampling import Size, size_of
 from pixeldoubt.common.seeding import name_of
-from pixeldoubt.data import Photo, Protocol, Sample, Split
+from pixeldoubt.data import Photo, Protocol, Split
+from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.data.photo_files import Levels, PhotoSet
 from pixeldoubt.errors import require
@@ -41,7 +42,7 @@ class Variant(NamedTuple):
     tile: int | None = None
     """The greatest side, in pixels, of what the network sees at once."""
     sampler: str | None = None
-    """A plug-in, in place of MC dropout."""
+    """By its name, in place of MC dropout."""
 
     @property
     def needs_calibration(self) -> bool:
@@ -128,7 +129,7 @@ class BaseMethod(ABC):
     def source(self) -> str:
         """A hash of what makes the predictions."""
 
-    def fit(self, samples: Sequence[Sample]) -> None:  # noqa: B027
+    def fit(self, data: FitData) -> None:  # noqa: B027
         """Called only if it `needs_fit`."""
 
     def start(self, image: Photo, key: str) -> None:  # noqa: B027

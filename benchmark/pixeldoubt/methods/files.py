@@ -91,7 +91,7 @@ class FileMethod(OutsideMethod):
         return str(self._folders[self._use] / f"{key}.npz")
 
     def _reads(self, name: str) -> bool:
-        return is_known(name, len(self.data.spec.classes))
+        return is_known(name, self._classes)
 
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
         file = ArrayFile(Path(self._place(key)), _MOST_BYTES)

@@ -52,7 +52,8 @@ class HuggingFaceMethod(OutsideMethod):
         samples: int | None = None,
         classes: Path | None = None,
     ) -> None:
-        model, self._processor = _load(str(Path(source).expanduser()), data.spec.task)
+        tasks = list(_AUTO_CLASSES) if data.spec.is_anomaly else [data.spec.task]
+        task, model, self._processor = _load(str(Path(source).expanduser()), tasks)
         count = sum(parameter.numel() for parameter in model.parameters())
         declared = replace(declared, parameters=declared.parameters or count)
         super().__init__(name_of_model(source), declared, data, device, variant)
@@ -60,8 +61,10 @@ class HuggingFaceMethod(OutsideMethod):
         self.is_relative = getattr(model.config, "depth_estimation_type", None) == "relative"
         self._network = _Network(model).to(device).eval()
         self._sampler: WeightSampler = SinglePass(self._network)
-        if ours := data.spec.classes:
-            theirs = [str(name) for _, name in sorted(model.config.id2label.items())]
+        self.task, theirs = task, [str(x) for _, x in sorted(model.config.id2label.items())]
+        ours = [] if data.spec.is_anomaly else data.spec.classes
+        self._groups = [[index] for index in range(len(theirs))]
+        if ours:
             self._groups = matched_classes(ours, theirs, classes)
             used = {index for group in self._groups for index in group}
             if unused := [name for index, name in enumerate(theirs) if index not in used]:
@@ -70,7 +73,10 @@ class HuggingFaceMethod(OutsideMethod):
                 )
             if lacking := [x for x, group in zip(ours, self._groups, strict=True) if not group]:
                 self.notes.append(f"It has no class for {some(lacking)}.")
-        require(bool(ours) or not classes, "A depth model has no classes. Leave out --classes.")
+        require(
+            bool(ours) or not classes,
+            f"{data.spec.name} has no classes to match. Leave out --classes.",
+        )
 
     def start(self, image: Photo, key: str) -> None:
         may_sample = self._passes != 1 and dropout_layers(self._network)
@@ -83,7 +89,7 @@ class HuggingFaceMethod(OutsideMethod):
         super().start(image, key)
 
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
-        read = self._depth if self.task == "depth" else self._classes
+        read = self._depth if self.task == "depth" else self._labels
         for output in self._sampler(self._pixels(image), seed_of(self.seed, key, side)):
             yield read(output, image.shape[:2])
 
@@ -116,7 +122,7 @@ class HuggingFaceMethod(OutsideMethod):
         (found,) = self._processor.post_process_depth_estimation(outputs, **sizes)
         return {"mean": found["predicted_depth"]}
 
-    def _classes(self, output: Tensor, size: Size) -> dict[str, Tensor]:
+    def _labels(self, output: Tensor, size: Size) -> dict[str, Tensor]:
         """A group's probability is its classes' sum, and those of no group are left out."""
         if not self._network.has_queries and all(len(group) == 1 for group in self._groups):
             return {"logits": output[:, [index for (index,) in self._groups]]}
@@ -155,7 +161,7 @@ def name_of_model(source: str) -> str:
     return folder.resolve().name if folder.is_dir() else source
 
 
-def _load(source: str, task: Task) -> tuple[Any, Any]:
+def _load(source: str, tasks: list[Task]) -> tuple[Task, Any, Any]:
     require(
         bool(importlib.util.find_spec("transformers")),
         "Hugging Face models are an optional extra. Install it with: pip install 'pixeldoubt[hf]'",
@@ -165,10 +171,13 @@ def _load(source: str, task: Task) -> tuple[Any, Any]:
     safely: dict[str, Any] = {"trust_remote_code": False}
     try:
         config = transformers.AutoConfig.from_pretrained(source, **safely)
-        kinds = (getattr(transformers, name) for name in _AUTO_CLASSES[task])
-        kind = next((x for x in kinds if type(config) in x._model_mapping), None)
-        if not kind:
-            raise ValueError(f"transformers has no {task} model of the type {config.model_type}")
+        kinds = [(x, getattr(transformers, name)) for x in tasks for name in _AUTO_CLASSES[x]]
+        kinds = [(task, kind) for task, kind in kinds if type(config) in kind._model_mapping]
+        if not kinds:
+            wanted = " or ".join(tasks)
+            raise ValueError(f"transformers has no {wanted} model of the type {config.model_type}")
+        is_of_depth = any("Depth" in name for name in config.architectures or ())
+        task, kind = kinds[-1 if is_of_depth else 0]  # DPT is either
         model, loading = kind.from_pretrained(
             source, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **safely
         )
@@ -184,4 +193,4 @@ def _load(source: str, task: Task) -> tuple[Any, Any]:
         f"{source} lacks the weights {some(sorted(loading['missing_keys']))}, which would be "
         f"random. Name a model that was trained for {task}.",
     )
-    return model, processor
+    return task, model, processor

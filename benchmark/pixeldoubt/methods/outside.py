@@ -3,7 +3,7 @@
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,20 @@ from torch import Tensor
 from pixeldoubt.common.plugins import users_code
 from pixeldoubt.common.resampling import Size, size_of
 from pixeldoubt.common.seeding import name_of, seeded
-from pixeldoubt.data import Photo, Sample
+from pixeldoubt.data import Photo
 from pixeldoubt.data.dataset import Mapped
+from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.errors import blaming, require
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.arrays import MOST_SAMPLES, Arrays, Form, distribution_of, unstacked
+from pixeldoubt.inference.arrays import (
+    MOST_SAMPLES,
+    Arrays,
+    Form,
+    classes_in,
+    distribution_of,
+    unstacked,
+)
 from pixeldoubt.methods.base import BaseMethod, Facts, Variant
 from pixeldoubt.models.feature_cache import digest
 
@@ -63,6 +71,8 @@ class OutsideMethod(BaseMethod):
         super().__init__(data, declared.seed or 0, device, variant)
         self.name, self.declared = declared.name or name, declared
         self.notes: list[str] = []
+        self._classes = None if data.spec.is_anomaly else len(data.spec.classes)
+        """0 is for depth. On anomalies, the method may predict what it likes."""
 
     @abstractmethod
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
@@ -121,7 +131,10 @@ class OutsideMethod(BaseMethod):
         with blaming(self._place(key)):
             for side, photo in enumerate([image, image[:, ::-1]][: 1 + self.variant.mirror]):
                 for given in self._given(photo.copy(), key, side):  # which it may write to
-                    form, samples = unstacked(given, len(self.data.spec.classes))
+                    if self._classes is None:
+                        self._classes = classes_in(given)
+                        self.task = "segmentation" if self._classes else "depth"
+                    form, samples = unstacked(given, self._classes)
                     for arrays in samples:
                         count += 1
                         require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
@@ -162,7 +175,8 @@ class ObjectMethod(OutsideMethod):
         self.needs_fit = callable(getattr(given, "fit", None))
         self._takes_key = "key" in inspect.signature(given.predict).parameters
 
-    def fit(self, samples: Sequence[Sample]) -> None:
+    def fit(self, data: FitData) -> None:
+        samples = Mapped(lambda frame: frame.read(), data.train.frames)
         pairs = Mapped(lambda x: (x.image.copy(), x.target.copy()), samples)
         with seeded(self.device, self.seed, "fit"), users_code(f"The fit of {self.name}"):
             self._object.fit(pairs)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pixeldoubt.common.targets import Task
+from pixeldoubt.data.spec import Kind
 from pixeldoubt.inference.prediction import KINDS
 
 DEFINITIONS = 2
 """Every record states the version that it was scored under. One that states none is of 1."""
 
-_REDEFINED: dict[int, dict[Task, tuple[str, ...]]] = {
+_REDEFINED: dict[int, dict[Kind, tuple[str, ...]]] = {
     2: {
         "segmentation": ("pavpu", "conformal_coverage", "conformal_set_size", "conformal_empty"),
         "depth": ("pavpu", "error_auroc", "aurc"),
@@ -26,7 +26,7 @@ _FORMER = {
 LOWER, HIGHER, NEITHER = -1, 1, 0
 
 
-def name_today(metric: str, task: Task, definitions: int) -> str:
+def name_today(metric: str, task: Kind, definitions: int) -> str:
     """A metric that has been redefined since goes by a name of its own, as in `aurc_v1`."""
     later = (version for version in _REDEFINED if version > definitions)
     ends = [version - 1 for version in later if metric in _REDEFINED[version].get(task, ())]
@@ -98,8 +98,12 @@ _OF_A_RANKING = {
     "ood_auroc": Meaning("AUROC of {} on out-of-distribution pixels.", HIGHER),
     "ood_ap": Meaning("Average precision of {} on them.", HIGHER),
     "ood_fpr95": Meaning("False alarms when {} finds 95% of them.", LOWER),
+    "ood_siou": Meaning("Mean overlap of an anomaly with what {} flags there (sIoU).", HIGHER),
+    "ood_ppv": Meaning("Mean share of a region flagged by {} that is anomalous (PPV).", HIGHER),
+    "ood_f1": Meaning("F1 of {} over whole objects, averaged over thresholds.", HIGHER),
+    "aleatoric_correlation": Meaning("Rank correlation of {} with the aleatoric map."),
 }
-for _name in "ause", "ood_auroc", "ood_ap", "ood_fpr95":
+for _name in "ause", "ood_auroc", "ood_ap", "ood_fpr95", "ood_siou", "ood_ppv", "ood_f1":
     for _kind, _suffix in KINDS.items():
         MEANINGS[_name + _suffix] = _OF_A_RANKING[_name].of(_kind)
 for _error in "abs_rel", "rmse", "delta1":

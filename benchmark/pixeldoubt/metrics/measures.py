@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from scipy.integrate import trapezoid
 
 from pixeldoubt.inference.conformal import Conformal
-from pixeldoubt.metrics.pixels import Measure, Pixels
+from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.metrics.pixels import Measure, Pixels, below, suffix_of
 from pixeldoubt.metrics.sketches import Floats, Indices, Joint
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
+_CORRELATION = "aleatoric_correlation"
 _PATCH_SIDE = 4
 _ROUNDING = 1 + 1e-6
 """Where the uncertainty is one constant, its last bit must not decide which patches exceed it."""
@@ -151,6 +153,21 @@ class RankCorrelation(Measure):
 
     def values(self, total: Statistics) -> dict[str, float]:
         return {self.name: _spearman(total[self._joint])} if self._joint in total else {}
+
+
+class ScoreCorrelations(Measure):
+    """Spearman's, of each score with the aleatoric map. Near 1, the score says nothing new."""
+
+    def statistics(self, pixels: Pixels) -> Statistics:
+        found: dict[str, Any] = {}
+        for score in filter(lambda name: name.startswith(SCORE), pixels.rankings):
+            name = _CORRELATION + suffix_of(score)
+            found |= RankCorrelation(name, "aleatoric", score).statistics(pixels)
+        return found
+
+    def values(self, total: Statistics) -> dict[str, float]:
+        joints = below(f"joint/{_CORRELATION}", total)
+        return {_CORRELATION + suffix: _spearman(counts) for suffix, counts in joints.items()}
 
 
 class NoiseError(Measure):

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic
 
 import numpy as np
@@ -24,7 +24,14 @@ from pixeldoubt.metrics.breakdowns import (
     label_boundaries,
 )
 from pixeldoubt.metrics.depth import DepthMetrics, relative_sigma
-from pixeldoubt.metrics.measures import ClassCalibration, NoiseError, PAvPU, Poggi, RankCorrelation
+from pixeldoubt.metrics.measures import (
+    ClassCalibration,
+    NoiseError,
+    PAvPU,
+    Poggi,
+    RankCorrelation,
+    ScoreCorrelations,
+)
 from pixeldoubt.metrics.pixels import Measure, Pixels, Truth
 from pixeldoubt.metrics.ranking import MEAN_MAPS, OutOfDistribution, Retention, Sparsification
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
@@ -52,6 +59,7 @@ class Suite(ABC, Generic[PredictionT]):
             self.sparsification,
             PAvPU(threshold, self.doubt),
             RankCorrelation("kind_correlation", "aleatoric", "epistemic"),
+            ScoreCorrelations(),
             RankCorrelation("noise_correlation", "aleatoric", "noise"),
             NoiseError(power),
             *own,
@@ -73,6 +81,12 @@ class Suite(ABC, Generic[PredictionT]):
         nothing = np.zeros(truth.target.shape, bool)
         pixels = self._pixels(prediction, Truth(truth.target, truth.region, nothing))
         return Packed(self._ood.statistics(pixels))
+
+    def completed(
+        self, images: list[Statistics], gather: Callable[[list[Any]], list[Any]]
+    ) -> list[Statistics]:
+        """Every rank's statistics, with any that can be had only when all images are known."""
+        return images
 
     def values(self, total: Statistics) -> dict[str, float]:
         if not _has_errors(total):

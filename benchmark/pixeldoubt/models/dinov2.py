@@ -1,6 +1,8 @@
 """DINOv2 as a frozen encoder: the published weights, run by timm."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import timm
 import torch
@@ -72,6 +74,15 @@ class FrozenDinov2(nn.Module):
         self.blocks, self.in_bfloat16 = sorted(set(blocks)), bfloat16
         self.channels: int = self.vit.embed_dim * len(self.blocks)
         self.cache: FeatureCache | None = None
+        self._remembered: list[Tensor] | None = None
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        self._remembered = []
+        try:
+            yield
+        finally:
+            self._remembered = None
 
     def use_cache(self) -> FeatureCache:
         """Keep features on disk from now on. They are filed under the present weights."""
@@ -82,11 +93,19 @@ class FrozenDinov2(nn.Module):
     @torch.compiler.disable  # it reads and writes files
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Patch tokens (B, channels, H/14, W/14) and the class token (B, channels, 1, 1)."""
-        each = [self.cache.get(x, self._tokens) if self.cache else self._tokens(x) for x in images]
+        each = [self._recalled(image) for image in images]
         with torch.autocast(images.device.type, enabled=False):  # bfloat16's cannot stack float16
             tokens = torch.stack(each).float()
         patches = tokens[:, 1:].unflatten(1, _grid(size_of(images))).permute(0, 3, 1, 2)
         return patches, tokens[:, 0, :, None, None]
+
+    def _recalled(self, image: Tensor) -> Tensor:
+        if self._remembered and torch.equal(image, self._remembered[0]):
+            return self._remembered[1]
+        tokens = self.cache.get(image, self._tokens) if self.cache else self._tokens(image)
+        if self._remembered == []:
+            self._remembered = [image, tokens]
+        return tokens
 
     @torch.no_grad()
     @full_float32()

@@ -154,3 +154,7 @@ class FCDenseNet(Network):
 
     def decode(self, features: Features) -> Tensor:
         return self.decoder(features)
+
+    def _maps_in(self, features: Features) -> list[Tensor]:
+        new = [maps[1:] for maps in features.skips] + [features.middle]
+        return [torch.cat(maps, dim=1) for maps in new]

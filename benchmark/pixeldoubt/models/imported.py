@@ -1,5 +1,6 @@
 """A user's own module, named by its import path."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -53,10 +54,25 @@ class ImportedNetwork(Network):
         )
         return output
 
-    def classifier(self) -> nn.Module:
+    def classifier(self) -> nn.Conv2d:
         layers = [x for x in self.decoder.modules() if isinstance(x, nn.Conv2d)]
         require(bool(layers), f"{self._path} has no Conv2d. Name a layer to take features from.")
         return layers[-1]
+
+    def _levels(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        """What its last convolution takes in or, if it has none, its output."""
+        taken: list[Tensor] = []
+
+        def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            if inputs and inputs[0].ndim == 4 and len(inputs[0]) == len(images):
+                taken[:] = [inputs[0].clone()]
+
+        with ExitStack() as stack:
+            for layer in self.decoder.modules():
+                if isinstance(layer, nn.Conv2d):
+                    stack.enter_context(layer.register_forward_pre_hook(note))
+            output = self(images)
+        return taken or [output], output
 
     def start_from(self, output: Tensor) -> None:
         self.head.offset.copy_(output.view(-1, 1, 1))

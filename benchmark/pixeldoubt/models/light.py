@@ -1,6 +1,7 @@
 """A light decoder on a frozen DINOv2: the network that trains on a CPU."""
 
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -117,6 +118,7 @@ class _Decoder(nn.Module):
 
 class LightNetwork(Network):
     encoder: _Encoder
+    takes_any_scale = True
 
     def __init__(
         self, encoder: str, channels: int, stride: int, pretrained: bool, options: LightOptions
@@ -138,3 +140,10 @@ class LightNetwork(Network):
 
     def decode(self, features: Features) -> Tensor:
         return self.decoder(features)
+
+    def remembering(self) -> AbstractContextManager[None]:
+        return self.encoder.dinov2.remembering()
+
+    def _maps_in(self, features: Features) -> list[Tensor]:
+        """The last block alone. Earlier ones find the unknown less well, and dilute it."""
+        return [features.patches[:, -self.encoder.dinov2.vit.embed_dim :]]

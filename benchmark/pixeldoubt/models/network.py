@@ -4,9 +4,11 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pixeldoubt.common.resampling import Size, resample, size_of
@@ -16,6 +18,9 @@ from pixeldoubt.models.feature_cache import FeatureCache
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+BACKBONE = "backbone"
+"""In place of a layer's name: the features that suit a distance."""
+_FINEST, _BACKBONE_STRIDE = 4, 8
 
 
 class Network(nn.Module, ABC):
@@ -32,6 +37,8 @@ class Network(nn.Module, ABC):
     """If there is one, it gives the last channels, and sends no gradient to the decoder."""
     mean: Tensor
     std: Tensor
+    takes_any_scale = False
+    """Whether its backbone knows a thing at other sizes than those that it was trained on here."""
 
     def __init__(
         self,
@@ -65,15 +72,17 @@ class Network(nn.Module, ABC):
     def forward(self, images: Tensor) -> Tensor:
         return self._run(self._stages(size_of(images)), images)
 
-    def prepare(self, images: Tensor) -> Callable[[], Tensor]:
-        """Run the parts that precede any dropout, and return a function that runs the rest."""
+    def prepare(
+        self, images: Tensor, varies: Callable[[nn.Module], object] = dropout_layers
+    ) -> Callable[[], Tensor]:
+        """Run the parts before the first that `varies`. The function returned runs the rest."""
         stages = self._stages(size_of(images))
         parts = (self.encoder, self.decoder, self.head)
-        first = next((i for i, part in enumerate(parts) if dropout_layers(part)), len(parts))
+        first = next((i for i, part in enumerate(parts) if varies(part)), len(parts))
         shared = self._run(stages[:first], images)
         return lambda: self._run(stages[first:], shared)
 
-    def classifier(self) -> nn.Module:
+    def classifier(self) -> nn.Conv2d:
         """The layer that turns features into the likelihood's channels."""
         return _last_layer(self.head)
 
@@ -81,9 +90,12 @@ class Network(nn.Module, ABC):
         """One pass's feature maps, (B, D, h, w), which span the images; and its output.
 
         Args:
-            layer: One of `named_modules()`, whose output is wanted. By default it is what the
-                classifier takes in.
+            layer: One of `named_modules()`, whose output is wanted, or `backbone`. By default it is
+                what the classifier takes in.
         """
+        if layer == BACKBONE:
+            levels, output = self._levels(images)
+            return self._cropped(_joined(levels, self._padded(size_of(images))), images), output
         found: list[Any] = []
         module = look_up("layer", layer, dict(self.named_modules())) if layer else self.classifier()
 
@@ -98,10 +110,11 @@ class Network(nn.Module, ABC):
             bool(found) and found[-1] is not None,
             f"The layer '{layer}' gives no feature maps of shape (B, D, h, w). Name another.",
         )
-        maps, (height, width) = found[-1], size_of(images)
-        down, across = self._padded((height, width))
-        rows, columns = maps.shape[2] * height / down, maps.shape[3] * width / across
-        return maps[..., : max(round(rows), 1), : max(round(columns), 1)], output
+        return self._cropped(found[-1], images), output
+
+    def remembering(self) -> AbstractContextManager[Any]:
+        """In the block, a frozen backbone runs only once on the first image that it is given."""
+        return nullcontext()
 
     def start_from(self, output: Tensor) -> None:
         """Make a new network give about this (channels,) output at every pixel."""
@@ -142,6 +155,23 @@ class Network(nn.Module, ABC):
                 layer.train(mode)
         return self
 
+    def _levels(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The backbone's feature maps, finest first, and the output."""
+        encode, *rest = self._stages(size_of(images))
+        encoded, side = encode(images), max(self._padded(size_of(images)))
+        levels = [x for x in self._maps_in(encoded) if x.shape[1]]
+        coarse = [x for x in levels if max(size_of(x)) <= math.ceil(side / _FINEST)]
+        return coarse or levels, self._run(rest, encoded)
+
+    def _maps_in(self, features: Any) -> list[Tensor]:
+        """Of what `encode` gives."""
+        return list(features)
+
+    def _cropped(self, maps: Tensor, images: Tensor) -> Tensor:
+        (height, width), (down, across) = size_of(images), self._padded(size_of(images))
+        rows, columns = maps.shape[2] * height / down, maps.shape[3] * width / across
+        return maps[..., : max(round(rows), 1), : max(round(columns), 1)]
+
     def _padded(self, size: Size) -> Size:
         """Of an image as the encoder sees it."""
         return size
@@ -175,6 +205,17 @@ class Network(nn.Module, ABC):
         for stage in stages:
             value = stage(value)
         return value
+
+
+def _joined(levels: list[Tensor], size: Size) -> Tensor:
+    """On one grid, and each with a length of 1 at every place."""
+    height, width = size_of(levels[0])
+    rows, columns = (math.ceil(side / _BACKBONE_STRIDE) for side in size)
+    grid = min(height, rows), min(width, columns)
+    parts = [
+        F.interpolate(x, grid, mode="area" if x.shape[2] > grid[0] else "bilinear") for x in levels
+    ]
+    return torch.cat([F.normalize(x.float(), dim=1) for x in parts], dim=1)
 
 
 def _last_layer(head: nn.Module) -> nn.Conv2d:

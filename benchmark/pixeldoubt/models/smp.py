@@ -71,6 +71,9 @@ class SmpNetwork(Network):
     def decode(self, features: Any) -> Tensor:
         return self.decoder(*features) if self._unpack_features else self.decoder(features)
 
+    def _maps_in(self, features: Any) -> list[Tensor]:
+        return list(features[0] if self._unpack_features else features)
+
     def trim(self, output: Tensor, size: Size) -> Tensor:
         if self._padded(size) == size:
             return output

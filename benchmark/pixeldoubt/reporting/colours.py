@@ -105,7 +105,9 @@ class SegmentationColouring(Colouring):
             return _categories(self.spec.classes, np.array(self.spec.class_colours) / 255)
         if title == "error":
             return _categories(["right", "wrong"], ["#ffffff", "#c1272d"])
-        return self._linear("magma", "entropy (nats)", title)
+        return self._linear(
+            "magma", "uncertainty" if self.spec.is_anomaly else "entropy (nats)", title
+        )
 
     def _valid(self, target: Tensor) -> Tensor:
         return has_label(target)

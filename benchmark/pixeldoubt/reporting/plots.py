@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from pixeldoubt.common.targets import Task
+from pixeldoubt.data.spec import Kind
 from pixeldoubt.metrics import Curve, Estimate, Retention
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.tables import BREAKDOWNS, WORDS
@@ -36,7 +36,7 @@ def reliability_charts(curves: Sequence[Curve]) -> list[Chart]:
     return _filled(charts)
 
 
-def retention_charts(curves: Sequence[Retention], task: Task) -> list[Chart]:
+def retention_charts(curves: Sequence[Retention], task: Kind) -> list[Chart]:
     charts = []
     for field, label in ("error", WORDS[task].risk), ("precision", WORDS[task].precision):
         series = [
@@ -63,7 +63,7 @@ def by_stratum(metrics: Estimates, breakdown: str) -> dict[str, dict[str, Estima
     return {name: row for name, row in strata.items() if row["share"].value}
 
 
-def breakdown_charts(metrics: Estimates, breakdown: str, task: Task) -> list[Chart]:
+def breakdown_charts(metrics: Estimates, breakdown: str, task: Kind) -> list[Chart]:
     strata, words = by_stratum(metrics, breakdown), WORDS[task]
     return _filled(
         [
@@ -82,7 +82,7 @@ def breakdown_charts(metrics: Estimates, breakdown: str, task: Task) -> list[Cha
 
 
 def severity_charts(
-    sweeps: Mapping[str, Sequence[Estimates]], task: Task, others: Sequence[str]
+    sweeps: Mapping[str, Sequence[Estimates]], task: Kind, others: Sequence[str]
 ) -> list[Chart]:
     """`sweeps` has, for each corruption, the metrics of the clean images and of each severity."""
     charts = []

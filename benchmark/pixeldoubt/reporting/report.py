@@ -45,7 +45,9 @@ def write_report(folder: Path, result: Result) -> Path:
         reliability=reliability_charts(result.curves),
         retention=retention_charts(result.retention, task),
         breakdowns=breakdowns,
-        training=result.log and data_url("image/png", _png(_draw_training(result))),
+        training=result.log
+        and not result.spec.is_anomaly
+        and data_url("image/png", _png(_draw_training(result))),
     )
     write_text(folder / REPORT, page)
     return folder / REPORT

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from pixeldoubt.common.targets import Task
+from pixeldoubt.data.spec import Kind
 from pixeldoubt.evaluation.record import Record, Shift
+from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics import Estimate
 
 
@@ -19,7 +20,8 @@ class Words(NamedTuple):
     on_leaderboard: tuple[str, ...]
 
 
-WORDS: dict[Task, Words] = {
+ON_ANOMALIES = "ap", "fpr95", "auroc", "siou", "ppv", "f1"
+WORDS: dict[Kind, Words] = {
     "segmentation": Words(
         "Brier score",
         "accuracy",
@@ -35,6 +37,14 @@ WORDS: dict[Task, Words] = {
         "variance (m²)",
         ("abs_rel", "rmse", "nll", "auce"),
         ("abs_rel", "rmse", "nll", "auce", "ause"),
+    ),
+    "anomaly": Words(
+        "",
+        "",
+        "",
+        "uncertainty",
+        ("ood_ap", "ood_fpr95"),
+        (*(f"ood_{x}_{NOVELTY}" for x in ON_ANOMALIES), "ood_ap", "ood_ap_epistemic"),
     ),
 }
 BREAKDOWNS = {

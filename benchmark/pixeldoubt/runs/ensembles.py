@@ -62,8 +62,8 @@ def make_ensemble(
         _check_free_for(folder, listing)
         write_json(folder.ensemble, listing)  # first, so that the same command can finish the job
         for index, source in enumerate(sources):
-            copy = folder.member(index)
-            for theirs, ours in (source.config, copy.config), (source.weights, copy.weights):
+            for theirs in source.config, *source.extras(), source.weights:
+                ours = folder.member(index).path / theirs.relative_to(source.path)
                 with replacing(ours, durable=True) as temporary:
                     shutil.copyfile(theirs, temporary)
     return load_ensemble(folder, "cpu")

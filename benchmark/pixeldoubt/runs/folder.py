@@ -14,6 +14,7 @@ from pixeldoubt.common.resampling import Size
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.models.feature_cache import digest
+from pixeldoubt.runs.fitted import FITTED, SWAG
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import probe
 from pixeldoubt.runs.recipe import Recipe
@@ -60,6 +61,13 @@ class RunFolder:
 
     def snapshot(self, step: int) -> "RunFolder":
         return RunFolder(self.path / "snapshots" / f"step-{step:09d}")
+
+    def iterate(self, step: int) -> Path:
+        return self.path / SWAG / f"step-{step:09d}.safetensors"
+
+    def extras(self) -> list[Path]:
+        """The files of its scores and samplers."""
+        return [x for name in (FITTED, SWAG) for x in (self.path / name).glob("*.safetensors")]
 
     @property
     def weights(self) -> Path:

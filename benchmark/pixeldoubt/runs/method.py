@@ -1,6 +1,9 @@
 """A run of ours as a method: its weight samples, its scores, and what is stored with it."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,17 +11,28 @@ from typing import TYPE_CHECKING, Any
 from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import name_of
-from pixeldoubt.data import Photo, Sample
+from pixeldoubt.data import Photo, Split
+from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.fingerprint import fingerprint_of
+from pixeldoubt.data.fit_data import FitData
+from pixeldoubt.data.shifts import fraction_of
 from pixeldoubt.errors import command_line, require
+from pixeldoubt.inference.accumulators import RunningScores
 from pixeldoubt.inference.arrays import Arrays
+from pixeldoubt.inference.laplace import LastLayerLaplace
+from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods.base import PLAIN, BaseMethod, Facts, Variant
 from pixeldoubt.methods.calibration import Calibration
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.folder import RunFolder
-from pixeldoubt.runs.scoring import RunScores
+from pixeldoubt.runs.model import Model
+from pixeldoubt.runs.scoring import Scores
 
 if TYPE_CHECKING:
     from pixeldoubt.runs.run import Run
+
+_DROPOUT = "dropout"
+_COMPARED = 4
 
 
 class Method(BaseMethod):
@@ -27,7 +41,8 @@ class Method(BaseMethod):
     Args:
         samples: T, the dropout passes for each member and side; by default the recipe's.
         memory: The MB for a batch of samples, as `MCDropout` takes it.
-        scores: Short names or plug-ins; by default the recipe's.
+        scores: Short names or plug-ins; by default the recipe's. Novelty comes beside them.
+        fit_novelty: If the run has not stored it, ask for a `fit`. Or else it is left out.
     """
 
     def __init__(
@@ -37,16 +52,23 @@ class Method(BaseMethod):
         variant: Variant = PLAIN,
         memory: float | None = None,
         scores: Sequence[str] | None = None,
+        fit_novelty: bool = False,
     ) -> None:
         config = run.recipe.eval
         sampler = variant.sampler or config.sampler
-        variant = variant._replace(sampler=sampler and str(Plugin.named(sampler)))
+        sampler = str(Plugin.named(sampler)) if sampler and sampler != _DROPOUT else None
+        variant = variant._replace(sampler=sampler)
         super().__init__(run.recipe.data, run.recipe.seed, run.device, variant)
         self.run, self.levels, self.seen = run, run.levels, dict(run.seen)
         self._passes, self._memory = samples, memory
         self.sample(samples)
-        self._scores = RunScores(config.scores if scores is None else scores, run.models)
-        self.scores, self.needs_fit = self._scores.names, self._scores.needs_fit
+        names = (str(Plugin.named(x)) for x in (config.scores if scores is None else scores))
+        self.scores = [name for name in dict.fromkeys(names) if name != NOVELTY]
+        self.novelty = config.novelty and str(Plugin.named(config.novelty))
+        self._scores = [Scores(model, self.scores, self.novelty) for model in run.models]
+        if not (fit_novelty or all(each.has_novelty for each in self._scores)):
+            self.novelty, self._scores = None, [Scores(x, self.scores) for x in run.models]
+        self.needs_fit = any(x.needs_fit or self._unfitted(x.model) for x in self._scores)
 
     def sample(self, passes: int | None) -> None:
         """From now on, take so many for each member and side."""
@@ -55,11 +77,20 @@ class Method(BaseMethod):
         self.samples = self.predictor.samples
 
     def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
-        scores = self._scores(image, key)
-        for output in self.predictor.outputs(self.run.input(image), key):
-            yield {"head": output, **scores}
-            scores = {}
-            del output  # before the next is made
+        with ExitStack() as stack:
+            for model in self.run.models:
+                stack.enter_context(model.network.remembering())
+            scores = {} if self._use == "validation" else self._mean_scores(image, key)
+            for output in self.predictor.outputs(self.run.input(image), key):
+                yield {"head": output, **scores}
+                scores = {}
+                del output  # before the next is made
+
+    def _mean_scores(self, image: Photo, key: str) -> Arrays:
+        """Over the members, each of which has its own."""
+        members = RunningScores(None)
+        deque(members(each(image, key) for each in self._scores), maxlen=0)
+        return {name: plane[None, None] for name, plane in members.planes.items()}
 
     def read(self, outputs: Iterable[Arrays], key: str, size: Size | None) -> Iterator[Any]:
         return self.predictor.read((arrays.pop("head") for arrays in outputs), key, size)
@@ -68,15 +99,34 @@ class Method(BaseMethod):
     def source(self) -> str:
         return self.run.id
 
-    def fit(self, samples: Sequence[Sample]) -> None:
-        self._scores.fit(samples)
+    def fit(self, data: FitData) -> None:
+        for run, scores in zip(self.run.members or [self.run], self._scores, strict=True):
+            model, own = run.model, replace(data, train=_trained_on(run, data.train))
+            scores.fit(own)
+            if laplace := self._unfitted(model):
+                state = laplace.learn(model.features, model.likelihood, own)
+                model.fitted.keep(self.variant.sampler or "", state, data.world)
+        self.needs_fit = False
+
+    def _unfitted(self, model: Model) -> LastLayerLaplace | None:
+        name = self.variant.sampler
+        found = name and Plugin.named(name).name == "laplace" and model.sampler(name, 1).sampler
+        return found if isinstance(found, LastLayerLaplace) and not found.state else None
+
+    @property
+    def advice(self) -> list[str]:
+        """For the user, and not for a record."""
+        is_lacking = self.run.recipe.eval.novelty and not self.novelty
+        command = command_line("fit", self.run.folder)
+        return [f"This run has no novelty map yet. To add it: {command}"] * bool(is_lacking)
 
     def start(self, image: Photo, key: str) -> None:
         for model in self.run.models:
             model.check_repeats(image)
 
     def use_caches(self, read_only: bool) -> list[FeatureCache]:
-        return self.run.use_caches(read_only)
+        is_augmented = Plugin.named(self.variant.sampler or "").name == "tta"  # no view comes twice
+        return self.run.use_caches(read_only or is_augmented)
 
     @property
     def calibration_path(self) -> Path:
@@ -88,7 +138,8 @@ class Method(BaseMethod):
     def sampling_flags(self) -> list[str]:
         """Those that decide which calibration is its own."""
         flags = ["--samples", str(self._passes)] * (self._passes is not None)
-        flags += ["--sampler", self.variant.sampler] if self.variant.sampler else []
+        if self.variant.sampler or self.run.recipe.eval.sampler:
+            flags += ["--sampler", self.variant.sampler or _DROPOUT]
         return flags + ["--mirror"] * self.variant.mirror
 
     @cached_property
@@ -135,6 +186,7 @@ class Method(BaseMethod):
             "trained_parameters": sum(p.numel() for p in parameters if p.requires_grad),
             "variant": [f"snapshot of step {step}"] * bool(is_snapshot) + self.variant.words,
             **({"members": list(map(self._member, run.members))} if run.members else {}),
+            **({"novelty": self.novelty} if self.novelty else {}),
             **self.additions,
         }
 
@@ -164,3 +216,16 @@ class Method(BaseMethod):
                 "{dataset}.".format(**origin)
             )
         return notes
+
+
+def _trained_on(run: "Run", split: Split) -> Split:
+    """The run's own share of a training split, which must be the one that it knows."""
+    split = fraction_of(split, run.recipe.data.fraction, run.recipe.seed)
+    some = (fingerprint_of(x.id, x.read()).images for x in evenly(split.frames, _COMPARED))
+    require(
+        len(split.frames) == run.training["images"]
+        and all(images <= run.seen["training"] for images in some),
+        f"{run.folder} was trained on other images of {split.spec.name} than these. Fit it on its "
+        f"own copy: {command_line('fit', run.folder, '--data.root', 'DIR')}",
+    )
+    return split

@@ -1,5 +1,6 @@
 """A recipe's network and likelihood, as one module."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from pixeldoubt.common.seeding import generators_of, seeded
 from pixeldoubt.data import Photo
 from pixeldoubt.data.loading import as_tensor
-from pixeldoubt.data.resizing import resize_photo
+from pixeldoubt.data.resizing import resize_photo, scaled
 from pixeldoubt.errors import require
 from pixeldoubt.inference import (
     MCDropout,
@@ -20,21 +21,27 @@ from pixeldoubt.inference import (
     Tiled,
     WeightSampler,
 )
+from pixeldoubt.inference.augmented import Augmented
+from pixeldoubt.inference.laplace import LastLayerLaplace
 from pixeldoubt.inference.masks import sampling
 from pixeldoubt.inference.sampling import Seeded, check_memory
+from pixeldoubt.inference.swag import Swag
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.models import build_network
 from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.runs.fitted import Fitted
 from pixeldoubt.runs.probe import check_repeats
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.scores import Activations
+
+SAMPLERS = {"laplace": LastLayerLaplace, "swag": Swag, "tta": Augmented}
 
 
 class Model(nn.Module):
     def __init__(self, recipe: Recipe, download: bool = True) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self.fitted = recipe, Fitted()
         with seeded(torch.device("cpu"), recipe.seed, "initial weights"):
             classes = len(recipe.spec.classes)
             self.likelihood: Likelihood[Any] = build_likelihood(recipe.likelihood, classes)
@@ -61,7 +68,7 @@ class Model(nn.Module):
         check_memory(memory)
         sampler: WeightSampler = SinglePass(self.network)
         if plugin:
-            sampler = Seeded(plugin, self.network, samples)
+            sampler = self.sampler(plugin, samples)
         elif dropout and self.recipe.model.dropout:
             sampler = MCDropout(self.network, samples, memory)
         if tile is not None:
@@ -70,21 +77,47 @@ class Model(nn.Module):
             Mirrored(sampler) if mirror else sampler, self.likelihood, self.recipe.seed
         )
 
-    def input(self, image: Photo) -> Tensor:
+    def sampler(self, name: str, samples: int) -> Seeded:
+        """One of ours or a plug-in, with all that the run has for it."""
+        found = Seeded(name, self.network, samples, SAMPLERS)
+        match found.sampler:
+            case LastLayerLaplace() as laplace:
+                laplace.state = self.fitted.state(name, self.device)
+            case Swag() as swag:
+                swag.take(self.fitted.iterates())
+            case Augmented() as augmented:
+                augmented.mirror &= not self.recipe.spec.is_handed
+        return found
+
+    def input(self, image: Photo, zoom: float = 1) -> Tensor:
         """A photo as the network was trained to see one: (3, h, w), at the working size."""
-        size = self.recipe.data.working_size(image)
+        size = scaled(self.recipe.data.working_size(image), zoom)
         return as_tensor(resize_photo(image, size)).to(self.device)
+
+    def most_zoom(self, image: Photo) -> float:
+        """How much longer this photo's sides are than those of the data set's own."""
+        own = self.recipe.spec.size or self.recipe.data.working_size(image)
+        ratio = math.sqrt(math.prod(image.shape[:2]) / math.prod(own))
+        return ratio if self.network.takes_any_scale else 1
 
     def on_photos(self, predictor: Predictor) -> Callable[[Photo, str, Tensor], Prediction]:
         """So that it is called as a method is, while it is still being trained."""
         return lambda image, key, target: predictor(self.input(image), key, target)
 
-    def activations(self, image: Photo, layer: str | None = None) -> Activations:
-        network, likelihood = self.network, self.likelihood
+    def features(
+        self, image: Photo, layer: str | None = None, zoom: float = 1
+    ) -> tuple[Tensor, Tensor]:
+        """As `Network.features`, with dropout off."""
+        network = self.network
         with sampling(network), seeded(self.device, "features", held=generators_of(network)):
-            features, output = network.features(self.input(image)[None], layer)
-            if isinstance(likelihood, SegmentationLikelihood):
-                return Activations(features[0], likelihood._logits(output)[0])
+            return network.features(self.input(image, zoom)[None], layer)
+
+    def activations(self, image: Photo, layer: str | None = None, zoom: float = 1) -> Activations:
+        return self.activations_of(*self.features(image, layer, zoom))
+
+    def activations_of(self, features: Tensor, output: Tensor) -> Activations:
+        if isinstance(self.likelihood, SegmentationLikelihood):
+            return Activations(features[0], self.likelihood._logits(output)[0].detach())
         return Activations(features[0], None)
 
     def check_repeats(self, image: Photo, rebuild: bool = False) -> None:

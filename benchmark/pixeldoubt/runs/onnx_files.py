@@ -9,14 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable, replacing
-from pixeldoubt.common.resampling import Size, resample, size_of
+from pixeldoubt.common.plugins import Plugin
+from pixeldoubt.common.resampling import Size, interpolated, resample, size_of
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.inference.accumulators import COMBINE
+from pixeldoubt.inference.prediction import NOVELTY, SCORE
 from pixeldoubt.likelihoods import LogitNoise
+from pixeldoubt.runs.fitted import Fitted
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.run import Run
+from pixeldoubt.runs.scoring import Scores
 
 FORMAT = 1
 MAPS = "prediction", "aleatoric", "epistemic", "total"
@@ -28,16 +33,24 @@ _TOLERANCE = 0.01
 class _Maps(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.likelihood = model.network, model.likelihood
+        self.model, self.likelihood, novelty = model, model.likelihood, model.recipe.eval.novelty
+        self._scores = Scores(model, (), novelty and str(Plugin.named(novelty)))
+        self.names = [*MAPS, *[SCORE + NOVELTY] * (not self._scores.needs_fit and bool(novelty))]
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        sample = self.likelihood.distribution(self.network(image), size_of(image))
-        found = COMBINE[self.likelihood.task]([sample], None)
-        return tuple(getattr(found, name)[None] for name in MAPS)
+        scores, size, extra = self._scores, size_of(image), []
+        if len(self.names) == len(MAPS):
+            output = self.model.network(image)
+        else:
+            features, output = self.model.network.features(image, scores.novelty_layer)
+            novelty = scores.novelty_of(self.model.activations_of(features, output))
+            extra = [interpolated(novelty.float(), size)[0]]
+        found = COMBINE[self.likelihood.task]([self.likelihood.distribution(output, size)], None)
+        return *(getattr(found, name)[None] for name in MAPS), *extra
 
 
 def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
-    """Write a model from `image`, RGB in [0, 1] of (1, 3, H, W), to its four maps, (1, H, W).
+    """Write a model from `image`, RGB in [0, 1] of (1, 3, H, W), to its maps, (1, H, W).
 
     The file appears only if onnxruntime gives the run's own maps with it.
 
@@ -65,8 +78,12 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
     check_writable(path.parent)
 
     cpu = torch.device("cpu")
-    maps = _Maps(Model(run.recipe, download=False)).eval()  # with no feature cache
-    maps.load_state_dict(run.model.state_dict())
+    model = Model(run.recipe, download=False)  # with no feature cache
+    model.load_state_dict(run.model.state_dict())
+    model.fitted = Fitted(run.folder, run.id)
+    maps = _Maps(model).eval()
+    if run.recipe.eval.novelty and len(maps.names) == len(MAPS):
+        say(f"It will have no novelty map. For one, first: {command_line('fit', run.folder)}")
     with seeded(cpu, run.recipe.seed, "", "noise"):  # as `predict` draws it for no key
         if isinstance(maps.likelihood, LogitNoise):
             maps.likelihood.fixed_draws = maps.likelihood.draw(1, torch.zeros(()))
@@ -85,7 +102,7 @@ def _converted(maps: _Maps, image: Tensor) -> "torch.onnx.ONNXProgram":
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
-                maps, (image,), input_names=["image"], output_names=MAPS, verbose=False
+                maps, (image,), input_names=["image"], output_names=maps.names, verbose=False
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
@@ -99,8 +116,8 @@ def _check(path: Path, maps: _Maps, image: Tensor) -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    found = session.run(MAPS, {"image": image.numpy()})
-    for name, theirs, ours in zip(MAPS, found, (x.numpy() for x in maps(image)), strict=True):
+    found = session.run(maps.names, {"image": image.numpy()})
+    for name, theirs, ours in zip(maps.names, found, (x.numpy() for x in maps(image)), strict=True):
         if ours.dtype.kind == "i":
             error, allowed = np.mean(theirs != ours), _TOLERANCE
         else:

@@ -29,6 +29,7 @@ _CIRCUMSTANTIAL = {
     "train.compile",
     "distill.teacher",  # training checks that its weights are the same
     "eval.sampler",  # each record says which it had
+    "eval.novelty",
     "eval.scores",
     "eval.metrics",
     "wandb.enabled",
@@ -37,7 +38,7 @@ _CIRCUMSTANTIAL = {
     "wandb.offline",
 }
 """Keys that fit a run to its machine and leave its meaning alone. They may change on resuming."""
-_MOST_SNAPSHOTS = 100
+_MOST_SNAPSHOTS, _ITERATES = 100, 20
 
 
 def usual_decay(optimiser: str) -> float:
@@ -93,6 +94,8 @@ class TrainConfig:
     """Images in each of those steps."""
     snapshots: int = 0
     """Run the schedule so many times over, and keep a run in RUN/snapshots at the end of each."""
+    swag: float = 0.0
+    """The share of the steps, at the end, that hold the rate and BatchNorm, and leave iterates."""
     class_balance: float = 0.0
     """Weigh each class by its share of the pixels to the power of minus this, from 0 to 1."""
 
@@ -103,7 +106,7 @@ class TrainConfig:
             require(
                 value is None or 0 < value < math.inf, f"train.{key} must be positive, not {value}."
             )
-        for key in "warmup", "frozen_norm", "mean_warmup", "whole_images":
+        for key in "warmup", "frozen_norm", "mean_warmup", "whole_images", "swag":
             share = getattr(self, key)
             require(0 <= share <= 1, f"train.{key} is a share from 0 to 1, not {share}.")
         require(
@@ -127,6 +130,10 @@ class TrainConfig:
             self.steps_of(self.mean_warmup) < self.cycle_ends[0],
             "The first snapshot would have learnt no noise. Lower train.mean_warmup.",
         )
+        require(
+            not self.swag or (self.steps_of(self.swag) > 1 and not self.snapshots),
+            "train.swag needs at least two steps, and no train.snapshots.",
+        )
         if self.start_from is not None:
             self.start_from = str(Path(self.start_from).expanduser().resolve())
 
@@ -135,6 +142,17 @@ class TrainConfig:
         """The last step of each run through the schedule."""
         cycles = self.snapshots or 1
         return [self.steps * cycle // cycles for cycle in range(1, cycles + 1)]
+
+    @property
+    def keeps_best(self) -> bool:
+        """SWAG's iterates go with the last statistics of BatchNorm."""
+        return self.keep == "best" and not self.swag
+
+    @property
+    def swag_steps(self) -> range:
+        """Those whose weights are kept."""
+        count = self.steps_of(self.swag)
+        return range(self.steps, self.steps - count, -max(count // _ITERATES, 1))[:_ITERATES]
 
     def steps_of(self, share: float) -> int:
         return round(share * self.steps)
@@ -168,9 +186,11 @@ class EvalConfig:
     samples: int = 50
     """T, the dropout passes for each image."""
     sampler: str | None = None
-    """A way to sample the weights in place of MC dropout, as module:Class."""
+    """A way to sample the weights in place of MC dropout: laplace, swag, tta or module:Class."""
+    novelty: str | None = "combined"
+    """The score that every evaluation and prediction has, under this name. Null has none."""
     scores: list[str] = field(default_factory=list)
-    """Out-of-distribution scores: max_logit, energy, max_softmax or module:Class."""
+    """Further scores: knn, mahalanobis, max_logit, energy, max_softmax or module:Class."""
     metrics: list[str] = field(default_factory=list)
     """Metrics of your own, as module:Class."""
 
@@ -210,6 +230,11 @@ class Recipe:
     wandb: WandbConfig = field(default_factory=WandbConfig)
 
     def __post_init__(self) -> None:
+        require(
+            not self.spec.is_anomaly,
+            f"{self.spec.name} is a set of anomalies, which only tests. Train on another, and "
+            f"then: pixeldoubt eval RUN --dataset {self.data.name}",
+        )
         is_student, kind = self.distill.teacher is not None, self.likelihood.kind
         require(
             is_student or not issubclass(kind, Distilled),

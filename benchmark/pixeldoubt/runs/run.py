@@ -11,6 +11,7 @@ from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
 from pixeldoubt.errors import require
 from pixeldoubt.inference import BasePredictor, Ensemble, Prediction
 from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.runs.fitted import Fitted
 from pixeldoubt.runs.folder import Entry, RunFolder, Seen, Warnings, read_log
 from pixeldoubt.runs.method import Method
 from pixeldoubt.runs.model import Model
@@ -86,7 +87,7 @@ class Run:
     def predict(
         self, image: Photo | Path | str, samples: int | None = None, key: str | None = None
     ) -> Prediction:
-        """As `Method.predict`, with T = `samples` or else the recipe's, and no scores."""
+        """As `Method.predict`, with T = `samples` or else the recipe's. Novelty is its score."""
         return Method(self, samples, scores=()).predict(image, key)
 
     def features(self, image: Photo | Path | str, layer: str | None = None) -> Tensor:
@@ -123,7 +124,7 @@ def load_single(folder: RunFolder, device: torch.device | str) -> Run:
         f"{recipe.model.label} has changed since {folder.path} was trained, and now gives other "
         "outputs from the same weights. Restore the code that defines it.",
     )
-    origin = facts["training"]["started_from"]
+    origin, model.fitted = facts["training"]["started_from"], Fitted(folder.path, facts["id"])
     return Run(
         folder.path,
         (model.to(device).eval(),),

@@ -1,71 +1,154 @@
 """Out-of-distribution scores on a run's networks."""
 
 import copy
+import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
 from pixeldoubt.common.plugins import Plugin, users_code
+from pixeldoubt.common.precision import full_float32
+from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data import Photo, Sample
-from pixeldoubt.data.dataset import Mapped
-from pixeldoubt.errors import blaming, require
+from pixeldoubt.data.dataset import Mapped, evenly
+from pixeldoubt.data.fit_data import FitData
+from pixeldoubt.data.resizing import resize_target
+from pixeldoubt.errors import blaming, look_up, require
 from pixeldoubt.inference.arrays import Arrays, unstacked
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.inference.prediction import NOVELTY, SCORE
+from pixeldoubt.models.network import BACKBONE
 from pixeldoubt.runs.model import Model
 from pixeldoubt.scores import SCORES, Activations, Score
+from pixeldoubt.scores.distances import Distance
+from pixeldoubt.scores.patches import MOST_PATCHES, Patches
+from pixeldoubt.scores.rarity import knots_of, rarity
+
+_TRAINING_IMAGES, _VALIDATION_IMAGES, _PIXELS = 512, 128, 8192
+_LEAST_ZOOM = 1.2
 
 
-class RunScores:
-    """Each member of an ensemble has its own, and their maps are averaged."""
+class Scores:
+    """Those of one network.
 
-    def __init__(self, names: Sequence[str], models: Sequence[Model]) -> None:
-        plugins, self._members = list(map(Plugin.named, names)), len(models)
-        self.names = list(map(str, plugins))
-        self._scores = [(model, _built(plugin, model)) for plugin in plugins for model in models]
-        self.needs_fit = any(score.needs_fit for _, score in self._scores)
+    Args:
+        novelty: The score that also goes by that name, on its readable scale.
+    """
+
+    def __init__(self, model: Model, names: Sequence[str], novelty: str | None = None) -> None:
+        self.model, self._names, self.novelty = model, names, novelty
+        self._scores = {x: _built(x, model) for x in (*names, *filter(None, [novelty]))}
+        self._unfitted = [name for name, score in self._scores.items() if score.needs_fit]
+        self._scale_name = f"{NOVELTY} of {novelty}"
+        self._scale = model.fitted.state(self._scale_name, model.device) if novelty else {}
+        shown = [self._scores[name].name for name in names]
         require(
-            len({score.name for _, score in self._scores}) == len(plugins),
-            f"Two of the scores {', '.join(self.names)} have one name. Keep one.",
+            len({*shown, NOVELTY}) == len(shown) + 1,
+            f"Two of the scores {', '.join([*names, NOVELTY])} have one name. Keep one.",
         )
 
-    def fit(self, samples: Sequence[Sample]) -> None:
-        for model, score in self._scores:
-            with (
-                seeded(model.device, model.recipe.seed, "fit"),
-                users_code(f"Fitting {score.name}"),
-            ):
-                score.fit(Mapped(partial(_pair, model, score), samples))
-        self.needs_fit = False
+    @property
+    def needs_fit(self) -> bool:
+        return bool(self._unfitted or (self.novelty and not self._scale))
+
+    @property
+    def has_novelty(self) -> bool:
+        """Whether all of it that can be stored has been."""
+        score = self._scores.get(self.novelty or "")
+        return bool(self._scale) and not (isinstance(score, Distance) and score.needs_fit)
+
+    def fit(self, data: FitData) -> None:
+        model, patches = self.model, cache(partial(self._patches, data))
+        for name in self._unfitted:
+            score = self._scores[name]
+            with seeded(model.device, model.recipe.seed, "fit"), full_float32():
+                if isinstance(score, Distance):
+                    model.fitted.keep(name, score.learn(patches(score.layer)), data.world)
+                    continue
+                with users_code(f"Fitting {score.name}"):
+                    samples = Mapped(lambda frame: frame.read(), data.train.frames)
+                    score.fit(Mapped(partial(self._pair, score.layer), samples))
+        self._unfitted = []
+        if self.novelty and not self._scale:
+            frames = evenly(data.validation().frames, _VALIDATION_IMAGES)
+            found = torch.cat(data.all(self._some_novelty, frames, NOVELTY))
+            require(bool(len(found)), "The validation split has no pixel with a target. Check it.")
+            model.fitted.keep(self._scale_name, {"knots": knots_of(found)}, data.world)
 
     def __call__(self, image: Photo, key: str) -> Arrays:
         require(not self.needs_fit, "A score must be fitted first, as evaluate and predict do.")
-        maps: Arrays = {}
-        passes: dict[object, Activations] = {}
-        for model, score in self._scores:
-            if (model, score.layer) not in passes:
-                passes[model, score.layer] = model.activations(image, score.layer)
-            name, found = SCORE + score.name, copy.deepcopy(passes[model, score.layer])
-            with blaming(f"{name} for the image '{key}'"):
-                with seeded(model.device, key), users_code("It"), torch.no_grad():
-                    given = score(found)
-                first, *others = unstacked({name: given}, 0)[1]
-                require(not others, "It has several maps. Give one, (h, w).")
-            maps[name] = maps.get(name, 0) + first[name].to(model.device) / self._members
+        maps = self._maps(image, key, list(self._scores))
+        found = {SCORE + self._scores[name].name: maps[name] for name in self._names}
+        if self.novelty:
+            found[SCORE + NOVELTY] = rarity(maps[self.novelty], self._scale["knots"]).float()
+        return found
+
+    def novelty_of(self, found: Activations) -> Tensor:
+        """(1, 1, h, w), from one pass, and without the checks that a trace could not follow."""
+        return rarity(self._scores[self.novelty or ""](found)[None, None], self._scale["knots"])
+
+    @property
+    def novelty_layer(self) -> str | None:
+        return self._scores[self.novelty or ""].layer
+
+    def _maps(self, image: Photo, key: str, names: Sequence[str]) -> Arrays:
+        model, maps = self.model, {}
+        activations = cache(partial(model.activations, image))
+        for name in names:
+            score = self._scores[name]
+            maps[name] = _checked(score, activations(score.layer, 1), key)
+            if (zoom := min(score.zoom, model.most_zoom(image))) >= _LEAST_ZOOM:
+                finer = _checked(score, activations(score.layer, zoom), key)
+                maps[name] = (finer + resample(maps[name], size_of(finer))) / 2
         return maps
 
+    def _pair(self, layer: str | None, sample: Sample) -> tuple[Activations, Tensor]:
+        found = self.model.activations(sample.image, layer)
+        return found, torch.tensor(sample.target, device=self.model.device)
 
-def _built(plugin: Plugin, model: Model) -> Score:
+    def _patches(self, data: FitData, layer: str | None) -> Patches:
+        frames = evenly(data.train.frames, _TRAINING_IMAGES)
+
+        def some(sample: Sample) -> Patches:
+            return Patches.of(*self._pair(layer, sample), math.ceil(MOST_PATCHES / len(frames)))
+
+        with seeded(self.model.device, "patches"):
+            patches = Patches.shuffled(data.all(some, frames, "distances"))
+        require(bool(len(patches.labels)), "No training image has a target. Check the data.")
+        require(
+            bool(patches.features.isfinite().all()),
+            "The features of a training image are not finite. Name another layer.",
+        )
+        return patches
+
+    def _some_novelty(self, sample: Sample) -> Tensor:
+        """Unscaled, at some of the pixels that have a target."""
+        (found,) = self._maps(sample.image, "", [self.novelty or ""]).values()
+        target = torch.from_numpy(resize_target(sample.target, size_of(found)))
+        values = found[0, 0].cpu()[self.model.likelihood.valid(target)]
+        return values[torch.randperm(len(values))[:_PIXELS]]
+
+
+def _built(name: str, model: Model) -> Score:
+    plugin = Plugin.named(name)
     with seeded(model.device, model.recipe.seed, "score"):
         score, task = plugin.build(plugin.find("score", Score, SCORES)), model.likelihood.task
     require(hasattr(score, "name"), f"{plugin.name} needs a name, as in name = 'mine'.")
     require(task in score.tasks, f"The score {score.name} does not suit {task}. Leave it out.")
+    if score.layer not in (None, BACKBONE):
+        look_up("layer", score.layer, dict(model.network.named_modules()))
+    if isinstance(score, Distance):
+        score.state = model.fitted.state(name, model.device)
     return score
 
 
-def _pair(model: Model, score: Score, sample: Sample) -> tuple[Activations, Tensor]:
-    return model.activations(sample.image, score.layer), torch.tensor(sample.target).to(
-        model.device
-    )
+def _checked(score: Score, found: Activations, key: str) -> Tensor:
+    name, device = SCORE + score.name, found.features.device
+    with blaming(f"{name} for the image '{key}'"):
+        with seeded(device, key), users_code("It"), torch.no_grad(), full_float32():
+            given = score(copy.deepcopy(found))
+        first, *others = unstacked({name: given}, 0)[1]
+        require(not others, "It has several maps. Give one, (h, w).")
+    return first[name].to(device)

@@ -37,6 +37,8 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
         "train.start_from": None,
         "train.mean_warmup": 0,
         "train.snapshots": 0,
+        "train.swag": 0,
+        "eval.sampler": None,
         "train.class_balance": 0,
     }
     return changed_recipe(recipe, settings | given)

@@ -24,6 +24,9 @@ class Score(ABC):
     tasks: ClassVar[tuple[Task, ...]] = "segmentation", "depth"
     layer: str | None = None
     """As `Network.features` takes it."""
+    zoom: float = 1
+    """Above 1, it is the mean of two maps, the second from an input with up to so many times
+    longer sides. It needs a photo with the pixels for it, and a network that `takes_any_scale`."""
 
     def fit(self, samples: Iterable[tuple[Activations, Tensor]]) -> None:  # noqa: B027
         """Learn from the training images, each with its (H, W) target, if there is anything to."""

@@ -11,6 +11,7 @@ from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.runs import RunFolder
 from pixeldoubt.runs.provenance import hardware
 from pixeldoubt.runs.recipe_files import dump_recipe
+from pixeldoubt.runs.tensor_files import save_tensors
 from pixeldoubt.training import health, tracking
 from pixeldoubt.training.checkpoint import Checkpoint, Checkpoints, Progress
 from pixeldoubt.training.inputs import Inputs
@@ -102,12 +103,15 @@ class Bookkeeping:
         )
         if self.config.snapshots and entry["step"] in self.config.cycle_ends:
             self._save_snapshot()
+        if entry["step"] in self.config.swag_steps and self.world.is_main:
+            weights = {k: x for k, x in self.model.network.named_parameters() if x.requires_grad}
+            save_tensors(self.folder.iterate(entry["step"]), weights, {})
 
     def _validate(self) -> Validation:
         step, metrics = self.progress.step, self.inputs.scorer.metrics
         found = self.validator.validate(tracking.EXAMPLES * self.inputs.recipe.wandb.enabled)
         self.log.entries[-1] |= {"validation": found.metrics, "health": found.health}
-        if self.config.keep == "best" and health.best_step(self.log.entries) == step:
+        if self.config.keeps_best and health.best_step(self.log.entries) == step:
             frozen = {name for name, p in self.model.named_parameters() if not p.requires_grad}
             weights = self.model.state_dict().items()
             self._best = {k: x.to("cpu", copy=True) for k, x in weights if k not in frozen}
@@ -122,7 +126,7 @@ class Bookkeeping:
         if as_it_stands:
             course = health.Course(task, self.progress.step, error_name, keeps_best=False)
         else:
-            course = health.Course(task, config.steps, error_name, config.keep == "best")
+            course = health.Course(task, config.steps, error_name, config.keeps_best)
         return health.diagnose(self.log.entries, course)
 
     def _times(self, began: float, loaded: float) -> dict[str, float]:

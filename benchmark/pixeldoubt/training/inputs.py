@@ -20,6 +20,7 @@ from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.runs import Model, Recipe, RunFolder, load_run
 from pixeldoubt.runs.folder import Seen
 from pixeldoubt.runs.provenance import code_version
+from pixeldoubt.runs.scoring import Scores
 from pixeldoubt.training.data_checks import check_data
 from pixeldoubt.training.lineage import Lineage, origin_of
 from pixeldoubt.training.optimiser import synchronises_batch_norm
@@ -59,6 +60,8 @@ class Inputs:
         )
         download = self.is_new and world.is_main and is_from_scratch
         self.model = Model(recipe, download)  # the other ranks get their weights from this one
+        if novelty := recipe.eval.novelty:  # a mistake in it must not wait for the last step
+            Scores(self.model, (), novelty)
         say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
         views = distill.views if recipe.model.cache_features else None
         alteration = Alteration(recipe.spec.task, distill.altered, views) if self.teacher else None

@@ -10,7 +10,8 @@ from pixeldoubt.common.locking import locked
 from pixeldoubt.common.signals import deferring_signals
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import Interrupted, UserError, require
-from pixeldoubt.runs import Recipe, RunFolder
+from pixeldoubt.evaluation import fit
+from pixeldoubt.runs import Recipe, RunFolder, load_run
 from pixeldoubt.training.bookkeeping import Bookkeeping
 from pixeldoubt.training.inputs import Inputs
 from pixeldoubt.training.loop import Learner, train_to
@@ -46,6 +47,7 @@ def train(
         world.barrier()
         if world.greatest(world.is_main and folder.has_finished()):
             _report_finished(inputs, folder, steps)
+            _fit_scores(recipe, folder, world)
             return
 
         learner = Learner(inputs.model, world)
@@ -73,6 +75,15 @@ def train(
         say(f"Stopped {paused}")
     else:
         say(f"Trained in {books.progress.seconds:.0f} s.")
+        _fit_scores(recipe, folder, world)
+
+
+def _fit_scores(recipe: Recipe, folder: RunFolder, world: World) -> None:
+    """After the weights are safe. If this is cut off, the same command does it again."""
+    for each in folder, *map(folder.snapshot, recipe.train.cycle_ends):
+        if each.weights.exists():
+            run = load_run(each.path, world.device)
+            fit(run, dataset=recipe.data.name, root=recipe.data.root, world=world)
 
 
 def _report_finished(inputs: Inputs, folder: RunFolder, steps: int) -> None:

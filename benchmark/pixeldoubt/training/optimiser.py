@@ -82,7 +82,9 @@ class Optimiser:
         for group in self.rule.param_groups:
             group["lr"] = self._rate
         self.model.train()
-        if step > self.config.steps - self.config.steps_of(self.config.frozen_norm):
+        if step > self.config.steps - self.config.steps_of(
+            max(self.config.frozen_norm, self.config.swag)
+        ):
             _freeze_batch_norm(self.model)
         self.rule.zero_grad()
         self._buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]

@@ -36,6 +36,7 @@ def stages(config: TrainConfig, ranks: int) -> list[Stage]:
 
 def learning_rate(config: TrainConfig, step: int) -> float:
     """The rate of a step from 1 to `config.steps`. Each snapshot's cycle has the whole schedule."""
+    step = min(step, config.steps - config.steps_of(config.swag) + 1)  # from there on it holds
     start = max((end for end in config.cycle_ends if end < step), default=0)
     length = min(end for end in config.cycle_ends if end >= step) - start
     step, warmup = step - start, round(config.warmup * length)

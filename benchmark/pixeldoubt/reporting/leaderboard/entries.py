@@ -6,17 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pixeldoubt.common.targets import Task
+from pixeldoubt.data.spec import Kind
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
-from pixeldoubt.metrics.glossary import Meaning
+from pixeldoubt.inference.prediction import NOVELTY
+from pixeldoubt.metrics.glossary import Meaning, score_in
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.reporting.tables import setting_of, warnings_in
+from pixeldoubt.reporting.tables import ON_ANOMALIES, setting_of, warnings_in
 from pixeldoubt.runs.recipe import in_full
 
-_DECLARED = "source", "family", "epistemic_given", "pretrained", "parameters"
+_DECLARED = "source", "trained_on", "family", "epistemic_given", "pretrained", "parameters"
 """What tells apart two methods from outside. What was fitted differs between the seeds of one."""
 
 
@@ -30,7 +31,7 @@ class Contest(NamedTuple):
     fingerprint: str
     negatives: str
     """The fingerprint of the negatives of the `ood_*` metrics, if they are of another data set."""
-    task: Task
+    task: Kind
     blocks: int
     """Records with other blocks have other resamples, and could not be paired."""
 
@@ -84,6 +85,13 @@ def _entry(path: Path, folder: str, record: Record) -> Entry:
         replicates.keys() == record.overall.keys(),
         f"{path} was cut down to what a claim needs, and cannot be ranked. Move it to {EVIDENCE}/.",
     )
+    values, notes = record.overall, record.notes
+    if record.task == "anomaly" and (found := _stand_in_for_novelty(values)) is not None:
+        suffix, words = found
+        same = {f"ood_{x}_{NOVELTY}": f"ood_{x}{suffix}" for x in ON_ANOMALIES}
+        values |= {name: values[its] for name, its in same.items() if its in values}
+        replicates |= {name: replicates[its] for name, its in same.items() if its in replicates}
+        notes = [*notes, f"Its {words} stands for {NOVELTY}."]
     is_timed_here = record.training or "source" in method
     return Entry(
         folder,
@@ -103,10 +111,10 @@ def _entry(path: Path, folder: str, record: Record) -> Entry:
         _traits(record),
         record.seed,
         frozenset([record.run, *(member["run"] for member in method.get("members", ()))]),
-        record.overall,
+        values,
         replicates,
         record.complete,
-        record.notes,
+        notes,
         warnings_in(record),
         method["pretrained"],
         method["parameters"],
@@ -118,10 +126,20 @@ def _entry(path: Path, folder: str, record: Record) -> Entry:
     )
 
 
+def _stand_in_for_novelty(values: dict[str, float]) -> tuple[str, str] | None:
+    """The suffix of its only score, or else of its total uncertainty; never of its best one."""
+    scores = sorted({score for name in values if (score := score_in(name))})
+    if len(scores) == 1 and scores != [NOVELTY]:
+        return f"_{scores[0]}", f"score {scores[0]}"
+    return ("", "total uncertainty") if NOVELTY not in scores and "ood_ap" in values else None
+
+
 def _traits(record: Record) -> dict[str, Any]:
     traits: dict[str, Any] = {"T": record.samples} | (
         {"scores": sorted(record.scores)} if record.scores else {}
     )
+    if novelty := record.method.get("novelty"):
+        traits["novelty"] = novelty
     if fitted := record.method.get("calibrated_on"):
         traits["calibrated on"] = f"{fitted['split']} {fitted['fingerprint']}"
     if not (training := record.training):

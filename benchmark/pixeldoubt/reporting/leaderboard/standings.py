@@ -117,17 +117,13 @@ class Board:
         self._own = _own_metrics([entry for method in methods for entry in method.entries])
         signs = {name: self.meaning_of(name).better for name in self.metrics}
         self.standings = {x: _standings(methods, x, sign) for x, sign in signs.items() if sign}
-        choices = ranked_by, "nll", "ood_auroc", "abs_rel", *self.standings
+        usual, is_anomaly = WORDS[contest.task].on_leaderboard, contest.task == "anomaly"
+        choices = ranked_by, *usual[:is_anomaly], "nll", "ood_auroc", "abs_rel", *self.standings
         self.ranked_by = next((name for name in choices if name in self.standings), "")
         order = list(self.standings.get(self.ranked_by, ()))
         self.methods = order + [method for method in methods if method not in order]
-        wanted = (
-            *WORDS[contest.task].on_leaderboard,
-            *_OOD,
-            *_CONFORMAL,
-            *headline_extras(self.metrics),
-            self.ranked_by,
-        )
+        others = () if is_anomaly else (*_OOD, *_CONFORMAL, *headline_extras(self.metrics))
+        wanted = *usual, *others, self.ranked_by
         self.headline = [name for name in dict.fromkeys(wanted) if name in self.metrics]
 
     def meaning_of(self, metric: str) -> Meaning:

@@ -1,0 +1,58 @@
+"""What has been fitted to a run's weights since they were trained, in RUN/fitted."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pixeldoubt.common.console import say
+from pixeldoubt.common.seeding import name_of
+from pixeldoubt.distributed import World
+from pixeldoubt.runs.tensor_files import DamagedError, load_tensors, save_tensors
+
+FITTED, SWAG = "fitted", "swag"
+State = dict[str, Tensor]
+
+
+class Fitted:
+    """States by the name of their score or sampler, with its settings.
+
+    One that is damaged, or is of other weights, counts as absent. Without a folder none is stored.
+    """
+
+    def __init__(self, folder: Path | None = None, run: str = "") -> None:
+        self.folder, self._run = folder, run
+        self._states: dict[str, State] = {}
+
+    def state(self, name: str, device: torch.device) -> State:
+        """Always the same dictionary, which is empty until it is fitted."""
+        if name not in self._states:
+            self._states[name] = {}
+            if (path := self._path(name)) and path.exists():
+                with suppress(DamagedError):
+                    tensors, facts = load_tensors(path)
+                    if facts["run"] == self._run:
+                        self._states[name] = {
+                            k: x.to(device, copy=True) for k, x in tensors.items()
+                        }
+        return self._states[name]
+
+    def keep(self, name: str, found: Mapping[str, Tensor], world: World) -> None:
+        self._states.setdefault(name, {}).update({k: x.to(world.device) for k, x in found.items()})
+        if (path := self._path(name)) and world.is_main:
+            try:
+                save_tensors(path, found, {"run": self._run, "name": name})
+            except OSError as error:
+                say(f"Cannot store {name} in {path.parent} ({error.strerror}), so it is not kept.")
+        world.barrier()
+
+    def iterates(self) -> list[State]:
+        """Of SWAG."""
+        paths = sorted((self.folder / SWAG).glob("*.safetensors")) if self.folder else []
+        return [load_tensors(path)[0] for path in paths]
+
+    def _path(self, name: str) -> Path | None:
+        file = f"{name.partition('(')[0].partition(' ')[0]}-{name_of(name)[:8]}.safetensors"
+        return self.folder and self.folder / FITTED / file

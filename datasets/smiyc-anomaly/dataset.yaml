@@ -1,0 +1,6 @@
+format: 1
+task: anomaly
+track: anomaly-track
+splits: {test: 10}
+label_ids: {normal: [0], anomaly: [1]}
+ignore: [255]
