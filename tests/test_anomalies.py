@@ -132,7 +132,10 @@ def test_a_record_has_the_pooled_figures_of_every_image(blotched, protocol, leas
         "fpr95": false_alarms[recall >= 0.95][0],
         **plain_components(images, plain_threshold(images), least),
     }
-    assert record.overall == pytest.approx({f"ood_{k}_red": x for k, x in expected.items()})
+    assert len(record.overall) == len(expected)
+    for name, value in expected.items():
+        tolerance = 1e-3 if name in ("ap", "auroc") else 1e-9  # those are from histograms
+        assert record.overall[f"ood_{name}_red"] == pytest.approx(value, abs=tolerance)
     assert (record.task, record.pixels, record.complete) == ("anomaly", len(labels), True)
 
 
@@ -159,9 +162,9 @@ def test_any_method_is_ranked_on_one_board(blotched, segmentation_run, depth_run
             == 0
         )
         assert {"ood_f1_novelty", "ood_ap_epistemic"} <= record_in(out)["metrics"].keys()
-    (board,) = read_leaderboard(tmp_path).boards
+    (board,) = read_leaderboard(tmp_path).boards  # without the runs, which saw part of a data set
     labels = [method.label for method in board.methods]
-    assert (board.ranked_by, len(labels), labels[0]) == ("ood_ap_novelty", 5, "red")
+    assert (board.ranked_by, len(labels), labels[0]) == ("ood_ap_novelty", 3, "red")
 
 
 def test_a_set_of_anomalies_only_tests(blotched, segmentation_run, tmp_path, refused):

@@ -101,7 +101,8 @@ def test_every_record_and_prediction_has_it_without_a_flag(run, request, tmp_pat
     assert result.record.method["novelty"] == "combined"
     assert {"ause_novelty", "aleatoric_correlation_novelty"} <= result.record.metrics.keys()
     maps = torch.stack([x.prediction.scores["novelty"] for x in result.examples])
-    assert maps.median() == pytest.approx(np.log10(2), abs=0.1)
+    valid = run.model.likelihood.valid(torch.stack([x.target for x in result.examples]))
+    assert maps[valid].median() == pytest.approx(np.log10(2), abs=0.1)
     Image.fromarray(result.examples[0].image).save(tmp_path / "photo.png")
     assert (
         main(["predict", str(run.folder), f"{tmp_path}/photo.png", f"--out={tmp_path}/maps"]) == 0
@@ -115,11 +116,13 @@ def test_every_record_and_prediction_has_it_without_a_flag(run, request, tmp_pat
     "settings", [{}, LIGHT, OWN_MODULE, DENSE], ids=["smp", "light", "own", "dense"]
 )
 def test_on_any_network_it_finds_a_pattern_that_training_never_showed(settings, camvid, tmp_path):
-    train(small_recipe("camvid", camvid, **NOVEL, **settings), tmp_path)
+    train(small_recipe("camvid", camvid, eval__novelty="knn", **settings), tmp_path)
     image = open_split("camvid", "test", camvid).frames[0].read().image.copy()
+    run = load_run(tmp_path)
+    before = run.predict(image, samples=1).scores["novelty"]
     image[16:36, 26:52] = 255 * np.random.default_rng(0).integers(2, size=(20, 26, 3))
-    novelty = load_run(tmp_path).predict(image, samples=1).scores["novelty"]
-    assert novelty[20:32, 30:48].mean() > max(1, novelty[:, :16].mean())
+    rise = run.predict(image, samples=1).scores["novelty"] - before
+    assert rise[20:32, 30:48].mean() > max(0.5, rise[:, :16].mean())
 
 
 def test_the_backbone_runs_once_more_only_for_a_photo_with_more_pixels(

@@ -24,6 +24,7 @@ LINEAR = OWN_MODULE | {"model.module": "own_networks:Linear", "model.dropout": 0
 def linear_run(folder, task, likelihood, **counts):
     data = Legible(folder, task, **counts)
     settings = {"data.name": str(data.file), "train.steps": 3, "likelihood.name": likelihood}
+    settings |= {"likelihood.log_depth": False, "likelihood.beta": None} if task == "depth" else {}
     recipe = f"scenes{'-depth' * (task == 'depth')}/tiny"
     train(load_recipe(recipe, LINEAR | settings | {"eval.novelty": None}), folder / "run")
     return data, load_run(folder / "run")

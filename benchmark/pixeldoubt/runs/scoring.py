@@ -15,7 +15,6 @@ from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data import Photo, Sample
 from pixeldoubt.data.dataset import Mapped, evenly
 from pixeldoubt.data.fit_data import FitData
-from pixeldoubt.data.resizing import resize_target
 from pixeldoubt.errors import blaming, look_up, require
 from pixeldoubt.inference.arrays import Arrays, unstacked
 from pixeldoubt.inference.prediction import NOVELTY, SCORE
@@ -126,8 +125,8 @@ class Scores:
     def _some_novelty(self, sample: Sample) -> Tensor:
         """Unscaled, at some of the pixels that have a target."""
         (found,) = self._maps(sample.image, "", [self.novelty or ""]).values()
-        target = torch.from_numpy(resize_target(sample.target, size_of(found)))
-        values = found[0, 0].cpu()[self.model.likelihood.valid(target)]
+        target = torch.from_numpy(sample.target)
+        values = resample(found, size_of(target))[0, 0].cpu()[self.model.likelihood.valid(target)]
         return values[torch.randperm(len(values))[:_PIXELS]]
 
 

@@ -31,6 +31,6 @@ def rarity(scores: Tensor, knots: Tensor) -> Tensor:
     total, last = torch.zeros_like(scores), len(places) - 2
     for index in range(last + 1):
         share = (scores - places[index]) / (places[index + 1] - places[index])
-        share = share.clamp(0 if index else -math.inf, 1 if index < last else math.inf)
+        share = share.clamp(0.0 if index else -math.inf, 1.0 if index < last else math.inf)
         total = total + share * (levels[index + 1] - levels[index])
     return total
