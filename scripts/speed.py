@@ -26,16 +26,20 @@ from torch import Tensor, nn
 from pixeldoubt.common.files import write_json
 from pixeldoubt.common.resampling import Size, resample
 from pixeldoubt.common.seeding import seeded
+from pixeldoubt.data import open_split
+from pixeldoubt.data.fit_data import FitData
+from pixeldoubt.data.resizing import resize_photo, scaled
 from pixeldoubt.distributed import World, choose_device
 from pixeldoubt.inference import SinglePass, combine_classes
 from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
 from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
 from pixeldoubt.models.dropout import dropout_layers
-from pixeldoubt.runs import Model, load_recipe
+from pixeldoubt.runs import Method, Model, Run, load_recipe
 from pixeldoubt.runs.provenance import hardware
+from pixeldoubt.runs.scoring import Scores
 from pixeldoubt.training.loop import Learner
 
-CLASSES = 11
+CLASSES, _FILL_THE_BANK = 11, 28
 HAS_PEER = find_spec("torch_uncertainty") is not None
 FPN = {
     "data.name": "camvid",
@@ -232,6 +236,25 @@ def student(bench: Bench) -> None:
         print(f"  {ours.median / once.median:.2f} plain passes.")
 
 
+def novelty(bench: Bench) -> None:
+    for name, scenes in ("camvid", "scenes"), ("nyuv2", "scenes-depth"):
+        model, split = bench.model(f"{name}/quick", {}), open_split(scenes, "train")
+        many, one = (replace(split, frames=split.frames[:count]) for count in (_FILL_THE_BANK, 1))
+        Scores(model, (), "combined").fit(FitData(World(bench.device), many, partial(replace, one)))
+        run = Run(Path(), (model,), "", model.recipe, {"photo_levels": None}, [], {}, False, True)
+        size = model.recipe.spec.size
+        photo = resize_photo(one.frames[0].read().image, size)
+        rivals = {
+            f"{name}, all maps at T = 1": partial(Method(run, 1), photo, ""),
+            f"{name}, the same of twice the size": partial(
+                Method(run, 1), resize_photo(photo, scaled(size, 2)), "", size=size
+            ),
+            f"{name}, the network once": partial(_once, model, model.input(photo)),
+        }
+        ours, larger, once = (x.median for x in bench.race(rivals, longer=3).values())
+        print(f"  {ours / once:.2f} plain passes, and {larger / once:.2f} with the finer one.")
+
+
 def _once(model: Model, image: Tensor) -> Tensor:
     return next(SinglePass(model.network)(image[None]))
 
@@ -253,6 +276,7 @@ CASES: dict[str, Callable[[Bench], None]] = {
     "step": step,
     "metrics": metrics,
     "student": student,
+    "novelty": novelty,
 }
 
 

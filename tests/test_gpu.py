@@ -165,6 +165,14 @@ def test_a_calibrated_run_scores_with_conformal_sets(with_dropout):
     assert 0.2 < record["metrics"]["conformal_coverage"]["value"] < 0.9
 
 
+def test_scores_and_samplers_are_fitted_on_a_gpu_and_give_the_same_on_a_cpu(trained):
+    run = trained(**PLAIN, eval__novelty="combined", eval__scores="[mahalanobis]", train__swag=0.5)
+    assert_scores_as_on_a_cpu(run, ["ause_novelty", "ause_mahalanobis"])
+    for sampler in "laplace", "swag", "tta":
+        record = Evaluation(load_run(run, DEVICE), samples=2, sampler=sampler).perform().record
+        assert record["metrics"]["epistemic_mean"]["value"] > 0, sampler
+
+
 def test_a_student_learns_on_a_gpu(with_dropout, world, tmp_path):
     train(student_recipe(load_run(with_dropout, DEVICE)), tmp_path, world)
     assert None not in losses(tmp_path)
