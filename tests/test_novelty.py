@@ -133,7 +133,7 @@ def test_the_backbone_runs_once_more_only_for_a_photo_with_more_pixels(
     monkeypatch.setattr(
         FrozenDinov2, "_tokens", lambda self, x: sizes.append(x.shape[1:]) or tokens(self, x)
     )
-    for size in (360, 480, 3), (720, 960, 3):
+    for size in (480, 640, 3), (720, 960, 3):
         maps = run.predict(np.zeros(size, np.uint8), samples=2)
         assert maps.scores["novelty"].shape == size[:2]
     assert sizes == [(48, 64), (48, 64), (77, 102)]

@@ -66,6 +66,7 @@ class Method(BaseMethod):
         self.scores = [name for name in dict.fromkeys(names) if name != NOVELTY]
         self.novelty = config.novelty and str(Plugin.named(config.novelty))
         self._scores = [Scores(model, self.scores, self.novelty) for model in run.models]
+        self._scores[0].check_names()
         if not (fit_novelty or all(each.has_novelty for each in self._scores)):
             self.novelty, self._scores = None, [Scores(x, self.scores) for x in run.models]
         self.needs_fit = any(x.needs_fit or self._unfitted(x.model) for x in self._scores)

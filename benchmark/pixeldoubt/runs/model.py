@@ -94,11 +94,10 @@ class Model(nn.Module):
         size = scaled(self.recipe.data.working_size(image), zoom)
         return as_tensor(resize_photo(image, size)).to(self.device)
 
-    def most_zoom(self, image: Photo) -> float:
+    def room_to_zoom(self, image: Photo) -> float:
         """How much longer this photo's sides are than those of the data set's own."""
         own = self.recipe.spec.size or self.recipe.data.working_size(image)
-        ratio = math.sqrt(math.prod(image.shape[:2]) / math.prod(own))
-        return ratio if self.network.takes_any_scale else 1
+        return math.sqrt(math.prod(image.shape[:2]) / math.prod(own))
 
     def on_photos(self, predictor: Predictor) -> Callable[[Photo, str, Tensor], Prediction]:
         """So that it is called as a method is, while it is still being trained."""

@@ -25,8 +25,9 @@ from pixeldoubt.scores.distances import Distance
 from pixeldoubt.scores.patches import MOST_PATCHES, Patches
 from pixeldoubt.scores.rarity import knots_of, rarity
 
-_TRAINING_IMAGES, _VALIDATION_IMAGES, _PIXELS = 512, 128, 8192
-_LEAST_ZOOM = 1.2
+_TRAINING_IMAGES, _PIXELS = 512, 8192
+_COARSE, _FINE = "knots", "finer knots"
+_VALIDATION_IMAGES = {_COARSE: 128, _FINE: 16}
 
 
 class Scores:
@@ -42,10 +43,12 @@ class Scores:
         self._unfitted = [name for name, score in self._scores.items() if score.needs_fit]
         self._scale_name = f"{NOVELTY} of {novelty}"
         self._scale = model.fitted.state(self._scale_name, model.device) if novelty else {}
-        shown = [self._scores[name].name for name in names]
+
+    def check_names(self) -> None:
+        shown = [self._scores[name].name for name in self._names]
         require(
             len({*shown, NOVELTY}) == len(shown) + 1,
-            f"Two of the scores {', '.join([*names, NOVELTY])} have one name. Keep one.",
+            f"Two of the scores {', '.join([*self._names, NOVELTY])} have one name. Keep one.",
         )
 
     @property
@@ -71,37 +74,42 @@ class Scores:
                     score.fit(Mapped(partial(self._pair, score.layer), samples))
         self._unfitted = []
         if self.novelty and not self._scale:
-            frames = evenly(data.validation().frames, _VALIDATION_IMAGES)
-            found = torch.cat(data.all(self._some_novelty, frames, NOVELTY))
-            require(bool(len(found)), "The validation split has no pixel with a target. Check it.")
-            model.fitted.keep(self._scale_name, {"knots": knots_of(found)}, data.world)
+            has_two = self._is_finer(self.novelty, math.inf)
+            scales = {x: self._knots(data, x) for x in [_COARSE, _FINE][: 1 + has_two]}
+            model.fitted.keep(self._scale_name, scales, data.world)
 
     def __call__(self, image: Photo, key: str) -> Arrays:
         require(not self.needs_fit, "A score must be fitted first, as evaluate and predict do.")
-        maps = self._maps(image, key, list(self._scores))
+        room = self.model.room_to_zoom(image)
+        maps = self.maps(image, key, list(self._scores), room)
         found = {SCORE + self._scores[name].name: maps[name] for name in self._names}
         if self.novelty:
-            found[SCORE + NOVELTY] = rarity(maps[self.novelty], self._scale["knots"]).float()
+            knots = self._scale[_FINE if self._is_finer(self.novelty, room) else _COARSE]
+            found[SCORE + NOVELTY] = rarity(maps[self.novelty], knots).float()
         return found
 
     def novelty_of(self, found: Activations) -> Tensor:
         """(1, 1, h, w), from one pass, and without the checks that a trace could not follow."""
-        return rarity(self._scores[self.novelty or ""](found)[None, None], self._scale["knots"])
+        return rarity(self._scores[self.novelty or ""](found)[None, None], self._scale[_COARSE])
 
     @property
     def novelty_layer(self) -> str | None:
         return self._scores[self.novelty or ""].layer
 
-    def _maps(self, image: Photo, key: str, names: Sequence[str]) -> Arrays:
+    def maps(self, image: Photo, key: str, names: Sequence[str], room: float) -> Arrays:
+        """Unscaled. A score has its finer pass if its `zoom` is at most `room`."""
         model, maps = self.model, {}
         activations = cache(partial(model.activations, image))
         for name in names:
             score = self._scores[name]
             maps[name] = _checked(score, activations(score.layer, 1), key)
-            if (zoom := min(score.zoom, model.most_zoom(image))) >= _LEAST_ZOOM:
-                finer = _checked(score, activations(score.layer, zoom), key)
+            if self._is_finer(name, room):
+                finer = _checked(score, activations(score.layer, score.zoom), key)
                 maps[name] = (finer + resample(maps[name], size_of(finer))) / 2
         return maps
+
+    def _is_finer(self, name: str, room: float) -> bool:
+        return self.model.network.takes_any_scale and 1 < self._scores[name].zoom <= room
 
     def _pair(self, layer: str | None, sample: Sample) -> tuple[Activations, Tensor]:
         found = self.model.activations(sample.image, layer)
@@ -122,12 +130,20 @@ class Scores:
         )
         return patches
 
-    def _some_novelty(self, sample: Sample) -> Tensor:
-        """Unscaled, at some of the pixels that have a target."""
-        (found,) = self._maps(sample.image, "", [self.novelty or ""]).values()
-        target = torch.from_numpy(sample.target)
-        values = resample(found, size_of(target))[0, 0].cpu()[self.model.likelihood.valid(target)]
-        return values[torch.randperm(len(values))[:_PIXELS]]
+    def _knots(self, data: FitData, scale: str) -> Tensor:
+        """A finer pass is further from the bank, so maps that have one get a scale of their own."""
+
+        def some(sample: Sample) -> Tensor:
+            room, target = math.inf if scale == _FINE else 1, torch.from_numpy(sample.target)
+            (found,) = self.maps(sample.image, "", [self.novelty or ""], room).values()
+            values = resample(found, size_of(target))[0, 0].cpu()
+            values = values[self.model.likelihood.valid(target)]
+            return values[torch.randperm(len(values))[:_PIXELS]]
+
+        frames = evenly(data.validation().frames, _VALIDATION_IMAGES[scale])
+        found = torch.cat(data.all(some, frames, NOVELTY))
+        require(bool(len(found)), "The validation split has no pixel with a target. Check it.")
+        return knots_of(found)
 
 
 def _built(name: str, model: Model) -> Score:

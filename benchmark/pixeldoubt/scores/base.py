@@ -25,7 +25,7 @@ class Score(ABC):
     layer: str | None = None
     """As `Network.features` takes it."""
     zoom: float = 1
-    """Above 1, it is the mean of two maps, the second from an input with up to so many times
+    """Above 1, it is the mean of two maps, the second from an input with so many times
     longer sides. It needs a photo with the pixels for it, and a network that `takes_any_scale`."""
 
     def fit(self, samples: Iterable[tuple[Activations, Tensor]]) -> None:  # noqa: B027
