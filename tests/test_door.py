@@ -396,3 +396,73 @@ tests: [{{metric: abs_rel, of: theirs, below: 0.1}}]
     study.write_text(study.read_text().replace("Ranger", "Of"))
     assert main(["study", str(study), f"--out={tmp_path}", "--dry-run", *flags]) == 0
     assert capsys.readouterr().out.count("differs from this cell (the method)") == 2
+
+
+def test_a_sweep_never_takes_the_records_of_another_method(depths, tmp_path):
+    def sweep(family="gaussian", later=1):
+        def predict(image):
+            factor = 1 if np.array_equal(image, depths.images["test"][0]) else later
+            return {"mean": factor * depth_of(image), "variance": ONES, "family": family}
+
+        return evaluate(Of(predict), depths.file, corruption="fog", out=tmp_path, examples=0)
+
+    assert sweep() == sweep()
+    for change in {"family": "laplace"}, {"later": 2}:
+        with pytest.raises(UserError, match="Choose another --out"):
+            sweep(**change)
+
+
+@pytest.mark.parametrize(
+    ("power", "wrong", "right"), [(1, "inverse", "scale_shift"), (-1, "median", "inverse")]
+)
+def test_a_depth_under_the_wrong_alignment_is_not_ranked(depths, power, wrong, right):
+    method = Of(lambda x: {"mean": depth_of(x) ** power})
+    bad, good = (evaluate(method, depths.file, align=x) for x in (wrong, right))
+    assert (bad.complete, good.complete) == (False, True)
+    assert f"--align {right}" in bad.notes[0]
+
+
+def test_an_export_holds_the_very_samples_that_were_scored(classes, tmp_path):
+    rng = np.random.default_rng(0)
+    method = Of(lambda x: {"logits": 9 * logits_of(x) + 9 * rng.normal(size=(3, *SIZE))})
+    for half in False, True:
+        folder = tmp_path / str(half)
+        source = evaluate(method, classes.file, mirror=True, export=folder, export_half=half)
+        again = evaluate(folder, classes.file)
+        assert again.overall["nll"] == pytest.approx(source.overall["nll"], 1e-3)
+        assert again.method["variant"] == ["mirrored"]
+
+
+def test_no_two_images_have_one_key(depths):
+    seen = {}
+
+    def predict(image, key):
+        return {"mean": seen.setdefault(key, depth_of(image) + 0.1)}
+
+    assert evaluate(Of(predict), depths.file).method["fitted_variance"] == pytest.approx(0.01, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("predict", "message"),
+    [
+        (lambda x: {"logits": logits_of(x), "score_x": -logits_of(x)}, "has 3 samples"),
+        (lambda x: {"logits": np.ma.masked_less(logits_of(x), 1)}, "partly masked"),
+        (lambda _: sys.exit(0), "SystemExit"),
+    ],
+)
+def test_a_slip_that_would_pass_unseen_is_refused(classes, predict, message):
+    with pytest.raises(UserError, match=message):
+        scored(predict, classes)
+
+
+def test_a_study_notices_that_its_files_have_changed(classes, tmp_path, capsys):
+    study = {"outside": {"mine": {"method": "files", "dataset": str(classes.file)}}}
+    (tmp_path / "study.yaml").write_text(json.dumps(study))
+    for sharpness, status in (1, 0), (1, 0), (2, 1):
+        shutil.rmtree(tmp_path / "files", ignore_errors=True)
+        evaluate(Classifier(sharpness), classes.file, export=tmp_path / "files")
+        assert (
+            main(["study", f"{tmp_path}/study.yaml", f"--out={tmp_path}/out", "--examples=0"])
+            == status
+        )
+    assert "the method's files" in capsys.readouterr().err

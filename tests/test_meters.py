@@ -78,3 +78,19 @@ def test_a_bad_batch_is_refused_and_adds_nothing(batch, labels, message):
     with pytest.raises(UserError, match=message):
         meter.update(batch, labels)
     assert meter.compute()["accuracy"] == 1
+
+
+def test_only_images_of_one_kind_add_up():
+    depth, unseen = 1 + torch.rand(2, 4, 6), torch.rand(2, 4, 6) < 0.5
+    full, meter = {"mean": depth, "variance": depth}, DepthMeter()
+    with pytest.raises(UserError, match="image 1 of the batch"):
+        meter.update(depth * torch.tensor([1, torch.nan])[:, None, None], depth)
+    meter.update(full, depth, unseen)
+    with pytest.raises(UserError, match="without unseen"):
+        meter.update(full, depth)
+    with pytest.raises(UserError, match="more than 0 and 1"):
+        meter.update(full, depth, 255 * unseen)
+    for other, batch in (DepthMeter(), depth), (DepthMeter([0, 10]), full):
+        other.update(batch, depth, unseen)
+        with pytest.raises(UserError, match="unlike the images before it"):
+            meter.merge_state(other)

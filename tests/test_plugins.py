@@ -200,3 +200,12 @@ def test_a_metric_is_ranked_its_own_way_without_being_imported(tmp_path, monkeyp
 def test_a_metric_must_declare_itself(better, message, segmentation_run, monkeypatch, refused):
     monkeypatch.setattr("outsiders.SureAndWrong.better", better)
     assert message in refused("eval", segmentation_run, "--metrics=outsiders:SureAndWrong")
+
+
+def test_statistics_of_other_shapes_are_not_broadcast(tmp_path, monkeypatch):
+    sizes = iter([3, 1, 3])
+    monkeypatch.setattr("outsiders.SureAndWrong.statistics", lambda *_: {"x": np.ones(next(sizes))})
+    with pytest.raises(UserError, match=r"SureAndWrong/x has the shape \(3,\)"):
+        evaluate(
+            Classifier(), Legible(tmp_path, "segmentation").file, metrics="outsiders:SureAndWrong"
+        )

@@ -95,7 +95,7 @@ def users_code(doing: str) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         found = traceback.TracebackException.from_exception(error)
         found.stack[:] = found.stack[2:]  # this function, and the one that holds the block
         raise UserError(f"{doing} failed.\n{''.join(found.format()).rstrip()}") from error

@@ -132,13 +132,16 @@ class Evaluation:
         start, method, setting = time.perf_counter(), self.method, self.setting
         facts = self._facts()
         with ExitStack() as stack:
-            predict: Predict = method.on(setting.protocol, "scored")
+            placed = method.on(setting.protocol, "scored")
+            predict: Predict = placed
             if self.options.export:
                 predict = self._exporting(Path(self.options.export), facts["complete"], stack)
             caches = method.use_caches(not (self.world.is_first_on_node and self._keeps_features))
             suite = self._suite(facts["training"])
             scorer = Scorer(self.split, setting.protocol, self.world)
             scored = scorer.score(predict, self.options.examples, suite.statistics)
+        if placed.alignment and (fault := placed.alignment.fault(self.world.gather)):
+            facts |= {"complete": False, "notes": [fault, *facts["notes"]]}
         frames = self.split.frames
         blocks = [frames[index].block for index in setting.survey.originals]  # a repeat is no news
         found = self._resampled(suite, scored, blocks)
@@ -194,7 +197,9 @@ class Evaluation:
     def _exporting(self, folder: Path, is_complete: bool, stack: ExitStack) -> Exporting:
         check_writable(folder, "--export")
         stack.enter_context(locked_by(self.world, folder, "--export"))
-        origin, options = self.identity | {"complete": is_complete}, self.options
+        options, variant = self.options, self.method.variant._replace(conformal=None)
+        carried = {"variant": variant.words, "notes": self._notes}
+        origin = self.identity | {"complete": is_complete} | {k: x for k, x in carried.items() if x}
         return Exporting(
             self.method, folder, self.split, origin, options.export_coarse, options.export_half
         )

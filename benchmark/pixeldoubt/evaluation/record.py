@@ -52,6 +52,7 @@ class MethodFacts(_Open, total=False):
     weight_samples: str | None
     novelty: str
     trained_on: str
+    inputs: str
     variant: list[str]
     members: list[Member]
     calibrated_on: OtherSplit

@@ -134,7 +134,7 @@ class Setting:
             "Only a depth can be aligned, and only to a depth. Leave out --align.",
         )
         require(
-            bool(options.align) or not method.is_relative,
+            options.align == "inverse" or not (method.is_relative and self.labels_apply),
             "This model gives inverse depth, up to a scale and a shift. Add --align inverse.",
         )
 

@@ -1,7 +1,8 @@
 """Fitting a relative depth to an image's ground truth, before it is scored."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,8 @@ class Alignment:
     kind: Align
     farthest: float | None = None
     """Where an inverse depth is capped; by default at the image's farthest target."""
+    _falls: list[bool] = field(default_factory=list)
+    """For each image so far, whether its values fall where what they stand for rises."""
 
     def __call__(
         self, samples: Iterable[DepthDistribution], target: Tensor, key: str
@@ -40,8 +43,22 @@ class Alignment:
                 change = self._fitted(mean.mean, target[valid].double())
             yield from (_moved(sample, change) for sample in again)
 
+    def fault(self, gather: Callable[[list[Any]], list[Any]]) -> str | None:
+        """If it seems the wrong one for the images of all the ranks."""
+        falls = [x for of_rank in gather([self._falls]) for x in of_rank]
+        if 2 * sum(falls) <= len(falls):
+            return None
+        what, other = (
+            ("depth", "scale_shift") if self.kind == "inverse" else ("inverse depth", "inverse")
+        )
+        return (
+            f"In {sum(falls)} of {len(falls)} images its values run against the ground truth. If "
+            f"they are {what}, give --align {other}."
+        )
+
     def _fitted(self, found: Tensor, truth: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
         """A function from a prediction to its depth, and to the square of its slope there."""
+        self._falls.append(_line(found, 1 / truth if self.kind == "inverse" else truth)[0] < 0)
         if self.kind == "inverse":  # Ranftl et al. (2020)
             scale, shift = _line(found, 1 / truth)
             least = 1 / (self.farthest or float(truth.max()))

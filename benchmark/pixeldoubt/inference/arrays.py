@@ -76,7 +76,7 @@ def unstacked(given: Mapping[str, Any], classes: int) -> tuple[Form, Iterator[Ar
     given = {str(name): value for name, value in given.items() if value is not None}
     form = _form_of(given, classes)
     stacks = {name: _stack(name, given[name], classes) for name in form.names}
-    count = max(map(len, stacks.values()))
+    count = max(len(x) for k, x in stacks.items() if not (form.predicts and k.startswith(SCORE)))
     require(count <= MOST_SAMPLES, f"There are {count} samples. Give at most {MOST_SAMPLES}.")
     for name, stack in stacks.items():
         require(
@@ -85,6 +85,15 @@ def unstacked(given: Mapping[str, Any], classes: int) -> tuple[Form, Iterator[Ar
         )
     samples = ({k: _tensor(k, x[i % len(x)]) for k, x in stacks.items()} for i in range(count))
     return form, map(_checked, samples)
+
+
+def check_upright(arrays: Arrays, size: Size) -> None:
+    """A map of another size may be of any shape, as a network with a fixed input gives it."""
+    height, width = size
+    require(
+        height == width or (width, height) not in map(size_of, arrays.values()),
+        f"A map is {width} high and {height} wide. Transpose it.",
+    )
 
 
 def distribution_of(
@@ -166,6 +175,7 @@ def _form_of(given: dict[str, Any], classes: int) -> Form:
 def _stack(name: str, value: Any, classes: int) -> Any:
     """As (T, channels, h, w), without a copy."""
     require(hasattr(value, "__array__") or np.isscalar(value), f"'{name}' is no array or tensor.")
+    require(not np.ma.is_masked(value), f"'{name}' is partly masked. Every pixel needs a value.")
     array = value.detach() if isinstance(value, Tensor) else np.asarray(value)
     is_real = not array.is_complex() if isinstance(array, Tensor) else array.dtype.kind in "biuf"
     require(is_real, f"'{name}' is of the type {array.dtype}. Give real numbers.")

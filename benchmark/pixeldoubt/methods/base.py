@@ -92,7 +92,9 @@ class BaseMethod(ABC):
     """Fitted on validation data, for a depth that comes with none."""
     needs_fit = False
     is_relative = False
-    """Whether it is known to give depth only up to a scale and a shift."""
+    """Whether it is known to give inverse depth, up to a scale and a shift."""
+    is_opaque = False
+    """Whether it may have changed, though its `source` has not."""
     levels: Levels | None = None
     """Of the 16-bit photos that it was trained on, if it remembers them."""
     scores: Sequence[str] = ()
@@ -103,7 +105,7 @@ class BaseMethod(ABC):
         self.task = data.spec.task
         self.seen: dict[str, frozenset[str]] = {}
         """Hashes of the images that it has met, by their use."""
-        self._alignment: Alignment | None = None
+        self.alignment: Alignment | None = None
         self._use: Use = "scored"
         if variant.conformal is not None:
             check_level(variant.conformal)
@@ -177,7 +179,7 @@ class BaseMethod(ABC):
     def on(self, protocol: Protocol, use: Use) -> Self:
         """The same method, as it is scored on a split that it `takes`."""
         other, farthest = copy.copy(self), protocol.depth_range and protocol.depth_range[1]
-        other._alignment = protocol.align and Alignment(protocol.align, farthest or None)
+        other.alignment = protocol.align and Alignment(protocol.align, farthest or None)
         other._use = use
         return other
 
@@ -186,8 +188,8 @@ class BaseMethod(ABC):
     ) -> Iterator[Any]:
         """Read, aligned to a target, given a variance and recalibrated, as far as each applies."""
         samples = self.read(outputs, key, size)
-        if self._alignment and target is not None:
-            samples = self._alignment(samples, target, key)
+        if self.alignment and target is not None:
+            samples = self.alignment(samples, target, key)
         if self.variance:
             samples = map(partial(_with_variance, self.variance), samples)
         if self.calibration and self.variant.recalibrated:
@@ -195,22 +197,37 @@ class BaseMethod(ABC):
         return samples
 
     def __call__(
-        self, image: Photo, key: str, target: Tensor | None = None, size: Size | None = None
+        self,
+        image: Photo,
+        key: str,
+        target: Tensor | None = None,
+        size: Size | None = None,
+        outputs: Iterable[Arrays] | None = None,
     ) -> Prediction:
-        """The maps at the size of the target, which has values only where it is scored."""
+        """The maps at the size of the target, which has values only where it is scored.
+
+        Args:
+            outputs: Those of this image, if they have been made already.
+        """
         size = size or (image.shape[:2] if target is None else size_of(target))
         read = partial(self.distributions, key=key, size=size, target=target)
-        return fold(self.task, self.outputs(image, key), read, size, target, self.missing)
+        return fold(
+            self.task, outputs or self.outputs(image, key), read, size, target, self.missing
+        )
 
     def arrays(
-        self, image: Photo, key: str = "", size: Size | None = None
+        self,
+        image: Photo,
+        key: str = "",
+        size: Size | None = None,
+        outputs: Iterable[Arrays] | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Its weight samples as a user's method would give them, at `size` or else the head's.
 
         The scores come with each sample, as their mean so far.
         """
         scores = RunningScores(size)
-        outputs = scores(self.outputs(image, key))
+        outputs = scores(outputs or self.outputs(image, key))
         if "prediction" in self.missing:
             yield from (scores.planes for _ in outputs)
         else:

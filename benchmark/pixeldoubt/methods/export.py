@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,9 +17,10 @@ from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import Photo, Split
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
+from pixeldoubt.inference.accumulators import spooled
 from pixeldoubt.inference.prediction import SCORE
 from pixeldoubt.methods.base import BaseMethod
-from pixeldoubt.methods.files import FORMAT
+from pixeldoubt.methods.files import FORMAT, LOG_PROBS
 
 _LEAST_HALF = 2.0**-24
 
@@ -27,7 +29,7 @@ class Exporting:
     """Predicts as its method does, and writes the samples too. Only its own files are replaced.
 
     Args:
-        origin: The evaluation's identity, and whether it is `complete`. Each file carries it.
+        origin: The evaluation's identity, and what else `score` must know. Each file carries it.
         coarse: Write at the head's size, and not at the target's.
     """
 
@@ -49,23 +51,30 @@ class Exporting:
             )
 
     def __call__(self, image: Photo, key: str, target: Tensor) -> Prediction:
-        prediction = self._method(image, key, target)
-        if not prediction.is_finite:
-            return prediction
-        path, size = self._folder / f"{key}.npz", None if self._coarse else size_of(target)
+        with spooled(self._method.outputs(image, key)) as outputs:
+            prediction = self._method(image, key, target, outputs=outputs)
+            if prediction.is_finite:
+                size = None if self._coarse else size_of(target)
+                self._write(
+                    self._folder / f"{key}.npz", self._method.arrays(image, key, size, outputs)
+                )
+        return prediction
+
+    def _write(self, path: Path, samples: Iterable[dict[str, Any]]) -> None:
         with replacing(path) as temporary, TemporaryDirectory(dir=self._folder) as parts:
             shared: dict[str, Any] = {"format": FORMAT, "evaluation": self._mark}
-            for sample in self._method.arrays(image, key, size):
+            for sample in samples:
                 for name, value in sample.items():
                     if name.startswith(SCORE) or not isinstance(value, Tensor):
                         shared[name] = value.cpu().numpy() if isinstance(value, Tensor) else value
+                    elif self._half and name == "probs":  # small ones would become 0
+                        self._append(Path(parts, f"{LOG_PROBS}.npy"), value.log().clamp(min=-100))
                     else:
                         self._append(Path(parts, f"{name}.npy"), value)
             np.savez(temporary, **shared)
             with zipfile.ZipFile(temporary, "a") as archive:
                 for part in sorted(Path(parts).iterdir()):
                     archive.write(part, part.name)
-        return prediction
 
     def _append(self, path: Path, values: Tensor) -> None:
         """Add to a .npy of all the samples, which together may not fit in memory."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pixeldoubt.common.array_files import ArrayFile
@@ -20,6 +21,8 @@ from pixeldoubt.methods.base import Facts, Use, Variant
 from pixeldoubt.methods.outside import Declared, OutsideMethod
 
 FORMAT = 1
+LOG_PROBS = "log_probs"
+"""How a small export holds `probs`."""
 _MOST_BYTES = 8 * 2**30
 
 
@@ -85,18 +88,26 @@ class FileMethod(OutsideMethod):
         notes = ["These are exported from an incomplete record."] * (not is_complete)
         if any(origin.get("reduced") for origin in origins):
             notes.append("These were exported small, so they score a little unlike their source.")
-        return replace(facts, complete=is_complete, notes=facts.notes + notes)
+        first = next(iter(origins), {})
+        notes += [f"Of their source: {note}" for note in first.get("notes", ())]
+        method = facts.method | {
+            "variant": [*map(str, first.get("variant", ())), *self.variant.words]
+        }
+        return replace(facts, complete=is_complete, notes=facts.notes + notes, method=method)
 
     def _place(self, key: str) -> str:
         return str(self._folders[self._use] / f"{key}.npz")
 
     def _reads(self, name: str) -> bool:
-        return is_known(name, self._classes)
+        return name == LOG_PROBS or is_known(name, self._classes)
 
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
         file = ArrayFile(Path(self._place(key)), _MOST_BYTES)
         known = list(filter(self._reads, file.headers))
-        yield {name: file.load(name) for name in known or file.headers}
+        arrays = {name: file.load(name) for name in known or file.headers}
+        if LOG_PROBS in arrays:
+            arrays["probs"] = np.exp(arrays.pop(LOG_PROBS), dtype=np.float32)
+        yield arrays
 
 
 def _origin(file: ArrayFile) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from pixeldoubt.data import Photo
 from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference import MCDropout, SinglePass, WeightSampler
-from pixeldoubt.methods.base import Variant
+from pixeldoubt.methods.base import Facts, Variant
 from pixeldoubt.methods.class_matching import matched_classes
 from pixeldoubt.methods.outside import Declared, OutsideMethod
 from pixeldoubt.models.dropout import dropout_layers
@@ -58,7 +58,9 @@ class HuggingFaceMethod(OutsideMethod):
         declared = replace(declared, parameters=declared.parameters or count)
         super().__init__(name_of_model(source), declared, data, device, variant)
         self.origin, self._passes = PREFIX + name_of_model(source), samples
-        self.is_relative = getattr(model.config, "depth_estimation_type", None) == "relative"
+        usual = "relative" if (task, model.config.model_type) == ("depth", "dpt") else None
+        self.is_relative = getattr(model.config, "depth_estimation_type", usual) == "relative"
+        self._matched: dict[str, list[str]] = {}
         self._network = _Network(model).to(device).eval()
         self._sampler: WeightSampler = SinglePass(self._network)
         self.task, theirs = task, [str(x) for _, x in sorted(model.config.id2label.items())]
@@ -66,6 +68,10 @@ class HuggingFaceMethod(OutsideMethod):
         self._groups = [[index] for index in range(len(theirs))]
         if ours:
             self._groups = matched_classes(ours, theirs, classes)
+            self._matched = {
+                name: [theirs[index] for index in group]
+                for name, group in zip(ours, self._groups, strict=True)
+            }
             used = {index for group in self._groups for index in group}
             if unused := [name for index, name in enumerate(theirs) if index not in used]:
                 self.notes.append(
@@ -87,6 +93,12 @@ class HuggingFaceMethod(OutsideMethod):
             f"No dropout layer reaches the output of {self.name}. Leave out --samples.",
         )
         super().start(image, key)
+
+    def facts(self, shift: Mapping[str, Any]) -> Facts:
+        facts = super().facts(shift)
+        return replace(
+            facts, method=facts.method | ({"classes": self._matched} if self._matched else {})
+        )
 
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
         read = self._depth if self.task == "depth" else self._labels

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.plugins import users_code
-from pixeldoubt.common.resampling import Size, size_of
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import name_of, seeded
-from pixeldoubt.data import Photo
+from pixeldoubt.data import Photo, Split
 from pixeldoubt.data.dataset import Mapped
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.loading import DataConfig
@@ -24,11 +24,12 @@ from pixeldoubt.inference.arrays import (
     MOST_SAMPLES,
     Arrays,
     Form,
+    check_upright,
     classes_in,
     distribution_of,
     unstacked,
 )
-from pixeldoubt.methods.base import BaseMethod, Facts, Variant
+from pixeldoubt.methods.base import BaseMethod, Facts, Use, Variant
 from pixeldoubt.models.feature_cache import digest
 
 
@@ -58,6 +59,8 @@ class OutsideMethod(BaseMethod):
 
     origin: str | None = None
     """The class or the model that it was named by, which no reader of a record imports."""
+    inputs: str | None = None
+    """A hash of the files that it is made from, where a study must notice that they change."""
     form: Form
 
     def __init__(
@@ -86,7 +89,8 @@ class OutsideMethod(BaseMethod):
         for form, arrays in self._samples(image, key):
             self.form = form
             hashes.append(digest(*arrays.values()))
-        self.samples, self._source = len(hashes), name_of(*hashes)
+        self.samples = len(hashes)
+        self._source = name_of(self.name, self.origin or "", str(self.form), *hashes)
         self.missing = self.form.missing(self.samples)
 
     @property
@@ -105,9 +109,14 @@ class OutsideMethod(BaseMethod):
         return (distribution_of(arrays, self.form.family, size) for arrays in outputs)
 
     def __call__(
-        self, image: Photo, key: str, target: Tensor | None = None, size: Size | None = None
+        self,
+        image: Photo,
+        key: str,
+        target: Tensor | None = None,
+        size: Size | None = None,
+        outputs: Iterable[Arrays] | None = None,
     ) -> Prediction:
-        found = super().__call__(image, key, target, size)
+        found = super().__call__(image, key, target, size, outputs)
         require(
             found.is_finite,
             f"In {self._place(key)}: Its depth or its variance overflows. Check their units and "
@@ -116,7 +125,7 @@ class OutsideMethod(BaseMethod):
         return found
 
     def facts(self, shift: Mapping[str, Any]) -> Facts:
-        shown = {"source": self.origin, "family": self.form.family}
+        shown = {"source": self.origin, "inputs": self.inputs, "family": self.form.family}
         method = {
             "epistemic_given": "epistemic" in self.form.names,
             **{name: value for name, value in shown.items() if value},
@@ -127,7 +136,7 @@ class OutsideMethod(BaseMethod):
         return Facts(self.name, self.seed, method | self.additions, list(self.notes))
 
     def _samples(self, image: Photo, key: str) -> Iterator[tuple[Form, Arrays]]:
-        count, (height, width) = 0, image.shape[:2]
+        count = 0
         with blaming(self._place(key)):
             for side, photo in enumerate([image, image[:, ::-1]][: 1 + self.variant.mirror]):
                 for given in self._given(photo.copy(), key, side):  # which it may write to
@@ -138,10 +147,7 @@ class OutsideMethod(BaseMethod):
                     for arrays in samples:
                         count += 1
                         require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
-                        require(
-                            height == width or (width, height) not in map(size_of, arrays.values()),
-                            f"A map is {width} high and {height} wide. Transpose it.",
-                        )
+                        check_upright(arrays, image.shape[:2])
                         moved = {name: x.to(self.device) for name, x in arrays.items()}
                         yield form, {k: x.flip(-1) for k, x in moved.items()} if side else moved
             require(count > 0, "It has no sample.")
@@ -156,6 +162,8 @@ class OutsideMethod(BaseMethod):
 
 class ObjectMethod(OutsideMethod):
     """Any object that can `predict(image)`, and perhaps `fit(samples)` first."""
+
+    is_opaque = True
 
     def __init__(
         self,
@@ -174,6 +182,11 @@ class ObjectMethod(OutsideMethod):
         self._object, self.origin = given, f"{type(given).__module__}:{name}"
         self.needs_fit = callable(getattr(given, "fit", None))
         self._takes_key = "key" in inspect.signature(given.predict).parameters
+        self._splits: dict[Use, tuple[Split, set[str]]] = {}
+
+    def takes(self, split: Split, use: Use) -> bool:
+        self._splits[use] = split, {frame.id for frame in split.frames}
+        return True
 
     def fit(self, data: FitData) -> None:
         samples = Mapped(lambda frame: frame.read(), data.train.frames)
@@ -183,7 +196,9 @@ class ObjectMethod(OutsideMethod):
 
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
         with seeded(self.device, self.seed, key, side), users_code("Its predict"):
-            found = self._object.predict(image, **{"key": key} if self._takes_key else {})
+            found = self._object.predict(
+                image, **{"key": self._own(key)} if self._takes_key else {}
+            )
             is_several = isinstance(found, Iterable) and not isinstance(found, _SINGLE)
             for each in found if is_several else [found]:
                 require(
@@ -192,6 +207,14 @@ class ObjectMethod(OutsideMethod):
                     "or {'mean': ...}, or yield one for each weight sample.",
                 )
                 yield each
+
+    def _own(self, key: str) -> str:
+        """An id that no other image has, for a method that looks things up by it."""
+        if self._use == "scored":
+            return key
+        (split, _), (scored, ids) = self._splits[self._use], self._splits["scored"]
+        is_same = (split.spec.name, split.name) == (scored.spec.name, scored.name)
+        return key if is_same or key not in ids else f"{split.spec.name}/{split.name}/{key}"
 
 
 _SINGLE = Mapping, Tensor, np.ndarray

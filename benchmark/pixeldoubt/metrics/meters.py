@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 import torch.distributed as dist
@@ -12,13 +12,19 @@ from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import HOLE, VOID, Task
 from pixeldoubt.errors import blaming, require
 from pixeldoubt.inference.accumulators import fold
-from pixeldoubt.inference.arrays import Form, distribution_of, unstacked
+from pixeldoubt.inference.arrays import check_upright, distribution_of, unstacked
 from pixeldoubt.metrics.bootstrap import estimate
 from pixeldoubt.metrics.depth import DepthMetrics
 from pixeldoubt.metrics.pixels import Truth
 from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS, SegmentationMetrics
 from pixeldoubt.metrics.suite import DepthSuite, SegmentationSuite, Suite
 from pixeldoubt.metrics.sums import Statistics, summed
+
+
+class _Image(NamedTuple):
+    statistics: Statistics
+    kind: str
+    """Images add up only if this is the same."""
 
 
 class Meter(ABC):
@@ -30,14 +36,15 @@ class Meter(ABC):
 
     _task: ClassVar[Task]
 
-    def __init__(self, suite: Suite[Any], key: str, classes: int, sync_on_compute: bool) -> None:
-        self._suite, self._key, self._classes = suite, key, classes
+    def __init__(
+        self, suite: Suite[Any], key: str, classes: int, sync_on_compute: bool, **settings: Any
+    ) -> None:
+        self._suite, self._key, self._classes, self._settings = suite, key, classes, settings
         self.sync_on_compute = sync_on_compute
         self.reset()
 
     def reset(self) -> None:
-        self._images: list[Statistics] = []
-        self._forms: set[tuple[Form, tuple[str, ...]]] = set()
+        self._images: list[_Image] = []
 
     @torch.no_grad()
     def update(self, batch: Any, target: Any, unseen: Any = None) -> None:
@@ -46,7 +53,8 @@ class Meter(ABC):
         Args:
             batch: One array or a mapping of arrays, as a method gives them, after an axis of B.
             target: (B, H, W) or (B, 1, H, W).
-            unseen: A mask of that shape, of the positives of the `ood_*` metrics.
+            unseen: A mask of that shape, of the positives of the `ood_*` metrics. Give one with
+                every batch, or with none.
         """
         arrays = dict(batch) if isinstance(batch, Mapping) else {self._key: batch}
         targets = self._targets(_planes(target))
@@ -56,16 +64,18 @@ class Meter(ABC):
                 len(stack) == len(targets),
                 f"'{name}' has {len(stack)} images, and the target has {len(targets)}.",
             )
-        masks = [None] * len(targets) if unseen is None else _planes(unseen).bool().cpu().numpy()
+        masks = [None] * len(targets) if unseen is None else _mask(_planes(unseen))
         found = []
         for index, (truth, mask) in enumerate(zip(targets, masks, strict=True)):
             with blaming(f"image {index} of the batch"):
                 given = arrays | {name: stack[index] for name, stack in stacks.items()}
-                found.append(self._statistics(given, Truth(truth, unseen=mask)))
+                found.append(self._image(given, Truth(truth, unseen=mask)))
+                _check_alike(self._images[:1] + found[:1] + found[-1:])
         self._images += found
 
     def merge_state(self, other: Self) -> None:
         """Add the images of another one that was made alike."""
+        _check_alike(self._images[:1] + other._images[:1])
         self._images += other._images
 
     def compute(self) -> dict[str, float]:
@@ -80,18 +90,19 @@ class Meter(ABC):
     def _targets(self, given: Tensor) -> Tensor:
         """As `common.targets` has them."""
 
-    def _statistics(self, given: Mapping[str, Any], truth: Truth) -> Statistics:
+    def _image(self, given: Mapping[str, Any], truth: Truth) -> _Image:
         (form, stream), size = unstacked(given, self._classes), size_of(truth.target)
         samples = [{k: x.to(truth.target.device) for k, x in each.items()} for each in stream]
         missing = form.missing(len(samples))
-        require(self._forms <= {(form, missing)}, f"It has {form}, unlike the images before it.")
-        self._forms.add((form, missing))
+        check_upright(samples[0], size)
 
         def read(outputs: Iterable[dict[str, Tensor]]) -> Iterable[Any]:
             return (distribution_of(arrays, form.family, size) for arrays in outputs)
 
         prediction = fold(self._task, samples, read, size, truth.target, missing)
-        return self._suite.statistics(prediction, truth)
+        kind = f"{form}{' of several samples' * (missing == ('aleatoric',))}"
+        kind += f", with{'out' * (truth.unseen is None)} unseen, under {self._settings}"
+        return _Image(self._suite.statistics(prediction, truth), kind)
 
     def _gathered(self) -> list[Statistics]:
         parts = [self._images]
@@ -99,7 +110,8 @@ class Meter(ABC):
             parts *= dist.get_world_size()
             dist.all_gather_object(parts, self._images)
         require(any(parts), "There is nothing to compute yet. Call update first.")
-        return [image for part in parts for image in part]
+        _check_alike([part[0] for part in parts if part])
+        return [image.statistics for part in parts for image in part]
 
 
 class SegmentationMeter(Meter):
@@ -127,7 +139,10 @@ class SegmentationMeter(Meter):
         require(2 <= len(names) <= VOID, f"There must be 2 to {VOID} classes. A sigmoid has 2.")
         unscored = [name for index, name in enumerate(names) if index == ignore_index]
         suite = SegmentationSuite(SegmentationMetrics(names, unscored, bins))
-        super().__init__(suite, "logits" if from_logits else "probs", len(names), sync_on_compute)
+        key = "logits" if from_logits else "probs"
+        super().__init__(
+            suite, key, len(names), sync_on_compute, names=names, unscored=unscored, bins=bins
+        )
         self._ignored = ignore_index
 
     def _targets(self, given: Tensor) -> Tensor:
@@ -160,11 +175,32 @@ class DepthMeter(Meter):
         ignore_index: float | None = None,
         sync_on_compute: bool = True,
     ) -> None:
-        super().__init__(DepthSuite(DepthMetrics(depth_range, average)), "mean", 0, sync_on_compute)
+        suite, ends = (
+            DepthSuite(DepthMetrics(depth_range, average)),
+            [*map(float, depth_range or ())],
+        )
+        super().__init__(suite, "mean", 0, sync_on_compute, depth_range=ends, average=average)
         self._ignored = HOLE if ignore_index is None else ignore_index
 
     def _targets(self, given: Tensor) -> Tensor:
         return given.double().masked_fill(given.double() == self._ignored, HOLE)
+
+
+def _check_alike(images: Sequence[_Image]) -> None:
+    for image in images:
+        require(
+            image.kind == images[0].kind,
+            f"It has {image.kind}, unlike the images before it, which have {images[0].kind}.",
+        )
+
+
+def _mask(given: Tensor) -> Any:
+    require(
+        bool((given == given.bool()).all()),
+        "unseen holds more than 0 and 1. Give a pixel that must not count 0 there, and the "
+        "ignore_index in the target.",
+    )
+    return given.bool().cpu().numpy()
 
 
 def _planes(given: Any) -> Tensor:

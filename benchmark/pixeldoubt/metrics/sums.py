@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.errors import require
 from pixeldoubt.metrics.sketches import Sketch
 
 Statistics = Mapping[str, Any]
@@ -54,6 +55,11 @@ def summed_by(images: Sequence[Statistics], groups: Sequence[int]) -> Statistics
         for group, array in zip(members, map(np.asarray, arrays), strict=True):
             if name not in sums:
                 sums[name] = np.zeros((max(groups) + 1, *array.shape), array.dtype)
+            require(
+                array.shape == (first := sums[name].shape[1:]),
+                f"The statistic {name} has the shape {first} for one image, and {array.shape} for "
+                "another. Give it one shape, as with the minlength of bincount.",
+            )
             sums[name][group] += array
     return sums
 

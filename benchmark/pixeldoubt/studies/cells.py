@@ -1,13 +1,21 @@
 """The units of a study's work."""
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
+from pixeldoubt.common.array_files import ArrayFile
+from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation.options import Scoring
+from pixeldoubt.methods.huggingface import PREFIX
 from pixeldoubt.runs import Recipe
 from pixeldoubt.studies.schema import OutsideEntry
+
+_READ = ".npz", ".safetensors", ".json"
 
 
 class Planned(NamedTuple):
@@ -42,3 +50,21 @@ class RunCell(Cell):
 @dataclass(frozen=True)
 class OutsideCell(Cell):
     entry: OutsideEntry
+
+    @cached_property
+    def inputs(self) -> str | None:
+        """A hash of the files that its entry names, if there are any."""
+        entry = self.entry
+        if not (folder := Path(entry.method.removeprefix(PREFIX))).is_dir() and not entry.classes:
+            return None
+        named = folder, entry.classes, entry.validation, entry.in_distribution
+        paths = [Path(path) for path in named if path]
+        files = (x for path in paths for x in (path, *sorted(path.rglob("*"))) if x.is_file())
+        return name_of(*(_hash(x) for x in files if x in paths or x.suffix in _READ))
+
+
+def _hash(path: Path) -> str:
+    if path.suffix == ".npz":  # which states its own checksums
+        return repr([path.name, ArrayFile(path, 2**62).checksums])
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "blake2b").hexdigest()

@@ -19,6 +19,8 @@ def changed_settings(record: Record, cell: Cell) -> Iterator[str]:
         origin = origin_of(cell.entry.method)
         if record.training or record.method.get("source", origin) != origin:
             yield "the method"
+        declared = {key: getattr(cell.entry, key) for key in ("pretrained", "parameters")}
+        yield from (k for k, x in declared.items() if x not in (None, record.method.get(k)))
     elif not record.training:
         yield "it is not of a run"
     elif isinstance(cell, RunCell):
@@ -38,6 +40,8 @@ class Staleness:
         """What differs. Data that is not at hand is taken to be as it was."""
         yield from changed_settings(record, cell)
         data = cell.data
+        if isinstance(cell, OutsideCell) and cell.inputs not in (None, record.method.get("inputs")):
+            yield "the method's files"
         if record.training and (found := self._read(data.name, data.root, "train", data.held_out)):
             split, prints = found
             used = fraction_of(split, data.fraction, cell.seed).frames

@@ -8,6 +8,7 @@ from pixeldoubt.common.files import check_replaceable, check_writable
 from pixeldoubt.common.locking import locked_by
 from pixeldoubt.data.shifts import ALL, corruptions_named
 from pixeldoubt.distributed import Device, joined
+from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Evaluation, Record
 from pixeldoubt.evaluation.records import REPORT, check_free_for, read_record, write_record
 from pixeldoubt.methods import BaseMethod
@@ -80,6 +81,12 @@ def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
         return record if record and not record.outdated and record.extras == clean.extras else None
 
     records = {}
+    if clean.method.is_opaque and (stored := world.gather([finished(CLEAN)])[0]):
+        require(
+            clean.perform().record.overall == stored.overall,
+            f"{out} holds the records of a method that scored otherwise. Choose another --out, or "
+            "delete this one.",
+        )
     for name in wanted:
         stored = world.gather([finished(name) if world.is_main else None])[0]
         records[name] = stored or told(perform(evaluations[name], out / name))

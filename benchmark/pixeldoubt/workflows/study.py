@@ -16,6 +16,7 @@ from pixeldoubt.evaluation import Evaluation, Record, calibrate
 from pixeldoubt.evaluation.options import Background, Scoring, names_of
 from pixeldoubt.evaluation.per_image import PER_IMAGE
 from pixeldoubt.evaluation.records import RECORD, folder_of, folders_with, read_record
+from pixeldoubt.methods.outside import OutsideMethod
 from pixeldoubt.reporting import draw_maps
 from pixeldoubt.runs import RunFolder, load_run, make_ensemble
 from pixeldoubt.studies import Cell, OutsideCell, RunCell, Study
@@ -202,7 +203,10 @@ class _OutsideJob(Job):
                     "root": options.root or data.root,
                     "in_distribution": None,
                 }
-            return Evaluation(entry.method, world=world, **flags)
+            found = Evaluation(entry.method, world=world, **flags)
+            if isinstance(found.method, OutsideMethod):
+                found.method.inputs = self.cell.inputs
+            return found
 
         return evaluation
 

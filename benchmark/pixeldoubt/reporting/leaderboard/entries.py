@@ -17,7 +17,10 @@ from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.tables import ON_ANOMALIES, setting_of, warnings_in
 from pixeldoubt.runs.recipe import in_full
 
-_DECLARED = "source", "trained_on", "family", "epistemic_given", "pretrained", "parameters"
+_DECLARED = (
+    *("source", "trained_on", "classes", "family"),
+    *("epistemic_given", "pretrained", "parameters"),
+)
 """What tells apart two methods from outside. What was fitted differs between the seeds of one."""
 
 
