@@ -33,6 +33,7 @@ def launch(run: RunFolder, steps: int, ranks: int) -> psutil.Popen:
         "train.validate_every": VALIDATE_EVERY,
         "data.workers": 1,
         "augmentation.rotation": 10,
+        "eval.novelty": "null",
         "device": "cpu",
         "out": run.path,
     }

@@ -11,6 +11,7 @@ from own_sets import Own
 from pixeldoubt.cli import main
 from pixeldoubt.data import scenes
 from pixeldoubt.data.dataset import Split
+from pixeldoubt.runs import scoring
 from pixeldoubt.training import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -18,6 +19,8 @@ settings.load_profile("seeded")
 
 # As each rank has. The number of threads can change the last bit of a float32 sum.
 torch.set_num_threads(1)
+# No test needs a score that is fitted on all the generated scenes.
+scoring._TRAINING_IMAGES, scoring._VALIDATION_IMAGES["knots"] = 16, 8
 
 
 @pytest.fixture(autouse=True)

@@ -146,7 +146,7 @@ def test_a_set_holds_the_prediction_and_the_classes_that_are_likely_enough():
 @pytest.mark.parametrize("dataset", ["scenes", "scenes-depth"])
 def test_conformal_sets_reach_their_level_on_held_out_scenes(dataset, tmp_path, request):
     settings = NARROW | {"eval.samples": 2, "model.stride": 4, "data.fraction": 0.125}
-    train(load_recipe(f"{dataset}/tiny", settings), tmp_path)
+    train(load_recipe(f"{dataset}/tiny", settings | {"eval.novelty": None}), tmp_path)
     assert main(["calibrate", str(tmp_path)]) == 0
     method = Method(load_run(tmp_path), variant=Variant(recalibrated=True, conformal=0.9))
     assert method.calibration.fit["nll_after"] < method.calibration.fit["nll_before"]

@@ -59,7 +59,7 @@ def test_so_do_fitted_scores_on_anomalies(launched, segmentation_run, tmp_path):
     alone = ranks.on_anomalies(ALONE, segmentation_run, tmp_path).overall
     for folder in launched.values():
         together = found(folder)["anomalies"]["metrics"]
-        assert {name: x["value"] for name, x in together.items()} == pytest.approx(alone, 1e-4)
+        assert {name: together[name]["value"] for name in alone} == pytest.approx(alone, 1e-4)
 
 
 def test_snapshots_from_two_ranks_calibrate_and_score_as_on_one(launched, tmp_path):

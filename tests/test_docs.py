@@ -79,6 +79,8 @@ def test_the_python_examples_run(depth_run, docs, tmp_path, monkeypatch):
 def at_home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", list(sys.path))
+    yield
+    sys.modules.pop("my_module", None)
 
 
 def commands_of(page, start):

@@ -66,6 +66,7 @@ def test_predictors_of_two_families_are_refused():
         Ensemble([Predictor(sampler, Gaussian()), Predictor(sampler, Laplace())])
 
 
+@pytest.mark.usefixtures("few_scenes")
 def test_members_that_do_not_fit_are_refused_by_name(
     segmentation_run, depth_run, baselines, nyuv2, tmp_path, refused
 ):

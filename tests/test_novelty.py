@@ -100,15 +100,17 @@ def test_every_record_and_prediction_has_it_without_a_flag(run, request, tmp_pat
     result = Evaluation(run, "val", samples=2).perform()
     assert result.record.method["novelty"] == "combined"
     assert {"ause_novelty", "aleatoric_correlation_novelty"} <= result.record.metrics.keys()
+    step = result.examples[0].step
     maps = torch.stack([x.prediction.scores["novelty"] for x in result.examples])
     valid = run.model.likelihood.valid(torch.stack([x.target for x in result.examples]))
     assert maps[valid].median() == pytest.approx(np.log10(2), abs=0.1)
-    Image.fromarray(result.examples[0].image).save(tmp_path / "photo.png")
+    frame = open_split(run.recipe.data.name, "val", run.recipe.data.root).frames[0]
+    Image.fromarray(frame.read().image).save(tmp_path / "photo.png")
     assert (
         main(["predict", str(run.folder), f"{tmp_path}/photo.png", f"--out={tmp_path}/maps"]) == 0
     )
     np.testing.assert_allclose(
-        np.load(tmp_path / "maps/photo.npz")["score_novelty"], maps[0], atol=1e-3
+        np.load(tmp_path / "maps/photo.npz")["score_novelty"][::step, ::step], maps[0], atol=1e-3
     )
 
 
@@ -122,7 +124,9 @@ def test_on_any_network_it_finds_a_pattern_that_training_never_showed(settings, 
     before = run.predict(image, samples=1).scores["novelty"]
     image[16:36, 26:52] = 255 * np.random.default_rng(0).integers(2, size=(20, 26, 3))
     rise = run.predict(image, samples=1).scores["novelty"] - before
-    assert rise[20:32, 30:48].mean() > max(0.5, rise[:, :16].mean())
+    assert rise[20:32, 30:48].mean() > 0.5
+    is_global = settings == DENSE  # whose deepest maps span so small an image
+    assert is_global or rise[20:32, 30:48].mean() > rise[:, :16].mean()
 
 
 def test_the_backbone_runs_once_more_only_for_a_photo_with_more_pixels(

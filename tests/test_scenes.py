@@ -17,7 +17,7 @@ def read(dataset, split, count=30):
 
 @pytest.fixture(scope="module")
 def street():
-    street = draw_street(np.random.default_rng(3), (24, 32), unfamiliar=True)
+    street = draw_street(np.random.default_rng(3), (24, 32), with_unseen=True)
     assert {Label.SKY, Label.UNSEEN} <= set(street.label.flat)
     return street
 

@@ -192,9 +192,12 @@ class TestOnnx:
         photo = open_split("scenes", "val").frames[0].read().image[: size[0], : size[1]]
         image = torch.from_numpy(photo).permute(2, 0, 1) / 255
         session, ours = onnxruntime.InferenceSession(path), run.predictor()(image)
-        assert [output.name for output in session.get_outputs()] == list(MAPS)
+        assert [output.name for output in session.get_outputs()] == [
+            *MAPS,
+            *["score_novelty"] * bool(run.recipe.eval.novelty),
+        ]
         for name, found in zip(
-            MAPS, session.run(None, {"image": image[None].numpy()}), strict=True
+            MAPS, session.run(list(MAPS), {"image": image[None].numpy()}), strict=True
         ):
             assert np.isclose(found[0], getattr(ours, name), rtol=2e-3, atol=1e-5).mean() > 0.999
         return session.get_modelmeta().custom_metadata_map

@@ -19,7 +19,7 @@ def main(arguments: Sequence[str]) -> None:
         metavar="PREDICTIONS",
         help="a folder with <id>.npz for each image",
     )
-    parser.add_argument("--dataset", required=True, metavar="NAME|FILE")
+    parser.add_argument("--dataset", required=True, metavar="NAME|FILE", help="what they are of")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the record")
     parser.add_device("cpu")
     parser.add_options("root", "split", "protocol", "align", "corruption", "severity")

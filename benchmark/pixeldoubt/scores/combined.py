@@ -30,7 +30,7 @@ class Combined(NearestNeighbours):
 
     def __init__(
         self,
-        weight: float = 0.6,
+        weight: float = 0.5,
         pooling: float = 0.1,
         zoom: float = 1.6,
         k: int = 3,
