@@ -23,6 +23,11 @@ class Linear(nn.Conv2d):
         super().__init__(3, channels, 1)
 
 
+class Scaled(Small):
+    def forward(self, images):
+        return 10 * super().forward(images)
+
+
 class Dictionary(Small):
     def forward(self, images):
         return {"out": super().forward(images)}

@@ -11,9 +11,10 @@ from sklearn import metrics
 
 import copies
 from helpers import save
-from outsiders import Of, depth_of, logits_of
+from outsiders import Legible, Of, depth_of, logits_of
 from pixeldoubt import evaluate, open_split
 from pixeldoubt.cli import main
+from pixeldoubt.errors import UserError
 from pixeldoubt.metrics.components import best_threshold, component_metrics, component_sums
 from pixeldoubt.reporting.leaderboard import read_leaderboard
 from submissions import record_in
@@ -203,3 +204,30 @@ def test_the_real_sets_have_their_known_counts(name, counts, real_data):
     split = open_split(name, "test", real_data(name))
     found = sum(np.bincount(x.read().target.ravel(), minlength=256) for x in split.frames)
     assert (found[[0, 1, 255]].tolist(), split.complete) == (counts, True)
+
+
+def test_a_detectors_probability_is_not_scored_by_its_entropy(blotched):
+    with pytest.raises(UserError, match="give its probability as score_NAME"):
+        evaluate(Of(lambda x: {"probs": x[None, ..., 0] / 255}), blotched[0])
+
+
+def test_anomalies_that_are_ignored_or_too_small_are_not_passed_over(tmp_path):
+    copies.own_anomalies(tmp_path)
+    file, lost = tmp_path / "mine.yaml", 7 * np.eye(*copies.SIZE, dtype=np.uint8)
+    save(tmp_path / "labels_masks/rocks.png", lost)
+    notes = " ".join(evaluate(Of(red), file).notes)
+    assert "ignored pixels and no anomaly: rocks" in notes
+    assert "too small to count" in notes
+    save(tmp_path / "labels_masks/a cow.png", lost)
+    with pytest.raises(UserError, match="list that under `anomaly`"):
+        evaluate(Of(red), file)
+
+
+def test_anomalies_in_the_training_images_are_a_leak(tmp_path):
+    data = Legible(tmp_path, "segmentation")
+    keys = {"task": "anomaly", "normal": [0, 1], "anomaly": [2]}
+    splits = {"test": json.loads(data.file.read_text())["splits"]["train"]}
+    (tmp_path / "odd.yaml").write_text(json.dumps(keys | {"splits": splits}))
+    record = evaluate(Of(red), tmp_path / "odd.yaml", trained_on=data.file)
+    assert not record.complete
+    assert "used for training" in record.notes[0]

@@ -15,6 +15,7 @@ from sklearn.covariance import EmpiricalCovariance
 from sklearn.neighbors import NearestNeighbors
 
 from helpers import LIGHT, OWN_MODULE, REPOSITORY, make_camvid, small_recipe, snapshot
+from outsiders import FromTheMean
 from pixeldoubt import evaluate, load_run, open_split, train
 from pixeldoubt.cli import main
 from pixeldoubt.common.targets import VOID
@@ -209,3 +210,31 @@ def test_a_mistake_in_it_is_found_before_training(novelty, message, tmp_path, re
         "train", "scenes-depth/tiny", "--out", tmp_path, "--eval.novelty", novelty
     )
     assert not (tmp_path / "log.jsonl").exists()
+
+
+def test_a_record_is_not_replaced_by_one_of_another_novelty(segmentation_run, tmp_path, refused):
+    run = shutil.copytree(segmentation_run, tmp_path / "run")
+    assert main(["eval", str(run), "--examples=0"]) == 0
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("novelty: combined", "novelty: energy"))
+    assert main(["fit", str(run)]) == 0
+    assert "novelty of combined too, which would be lost" in refused("eval", run)
+
+
+def test_a_plug_in_as_the_default_is_scaled_anew_each_time(camvid, tmp_path, monkeypatch):
+    train(
+        small_recipe("camvid", camvid, **OWN_MODULE, eval__novelty="outsiders:FromTheMean"),
+        tmp_path,
+    )
+    assert not load_run(tmp_path).predict(min(camvid.glob("test/*"))).scores
+    plain, maps = FromTheMean.__call__, []
+    for unit in 1, 100:
+        monkeypatch.setattr(FromTheMean, "__call__", lambda *x, unit=unit: unit * plain(*x))
+        maps.append(Evaluation(tmp_path).perform().examples[0].prediction.scores["novelty"])
+    torch.testing.assert_close(*maps, rtol=1e-3, atol=1e-3)
+
+
+def test_a_large_grid_is_pooled_in_tiles():
+    score, features = fitted(Combined(), patches()), torch.randn(5, 3, 100)
+    halves = [score(Activations(half, None)) for half in features.chunk(2, -1)]
+    torch.testing.assert_close(score(Activations(features, None)), torch.cat(halves, -1))

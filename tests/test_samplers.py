@@ -13,6 +13,7 @@ from helpers import OWN_MODULE, read_log, small_recipe
 from outsiders import Legible
 from pixeldoubt import evaluate, load_recipe, load_run, train
 from pixeldoubt.cli import main
+from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import fit
 from pixeldoubt.inference.augmented import Augmented
 from pixeldoubt.methods import Variant
@@ -89,7 +90,7 @@ def test_swag_draws_from_the_moments_of_the_last_iterates(swag_recipe, tmp_path)
     assert len({entry["learning_rate"] for entry in read_log(tmp_path)[6:]}) == 1
     model = load_run(tmp_path).model
     name, weights = list(model.network.named_parameters())[-2]
-    iterates = np.stack([x[name].flatten() for x in model.fitted.iterates()])
+    iterates = np.stack([x[name].flatten() for x in model.fitted.iterates(6)])
     assert len(iterates) == 6
     np.testing.assert_array_equal(iterates[-1], weights.detach().flatten())
 
@@ -112,9 +113,16 @@ def test_swag_is_the_same_after_an_interruption(swag_recipe, tmp_path):
     )
     assert straight == resumed
     assert straight["epistemic_mean"] > 0
+    min(tmp_path.glob("resumed/swag/*")).unlink()
+    with pytest.raises(UserError, match="5 are there"):
+        evaluate(tmp_path / "resumed", sampler="swag")
 
 
-def test_swag_needs_its_iterates(segmentation_run, refused):
+def test_swag_needs_its_iterates(segmentation_run, tmp_path, refused):
+    assert "--train.swag" in refused(
+        "train", "scenes/tiny", "--eval.sampler=swag", "--out", tmp_path
+    )
+    assert not (tmp_path / "log.jsonl").exists()
     assert "--train.swag" in refused("eval", segmentation_run, "--sampler=swag")
 
 
@@ -137,3 +145,17 @@ def test_a_sampler_gives_the_same_twice_and_leaves_the_weights(sampler, segmenta
     )
     assert first == again
     torch.testing.assert_close(run.model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_laplace_refuses_a_module_that_is_not_linear_in_its_last_layer(camvid, tmp_path, refused):
+    train(
+        small_recipe("camvid", camvid, **OWN_MODULE | {"model.module": "own_networks:Scaled"}),
+        tmp_path,
+    )
+    assert "no scale or activation" in refused("fit", tmp_path, "--sampler=laplace")
+
+
+def test_laplace_is_tuned_on_no_other_split_than_the_runs_own(tmp_path, refused):
+    data, run = linear_run(tmp_path, "depth", "gaussian")
+    data.file.write_text(data.file.read_text().replace("/val/", "/test/"))
+    assert "for validation than these" in refused("fit", run.folder, "--sampler=laplace")

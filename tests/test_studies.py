@@ -37,7 +37,12 @@ def states(path, capsys):
 
 
 @pytest.mark.parametrize(
-    "name", [x for x in shipped_studies() if not re.search("best|calibr|claim|novelty|samplers|anomalies", x)]
+    "name",
+    [
+        x
+        for x in shipped_studies()
+        if not re.search("best|calibr|claim|novelty|samplers|anomalies", x)
+    ],
 )
 def test_a_shipped_study_has_the_four_models(name):
     recipes = [cell.recipe for cell in load_study(name).cells]

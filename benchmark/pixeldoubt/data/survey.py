@@ -129,12 +129,23 @@ class _OfLabels(Survey):
                 f"If that is a class, take it out of there and write `labels: {example}`. If it "
                 "does mean no label, say so by giving each class its value in `labels`."
             )
+        if spec.is_anomaly and self._present == spec.classes[:1]:
+            yield (
+                f"No pixel of {self.split.name} is an anomaly. If the masks mark them with a value "
+                "that is ignored, such as 255, list that under `anomaly` in a file of your own."
+            )
         yield from self._disagreements()
         yield from super().faults()
 
     def doubts(self) -> Iterator[str]:
         yield from super().doubts()
         spec = self.split.spec
+        lacking = (x for x in self.readings if x.valid < math.prod(x.size) and not x.summary[-1])
+        if spec.is_anomaly and (frames := [reading.frame_id for reading in lacking]):
+            yield (
+                f"{len(frames)} frame(s) have ignored pixels and no anomaly: {some(frames)}. Check "
+                "that their anomalies do not have the ignored value."
+            )
         absent = [name for name in spec.classes if name not in self._present + spec.void_classes]
         if absent and len(self._present) > 1:
             yield f"No pixel of {self.split.name} has the class {some(absent)}."

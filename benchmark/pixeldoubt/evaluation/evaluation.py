@@ -19,7 +19,7 @@ from pixeldoubt.evaluation.fitting import mean_doubt, prepare
 from pixeldoubt.evaluation.loop import Predict, Scored, Scorer, suite_for
 from pixeldoubt.evaluation.opening import open_files, open_method
 from pixeldoubt.evaluation.options import Options
-from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift
+from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift, extras_of
 from pixeldoubt.evaluation.setting import Setting
 from pixeldoubt.methods import BaseMethod, FileMethod
 from pixeldoubt.methods.export import Exporting
@@ -68,6 +68,7 @@ class Evaluation:
         names = [name for plugin in self._plugins for name in plugin.better]
         require(len(set(names)) == len(names), "Two of --metrics share a name. Keep one.")
 
+        self.method.is_compared = bool(setting.in_distribution)
         self.method.takes(self.split, "scored")
         self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
         self._source = self.world.gather([self.method.id])[0]
@@ -118,7 +119,8 @@ class Evaluation:
     @property
     def extras(self) -> set[str]:
         """As a record has them."""
-        return {*self.method.scores, *(plugin.name for plugin in self._plugins)}
+        novelty = self.method.novelty if isinstance(self.method, Method) else None
+        return extras_of(self.method.scores, (plugin.name for plugin in self._plugins), novelty)
 
     @property
     def name(self) -> str:
@@ -257,6 +259,11 @@ class Evaluation:
             yield (
                 f"The images form only {blocks} independent block(s), too few for an interval "
                 "that can be trusted."
+            )
+        if small := int(found.total.get("small_anomalies", 0)):
+            yield (
+                f"{small} anomalies are too small to count in the component metrics of the "
+                f"protocol {self.setting.protocol.name}."
             )
         if is_run and self.setting.labels_apply and self._threshold[0] is None:
             yield "pavpu needs this run's validation data, which is not at hand."

@@ -36,7 +36,8 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
         return copy.copy(given)
     if isinstance(given, Run):
         options.refuse("a run", *names_of(Background))
-        return Method(given, options.samples, options.variant, options.memory, options.scores)
+        sampling = options.samples, options.variant, options.memory, options.scores
+        return Method(given, *sampling, fit_novelty=not given.recipe.eval.stores_novelty)
     common = _training_data(options), device, options.variant
     if is_text and given.startswith(PREFIX):
         options.refuse("a Hugging Face model", *_OF_RUNS, *_OF_FILES)

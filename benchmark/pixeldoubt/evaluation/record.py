@@ -1,6 +1,6 @@
 """What an evaluation finds. docs/evaluation.md says what each field of a record means."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Required, Self
 
@@ -154,8 +154,9 @@ class Record(dict[str, Any]):
 
     @property
     def extras(self) -> set[str]:
-        """The scores and the plug-in metrics that were asked for."""
-        return {*self.scores, *(own["plugin"] for own in self.own_metrics.values())}
+        """Its scores and its plug-in metrics."""
+        plugins = (own["plugin"] for own in self.own_metrics.values())
+        return extras_of(self.scores, plugins, self.method.get("novelty"))
 
     def meaning_of(self, metric: str) -> Meaning:
         if own := self.own_metrics.get(metric):
@@ -178,3 +179,7 @@ class Result:
     examples: list[Example]
     log: Sequence[Entry]
     """Of a run's training."""
+
+
+def extras_of(scores: Iterable[str], plugins: Iterable[str], novelty: str | None) -> set[str]:
+    return {*scores, *plugins, *[f"the novelty of {novelty}"] * bool(novelty)}

@@ -13,6 +13,7 @@ from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
 from pixeldoubt.evaluation.record import FORMAT, Record, Result
+from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import DEFINITIONS, name_today
 from pixeldoubt.runs.recipe import in_full
 
@@ -41,7 +42,7 @@ def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> 
         if value != stored.get(key)
     ]
     require(not changes, f"{folder} holds a different evaluation: {'; '.join(changes)}. {fix}")
-    if stored.get("scores") or stored.get("own_metrics"):
+    if stored.get("scores") or stored.get("own_metrics") or NOVELTY in stored.get("method", ()):
         lost = ", ".join(sorted(read_record(folder).extras - extras))
         require(not lost, f"The record in {folder} has {lost} too, which would be lost. {fix}")
 

@@ -63,6 +63,7 @@ class Setting:
         elif not own.is_anomaly:
             self.origin = {"trained_on": own.name}
             self.notes.append(f"Trained on {own.name}.")
+            self._presume_seen()
 
     def _relate(self, source: DataConfig, dataset: Dataset, options: Scoring) -> None:
         """Find which of the split's frames, and of its classes, the method was trained for."""
@@ -72,8 +73,7 @@ class Setting:
         self.training_data = TrainingData(
             method, world, options.align, dataset if is_in_place else None
         )
-        if not method.seen and isinstance(own, OwnSpec):
-            self._presume_seen()
+        self._presume_seen()
         if not (self.is_foreign or is_in_place):
             self.is_foreign = isinstance(spec, OwnSpec) and self._is_a_namesake(dataset)
         if not self.is_foreign:
@@ -141,6 +141,8 @@ class Setting:
     def _presume_seen(self) -> None:
         """A method from outside has met the images that its data set offers to learn from."""
         data = self.training_data
+        if self._method.seen or not isinstance(self._method.data.spec, OwnSpec):
+            return
         if data.validation:
             names = {"training": "train", "validation": data.validation.split.name}
         else:

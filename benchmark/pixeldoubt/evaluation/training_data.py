@@ -94,7 +94,7 @@ def fit(
     stored = [name for name in (config.scores if scores is None else scores) if ":" not in name]
     sampler = sampler or config.sampler
     variant = Variant(sampler=sampler if sampler and ":" not in sampler else "dropout")
-    method = Method(run, None, variant, scores=stored, fit_novelty=True)
+    method = Method(run, None, variant, scores=stored, fit_novelty=config.stores_novelty)
     found = (
         open_dataset(*run.recipe.data.located(dataset, root), run.levels)
         if dataset or root

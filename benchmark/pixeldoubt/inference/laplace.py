@@ -81,6 +81,7 @@ class LastLayerLaplace(WeightDistribution):
         self, features: Features, likelihood: Likelihood[Any], data: FitData
     ) -> dict[str, Tensor]:
         """Its `state`. Each of the `roots`, times its transpose, is a row's covariance."""
+        self._check_layer(features, likelihood, data.train.frames[0].read().image)
         curvature = self._curvature(features, likelihood, data)
         (prior, temperature), *others = choices = list(product(self._priors, self._temperatures))
         if others:
@@ -94,14 +95,24 @@ class LastLayerLaplace(WeightDistribution):
         roots = torch.linalg.solve_triangular(root.mT, identity, upper=True)
         return {"roots": roots.float(), "chosen": torch.tensor([prior, temperature])}
 
+    def _check_layer(self, features: Features, likelihood: Likelihood[Any], image: Photo) -> None:
+        """What is added to each of its channels must come out as it is."""
+        layer, rows = self._layer, getattr(likelihood, "classes", 1)
+        added = torch.linspace(1, 2, layer.out_channels).view(-1, 1, 1).to(layer.weight)
+        with layer.register_forward_hook(lambda _, __, output: output + added):
+            moved = features(image)[1]
+        require(
+            layer.groups == 1
+            and rows <= layer.out_channels <= likelihood.channels
+            and torch.allclose((moved - features(image)[1])[0, :rows], added[:rows], atol=0.02),
+            "laplace needs a network whose output is that of its last Conv2d, resized at most, "
+            "with no scale or activation after it. Choose another sampler.",
+        )
+
     def _curvature(self, features: Features, likelihood: Likelihood[Any], data: FitData) -> Tensor:
         """(rows, D, D). The pixels that are looked at stand for all."""
         layer, rows = self._layer, getattr(likelihood, "classes", 1)
         size = layer.weight[0].numel() + (layer.bias is not None)
-        require(
-            layer.groups == 1 and rows <= layer.out_channels <= likelihood.channels,
-            "laplace needs a last Conv2d that gives the likelihood's channels. Choose another.",
-        )
         require(
             rows * size**2 <= _MOST_ENTRIES,
             f"The last layer, with {size} weights for each of {rows} outputs, is too large for "

@@ -93,6 +93,8 @@ class BaseMethod(ABC):
     needs_fit = False
     is_relative = False
     """Whether it is known to give inverse depth, up to a scale and a shift."""
+    is_compared = False
+    """Whether it must tell two data sets apart, which the size of their photos may not do."""
     is_opaque = False
     """Whether it may have changed, though its `source` has not."""
     levels: Levels | None = None

@@ -29,6 +29,7 @@ from pixeldoubt.inference.arrays import (
     distribution_of,
     unstacked,
 )
+from pixeldoubt.inference.prediction import SCORE
 from pixeldoubt.methods.base import BaseMethod, Facts, Use, Variant
 from pixeldoubt.models.feature_cache import digest
 
@@ -92,6 +93,12 @@ class OutsideMethod(BaseMethod):
         self.samples = len(hashes)
         self._source = name_of(self.name, self.origin or "", str(self.form), *hashes)
         self.missing = self.form.missing(self.samples)
+        require(
+            not (self.data.spec.is_anomaly and self._classes == 2)
+            or any(name.startswith(SCORE) for name in self.form.names),
+            f"{self.name} gives two classes, whose entropy would be scored. If one is 'anomaly', "
+            "give its probability as score_NAME. If not, say what they are with --trained-on.",
+        )
 
     @property
     def source(self) -> str:

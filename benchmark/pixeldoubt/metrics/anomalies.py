@@ -22,6 +22,7 @@ from pixeldoubt.metrics.components import (
     best_threshold,
     component_metrics,
     component_sums,
+    too_small,
 )
 from pixeldoubt.metrics.pixels import Truth, below, suffix_of
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
@@ -48,7 +49,11 @@ class AnomalySuite(Suite[Any]):
         self._waiting.append(Path(self._folder.name, f"{len(self._waiting)}.npz"))
         maps: dict[str, Any] = {name: _compact(pixels.maps[name]) for name in pixels.rankings}
         np.savez(self._waiting[-1], labels=labels, **maps)
-        return Packed({"pixels": (labels != VOID).sum(), **self._ood.statistics(pixels)})
+        counts = {
+            "pixels": (labels != VOID).sum(),
+            "small_anomalies": too_small(labels, self._least),
+        }
+        return Packed({**counts, **self._ood.statistics(pixels)})
 
     def completed(self, images: list[Statistics], gather: Gather) -> list[Statistics]:
         added = {}

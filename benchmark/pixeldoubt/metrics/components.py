@@ -88,6 +88,11 @@ def component_sums(flagged: NDArray[np.bool_], labels: Labels, least: Sequence[i
     )
 
 
+def too_small(labels: Labels, least: Sequence[int]) -> int:
+    """How many true components are ignored."""
+    return int((np.bincount(_components(labels == ANOMALY, 1).ravel())[1:] < least[1]).sum())
+
+
 def component_metrics(sums: Map) -> dict[str, float]:
     (trues, siou, *found), (predictions, ppv, *right) = sums
     hits, false_alarms = np.array(found), predictions - np.array(right)

@@ -10,6 +10,7 @@ from torch import Tensor
 from pixeldoubt.common.console import say
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.distributed import World
+from pixeldoubt.errors import require
 from pixeldoubt.runs.tensor_files import DamagedError, load_tensors, save_tensors
 
 FITTED, SWAG = "fitted", "swag"
@@ -48,9 +49,14 @@ class Fitted:
                 say(f"Cannot store {name} in {path.parent} ({error.strerror}), so it is not kept.")
         world.barrier()
 
-    def iterates(self) -> list[State]:
-        """Of SWAG."""
+    def iterates(self, count: int) -> list[State]:
+        """Of SWAG, as many as training left."""
         paths = sorted((self.folder / SWAG).glob("*.safetensors")) if self.folder else []
+        require(
+            len(paths) == count,
+            f"Training left {count} iterates in {self.folder}/{SWAG}, and {len(paths)} are there. "
+            "Restore them.",
+        )
         return [load_tensors(path)[0] for path in paths]
 
     def _path(self, name: str) -> Path | None:

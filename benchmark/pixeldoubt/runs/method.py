@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,7 @@ from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo, Split
-from pixeldoubt.data.dataset import evenly
-from pixeldoubt.data.fingerprint import fingerprint_of
+from pixeldoubt.data.fingerprint import combined, fingerprint_of
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.shifts import fraction_of
 from pixeldoubt.errors import command_line, require
@@ -32,7 +30,6 @@ if TYPE_CHECKING:
     from pixeldoubt.runs.run import Run
 
 _DROPOUT = "dropout"
-_COMPARED = 4
 
 
 class Method(BaseMethod):
@@ -90,7 +87,8 @@ class Method(BaseMethod):
     def _mean_scores(self, image: Photo, key: str) -> Arrays:
         """Over the members, each of which has its own."""
         members = RunningScores(None)
-        deque(members(each(image, key) for each in self._scores), maxlen=0)
+        room = 1 if self.is_compared else self.run.models[0].room_to_zoom(image)
+        deque(members(each(image, key, room) for each in self._scores), maxlen=0)
         return {name: plane[None, None] for name, plane in members.planes.items()}
 
     def read(self, outputs: Iterable[Arrays], key: str, size: Size | None) -> Iterator[Any]:
@@ -102,22 +100,27 @@ class Method(BaseMethod):
 
     def fit(self, data: FitData) -> None:
         for run, scores in zip(self.run.members or [self.run], self._scores, strict=True):
-            model, own = run.model, replace(data, train=_trained_on(run, data.train))
-            scores.fit(own)
-            if laplace := self._unfitted(model):
+            model, laplace = run.model, self._unfitted(run.model)
+            if not data.world.greatest(scores.needs_fit or bool(laplace)):
+                continue
+            scores.fit(own := _as_in_training(run, data))
+            if laplace:
                 state = laplace.learn(model.features, model.likelihood, own)
                 model.fitted.keep(self.variant.sampler or "", state, data.world)
         self.needs_fit = False
 
-    def _unfitted(self, model: Model) -> LastLayerLaplace | None:
+    def _laplace(self, model: Model) -> LastLayerLaplace | None:
         name = self.variant.sampler
         found = name and Plugin.named(name).name == "laplace" and model.sampler(name, 1).sampler
-        return found if isinstance(found, LastLayerLaplace) and not found.state else None
+        return found if isinstance(found, LastLayerLaplace) else None
+
+    def _unfitted(self, model: Model) -> LastLayerLaplace | None:
+        return found if (found := self._laplace(model)) and not found.state else None
 
     @property
     def advice(self) -> list[str]:
         """For the user, and not for a record."""
-        is_lacking = self.run.recipe.eval.novelty and not self.novelty
+        is_lacking = self.run.recipe.eval.stores_novelty and not self.novelty
         command = command_line("fit", self.run.folder)
         return [f"This run has no novelty map yet. To add it: {command}"] * bool(is_lacking)
 
@@ -177,6 +180,7 @@ class Method(BaseMethod):
         sampler = self.variant.sampler or "mc_dropout" * run.uses_dropout
         sources = filter(None, ["ensemble" * bool(run.members), sampler])
         network = ["module"] if recipe.model.module else ["encoder", "decoder"]
+        chosen = [x.state["chosen"].tolist() for x in map(self._laplace, run.models) if x]
         is_snapshot, step = run.training.get("is_snapshot"), run.training["kept_step"]
         return {
             "likelihood": {"name": recipe.likelihood.name, **recipe.likelihood.settings()},
@@ -188,6 +192,7 @@ class Method(BaseMethod):
             "variant": [f"snapshot of step {step}"] * bool(is_snapshot) + self.variant.words,
             **({"members": list(map(self._member, run.members))} if run.members else {}),
             **({"novelty": self.novelty} if self.novelty else {}),
+            **({"prior_and_temperature": chosen} if chosen else {}),
             **self.additions,
         }
 
@@ -204,8 +209,9 @@ class Method(BaseMethod):
 
     def _notes(self) -> list[str]:
         notes, origin = list(self.run.training["notes"]), self.run.training["started_from"]
-        if self.samples == 1 and self.run.uses_dropout and not self.variant.sampler:
-            notes.append("One sample is one random dropout mask, and has no epistemic uncertainty.")
+        if self.samples == 1 and (self.run.uses_dropout or self.variant.sampler):
+            draw = f"draw of {self.variant.sampler}" if self.variant.sampler else "dropout mask"
+            notes.append(f"One sample is one random {draw}, and has no epistemic uncertainty.")
         if origin and self.run.recipe.distill.teacher:
             notes.append(
                 "Its teacher takes {samples} passes. The {seconds:.0f} s that trained the teacher "
@@ -219,14 +225,18 @@ class Method(BaseMethod):
         return notes
 
 
-def _trained_on(run: "Run", split: Split) -> Split:
-    """The run's own share of a training split, which must be the one that it knows."""
-    split = fraction_of(split, run.recipe.data.fraction, run.recipe.seed)
-    some = (fingerprint_of(x.id, x.read()).images for x in evenly(split.frames, _COMPARED))
-    require(
-        len(split.frames) == run.training["images"]
-        and all(images <= run.seen["training"] for images in some),
-        f"{run.folder} was trained on other images of {split.spec.name} than these. Fit it on its "
-        f"own copy: {command_line('fit', run.folder, '--data.root', 'DIR')}",
-    )
-    return split
+def _as_in_training(run: "Run", data: FitData) -> FitData:
+    """With the run's own share of the training split. Both splits must be those that it knows."""
+
+    def known(split: Split, use: str, fingerprint: str) -> Split:
+        found = combined(data.all(lambda x: fingerprint_of("", x), split.frames, f"on {use} data"))
+        require(
+            found.targets == run.training[fingerprint] and found.images <= run.seen[use],
+            f"{run.folder} had other images or targets of {split.spec.name} for {use} than these. "
+            f"Fit it on its own copy: {command_line('fit', run.folder, '--data.root', 'DIR')}",
+        )
+        return split
+
+    share = fraction_of(data.train, run.recipe.data.fraction, run.recipe.seed)
+    validation = cache(lambda: known(data.validation(), "validation", "validation_fingerprint"))
+    return FitData(data.world, known(share, "training", "fingerprint"), validation)

@@ -84,7 +84,7 @@ class Model(nn.Module):
             case LastLayerLaplace() as laplace:
                 laplace.state = self.fitted.state(name, self.device)
             case Swag() as swag:
-                swag.take(self.fitted.iterates())
+                swag.take(self.fitted.iterates(len(self.recipe.train.swag_steps)))
             case Augmented() as augmented:
                 augmented.mirror &= not self.recipe.spec.is_handed
         return found
@@ -95,8 +95,8 @@ class Model(nn.Module):
         return as_tensor(resize_photo(image, size)).to(self.device)
 
     def room_to_zoom(self, image: Photo) -> float:
-        """How much longer this photo's sides are than those of the data set's own."""
-        own = self.recipe.spec.size or self.recipe.data.working_size(image)
+        """How much longer this photo's sides are than those of the data set's own, if it says."""
+        own = self.recipe.spec.size or image.shape[:2]
         return math.sqrt(math.prod(image.shape[:2]) / math.prod(own))
 
     def on_photos(self, predictor: Predictor) -> Callable[[Photo, str, Tensor], Prediction]:

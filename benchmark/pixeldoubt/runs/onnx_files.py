@@ -82,7 +82,7 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
     model.load_state_dict(run.model.state_dict())
     model.fitted = Fitted(run.folder, run.id)
     maps = _Maps(model).eval()
-    if run.recipe.eval.novelty and len(maps.names) == len(MAPS):
+    if run.recipe.eval.stores_novelty and len(maps.names) == len(MAPS):
         say(f"It will have no novelty map. For one, first: {command_line('fit', run.folder)}")
     with seeded(cpu, run.recipe.seed, "", "noise"):  # as `predict` draws it for no key
         if isinstance(maps.likelihood, LogitNoise):

@@ -197,6 +197,11 @@ class EvalConfig:
     def __post_init__(self) -> None:
         require(self.samples >= 1, f"eval.samples must be at least 1, not {self.samples}.")
 
+    @property
+    def stores_novelty(self) -> bool:
+        """A plug-in's code may change, so nothing that is fitted for one is kept."""
+        return bool(self.novelty) and ":" not in str(self.novelty)
+
 
 @dataclass
 class WandbConfig:

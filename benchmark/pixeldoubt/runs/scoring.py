@@ -19,6 +19,7 @@ from pixeldoubt.errors import blaming, look_up, require
 from pixeldoubt.inference.arrays import Arrays, unstacked
 from pixeldoubt.inference.prediction import NOVELTY, SCORE
 from pixeldoubt.models.network import BACKBONE
+from pixeldoubt.runs.fitted import Fitted
 from pixeldoubt.runs.model import Model
 from pixeldoubt.scores import SCORES, Activations, Score
 from pixeldoubt.scores.distances import Distance
@@ -42,7 +43,8 @@ class Scores:
         self._scores = {x: _built(x, model) for x in (*names, *filter(None, [novelty]))}
         self._unfitted = [name for name, score in self._scores.items() if score.needs_fit]
         self._scale_name = f"{NOVELTY} of {novelty}"
-        self._scale = model.fitted.state(self._scale_name, model.device) if novelty else {}
+        self._fitted = Fitted() if ":" in self._scale_name else model.fitted  # a plug-in may change
+        self._scale = self._fitted.state(self._scale_name, model.device) if novelty else {}
 
     def check_names(self) -> None:
         shown = [self._scores[name].name for name in self._names]
@@ -76,11 +78,10 @@ class Scores:
         if self.novelty and not self._scale:
             has_two = self._is_finer(self.novelty, math.inf)
             scales = {x: self._knots(data, x) for x in [_COARSE, _FINE][: 1 + has_two]}
-            model.fitted.keep(self._scale_name, scales, data.world)
+            self._fitted.keep(self._scale_name, scales, data.world)
 
-    def __call__(self, image: Photo, key: str) -> Arrays:
+    def __call__(self, image: Photo, key: str, room: float = 1) -> Arrays:
         require(not self.needs_fit, "A score must be fitted first, as evaluate and predict do.")
-        room = self.model.room_to_zoom(image)
         maps = self.maps(image, key, list(self._scores), room)
         found = {SCORE + self._scores[name].name: maps[name] for name in self._names}
         if self.novelty:

@@ -1,5 +1,7 @@
 """A distance and the logits together."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,7 +13,7 @@ from pixeldoubt.scores.base import Activations
 from pixeldoubt.scores.distances import NearestNeighbours
 from pixeldoubt.scores.patches import Patches
 
-_HELD_BACK, _ROWS = 4096, 1024
+_HELD_BACK, _ROWS, _TILE = 4096, 1024, 72
 
 
 class Combined(NearestNeighbours):
@@ -66,6 +68,10 @@ class Combined(NearestNeighbours):
 
 
 def _pooled(values: Tensor, features: Tensor, temperature: float) -> Tensor:
+    for axis in -2, -1:  # the work is quadratic in the places
+        if (count := math.ceil(values.shape[axis] / _TILE)) > 1:
+            tiles = zip(*(x.tensor_split(count, axis) for x in (values, features)), strict=True)
+            return torch.cat([_pooled(x, y, temperature) for x, y in tiles], axis)
     rows = F.normalize(features.flatten(1).T, dim=1)
     parts = [(x @ rows.T / temperature).softmax(1) @ values.flatten() for x in rows.split(_ROWS)]
     return torch.cat(parts).view_as(values)

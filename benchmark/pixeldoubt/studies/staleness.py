@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.data import Split, open_dataset
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.shifts import fraction_of, without_classes
@@ -25,6 +26,9 @@ def changed_settings(record: Record, cell: Cell) -> Iterator[str]:
         yield "it is not of a run"
     elif isinstance(cell, RunCell):
         yield from changed_keys(record.settings, cell.recipe.essentials())
+        novelty = cell.recipe.eval.novelty
+        if novelty and record.method.get("novelty") not in (None, str(Plugin.named(novelty))):
+            yield "eval.novelty"
         seeds = [member["seed"] for member in record.method.get("members", ())]
         if seeds != [member.seed for member in cell.members]:
             yield "the members"

@@ -16,9 +16,13 @@ from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.loop import Scorer
+from pixeldoubt.inference.prediction import NOVELTY
+from pixeldoubt.inference.sampling import Seeded
+from pixeldoubt.inference.swag import Swag
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.runs import Model, Recipe, RunFolder, load_run
 from pixeldoubt.runs.folder import Seen
+from pixeldoubt.runs.model import SAMPLERS
 from pixeldoubt.runs.provenance import code_version
 from pixeldoubt.runs.scoring import Scores
 from pixeldoubt.training.data_checks import check_data
@@ -60,8 +64,7 @@ class Inputs:
         )
         download = self.is_new and world.is_main and is_from_scratch
         self.model = Model(recipe, download)  # the other ranks get their weights from this one
-        if novelty := recipe.eval.novelty:  # a mistake in it must not wait for the last step
-            Scores(self.model, (), novelty)
+        self._check_evaluation()
         say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
         views = distill.views if recipe.model.cache_features else None
         alteration = Alteration(recipe.spec.task, distill.altered, views) if self.teacher else None
@@ -96,6 +99,17 @@ class Inputs:
         for note in self.lineage.notes + self._validation_leaks():
             say(note)
         self._world = world
+
+    def _check_evaluation(self) -> None:
+        """A mistake in what is fitted at the end must not wait for the last step."""
+        config = self.recipe.eval
+        Scores(self.model, [x for x in config.scores if x != NOVELTY], config.novelty).check_names()
+        if config.sampler not in (None, "dropout"):
+            found = Seeded(str(config.sampler), self.model.network, 1, SAMPLERS).sampler
+            require(
+                not isinstance(found, Swag) or bool(self.recipe.train.swag),
+                "The sampler swag needs iterates. Add --train.swag 0.25.",
+            )
 
     def _start(self) -> tuple[dict[str, Any] | None, Lineage]:
         """Set the first weights. Gives their source, for the record, and what it hands on."""

@@ -83,6 +83,9 @@ def _fit_scores(recipe: Recipe, folder: RunFolder, world: World) -> None:
     for each in folder, *map(folder.snapshot, recipe.train.cycle_ends):
         if each.weights.exists():
             run = load_run(each.path, world.device)
+            if run.recipe.eval.novelty != recipe.eval.novelty:
+                say(f"Its novelty stays {run.recipe.eval.novelty} until you edit {each.config}.")
+            run.recipe.eval = recipe.eval
             fit(run, dataset=recipe.data.name, root=recipe.data.root, world=world)
 
 

@@ -122,7 +122,9 @@ class Job(ABC):
                 "Choose another --out or --results, or delete it and its run.",
             )
             lacks = {*(options.scores or ()), *(options.metrics or ())} - record.extras
-            if lacks or (record.outdated and self._can_repeat(record)):
+            wants_novelty = isinstance(self.cell, RunCell) and self.cell.recipe.eval.novelty
+            is_behind = record.outdated or (wants_novelty and "novelty" not in record.method)
+            if lacks or (is_behind and self._can_repeat(record)):
                 missing.append(name)
         return missing
 
