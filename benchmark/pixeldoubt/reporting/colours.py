@@ -16,7 +16,7 @@ from torch import Tensor
 from pixeldoubt.common.targets import Task, has_depth, has_label
 from pixeldoubt.data import Spec
 from pixeldoubt.evaluation import Example
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.inference.prediction import NOVELTY, SCORE
 
 NO_TARGET = "#d9d9d9"
 _ORDER = "truth", "prediction", "error", "aleatoric", "epistemic", "total"
@@ -74,7 +74,8 @@ class Colouring(ABC):
             return self._scale(title)
         low, high = self._ranges.get(title, (0, 1))
         high = high if high > low else low + max(abs(low), 1)
-        return Scale(_colour_map("magma"), Normalize(low, high), "score")
+        label = "n: as rare as 1 pixel in 10ⁿ" if title == SCORE + NOVELTY else "score"
+        return Scale(_colour_map("magma"), Normalize(low, high), label)
 
     @abstractmethod
     def _scale(self, title: str) -> Scale: ...
