@@ -43,7 +43,7 @@ def test_a_run_its_export_and_itself_as_an_object_score_alike(name, log_depth, c
     train(small_recipe(base, root, **settings, train__validation_samples=4), tmp_path / "run")
     method, folder = Method(load_run(tmp_path / "run"), 4), tmp_path / "export"
     ours = evaluate(method, export=folder)
-    wrapped = Of(lambda image, key: method.arrays(image, key, image.shape[:2]))
+    wrapped = Of(lambda image, key: method.arrays(image, key.split("/")[-1], image.shape[:2]))
 
     for theirs, lacks in (wrapped, NEED_A_RUN), (folder, (*NEED_A_RUN, "pavpu")):
         theirs = evaluate(theirs, dataset, root=root)
@@ -56,7 +56,7 @@ def test_a_run_its_export_and_itself_as_an_object_score_alike(name, log_depth, c
             np.testing.assert_allclose(found, expected, 1e-3, 1e-5, err_msg=metric)
 
 
-@pytest.mark.parametrize(("dataset", "key"), [("camvid", "probs"), ("nyuv2", "mean")])
+@pytest.mark.parametrize(("dataset", "key"), [("camvid", "log_probs"), ("nyuv2", "mean")])
 def test_a_small_export_scores_nearly_alike_and_says_so(dataset, key, request, tmp_path):
     root = request.getfixturevalue(dataset)
     train(small_recipe(dataset, root, **OWN_MODULE, model__stride=4), tmp_path / "run")
