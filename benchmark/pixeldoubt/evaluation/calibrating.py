@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields, is_dataclass, replace
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
-from pixeldoubt.inference.accumulators import COMBINE
+from pixeldoubt.inference.accumulators import COMBINE, Spool
 from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
 from pixeldoubt.inference.recalibration import RECALIBRATIONS
 from pixeldoubt.likelihoods import ClassDistribution
@@ -28,7 +29,7 @@ from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.runs import Method, Run
 from pixeldoubt.runs.provenance import code_version
 
-_MOST_PIXELS, _MOST_VALUES = 2**19, 2**25
+_MOST_PIXELS, _MOST_VALUES = 2**19, 2**23
 """Of the pixels that the factors are fitted on, which are kept with all their samples."""
 
 
@@ -163,12 +164,12 @@ def _look(
     # In proportion to the image's valid share, as the metrics pool the pixels.
     places, rng = valid.flatten().nonzero()[:, 0], np.random.default_rng(seed_of("fit", frame.id))
     count = min(max(round(pixels * len(places) / valid.numel()), 1), len(places))
-    chosen, kept = places[torch.from_numpy(rng.choice(len(places), count, replace=False))], []
+    chosen = places[torch.from_numpy(rng.choice(len(places), count, replace=False))]
 
     def excerpt(maps: Sequence[Tensor]) -> Tensor:
         return maps[0].flatten(-2)[..., None, chosen].cpu()
 
-    def passing() -> Iterator[Any]:
+    def passing(kept: Spool[Any]) -> Iterator[Any]:
         outputs = method.outputs(sample.image, frame.id)
         for each in change(method.distributions(outputs, frame.id, size_of(target), target)):
             is_classes = isinstance(each, ClassDistribution)  # whose logits are on another grid
@@ -177,7 +178,10 @@ def _look(
             )
             yield each
 
-    prediction = COMBINE[method.task](passing(), None)
+    # Held in memory, each small excerpt would pin the heap that a whole sample has just freed.
+    with TemporaryFile() as file:
+        prediction = COMBINE[method.task](passing(spool := Spool[Any](file)), None)
+        kept = list(spool)
     require(
         prediction.is_finite,
         f"The prediction for '{frame.id}' is not finite, so it cannot be calibrated.",

@@ -86,6 +86,8 @@ def read_replicates(folder: Path, record: Record) -> dict[str, Floats]:
 
 def from_sums(file: ArrayFile, record: Record) -> dict[str, Floats]:
     """The metrics that need no ranking of pixels: each one's value, and then its replicates."""
+    if record.task == "anomaly":  # which has no others
+        return {}
     _, blocks = np.unique(file.load("blocks"), return_inverse=True)
     draws = np.r_[np.ones((1, record.blocks)), _draws(record)]
     of_images = draws[:, blocks]

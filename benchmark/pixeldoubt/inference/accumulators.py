@@ -1,6 +1,7 @@
 """Weight samples, folded one by one into a prediction and its two kinds of uncertainty."""
 
 import math
+import os
 import pickle
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -85,12 +86,17 @@ class RunningScores:
         return {name: found.mean[0, 0] for name, found in self._means.items()}
 
 
-class _Spool(Generic[_Sample]):
-    def __init__(self, samples: Iterable[_Sample], file: IO[bytes]) -> None:
-        self._file, self._starts = file, []
+class Spool(Generic[_Sample]):
+    """A list in a temporary file."""
+
+    def __init__(self, file: IO[bytes], samples: Iterable[_Sample] = ()) -> None:
+        self._file, self._starts = file, list[int]()
         for sample in samples:
-            self._starts.append(file.tell())
-            pickle.dump(sample, file)
+            self.append(sample)
+
+    def append(self, sample: _Sample) -> None:
+        self._starts.append(self._file.seek(0, os.SEEK_END))
+        pickle.dump(sample, self._file)
 
     def __iter__(self) -> Iterator[_Sample]:
         for start in self._starts:
@@ -105,7 +111,7 @@ def spooled(samples: Iterable[_Sample]) -> Iterator[Iterable[_Sample]]:
         yield samples
     else:
         with TemporaryFile() as file:
-            yield _Spool(samples, file)
+            yield Spool(file, samples)
 
 
 def _aleatoric(uncertainty: Tensor, epistemic: Tensor | None) -> Tensor:
