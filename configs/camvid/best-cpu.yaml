@@ -30,3 +30,6 @@ train:
   validate_every: 4400
   validation_samples: 2
   checkpoint_every: 1100
+eval:
+  sampler: tta  # of the four, it has the least nll on validation data
+  samples: 6

@@ -30,3 +30,6 @@ train:
   validate_every: 800
   validation_samples: 4
   checkpoint_every: 800
+eval:
+  sampler: tta  # of the four, it has the least nll on validation data
+  samples: 6

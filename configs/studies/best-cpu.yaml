@@ -1,4 +1,5 @@
 about: The most accurate combined models that we have trained on a CPU, mirrored and recalibrated.
+settings: {eval.sampler: null, eval.samples: 50}  # its records are of dropout
 methods:
   both: {}
 seeds: [0, 1]
