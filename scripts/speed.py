@@ -246,7 +246,7 @@ def novelty(bench: Bench) -> None:
         photo = resize_photo(one.frames[0].read().image, size)
         rivals = {
             f"{name}, all maps at T = 1": partial(Method(run, 1), photo, ""),
-            f"{name}, the same of twice the size": partial(
+            f"{name}, at twice the size": partial(
                 Method(run, 1), resize_photo(photo, scaled(size, 2)), "", size=size
             ),
             f"{name}, the network once": partial(_once, model, model.input(photo)),
