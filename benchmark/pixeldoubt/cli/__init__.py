@@ -13,7 +13,7 @@ COMMANDS = {
     "demo": "Train and evaluate both tasks on generated scenes, offline, in a few minutes.",
     "train": "Train a recipe, or resume it.",
     "eval": "Score a run, a Hugging Face model or your own class, with a record and a report.",
-    "predict": "Draw and save a method's maps for any photos.",
+    "predict": "Draw and save a method's maps for any photos or videos, and rank them.",
     "ensemble": "Join several runs, or the snapshots of one, into a run of their own.",
     "fit": "Fit a run's novelty map, other scores or Laplace approximation, and store them.",
     "calibrate": "Fit a run's recalibration and conformal thresholds on validation data.",

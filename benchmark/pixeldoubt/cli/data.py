@@ -77,12 +77,12 @@ def _images(arguments: Sequence[str]) -> None:
     parser = Parser("data images", "Write a split's images as PNG files, for another program.")
     parser.add_argument("dataset", metavar="NAME|FILE", help="a name, or your own set's YAML file")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for <id>.png")
-    parser.add_options("root", "split", "corruption", "severity")
+    parser.add_options("root", "fold", "split", "corruption", "severity")
     flags = parser.parse(arguments)
     given = options_in(flags)
     options = Options.of(**given)
     require(len(options.corruptions) < 2, "Give one --corruption and one --severity.")
-    dataset = open_dataset(flags.dataset, options.root)
+    dataset = open_dataset(flags.dataset, options.root, fold=options.fold)
     split = dataset.split(options.split or dataset.spec.reported_split)
     write_images(
         corrupted(split, *options.corruptions) if options.corruptions else split, flags.out
@@ -98,7 +98,8 @@ def _check(arguments: Sequence[str]) -> None:
     flags = _check_flags(arguments)
     out = flags.out or cache_folder() / "checks"
     check_writable(out)
-    inspection = inspect_dataset(open_dataset(flags.dataset, flags.root), flags.split)
+    dataset = open_dataset(flags.dataset, flags.root, fold=flags.fold)
+    inspection = inspect_dataset(dataset, flags.split)
     spec, sheet = inspection.dataset.spec, None
     if any(inspection.readable.values()):
         sheet = out / f"{spec.name}-contact-sheet.png"
@@ -119,6 +120,9 @@ def _check_flags(arguments: Sequence[str]) -> argparse.Namespace:
     parser = Parser("data check", "Read a whole copy of a data set, and say what is amiss.")
     parser.add_argument("dataset", metavar="NAME|FILE", help="a name, or your own set's YAML file")
     parser.add_root("(default: $PIXELDOUBT_DATA/NAME, or the file's folder)")
+    parser.add_argument(
+        "--data.fold", dest="fold", type=int, default=0, metavar="N", help="(default: 0)"
+    )
     parser.add_argument("--split", help="(default: all)")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     parser.add_argument(
@@ -152,6 +156,10 @@ def _column(spec: Spec, figures: dict[str, Any]) -> dict[str, str]:
         "valid pixels": f"{figures['valid_share']:.2%}",
         "fingerprint": figures["fingerprint"] or "–",
     }
+    if spec.groups:
+        column["groups"] = str(figures["blocks"])
+    if figures["raters"] > 1:
+        column["raters"] = str(figures["raters"])
     if "depth" in figures:
         column["depth"] = figures["depth"]
     if figures.get("depth_mean"):

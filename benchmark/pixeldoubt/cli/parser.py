@@ -15,7 +15,7 @@ from pixeldoubt.runs.recipe_files import OPTIONS, recipe_keys
 _OPTION = "option "
 _VALUES = {
     **dict.fromkeys(["root", "trained_on_root", "validation", "in_distribution", "export"], "DIR"),
-    **dict.fromkeys(["severity", "examples", "seed", "parameters"], "N"),
+    **dict.fromkeys(["severity", "examples", "seed", "parameters", "fold"], "N"),
     **dict.fromkeys(["dataset", "trained_on"], "NAME|FILE"),
     **dict.fromkeys(["scores", "metrics", "held_out"], "A,B"),
     **{"samples": "T", "memory": "MB", "tile": "PIXELS", "conformal": "LEVEL", "classes": "FILE"},

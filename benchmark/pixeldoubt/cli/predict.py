@@ -6,23 +6,32 @@ from pathlib import Path
 from pixeldoubt.cli.parser import Parser, options_in
 from pixeldoubt.distributed import World, choose_device
 from pixeldoubt.evaluation.options import Options, Sampling, names_of
+from pixeldoubt.evaluation.ranking_file import RANKING
 from pixeldoubt.workflows.predicting import predict
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("predict")
     parser.add_method()
-    parser.add_argument("sources", type=Path, nargs="+", metavar="IMAGE_OR_FOLDER")
+    parser.add_argument("sources", type=Path, nargs="+", metavar="IMAGE_FOLDER_OR_VIDEO")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the maps")
     parser.add_argument(
-        "--label-ids",
-        action="store_true",
-        help="write only a PNG of label ids for each image, as the Cityscapes server takes them",
+        "--rank-by", metavar="COLUMN", help=f"of {RANKING}, such as epistemic_window (total_mean)"
     )
+    only = parser.add_mutually_exclusive_group()
+    for flag, output, meaning in (
+        ("--ranking-only", "ranking", f"write only {RANKING}"),
+        ("--label-ids", "labels", "write only PNGs of label ids, as Cityscapes' server takes them"),
+    ):
+        only.add_argument(
+            flag, dest="output", action="store_const", const=output, default="maps", help=meaning
+        )
     parser.add_options(*names_of(Sampling))
     parser.add_options("dataset", "root", "classes", "seed", title="for a method that is not a run")
     flags = parser.parse(arguments)
 
     options, world = Options.of(**options_in(flags)), World(choose_device(flags.device))
-    count = predict(flags.method, flags.sources, flags.out, options, world, flags.label_ids)
-    print(f"Wrote the {'labels' if flags.label_ids else 'maps'} of {count} image(s) to {flags.out}")
+    count = predict(
+        flags.method, flags.sources, flags.out, options, world, flags.output, flags.rank_by
+    )
+    print(f"Wrote the {flags.output} of {count} image(s) to {flags.out}")

@@ -4,6 +4,7 @@ Labels are integers, with VOID where a pixel has none. Depth is in metres, with 
 is no measurement; any other depth that is not finite and positive is a hole too.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from torch import Tensor
@@ -21,3 +22,8 @@ def has_label(target: Tensor) -> Tensor:
 
 def has_depth(target: Tensor) -> Tensor:
     return target.isfinite() & (target > HOLE)
+
+
+def background_in(classes: Sequence[str]) -> int | None:
+    """The class of that name, which the measures of overlap leave out."""
+    return next((i for i, name in enumerate(classes) if name.lower() == "background"), None)

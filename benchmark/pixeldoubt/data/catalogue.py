@@ -5,7 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from pixeldoubt.data import scenes
-from pixeldoubt.data.adapters import anomalies, camvid, cityscapes, make3d, nyuv2, nyuv2_mat, own
+from pixeldoubt.data.adapters import (
+    anomalies,
+    camvid,
+    chase_db1,
+    cityscapes,
+    make3d,
+    nyuv2,
+    nyuv2_mat,
+    own,
+)
 from pixeldoubt.data.dataset import Dataset, Layout, Split
 from pixeldoubt.data.finding import is_clutter
 from pixeldoubt.data.photo_files import Levels
@@ -15,6 +24,7 @@ from pixeldoubt.errors import UserError, require
 
 LAYOUTS = {
     "camvid": camvid.LAYOUTS,
+    "chase-db1": chase_db1.LAYOUTS,
     "cityscapes": cityscapes.LAYOUTS,
     "cityscapes-depth": cityscapes.DEPTH_LAYOUTS,
     "fishyscapes-laf": anomalies.FISHYSCAPES,
@@ -30,13 +40,15 @@ GENERATED = "scenes", "scenes-depth"
 _LEVELS_TOO_HIGH = 2
 
 
-def open_split(dataset: str | Path, split: str, root: Path | str | None = None) -> Split:
+def open_split(
+    dataset: str | Path, split: str, root: Path | str | None = None, fold: int = 0
+) -> Split:
     """Find a split's frames, without reading them. The arguments are those of `open_dataset`."""
-    return open_dataset(dataset, root).split(split)
+    return open_dataset(dataset, root, fold=fold).split(split)
 
 
 def open_dataset(
-    dataset: str | Path, root: Path | str | None = None, levels: Levels | None = None
+    dataset: str | Path, root: Path | str | None = None, levels: Levels | None = None, fold: int = 0
 ) -> Dataset:
     """Find the frames of every split, without reading them.
 
@@ -44,8 +56,10 @@ def open_dataset(
         dataset: A name, or the YAML file of a user's own data set.
         root: Its folder; by default `$PIXELDOUBT_DATA/<name>`, or the folder of that file.
         levels: For its 16-bit photos, those that a run was trained with.
+        fold: From 0, for a data set whose file gives one split `folds`.
     """
     spec = load_spec(dataset)
+    check_fold(spec, fold)
     if spec.name in GENERATED:
         require(
             root is None,
@@ -57,7 +71,9 @@ def open_dataset(
 
     given = default_folder(spec) if root is None else Path(root).expanduser()
     require(given.exists(), f"The folder {given} does not exist. {_how_to_point_at(spec)}")
-    layouts = [own.layout_of(spec, levels)] if isinstance(spec, OwnSpec) else LAYOUTS[spec.name]
+    layouts = (
+        [own.layout_of(spec, levels, fold)] if isinstance(spec, OwnSpec) else LAYOUTS[spec.name]
+    )
     is_exact = isinstance(spec, OwnSpec) and root is None
     folder = _root_below(given, spec, layouts, 0 if is_exact else _LEVELS_TOO_HIGH)
     layout, *others = (layout for layout in layouts if layout.holds(folder))
@@ -67,6 +83,11 @@ def open_dataset(
         for other in others
     ]
     return _described(spec, layout.name, folder, layout.list_splits(spec, folder), remarks)
+
+
+def check_fold(spec: Spec, fold: int) -> None:
+    has = f"the folds 0 to {spec.folds - 1}" if spec.folds else "no split with `folds`"
+    require(0 <= fold < (spec.folds or 1), f"{spec.name} has {has}. Change --data.fold.")
 
 
 def default_folder(spec: Spec) -> Path:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,21 @@ class Sample:
     """(H, W), where it is known: its distance in metres, which for the sky is infinite."""
     looks: Mapping[int, str] = field(default_factory=dict)
     """How its mask shows each class, where masks that disagree on that would be misread."""
+    raters: Mapping[int, NDArray[np.uint8]] = field(default_factory=dict)
+    """Where the data set has raters: the labels of those who covered this image, by their number
+    from 1. `target` is the first of them."""
+    region: NDArray[np.bool_] | None = None
+    """(H, W), if not all of the image counts. Outside it there is no target."""
+
+    @property
+    def targets(self) -> list[NDArray[Any]]:
+        """One for each rater."""
+        return list(self.raters.values()) or [self.target]
+
+    def with_targets(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Self:
+        raters = {number: change(labels) for number, labels in self.raters.items()}
+        target = next(iter(raters.values())) if raters else change(self.target)
+        return replace(self, target=target, raters=raters)
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,7 @@ class Split:
     """Of a user's own data set, with those of its other splits."""
     neighbours: Sequence[Frame] = ()
     """A few frames of those other splits, whose masks must mean what its own do."""
+    has_raters: bool = False
 
     def __post_init__(self) -> None:
         for frame_id, count in Counter(frame.id for frame in self.frames).most_common(1):
@@ -130,6 +146,15 @@ class Dataset:
             return self._hold_out(name)
         return self._stored(name)
 
+    def relatives(self, split: Split) -> list[Frame]:
+        """The frames of the other splits that are of one of this one's groups."""
+        if not self.spec.groups:
+            return []
+        groups = {frame.block for frame in split.frames}
+        origin = split.name if split.name in self.splits else "train"  # if it is held out of that
+        others = (x for name, each in self.splits.items() if name != origin for x in each.frames)
+        return [frame for frame in others if frame.block in groups]
+
     def _stored(self, name: str) -> Split:
         look_up(f"{self.spec.name} split", name, self.spec.splits)
         split = self.splits.get(name)
@@ -140,7 +165,7 @@ class Dataset:
             first, last = split.unpaired[0], split.unpaired[-1]
             message += f" Files pair by name, and neither {first} nor {last} has a partner."
         elif isinstance(self.spec, OwnSpec):
-            message += " Check the folders {} and {}.".format(*self.spec.folders[name])
+            message += f" Check the folders {self.spec.sources[name]}."
         if present := [key for key, found in self.splits.items() if found.frames]:
             message += f" The splits that it does have: {', '.join(present)}."
         raise UserError(message)
@@ -150,8 +175,9 @@ class Dataset:
         train = self._stored("train")
         frames, blocks = train.frames, sorted({frame.block for frame in train.frames})
         require(len(frames) > 1, "One frame cannot both train and validate. Add more.")
-        if 10 <= len(blocks) < len(frames):
-            chosen = set(blocks[9::10])
+        if self.spec.groups or 10 <= len(blocks) < len(frames):
+            require(len(blocks) > 1, "One group cannot both train and validate. Check `groups`.")
+            chosen = set(blocks[9::10] or blocks[-1:])
             held = {frame.id for frame in frames if frame.block in chosen}
         else:
             held = {frame.id for frame in frames[-max(len(frames) // 10, 1) :]}

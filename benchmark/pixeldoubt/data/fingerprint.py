@@ -22,7 +22,7 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint_of(frame_id: str, sample: Sample) -> Fingerprint:
-    image, target = digest_of(sample.image), digest_of(sample.target)
+    image, target = digest_of(sample.image), "+".join(sorted(map(digest_of, sample.targets)))
     return Fingerprint(target, f"{frame_id}/{image}/{target}", frozenset([image[:_DIGITS]]))
 
 

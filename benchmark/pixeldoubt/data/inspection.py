@@ -72,7 +72,7 @@ def inspect_dataset(dataset: Dataset, only: str | None = None) -> Inspection:
             figures[split.name] |= {"fingerprint": survey.fingerprint.targets, **survey.figures}
             errors += survey.faults()
             warnings += survey.doubts()
-    warnings += _about_repeats(surveys)
+    warnings += [*_about_repeats(surveys), *_about_groups(dataset, splits)]
     levels = splits[0].photos.levels
     warnings, errors = list(dict.fromkeys(warnings)), list(dict.fromkeys(errors))
     return Inspection(dataset, figures, warnings, errors, readable, levels)
@@ -94,7 +94,10 @@ def _figures(split: Split, read: list[Reading]) -> dict[str, Any]:
         "unpaired": [str(path) for path in split.unpaired],
         "unreadable": len(split.frames) - len(read),
         "sizes": [list(size) for size in sorted({reading.size for reading in read})],
-        "valid_share": sum(x.valid for x in read) / max(sum(prod(x.size) for x in read), 1),
+        "valid_share": sum(x.valid for x in read)
+        / max(sum(prod(x.size) * x.raters for x in read), 1),
+        "raters": max((reading.raters for reading in read), default=0),
+        "blocks": len({frame.block for frame in split.frames}),
         "stray_pixels": sum(reading.stray for reading in read),
         "fingerprint": None,
     }
@@ -121,4 +124,12 @@ def _about_repeats(surveys: list[Survey]) -> Iterator[str]:
         yield (
             f"{len(repeats)} image(s) occur in two splits, which flatters a model's scores: "
             f"{some(repeats)}. Keep each in one."
+        )
+
+
+def _about_groups(dataset: Dataset, splits: list[Split]) -> Iterator[str]:
+    if groups := sorted({frame.block for split in splits for frame in dataset.relatives(split)}):
+        yield (
+            f"{len(groups)} group(s) occur in two splits, a leak that flatters a model's scores: "
+            f"{some(groups)}. Keep each in one."
         )

@@ -1,13 +1,11 @@
 """Training batches, as a function of the seed and the step."""
 
 import copy
-import math
 import signal
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from pathlib import Path
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Self
 
 import cv2
@@ -18,88 +16,23 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from pixeldoubt.common.console import progress_bar
-from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.signals import STOP_SIGNALS
 from pixeldoubt.common.targets import MISSING
-from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.dataset import Sample, Split
 from pixeldoubt.data.photo_files import Photo
-from pixeldoubt.data.resizing import fitted, resize_photo, resize_target
-from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.spec_files import load_spec
+from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.data.survey import Reading, reading_of, survey_of
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import require, unknown
 
 Batch = tuple[Tensor, Tensor]
 """Images, (B, 3, H, W), and targets, (B, H, W)."""
 
-_LARGEST = 480, 640
 _MEMORY = 4e9
 """In bytes."""
-
-
-@dataclass
-class DataConfig:
-    name: str = "scenes"
-    """The data set: a name, or the YAML file of your own."""
-    root: str | None = None
-    """Its folder. Null means $PIXELDOUBT_DATA/<name>, or the folder of that file."""
-    size: tuple[int, int] | None = None
-    """Images are scaled to as many pixels as this [height, width]. Null is the data set's own."""
-    fraction: float = 1.0
-    """The share of the training frames to use. Under one seed, fractions are nested."""
-    held_out: list[str] = field(default_factory=list)
-    """Classes whose labels training never sees. eval scores them as out of distribution."""
-    in_memory: bool = False
-    """Keep the decoded training set in memory, up to 4 GB of it."""
-    workers: int = 0
-    """Processes that prepare batches, for each rank."""
-
-    def __post_init__(self) -> None:
-        require(min(self.size or [1]) > 0, f"data.size must be positive, not {self.size}.")
-        require(self.workers >= 0, f"data.workers cannot be {self.workers}.")
-        require(
-            0 < self.fraction <= 1,
-            f"data.fraction must be above 0 and at most 1, not {self.fraction}.",
-        )
-        self.held_out = sorted(set(self.held_out))
-        # The run keeps these paths, and may be evaluated from another folder.
-        if self.root is not None:
-            self.root = str(Path(self.root).expanduser().absolute())
-        if is_yaml(self.name):
-            self.name = str(Path(self.name).expanduser().absolute())
-
-    @cached_property
-    def spec(self) -> Spec:
-        return load_spec(self.name)
-
-    def located(self, dataset: str | None, root: str | None) -> tuple[str, str | None]:
-        """A data set and its folder. What is not given is as here."""
-        require(
-            bool(dataset) or not is_yaml(self.name) or Path(self.name).is_file(),
-            f"This run was trained on {self.name}, which is not there now. Pass it as --dataset.",
-        )
-        return dataset or self.name, root or (self.root if dataset in (None, self.name) else None)
-
-    def check_held_out(self) -> None:
-        classes = self.spec.classes
-        for name in self.held_out:
-            require(bool(classes), f"{self.spec.name} has no classes. Leave out data.held_out.")
-            if name not in classes:
-                raise unknown("class in data.held_out", name, classes)
-        require(
-            not self.held_out or len(classes) - len(self.held_out) >= 2,
-            "data.held_out must leave at least two classes to learn.",
-        )
-
-    def working_size(self, image: Photo) -> Size:
-        """The size at which a network sees an image. If none is set, only a large one shrinks."""
-        size = image.shape[0], image.shape[1]
-        return fitted(size, self.size or self.spec.size or min(size, _LARGEST, key=math.prod))
 
 
 def as_tensor(images: Photo) -> Tensor:
@@ -131,7 +64,9 @@ class TrainingSet(Dataset[Batch]):
         self._spec = split.spec
         self._kept: dict[int, Sample] = {}
         first = self.sample(0)
-        room = int(config.in_memory * _MEMORY // (first.image.nbytes + first.target.nbytes))
+        room = int(
+            config.in_memory * _MEMORY // (sum(x.nbytes for x in (first.image, *first.targets)))
+        )
         world, indices = world or World(), list(range(len(self)))
         mine = world.share(indices)
         wanted = sorted({*mine, *indices[:room]})
@@ -193,6 +128,8 @@ class TrainingSet(Dataset[Batch]):
             index = self._index_at(position)
             key = self._seed, position // len(self), self._frames[index].id
             sample, augment, alter = self.sample(index), self._augment, self._alteration
+            rater = seed_of("rater", *key) % len(sample.targets)
+            sample = Sample(sample.image, sample.targets[rater])
             samples.append(alter(augment, sample, *key) if alter else augment(sample, *key))
         images = _stack([sample.image for sample in samples], 0)
         targets = _stack([sample.target for sample in samples], self._missing)
@@ -213,7 +150,8 @@ class TrainingSet(Dataset[Batch]):
 
     def _fit(self, sample: Sample) -> Sample:
         size = self._config.working_size(sample.image)
-        return Sample(resize_photo(sample.image, size), resize_target(sample.target, size))
+        plain = Sample(resize_photo(sample.image, size), sample.target, raters=sample.raters)
+        return plain.with_targets(lambda target: resize_target(target, size))
 
 
 @lru_cache(maxsize=2)

@@ -112,7 +112,7 @@ def without_classes(split: Split, names: Collection[str]) -> Split:
 def without_targets(split: Split, spec: Spec) -> Split:
     """The images alone, for a model that predicts the targets of another data set, `spec`."""
     spec = replace(spec, name=split.spec.name, size=split.spec.size)
-    return replace(_changed(split, partial(_hide_target, spec)), spec=spec)
+    return replace(_changed(split, partial(_hide_target, spec)), spec=spec, has_raters=False)
 
 
 def all_unseen(split: Split, but: Collection[str]) -> Split:
@@ -130,16 +130,17 @@ def _changed(split: Split, change: Callable[[Frame], Sample]) -> Split:
 
 def _hide_classes(labels: list[int], frame: Frame) -> Sample:
     sample = frame.read()
-    hidden = np.isin(sample.target, labels)
+    hidden = np.isin(sample.targets, labels).max(0)
     unseen = hidden if sample.unseen is None else hidden | sample.unseen
-    target = np.where(hidden, np.uint8(VOID), sample.target)
-    return replace(sample, target=target, unseen=unseen, noise=None)
+    sample = sample.with_targets(lambda x: np.where(np.isin(x, labels), np.uint8(VOID), x))
+    return replace(sample, unseen=unseen, noise=None)
 
 
 def _hide_target(spec: Spec, frame: Frame) -> Sample:
     sample = frame.read()
     kind = np.uint8 if spec.classes else np.float32
-    return Sample(sample.image, np.full(sample.target.shape, MISSING[spec.task], kind))
+    target = np.full(sample.target.shape, MISSING[spec.task], kind)
+    return Sample(sample.image, target, region=sample.region)
 
 
 def _mark_all(but: Collection[str], frame: Frame) -> Sample:

@@ -1,14 +1,14 @@
 """The facts about a data set."""
 
-import colorsys
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pixeldoubt.common.files import SHIPPED
 from pixeldoubt.common.resampling import Size
-from pixeldoubt.common.targets import Task
+from pixeldoubt.common.targets import Task, background_in
+from pixeldoubt.data.colours import default_colours
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import look_up
 
@@ -75,6 +75,10 @@ class Spec:
 
     is_anomaly: bool = False
     """Its masks are read as a segmentation into `ANOMALY_CLASSES`, which no method predicts."""
+    groups: str | None = None
+    """A pattern. What it captures in an id, such as a patient, must keep to one split."""
+    folds: int | None = None
+    """How many there are, if one split is a fold."""
     classes: list[str] = field(default_factory=list)
     palette: list[list[int]] = field(default_factory=list)
     label_ids: dict[str, list[int]] = field(default_factory=dict)
@@ -113,7 +117,7 @@ class Spec:
 
     @property
     def class_colours(self) -> list[list[int]]:
-        return self.palette or [_distinct_colour(index) for index in range(len(self.classes))]
+        return self.palette or default_colours(len(self.classes), background_in(self.classes))
 
     def protocol(self, name: str | None = None, align: Align | None = None) -> Protocol:
         """The named protocol, or else the first. An alignment makes another of it."""
@@ -124,23 +128,40 @@ class Spec:
         return (DATASETS / self.family / f"{split}.txt").read_text(encoding="utf-8").split()
 
 
+class Folder(NamedTuple):
+    path: Path
+    suffix: str = ""
+    """What the name of a file in it adds to an id."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a split's files are, and which of them are its own."""
+
+    images: Folder
+    targets: list[Folder]
+    has_raters: bool = False
+    """Whether `targets` was given as a list, with one for each rater."""
+    region: Folder | None = None
+    """Or one file, for all the images."""
+    ids: Path | list[str] | None = None
+    fraction: float | None = None
+    folds: int | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(f"{path}/" for path, _ in (self.images, *self.targets))
+
+
 @dataclass(frozen=True, kw_only=True)
 class OwnSpec(Spec):
     """A user's own data set."""
 
     file: Path
-    folders: dict[str, tuple[Path, Path]]
-    """Each split's images and targets, relative to the file."""
-    target_suffix: str = ""
+    sources: dict[str, Source]
+    """Of each split, relative to the file."""
     blocks: Literal["images", "folders"] = "images"
     labels: dict[int | str, int] = field(default_factory=dict)
     """If given, the index of a class, or VOID, for each stored value or "#rrggbb"."""
     max_depth: float | None = None
     """In metres. What lies there or beyond is a hole."""
     photo_range: Levels | None = None
-
-
-def _distinct_colour(index: int) -> list[int]:
-    """Hues a golden angle apart, at three levels of lightness."""
-    colour = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.5, 0.32, 0.7)[index % 3], 0.75)
-    return [round(255 * part) for part in colour]

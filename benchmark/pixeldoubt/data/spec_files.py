@@ -7,19 +7,31 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from pixeldoubt.common.files import check_format
 from pixeldoubt.common.schemas import Listed, Schema, parse
-from pixeldoubt.common.targets import VOID
+from pixeldoubt.common.targets import VOID, background_in
 from pixeldoubt.common.yaml_files import is_yaml, read_yaml, typed
+from pixeldoubt.data.colours import default_colours, rgb_of
 from pixeldoubt.data.photo_files import Levels
-from pixeldoubt.data.spec import ANOMALY_CLASSES, DATASETS, TRACKS, Kind, OwnSpec, Protocol, Spec
-from pixeldoubt.errors import blaming, look_up, require, unknown
+from pixeldoubt.data.spec import (
+    ANOMALY_CLASSES,
+    DATASETS,
+    TRACKS,
+    Folder,
+    Kind,
+    OwnSpec,
+    Protocol,
+    Source,
+    Spec,
+)
+from pixeldoubt.errors import UserError, blaming, look_up, require, unknown
 
 FORMAT = 1
+_COLOUR = "#[0-9a-fA-F]{6}"
 _KEYS_OF: dict[Kind, tuple[str, ...]] = {
-    "segmentation": ("classes", "labels"),
+    "segmentation": ("classes", "labels", "colours"),
     "depth": ("units_per_metre", "max_depth"),
     "anomaly": ("normal", "anomaly"),
 }
@@ -42,26 +54,47 @@ _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True)
-class _Folders(Schema):
-    images: str
-    targets: str
+class _Folder(Schema):
+    folder: str
+    suffix: str | None = None
+
+
+_Entry = Annotated[_Folder, BeforeValidator(lambda x: x if isinstance(x, dict) else {"folder": x})]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Files(Schema):
+    """Of one split, or of all that do not say."""
+
+    images: _Entry | None = None
+    targets: Any = None
+    region: _Entry | None = None
 
 
 @dataclass(frozen=True)
-class _OwnFile(Schema):
+class _Split(_Files):
+    ids: Any = None
+    fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+
+
+@dataclass(frozen=True)
+class _OwnFile(_Files):
     """The keys of a user's own data set."""
 
     task: Kind
-    splits: Annotated[dict[_Name, _Folders], Field(min_length=1)]
+    splits: Annotated[dict[_Name, _Split], Field(min_length=1)]
     format: int = FORMAT
     name: str = ""
     size: tuple[PositiveInt, PositiveInt] | None = None
     target_suffix: str = ""
     blocks: Literal["images", "folders"] = "images"
+    groups: str | None = None
     photo_range: tuple[int, int] | None = None
     ignore: Listed[str] = field(default_factory=list)
     classes: list[str] | None = None
     labels: Annotated[dict[str, str], Field(min_length=1)] | None = None
+    colours: dict[str, str] | None = None
     units_per_metre: _Positive | None = None
     max_depth: _Positive | None = None
     normal: Listed[str] | None = None
@@ -115,6 +148,8 @@ def _own(path: Path) -> OwnSpec:
         for key in (x for kind, keys in _KEYS_OF.items() if kind != given.task for x in keys):
             message = f"'{key}' has no meaning for the task {given.task}. Remove it."
             require(getattr(given, key) is None, message)
+        folds = [split.folds for split in given.splits.values() if split.folds]
+        require(len(folds) < 2, "Only one split can have folds. Give the others a fraction.")
         facts = {"segmentation": _label_facts, "depth": _depth_facts, "anomaly": _anomaly_facts}
         return OwnSpec(
             # A record of a user's own frames must not pass for one of the official data set.
@@ -123,12 +158,57 @@ def _own(path: Path) -> OwnSpec:
             splits=dict.fromkeys(given.splits),
             obtain="It is a data set of your own.",
             file=path,
-            folders={k: (_path(x.images), _path(x.targets)) for k, x in given.splits.items()},
-            target_suffix=given.target_suffix,
+            sources={name: _source(name, given) for name in given.splits},
+            groups=_groups(given),
+            folds=next(iter(folds), None),
             blocks=given.blocks,
             photo_range=Levels(*ends, is_declared=True) if ends else None,
             **facts[given.task](given),
         )
+
+
+def _source(name: str, file: _OwnFile) -> Source:
+    given, place = file.splits[name], f"splits.{name}"
+    images, targets = given.images or file.images, given.targets or file.targets
+    if not (images and targets):
+        raise UserError(f"{place}.{'targets' if images else 'images'} is missing. Name its folder.")
+    entries = parse(Listed[_Entry], targets, f"{place}.targets")
+    has_raters = isinstance(targets, list) and file.task == "segmentation"
+    require(
+        has_raters or len(entries) == 1,
+        f"Only a segmentation can have several raters. Give {place}.targets one folder.",
+    )
+    require(
+        [given.ids, given.fraction, given.folds].count(None) >= 2,
+        f"{place} has more than one of ids, fraction and folds. Keep one.",
+    )
+    ids = given.ids
+    if ids is not None:
+        ids = _path(ids) if isinstance(ids, str) else parse(list[str], ids, f"{place}.ids")
+    region = given.region or file.region
+    return Source(
+        _folder(images),
+        [_folder(entry, file.target_suffix) for entry in entries],
+        has_raters,
+        _folder(region) if region else None,
+        ids,
+        given.fraction,
+        given.folds,
+    )
+
+
+def _folder(entry: _Folder, usual_suffix: str = "") -> Folder:
+    return Folder(_path(entry.folder), usual_suffix if entry.suffix is None else entry.suffix)
+
+
+def _groups(given: _OwnFile) -> str | None:
+    if given.groups is None:
+        return None
+    require(given.blocks == "images", "groups and blocks both say what goes together. Keep one.")
+    try:
+        return re.compile(given.groups).pattern
+    except re.error as error:
+        raise UserError(f"groups is no regular expression: {error}. Correct it.") from error
 
 
 def _path(text: str) -> Path:
@@ -143,7 +223,7 @@ def _label_facts(given: _OwnFile) -> dict[str, Any]:
     )
     ((commonest, count),) = Counter(classes).most_common(1)
     require(count == 1, f"The class '{commonest}' is listed twice. Rename one.")
-    facts = {"task": given.task, "classes": classes}
+    facts = {"task": given.task, "classes": classes, "palette": _palette(classes, given.colours)}
     if not given.labels:
         require(
             not any(x.startswith("#") for x in given.ignore),
@@ -156,6 +236,25 @@ def _label_facts(given: _OwnFile) -> dict[str, Any]:
         for key, name in given.labels.items()
     ]
     return facts | {"labels": _labels(meanings, given, "labels")}
+
+
+def _palette(classes: list[str], colours: dict[str, str] | None) -> list[list[int]]:
+    """A class that is not listed gets a default colour that no listed one has."""
+    chosen = {}
+    for name, colour in (colours or {}).items():
+        look_up("class in colours", name, dict.fromkeys(classes))
+        require(
+            bool(re.fullmatch(_COLOUR, colour)),
+            f'The colour of {name} cannot be {colour!r}. Give one in quotes, as in "#ffffff".',
+        )
+        chosen[name] = rgb_of(colour)
+    defaults = default_colours(2 * len(classes), background_in(classes))
+    spare = (x for x in defaults[len(classes) :] if x not in chosen.values())
+    return [
+        chosen.get(name) or (next(spare) if colour in chosen.values() else colour)
+        for name, colour in zip(classes, defaults, strict=False)
+        if chosen
+    ]
 
 
 def _anomaly_facts(given: _OwnFile) -> dict[str, Any]:
@@ -183,7 +282,7 @@ def _labels(
 def _stored(what: str, given: str) -> int | str:
     """A value in a mask, or a colour."""
     require(
-        bool(re.fullmatch(r"-?\d{1,18}|#[0-9a-fA-F]{6}", given)),
+        bool(re.fullmatch(rf"-?\d{{1,18}}|{_COLOUR}", given)),
         f'{what} cannot be {given!r}. Give a whole number, or a colour in quotes: "#ff0000".',
     )
     return given.lower() if given.startswith("#") else int(given)

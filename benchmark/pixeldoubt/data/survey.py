@@ -34,8 +34,11 @@ class Reading:
     stray: int
     looks: Mapping[int, str]
     valid: int
-    """Pixels with a target, within the default protocol's range of depths."""
+    """Pixels with a target, within the default protocol's range of depths, for each rater."""
     summary: NDArray[Any]
+    area: int
+    """The pixels of its region, likewise for each rater."""
+    raters: int
 
 
 class Survey(ABC):
@@ -92,6 +95,9 @@ class Survey(ABC):
         pairs = ((readings[i], readings[first]) for i, first in enumerate(self.originals))
         if repeats := [f"{x.frame_id} = {y.frame_id}" for x, y in pairs if x is not y]:
             yield f"{len(repeats)} {name} frame(s) repeat another: {some(repeats)}."
+        most = max(reading.raters for reading in readings)
+        if fewer := [reading.frame_id for reading in readings if reading.raters < most]:
+            yield f"{len(fewer)} {name} frame(s) have fewer than {most} raters: {some(fewer)}."
         if self.degeneracy:
             yield self.degeneracy
 
@@ -120,7 +126,7 @@ class _OfLabels(Survey):
 
     def faults(self) -> Iterator[str]:
         spec = self.split.spec
-        has_void = self.valid < sum(math.prod(reading.size) for reading in self.readings)
+        has_void = self.valid < sum(reading.area for reading in self.readings)
         if isinstance(spec, OwnSpec) and not spec.labels and has_void and self.degeneracy:
             value = max(spec.ignore)
             example = f"{{0: {spec.classes[0]}, {value:g}: {spec.classes[-1]}}}"
@@ -140,7 +146,7 @@ class _OfLabels(Survey):
     def doubts(self) -> Iterator[str]:
         yield from super().doubts()
         spec = self.split.spec
-        lacking = (x for x in self.readings if x.valid < math.prod(x.size) and not x.summary[-1])
+        lacking = (x for x in self.readings if x.valid < x.area and not x.summary[-1])
         if spec.is_anomaly and (frames := [reading.frame_id for reading in lacking]):
             yield (
                 f"{len(frames)} frame(s) have ignored pixels and no anomaly: {some(frames)}. Check "
@@ -245,10 +251,10 @@ _SURVEYS: dict[Task, type[Survey]] = {"segmentation": _OfLabels, "depth": _OfDep
 
 def reading_of(spec: Spec, frame: Frame, sample: Sample) -> Reading:
     found = fingerprint_of(frame.id, sample)
-    summary = _SURVEYS[spec.task].summarise(spec, sample.target)
-    return Reading(
-        frame.id, found, sample.target.shape, sample.stray_pixels, sample.looks, *summary
-    )
+    summary = _SURVEYS[spec.task].summarise(spec, np.concatenate(sample.targets))
+    size, raters = sample.target.shape, len(sample.targets)
+    area = raters * int(math.prod(size) if sample.region is None else sample.region.sum())
+    return Reading(frame.id, found, size, sample.stray_pixels, sample.looks, *summary, area, raters)
 
 
 def survey_of(split: Split, readings: Sequence[Reading]) -> Survey:
@@ -260,6 +266,11 @@ def images_in(dataset: Dataset, name: str, world: World) -> frozenset[str]:
     frames: list[Frame] = []
     with suppress(UserError):
         frames = dataset.split(name).frames
+    return images_of(frames, world)
+
+
+def images_of(frames: list[Frame], world: World) -> frozenset[str]:
+    """The same of some frames."""
 
     def images(frame: Frame) -> frozenset[str]:
         with suppress(UserError):  # it will be named when it is read for use

@@ -42,6 +42,13 @@ def read_values(path: Path) -> Stored:
         return _with_palette(image, _merged(values), bits, is_negative(file))
 
 
+def read_region(path: Path) -> NDArray[np.bool_]:
+    """The pixels that are not 0. A palette of greys is read by those, as a viewer shows it."""
+    stored = read_values(path)
+    values = stored.shown if stored.shown.ndim == 2 else stored.values
+    return np.count_nonzero(np.atleast_3d(np.nan_to_num(values)), axis=2) > 0
+
+
 def packed(colours: Any) -> Any:
     """(..., channels) of bytes as one number each."""
     channels = np.asarray(colours, np.int32)

@@ -13,7 +13,7 @@ from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import seed_of
-from pixeldoubt.data import Dataset, Frame, Split, open_dataset
+from pixeldoubt.data import Dataset, Frame, Split
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
@@ -62,7 +62,7 @@ def calibrate(
     """
     method = Method(run, samples, Variant(mirror, sampler=sampler), scores=())
     world, path = world or World(run.device), method.calibration_path
-    found = open_dataset(*run.recipe.data.located(dataset, root), run.levels)
+    found = run.recipe.data.open(dataset, root, run.levels)
     held_out = _held_out(run, split, found)
     scorer = Scorer(held_out, held_out.spec.protocol(), world)
     scorer.survey.check()
@@ -159,12 +159,17 @@ def _look(
     method: BaseMethod, change: _Change, scorer: Scorer, frame: Frame, pixels: int
 ) -> _Image | None:
     sample, target, valid = scorer.read(frame)
-    if not valid.any():
+    targets = target[None]
+    if sample.raters:
+        targets = torch.from_numpy(np.stack(sample.targets)).to(target.device)
+    counted = scorer.metrics.counted(targets, scorer.region(sample))
+    if not counted.any():
         return None
     # In proportion to the image's valid share, as the metrics pool the pixels.
-    places, rng = valid.flatten().nonzero()[:, 0], np.random.default_rng(seed_of("fit", frame.id))
+    places, rng = counted.flatten().nonzero()[:, 0], np.random.default_rng(seed_of("fit", frame.id))
     count = min(max(round(pixels * len(places) / valid.numel()), 1), len(places))
-    chosen = places[torch.from_numpy(rng.choice(len(places), count, replace=False))]
+    pairs = places[torch.from_numpy(rng.choice(len(places), count, replace=False))]
+    chosen = pairs % valid.numel()
 
     def excerpt(maps: Sequence[Tensor]) -> Tensor:
         return maps[0].flatten(-2)[..., None, chosen].cpu()
@@ -186,8 +191,9 @@ def _look(
         prediction.is_finite,
         f"The prediction for '{frame.id}' is not finite, so it cannot be calibrated.",
     )
-    scores = CONFORMAL[method.task].scores(prediction, target, valid)
-    return _Image(miss_rates(scores), kept, excerpt([target[None]]))
+    conformal, raters = CONFORMAL[method.task], zip(targets, counted, strict=True)
+    rates = [miss_rates(conformal.scores(prediction, x, y)) for x, y in raters if y.any()]
+    return _Image(np.mean(rates, axis=0), kept, targets.flatten()[pairs][None, None].cpu())
 
 
 def _joined(parts: Sequence[Any]) -> Any:

@@ -6,8 +6,11 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
+
+import numpy as np
 
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked_by
@@ -21,14 +24,18 @@ from pixeldoubt.evaluation.opening import open_files, open_method
 from pixeldoubt.evaluation.options import Options
 from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift, extras_of
 from pixeldoubt.evaluation.setting import Setting
+from pixeldoubt.evaluation.thresholds import thresholds_of
 from pixeldoubt.methods import BaseMethod, FileMethod
 from pixeldoubt.methods.export import Exporting
-from pixeldoubt.metrics import Suite, stacked
+from pixeldoubt.metrics import SegmentationMetrics, Statistics, Suite, stacked
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS, Resampled, resample
 from pixeldoubt.metrics.breakdowns import STRATA
 from pixeldoubt.metrics.glossary import DEFINITIONS
+from pixeldoubt.metrics.images import ImageScores, columns_in, ranking_metrics
 from pixeldoubt.metrics.measures import ConformalMetrics
 from pixeldoubt.metrics.plugins import Checked
+from pixeldoubt.metrics.raters import Raters
+from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.runs import Method, Run
 from pixeldoubt.runs.provenance import code_version, hardware
 
@@ -73,6 +80,7 @@ class Evaluation:
         self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
         self._source = self.world.gather([self.method.id])[0]
         self._threshold: list[float | None] = []  # shared with the copies that `under` makes
+        self._thresholds = lru_cache(partial(thresholds_of, self.method, setting.training_data))
         self._corruption: Corruption | None = None
         self._keeps_features = True
         if len(options.corruptions) == 1:
@@ -134,10 +142,10 @@ class Evaluation:
         start, method, setting = time.perf_counter(), self.method, self.setting
         facts = self._facts()
         with ExitStack() as stack:
-            placed = method.on(setting.protocol, "scored")
+            placed = method.on(setting.protocol, "scored", keep_masks=self.split.has_raters)
             predict: Predict = placed
             if self.options.export:
-                predict = self._exporting(Path(self.options.export), facts["complete"], stack)
+                predict = self._exporting(placed, facts["complete"], stack)
             caches = method.use_caches(not (self.world.is_first_on_node and self._keeps_features))
             suite = self._suite(facts["training"])
             scorer = Scorer(self.split, setting.protocol, self.world)
@@ -146,7 +154,7 @@ class Evaluation:
             facts |= {"complete": False, "notes": [fault, *facts["notes"]]}
         frames = self.split.frames
         blocks = [frames[index].block for index in setting.survey.originals]  # a repeat is no news
-        found = self._resampled(suite, scored, blocks)
+        found, table = self._resampled(suite, scored, blocks)
 
         total, count = found.total, len(set(blocks))
         computed = sum(self.world.gather([sum(cache.computed for cache in caches)]))
@@ -161,7 +169,7 @@ class Evaluation:
             "pavpu_threshold": self._threshold[0],
             "metrics": found.estimates(),
         }
-        sums = stacked([{k: x.statistics[k] for k in x.statistics if "/" not in k} for x in scored])
+        sums = _small_sums([frame.statistics for frame in scored])
         return Result(
             self.split.spec,
             Record.of(facts | measured),
@@ -171,6 +179,7 @@ class Evaluation:
             *suite.curves(total),
             [frame.example for frame in scored if frame.example],
             self._log,
+            {name: column[: len(frames)] for name, column in table.items()},
         )
 
     def _suite(self, training: dict[str, Any] | None) -> Suite[Any]:
@@ -184,26 +193,37 @@ class Evaluation:
         if conformal := self.method.conformal:
             suite.measures.insert(0, ConformalMetrics(conformal))
         suite.measures += self._plugins
+        suite.image_measures.append(ImageScores(self._thresholds()))
+        if self.split.has_raters:
+            suite.image_measures.append(Raters(cast(SegmentationMetrics, suite.metrics)))
         return suite
 
-    def _resampled(self, suite: Suite[Any], scored: list[Scored], blocks: list[str]) -> Resampled:
+    def _resampled(
+        self, suite: Suite[Any], scored: list[Scored], blocks: list[str]
+    ) -> tuple[Resampled, dict[str, Floats]]:
+        """With the table of images, in which any that are in distribution come last."""
         splits, images = [blocks], [frame.statistics for frame in scored]
         images = suite.completed(images, self.world.gather)
         if scorer := self.setting.in_distribution:  # which of its pixels count is for it to say
-            reduce = suite_for(scorer.split.spec, scorer.protocol).in_distribution
+            negatives = suite_for(scorer.split.spec, scorer.protocol)
+            negatives.image_measures, reduce = suite.image_measures, negatives.in_distribution
             predict = self.method.on(scorer.protocol, "in_distribution")
             images += [frame.statistics for frame in scorer.score(predict, 0, reduce)]
             splits.append([frame.block for frame in scorer.split.frames])
-        return resample(suite, images, splits)
+        sums, errors = _small_sums(images), np.full(len(images), np.nan)
+        if self.setting.labels_apply and "prediction" not in self.method.missing:
+            errors = suite.metrics.image_errors(sums)
+        found = resample(suite, images, splits).adding(partial(ranking_metrics, sums, errors))
+        return found, {suite.metrics.image_error_name: errors, **columns_in(sums)}
 
-    def _exporting(self, folder: Path, is_complete: bool, stack: ExitStack) -> Exporting:
-        check_writable(folder, "--export")
+    def _exporting(self, method: BaseMethod, is_complete: bool, stack: ExitStack) -> Exporting:
+        check_writable(folder := Path(self.options.export or ""), "--export")
         stack.enter_context(locked_by(self.world, folder, "--export"))
         options, variant = self.options, self.method.variant._replace(conformal=None)
         carried = {"variant": variant.words, "notes": self._notes}
         origin = self.identity | {"complete": is_complete} | {k: x for k, x in carried.items() if x}
         return Exporting(
-            self.method, folder, self.split, origin, options.export_coarse, options.export_half
+            method, folder, self.split, origin, options.export_coarse, options.export_half
         )
 
     def _facts(self) -> dict[str, Any]:
@@ -282,6 +302,10 @@ class Evaluation:
             self.method(sample.image, frame.id, size=sample.target.shape[:2]).total.cpu()
             times.append(time.perf_counter() - start)
         return {"seconds_per_image": float(f"{statistics.median(times):.3g}")}
+
+
+def _small_sums(images: list[Statistics]) -> Statistics:
+    return stacked([{name: image[name] for name in image if "/" not in name} for image in images])
 
 
 class Submission(Evaluation):

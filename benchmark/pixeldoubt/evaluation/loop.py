@@ -30,6 +30,7 @@ from pixeldoubt.metrics import (
     Truth,
 )
 from pixeldoubt.metrics.anomalies import AnomalySuite
+from pixeldoubt.metrics.sums import Packed, pooled
 
 Predict = Callable[[Photo, str, Tensor], Prediction]
 """From an image, its id and its target, as a method is called."""
@@ -96,7 +97,8 @@ class Scorer:
         return [result for result in results if result]
 
     def _own_statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
-        return self.metrics.statistics(prediction, truth.target, truth.region)
+        parts = [self.metrics.statistics(prediction, x.target, x.region) for x in truth.by_rater]
+        return Packed(pooled(parts))
 
     def _score(
         self, predict: Predict, reduce: Reduce, frame: Frame, sample: Sample, show: bool
@@ -107,10 +109,12 @@ class Scorer:
             return None
         target = torch.from_numpy(sample.target).to(scored.device)
         known = sample.unseen, sample.noise, sample.true_labels, sample.true_depth
-        statistics = reduce(prediction, Truth(target, self._region(target), *known))
+        raters = {k: torch.from_numpy(x).to(target.device) for k, x in sample.raters.items()}
+        truth = Truth(target, self.region(sample), *known, list(raters.values()))
+        statistics = reduce(prediction, truth)
         if self.split.spec.is_anomaly:  # what it predicts is of other classes than these
             prediction = replace(prediction, missing=("prediction", *prediction.missing))
-        example = thinned(frame.id, sample.image, prediction, scored) if show else None
+        example = thinned(frame.id, sample.image, prediction, scored, raters) if show else None
         return Scored(statistics, example)
 
     @cached_property
@@ -134,10 +138,13 @@ class Scorer:
                 f"{protocol.name} protocol is for {spec.size[1]}×{spec.size[0]}. "
                 f"Use a copy of {spec.name} at its own size."
             )
-        valid = self.metrics.counted(target, self._region(target))
+        valid = self.metrics.counted(target, self.region(sample))
         return target.masked_fill(~valid, MISSING[spec.task]), valid
 
-    def _region(self, target: Tensor) -> Tensor:
-        region = torch.zeros_like(target, dtype=torch.bool)
+    def region(self, sample: Sample) -> Tensor:
+        """What both the protocol and the data set let count, with a target or without."""
+        region = torch.zeros(sample.target.shape, dtype=torch.bool)
         region[self.protocol.region] = True
-        return region
+        if sample.region is not None:
+            region &= torch.from_numpy(sample.region)
+        return region.to(self.world.device)

@@ -10,7 +10,7 @@ import torch
 
 from pixeldoubt.common.plugins import Plugin, search_working_folder
 from pixeldoubt.common.seeding import seeded
-from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.options import Background, Options, Sampling, names_of
 from pixeldoubt.methods import BaseMethod, FileMethod, ObjectMethod
@@ -99,6 +99,6 @@ def _training_data(options: Options) -> DataConfig:
     name, root = options.dataset, options.root
     if options.trained_on:
         name, root = options.trained_on, options.trained_on_root
-    data = DataConfig(name, root, held_out=list(options.held_out))
+    data = DataConfig(name, root, fold=options.fold, held_out=list(options.held_out))
     data.check_held_out()
     return data

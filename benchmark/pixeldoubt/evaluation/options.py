@@ -98,6 +98,8 @@ class Background(Declared):
     """Its training data set, if that is not --dataset, which is then out of distribution."""
     trained_on_root: str | None = None
     """The folder of that."""
+    fold: int = 0
+    """The one that it was trained for, where its data set has folds (default: 0)."""
     held_out: Names = ()
     """Classes that it has not learnt, which are then out of distribution."""
     classes: str | None = None
@@ -153,7 +155,7 @@ _NEEDS = {
 
 
 def flag_of(name: str) -> str:
-    return "--data.root" if name == "root" else f"--{name.replace('_', '-')}"
+    return f"--data.{name}" if name in ("root", "fold") else f"--{name.replace('_', '-')}"
 
 
 def names_of(kind: type) -> list[str]:

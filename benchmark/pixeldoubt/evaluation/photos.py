@@ -17,6 +17,7 @@ from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.finding import IMAGES, add_file, find_files, walk
 from pixeldoubt.data.fingerprint import digest_of
 from pixeldoubt.data.photo_files import PhotoSet
+from pixeldoubt.data.videos import VIDEOS
 from pixeldoubt.errors import require, some
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import MAPS, SCORE
@@ -25,21 +26,26 @@ from pixeldoubt.methods import BaseMethod
 FORMAT = 1
 _RUN, _SOURCE = "pixeldoubt run", "pixeldoubt source"
 _NOT_READ = ".avif .cr2 .dcm .dng .exr .gif .heic .heif .jfif .jp2 .nef .pgm"
+_PASSED_OVER = [
+    (_NOT_READ.split(), "Save such pictures as PNG or JPEG."),
+    (sorted(VIDEOS), "To predict a video, name its own file."),
+]
 _DARKER = 16
 
 
 def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
-    """Photos by id. If `out` is inside a folder that is searched, it is passed over."""
+    """Photos, and any videos that are named themselves, by id. `out` is never searched."""
     photos: dict[str, Path] = {}
     for source in sources:
         require(source.exists(), f"There is no file or folder {source}. Check the path.")
         found = find_files(source) if source.is_dir() else {source.stem: source}
         if source.resolve() in out.resolve().parents:
             found = {k: p for k, p in found.items() if out.resolve() not in p.resolve().parents}
-        require(bool(found), f"{source} holds no images ({', '.join(sorted(IMAGES))}).")
         others = [path for _, path in walk(source)] if source.is_dir() else []
-        if others := [path for path in others if Path(path).suffix.lower() in _NOT_READ.split()]:
-            say(f"Passing over {some(others)}. Save such pictures as PNG or JPEG.")
+        for suffixes, fix in _PASSED_OVER:
+            if passed := [path for path in others if Path(path).suffix.lower() in suffixes]:
+                say(f"Passing over {some(passed)}. {fix}")
+        require(bool(found), f"{source} holds no images ({', '.join(sorted(IMAGES))}).")
         for photo_id, path in found.items():
             add_file(photos, photo_id, path)
     return photos

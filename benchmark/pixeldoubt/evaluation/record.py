@@ -179,6 +179,8 @@ class Result:
     examples: list[Example]
     log: Sequence[Entry]
     """Of a run's training."""
+    table: dict[str, Floats]
+    """Each image's error, and then one number for each of its maps and each aggregation."""
 
 
 def extras_of(scores: Iterable[str], plugins: Iterable[str], novelty: str | None) -> set[str]:

@@ -19,6 +19,7 @@ from pixeldoubt.runs.recipe import in_full
 
 RECORD, EXAMPLE_MAPS = "result.json", "examples.npz"
 CALIBRATION, SPARSIFICATION = "calibration.csv", "sparsification.csv"
+TABLE = "per_image.csv"
 REPORT, MAPS = "report.html", "maps"
 
 RECORDS, EVIDENCE = "records", "evidence"
@@ -29,7 +30,7 @@ def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> 
     """Refuse a folder in which this evaluation would overwrite anything but itself."""
     fix = "Choose another --out, or delete this one."
     if not (folder / RECORD).exists():
-        for name in PER_IMAGE, EXAMPLE_MAPS, CALIBRATION, SPARSIFICATION, REPORT, MAPS:
+        for name in PER_IMAGE, EXAMPLE_MAPS, CALIBRATION, SPARSIFICATION, TABLE, REPORT, MAPS:
             require(not (folder / name).exists(), f"{folder} already holds {name}. {fix}")
         return
     try:
@@ -51,6 +52,8 @@ def write_record(folder: Path, result: Result) -> None:
     write_json(folder / RECORD, result.record)
     write_per_image(folder, result)
     save_examples(folder / EXAMPLE_MAPS, result.spec, result.examples)
+    table = {"id": result.per_image["ids"], "block": result.per_image["blocks"], **result.table}
+    write_text(folder / TABLE, csv_text(list(table), zip(*table.values(), strict=True)))
 
     rows = [
         [curve.name, *point]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from pixeldoubt.common.console import say
-from pixeldoubt.data import Dataset, load_spec, open_dataset
-from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data import Dataset, load_spec
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.shifts import all_unseen, without_classes, without_targets
 from pixeldoubt.data.spec import OwnSpec, Spec
-from pixeldoubt.data.survey import images_in
+from pixeldoubt.data.survey import images_in, images_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.loop import Scorer
@@ -43,7 +43,7 @@ class Setting:
         self._check(spec, options)
 
         levels = method.levels if spec.name == own.name else None
-        dataset = open_dataset(source.name, source.root, levels)
+        self._dataset = dataset = method.data.open(options.dataset, options.root, levels)
         for remark in dataset.remarks:
             say(remark)
         split = dataset.split(options.split or spec.reported_split)
@@ -113,10 +113,13 @@ class Setting:
         seen, scored = dict(self._method.seen), self.survey.fingerprint.images
         if calibration := self._method.calibration:
             seen["calibration"] = frozenset(calibration.seen)
+        related = images_of(self._dataset.relatives(self.split), self._world) - scored
+        leaks = {"of these images": scored, "other image(s) of these images' groups": related}
         return [
-            f"{count} of these images were used for {use}, which flatters the scores."
+            f"{count} {what} were used for {use}, which flatters the scores."
+            for what, hashes in leaks.items()
             for use, images in seen.items()
-            if self.split.name != own.get(use) and (count := len(images & scored))
+            if self.split.name != own.get(use) and (count := len(images & hashes))
         ]
 
     def _check(self, spec: Spec, options: Scoring) -> None:

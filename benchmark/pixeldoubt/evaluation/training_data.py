@@ -44,8 +44,8 @@ class TrainingData:
         )
         with suppress(UserError):  # it may have moved to where data sets are kept
             if data.root and not Path(data.root).exists():
-                return open_dataset(data.name, None, self._method.levels)
-        return open_dataset(data.name, data.root, self._method.levels)
+                return open_dataset(data.name, None, self._method.levels, data.fold)
+        return open_dataset(data.name, data.root, self._method.levels, data.fold)
 
     def scorer(self, name: str) -> Scorer:
         split = without_classes(self.dataset.split(name), self._method.data.held_out)
@@ -95,11 +95,7 @@ def fit(
     sampler = sampler or config.sampler
     variant = Variant(sampler=sampler if sampler and ":" not in sampler else "dropout")
     method = Method(run, None, variant, scores=stored, fit_novelty=config.stores_novelty)
-    found = (
-        open_dataset(*run.recipe.data.located(dataset, root), run.levels)
-        if dataset or root
-        else None
-    )
+    found = run.recipe.data.open(dataset, root, run.levels) if dataset or root else None
     fit_if_needed(method, TrainingData(method, world or World(run.device), dataset=found))
 
 

@@ -11,12 +11,14 @@ from tempfile import TemporaryFile
 from typing import IO, Any, Generic, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pixeldoubt.common.pieces import pieces
 from pixeldoubt.common.resampling import Size, interpolated, resample, size_of
 from pixeldoubt.common.targets import Task, has_depth
 from pixeldoubt.inference.prediction import (
+    MASKS,
     SCORE,
     DepthPrediction,
     Prediction,
@@ -84,6 +86,33 @@ class RunningScores:
     @property
     def planes(self) -> dict[str, Tensor]:
         return {name: found.mean[0, 0] for name, found in self._means.items()}
+
+
+class SampledMasks:
+    """Collects the masks that come with the samples, or else each one's likeliest classes."""
+
+    def __init__(self, size: Size) -> None:
+        self._size = size
+        self._drawn: list[Tensor] = []
+        self._likeliest: list[Tensor] = []
+
+    def drawn(self, outputs: Iterable[dict[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
+        for arrays in outputs:
+            if MASKS in arrays:
+                self._drawn += F.interpolate(arrays.pop(MASKS), self._size, mode="nearest-exact")
+            yield arrays
+            del arrays  # before the next is made
+
+    def likeliest(self, samples: Iterable[ClassDistribution]) -> Iterator[ClassDistribution]:
+        for sample in samples:
+            if not self._drawn:
+                self._likeliest.append(sample.probabilities.max(1).indices.to(torch.uint8))
+            yield sample
+            del sample
+
+    @property
+    def masks(self) -> Tensor:
+        return torch.cat(self._drawn or self._likeliest)
 
 
 class Spool(Generic[_Sample]):
@@ -209,6 +238,7 @@ def fold(
     size: Size,
     target: Tensor | None = None,
     missing: tuple[str, ...] = (),
+    keep_masks: bool = False,
 ) -> Prediction:
     """One image's samples of arrays, as its maps.
 
@@ -220,6 +250,11 @@ def fold(
     if "prediction" in missing:
         deque(scores(outputs), maxlen=0)
         return Prediction.of(scores.planes)
-    found = COMBINE[task](read(scores(outputs)), target)
+    if keep_masks:
+        sampled = SampledMasks(size)
+        classes = combine_classes(sampled.likeliest(read(sampled.drawn(scores(outputs)))))
+        found: Prediction = replace(classes, masks=sampled.masks)
+    else:
+        found = COMBINE[task](read(scores(outputs)), target)
     named = {name.removeprefix(SCORE): plane for name, plane in scores.planes.items()}
     return replace(found, scores=named, missing=missing)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from pixeldoubt.common.resampling import Size, interpolated, size_of
 from pixeldoubt.errors import UserError, look_up, require
-from pixeldoubt.inference.prediction import KINDS, MAPS, SCORE
+from pixeldoubt.inference.prediction import KINDS, MAPS, MASKS, SCORE
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import entropy, modelled, with_moments
 from pixeldoubt.likelihoods.families import FAMILIES, Family
@@ -20,7 +21,7 @@ Arrays = dict[str, Tensor]
 """One weight sample. Each is (1, channels, h, w), on a grid of its own that spans the image."""
 
 MOST_SAMPLES = 1000
-_OF_CLASSES = "probs", "logits", "epistemic"
+_OF_CLASSES = "probs", "logits", "epistemic", MASKS
 _OF_DEPTH = "mean", "variance", "family", "dof", "epistemic"
 _HALF_PRECISION = 0.005
 """How far rounding to 16 bits may have moved a sum of probabilities, or a share of a whole."""
@@ -75,7 +76,7 @@ def unstacked(given: Mapping[str, Any], classes: int) -> tuple[Form, Iterator[Ar
     """
     given = {str(name): value for name, value in given.items() if value is not None}
     form = _form_of(given, classes)
-    stacks = {name: _stack(name, given[name], classes) for name in form.names}
+    stacks = {name: _stack(name, given[name], classes) for name in form.names if name != MASKS}
     count = max(len(x) for k, x in stacks.items() if not (form.predicts and k.startswith(SCORE)))
     require(count <= MOST_SAMPLES, f"There are {count} samples. Give at most {MOST_SAMPLES}.")
     for name, stack in stacks.items():
@@ -84,7 +85,8 @@ def unstacked(given: Mapping[str, Any], classes: int) -> tuple[Form, Iterator[Ar
             f"'{name}' has {len(stack)} samples, and another array has {count}. Give each as many.",
         )
     samples = ({k: _tensor(k, x[i % len(x)]) for k, x in stacks.items()} for i in range(count))
-    return form, map(_checked, samples)
+    masks = [{MASKS: _masks(given[MASKS], classes)}] if MASKS in given else []
+    return form, (_checked(x) | y for x, y in zip_longest(samples, masks, fillvalue=Arrays()))
 
 
 def check_upright(arrays: Arrays, size: Size) -> None:
@@ -104,7 +106,7 @@ def distribution_of(
     maps = {
         name: interpolated(x, size or size_of(main))
         for name, x in arrays.items()
-        if not name.startswith(SCORE)
+        if not name.startswith(SCORE) and name != MASKS
     }
     logits, probabilities = maps.pop("logits", None), maps.pop("probs", None)
     planes = {name: x[:, 0] for name, x in maps.items()}
@@ -194,6 +196,20 @@ def _stack(name: str, value: Any, classes: int) -> Any:
         f"'{name}' has the shape {shape}. It must be ({axes}) or (T, {axes}).",
     )
     return array.reshape(-1, channels, *shape[-2:])
+
+
+def _masks(value: Any, classes: int) -> Tensor:
+    """As (1, S, h, w). They go with the first of a mapping's weight samples."""
+    stack = _stack(MASKS, value, classes)[:, 0]
+    require(len(stack) <= MOST_SAMPLES, f"There are over {MOST_SAMPLES} '{MASKS}'. Give fewer.")
+    masks = []
+    for labels in (_tensor(MASKS, each) for each in stack):
+        require(
+            bool(((labels == labels.round()) & (labels >= 0) & (labels < classes)).all()),
+            f"'{MASKS}' must hold the indices of classes, from 0 to {classes - 1}.",
+        )
+        masks.append(labels.to(torch.uint8))
+    return torch.stack(masks, dim=1)
 
 
 def _tensor(name: str, array: Any) -> Tensor:

@@ -14,6 +14,8 @@ SCORE = "score_"
 """How the name of a score's map begins."""
 NOVELTY = "novelty"
 """The name of a run's default score."""
+MASKS = "masks"
+"""The key of the masks that a method has sampled itself."""
 MAPS = "prediction", "aleatoric", "epistemic"
 
 
@@ -59,6 +61,12 @@ class Prediction:
         return planes | {SCORE + name: score for name, score in self.scores.items()}
 
     @property
+    def doubts(self) -> dict[str, Tensor]:
+        """Those by which pixels and images are ranked: the kinds of uncertainty, and the scores."""
+        planes = ({} if self.missing else {"total": self.total}) | self.planes
+        return {name: plane for name, plane in planes.items() if name != "prediction"}
+
+    @property
     def is_finite(self) -> bool:
         return all(plane.isfinite().all() for plane in self.planes.values())
 
@@ -67,6 +75,8 @@ class Prediction:
 class SegmentationPrediction(Prediction):
     probabilities: Tensor
     """(C, H, W), the mean over the weight samples."""
+    masks: Tensor | None = field(default=None, kw_only=True)
+    """(S, H, W) of uint8: the sampled masks, which are kept only to be set against raters."""
 
     @property
     def expectation(self) -> Tensor:

@@ -8,6 +8,7 @@ from pixeldoubt.likelihoods.faithful import Faithful
 from pixeldoubt.likelihoods.learnt_scale import BetaNLL, Gaussian, Laplace
 from pixeldoubt.likelihoods.registry import LIKELIHOODS, LikelihoodConfig, build_likelihood
 from pixeldoubt.likelihoods.segmentation import LogitNoise, Softmax
+from pixeldoubt.likelihoods.stochastic import CorrelatedLogitNoise
 
 __all__ = [
     "LIKELIHOODS",
@@ -15,6 +16,7 @@ __all__ = [
     "BetaNLL",
     "ClassDistribution",
     "ConstantScale",
+    "CorrelatedLogitNoise",
     "DepthDistribution",
     "Evidential",
     "Faithful",

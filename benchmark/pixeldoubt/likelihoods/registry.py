@@ -12,10 +12,12 @@ from pixeldoubt.likelihoods.evidential import Evidential
 from pixeldoubt.likelihoods.faithful import Faithful
 from pixeldoubt.likelihoods.learnt_scale import BetaNLL, Gaussian, Laplace
 from pixeldoubt.likelihoods.segmentation import LogitNoise, Softmax
+from pixeldoubt.likelihoods.stochastic import CorrelatedLogitNoise
 
 LIKELIHOODS: dict[str, type[Likelihood[Any]]] = {
     "softmax": Softmax,
     "logit_noise": LogitNoise,
+    "ssn": CorrelatedLogitNoise,
     "mse": SquaredError,
     "l1": AbsoluteError,
     "gaussian": Gaussian,
@@ -34,10 +36,10 @@ class LikelihoodConfig:
     """The aleatoric model. A setting that is left null takes the likelihood's own default."""
 
     name: str = "logit_noise"
-    """softmax or logit_noise; mse, l1, gaussian, laplace, beta_nll, faithful or evidential; or your
-    own, as module:Class(setting=value)."""
+    """softmax, logit_noise or ssn; mse, l1, gaussian, laplace, beta_nll, faithful or evidential; or
+    your own, as module:Class(setting=value)."""
     draws: int | None = None
-    """logit_noise: K, the draws of noise (20)."""
+    """logit_noise and ssn: K, the draws of noise (20)."""
     beta: float | None = None
     """beta_nll (0.5) and laplace (0): the weight's power, from 0 to 1."""
     floor: float | None = None
@@ -50,6 +52,8 @@ class LikelihoodConfig:
     """logit_noise: τ, which divides the logits and their noise (1)."""
     evidence_penalty: float | None = None
     """evidential: λ, the cost of evidence where the prediction is wrong (0.01)."""
+    rank: int | None = None
+    """ssn: of the part of the noise that is correlated over the image (10)."""
 
     def __post_init__(self) -> None:
         self.name = str(Plugin.named(self.name))

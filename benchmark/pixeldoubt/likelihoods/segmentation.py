@@ -1,7 +1,7 @@
 """Likelihoods of class labels."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,8 +15,8 @@ from pixeldoubt.likelihoods.distributions import ClassDistribution
 from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax, softplus
 
 _RAREST = 1e-3  # the frequency assumed for a class that a few targets happen to lack
-_INITIAL_RAW_SIGMA = -3.0  # σ = 0.05
-_NO_SIGMA = 0.1  # moves no probability by as much as 0.002
+INITIAL_RAW_SIGMA = -3.0  # σ = 0.05
+NO_SIGMA = 0.1  # moves no probability by as much as 0.002
 _TINY = 1e-30  # keeps log p and 1/p finite in float32
 
 
@@ -36,6 +36,7 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
         require(2 <= classes <= VOID, f"There must be 2 to {VOID} classes, not {classes}.")
         self.classes = classes
         self.register_buffer("class_weights", None, persistent=False)
+        self._dice_weight, self._foreground = 0.0, list(range(classes))
 
     def balance(self, shares: Sequence[float], power: float) -> None:
         """Weigh the loss by each class's share of the pixels to the power of −`power`.
@@ -45,6 +46,15 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
         frequencies = torch.tensor(shares)
         weights = frequencies.pow(-power).where(frequencies > 0, 0)
         self.class_weights = weights / (weights @ frequencies)
+
+    def add_dice(self, weight: float, background: int | None) -> None:
+        """Add so many times each image's soft Dice loss (Milletari et al. 2016)."""
+        self._dice_weight = weight
+        self._foreground = [label for label in range(self.classes) if label != background]
+
+    def sample_logits(self, output: Tensor, count: int) -> Iterator[Tensor] | None:
+        """Draws of a whole image's logits, each (B, C, h, w). None if they have no noise."""
+        return None
 
     def initial_output(self, targets: Tensor) -> Tensor:
         """Log frequencies. From equal logits, the first steps would only suppress rare classes."""
@@ -71,12 +81,27 @@ class SegmentationLikelihood(Likelihood[ClassDistribution]):
         labels = target.long()
         if mean_only:
             logits = self._logits(output)
-            losses = _losses(logits, labels, lambda: logits.contiguous().softmax(1))
+            losses = self._weighted(softmax_losses(logits, labels), labels)
         else:
-            losses = self._label_losses(output, labels)
-        if self.class_weights is None:
+            losses = self._weighted_losses(output, labels)
+        if not self._dice_weight:
             return losses
-        return losses * self.class_weights[_indices(labels)]
+        return losses + self._dice_weight * self._dice_losses(output, labels, valid)[:, None, None]
+
+    def _weighted_losses(self, output: Tensor, labels: Tensor) -> Tensor:
+        return self._weighted(self._label_losses(output, labels), labels)
+
+    def _weighted(self, losses: Tensor, labels: Tensor) -> Tensor:
+        weights = self.class_weights
+        return losses if weights is None else losses * weights[_indices(labels)]
+
+    def _dice_losses(self, output: Tensor, labels: Tensor, valid: Tensor) -> Tensor:
+        """(B,), of the logits without their noise. A pixel on either side keeps 0/0 away."""
+        probabilities = self._logits(output).softmax(1)[:, self._foreground]
+        ours = resample(probabilities, size_of(labels)) * valid[:, None]
+        theirs = labels[:, None] == labels.new_tensor(self._foreground)[:, None, None]
+        overlap, both = (ours * theirs).sum((2, 3)), (ours + theirs).sum((2, 3))
+        return 1 - ((2 * overlap + 1) / (both + 1)).mean(1)
 
     def _distribution(self, output: Tensor, size: Size) -> ClassDistribution:
         output = output.contiguous()
@@ -107,10 +132,7 @@ class LogitNoise(SegmentationLikelihood):
 
     def __init__(self, classes: int, draws: int = 20, temperature: float = 1.0) -> None:
         super().__init__(classes)
-        require(
-            draws >= 2 and draws % 2 == 0,
-            f"likelihood.draws must be even and at least 2, as draws come in pairs; it is {draws}.",
-        )
+        check_draws(draws)
         require(
             0 < temperature < math.inf,
             f"likelihood.temperature must be positive, not {temperature}.",
@@ -128,12 +150,12 @@ class LogitNoise(SegmentationLikelihood):
         """σ starts small. A large one explains a rare class away before the logits can learn it."""
         output = super().initial_output(targets)
         output[: self.classes] *= self.temperature
-        output[self.classes :] = _INITIAL_RAW_SIGMA + math.log(self.temperature)
+        output[self.classes :] = INITIAL_RAW_SIGMA + math.log(self.temperature)
         return output
 
     def noise(self, output: Tensor, size: Size) -> Noise:
         sigma = resample(self._sigma(output).amax(1, keepdim=True), size)[:, 0]
-        return Noise(sigma, at_bound=sigma < _NO_SIGMA)
+        return Noise(sigma, at_bound=sigma < NO_SIGMA)
 
     def _logits(self, output: Tensor) -> Tensor:
         return self._tempered(super()._logits(output))
@@ -152,6 +174,11 @@ class LogitNoise(SegmentationLikelihood):
         half = torch.randn(shape, dtype=like.dtype, device=like.device).permute(1, 2, 0)
         return torch.cat([half, -half], dim=2)
 
+    def sample_logits(self, output: Tensor, count: int) -> Iterator[Tensor]:
+        """Here each pixel draws for itself, as the model has it."""
+        logits, sigma = self._logits(output), self._sigma(output)
+        return (logits.addcmul(sigma, torch.randn_like(sigma)) for _ in range(count))
+
     def _probabilities(self, output: Tensor) -> Tensor:
         draws = self.draw(len(output), output)
         return mean_softmax(self._logits(output), self._sigma(output), draws)
@@ -169,6 +196,17 @@ class LogitNoise(SegmentationLikelihood):
         # cross-entropies would be least at σ = 0, whatever the data.
         draws = self.draw(len(output), output)
         return label_losses(self._logits(output), self._sigma(output), draws, _indices(labels))
+
+
+def check_draws(draws: int) -> None:
+    require(
+        draws >= 2 and draws % 2 == 0,
+        f"likelihood.draws must be even and at least 2, as draws come in pairs; it is {draws}.",
+    )
+
+
+def softmax_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    return _losses(logits, labels, lambda: logits.contiguous().softmax(1))
 
 
 def _losses(logits: Tensor, labels: Tensor, probabilities: Callable[[], Tensor]) -> Tensor:

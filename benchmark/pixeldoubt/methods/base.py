@@ -15,8 +15,8 @@ from torch import Tensor
 from pixeldoubt.common.resampling import Size, size_of
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo, Protocol, Split
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.fit_data import FitData
-from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.data.photo_files import Levels, PhotoSet
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction, SegmentationPrediction
@@ -101,6 +101,10 @@ class BaseMethod(ABC):
     """Of the 16-bit photos that it was trained on, if it remembers them."""
     scores: Sequence[str] = ()
     """The scores that were asked of it."""
+    gives_scores = True
+    """Or else it may save itself their work."""
+    keeps_masks = False
+    """Whether its sampled masks are wanted. Only then may its `outputs` hold any."""
 
     def __init__(self, data: DataConfig, seed: int, device: torch.device, variant: Variant) -> None:
         self.data, self.seed, self.device, self.variant = data, seed, device, variant
@@ -178,11 +182,12 @@ class BaseMethod(ABC):
         additions = self.additions
         return name_of(self.source, json.dumps(additions)) if additions else self.source
 
-    def on(self, protocol: Protocol, use: Use) -> Self:
+    def on(self, protocol: Protocol, use: Use, keep_masks: bool = False) -> Self:
         """The same method, as it is scored on a split that it `takes`."""
         other, farthest = copy.copy(self), protocol.depth_range and protocol.depth_range[1]
         other.alignment = protocol.align and Alignment(protocol.align, farthest or None)
-        other._use = use
+        other._use, other.keeps_masks = use, keep_masks
+        other.gives_scores = use != "validation"
         return other
 
     def distributions(
@@ -213,9 +218,8 @@ class BaseMethod(ABC):
         """
         size = size or (image.shape[:2] if target is None else size_of(target))
         read = partial(self.distributions, key=key, size=size, target=target)
-        return fold(
-            self.task, outputs or self.outputs(image, key), read, size, target, self.missing
-        )
+        outputs = outputs or self.outputs(image, key)
+        return fold(self.task, outputs, read, size, target, self.missing, self.keeps_masks)
 
     def arrays(
         self,

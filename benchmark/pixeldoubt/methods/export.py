@@ -18,7 +18,7 @@ from pixeldoubt.data import Photo, Split
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.accumulators import spooled
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.inference.prediction import MASKS, SCORE
 from pixeldoubt.methods.base import BaseMethod
 from pixeldoubt.methods.files import FORMAT, LOG_PROBS
 
@@ -55,14 +55,14 @@ class Exporting:
             prediction = self._method(image, key, target, outputs=outputs)
             if prediction.is_finite:
                 size = None if self._coarse else size_of(target)
-                self._write(
-                    self._folder / f"{key}.npz", self._method.arrays(image, key, size, outputs)
-                )
+                samples = self._method.arrays(image, key, size, outputs)
+                self._write(self._folder / f"{key}.npz", samples, getattr(prediction, MASKS, None))
         return prediction
 
-    def _write(self, path: Path, samples: Iterable[dict[str, Any]]) -> None:
+    def _write(self, path: Path, samples: Iterable[dict[str, Any]], masks: Tensor | None) -> None:
         with replacing(path) as temporary, TemporaryDirectory(dir=self._folder) as parts:
             shared: dict[str, Any] = {"format": FORMAT, "evaluation": self._mark}
+            shared |= {} if masks is None else {MASKS: masks.cpu().numpy()}
             for sample in samples:
                 for name, value in sample.items():
                     if name.startswith(SCORE) or not isinstance(value, Tensor):

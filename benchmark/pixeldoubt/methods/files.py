@@ -14,7 +14,7 @@ from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_format
 from pixeldoubt.data import Photo, Split
-from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference.arrays import is_known
 from pixeldoubt.methods.base import Facts, Use, Variant

@@ -16,7 +16,7 @@ from pixeldoubt.common.resampling import Size, interpolated
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Photo
-from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference import MCDropout, SinglePass, WeightSampler
 from pixeldoubt.methods.base import Facts, Variant

@@ -15,9 +15,9 @@ from pixeldoubt.common.plugins import users_code
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import name_of, seeded
 from pixeldoubt.data import Photo, Split
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.dataset import Mapped
 from pixeldoubt.data.fit_data import FitData
-from pixeldoubt.data.loading import DataConfig
 from pixeldoubt.errors import blaming, require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.arrays import (
@@ -29,7 +29,7 @@ from pixeldoubt.inference.arrays import (
     distribution_of,
     unstacked,
 )
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.inference.prediction import MASKS, SCORE
 from pixeldoubt.methods.base import BaseMethod, Facts, Use, Variant
 from pixeldoubt.models.feature_cache import digest
 
@@ -109,7 +109,7 @@ class OutsideMethod(BaseMethod):
         for form, arrays in self._samples(image, key):
             self._require_alike(key, str(form), str(self.form))
             count += 1
-            yield arrays
+            yield {name: x for name, x in arrays.items() if name != MASKS or self.keeps_masks}
         self._require_alike(key, f"{count} sample(s)", f"{self.samples} sample(s)")
 
     def read(self, outputs: Iterable[Arrays], key: str, size: Size | None) -> Iterator[Any]:
@@ -217,7 +217,7 @@ class ObjectMethod(OutsideMethod):
 
     def _own(self, key: str) -> str:
         """An id that no other image has, for a method that looks things up by it."""
-        if self._use == "scored":
+        if self._use == "scored" or "scored" not in self._splits:
             return key
         (split, _), (scored, ids) = self._splits[self._use], self._splits["scored"]
         is_same = (split.spec.name, split.name) == (scored.spec.name, scored.name)

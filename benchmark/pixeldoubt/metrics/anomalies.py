@@ -53,7 +53,8 @@ class AnomalySuite(Suite[Any]):
             "pixels": (labels != VOID).sum(),
             "small_anomalies": too_small(labels, self._least),
         }
-        return Packed({**counts, **self._ood.statistics(pixels)})
+        found = {**counts, **self._ood.statistics(pixels)}
+        return self._with_those_of_the_image(found, prediction, truth)
 
     def completed(self, images: list[Statistics], gather: Gather) -> list[Statistics]:
         added = {}

@@ -31,6 +31,7 @@ class Metrics(ABC, Generic[PredictionT]):
     headline: ClassVar[tuple[str, ...]]
     """The few metrics by which to follow a run."""
     error_name: ClassVar[str]
+    image_error_name: ClassVar[str]
 
     def statistics(
         self, prediction: PredictionT, target: Tensor, region: Tensor | None = None
@@ -67,6 +68,10 @@ class Metrics(ABC, Generic[PredictionT]):
     @abstractmethod
     def error(self, values: dict[str, float]) -> float:
         """How wrong the prediction itself is. Unlike a loss, no claim of noise can lower it."""
+
+    @abstractmethod
+    def image_errors(self, images: Statistics) -> NDArray[np.float64]:
+        """How wrong each image is, from their stacked statistics. NaN where none is scored."""
 
     @abstractmethod
     def best_constant(self, targets: Tensor) -> Tensor:

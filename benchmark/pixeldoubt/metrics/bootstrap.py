@@ -1,10 +1,10 @@
 """Intervals that say how much a score owes to the choice of test images."""
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cache, lru_cache
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,21 @@ class Resampled:
     replicates: dict[str, Floats]
     """Each metric in each resample. The draws depend on the blocks' names alone, so the replicates
     of two methods on one split are paired."""
+    groups: Sequence[int]
+    """Each image's block."""
+    draws: Floats | None = None
+    """(resamples, blocks): how often each is drawn, if there are enough to resample."""
+
+    def adding(self, metrics: Callable[[Floats], dict[str, Floats]]) -> Self:
+        """With metrics that are no function of sums, but of how often each image is taken."""
+        whole = np.ones((1, max(self.groups) + 1))
+        draws = whole[:0] if self.draws is None else self.draws
+        distinct, which = np.unique(np.r_[whole, draws], axis=0, return_inverse=True)
+        values, replicates = dict(self.values), dict(self.replicates)
+        for name, found in metrics(distinct[:, self.groups]).items():
+            value, *others = found[which.ravel()].tolist()
+            values[name], replicates[name] = value, np.array(others or [np.nan] * RESAMPLES)
+        return replace(self, values=values, replicates=replicates)
 
     def estimates(self) -> dict[str, Estimate]:
         found = {}
@@ -82,7 +97,8 @@ def resample(
     total = {name: sums.sum(0) for name, sums in by_block.items()}
     values = metrics.values(total)
     if min(sizes) < 2:
-        return Resampled(by_block, total, values, dict.fromkeys(values, np.full(RESAMPLES, np.nan)))
+        undefined = dict.fromkeys(values, np.full(RESAMPLES, np.nan))
+        return Resampled(by_block, total, values, undefined, groups)
 
     draws = np.concatenate([draw_blocks(n, stream) for stream, n in enumerate(sizes)], axis=1)
     distinct, which = np.unique(draws, axis=0, return_inverse=True)
@@ -93,7 +109,7 @@ def resample(
             found = metrics.values({name: sums[row] for name, sums in totals.items()})
             rows.append(np.array([found[name] for name in values]))
     replicates = dict(zip(values, np.array(rows)[which.ravel()].T, strict=True))
-    return Resampled(by_block, total, values, replicates)
+    return Resampled(by_block, total, values, replicates, groups, draws)
 
 
 def interval(replicates: Floats, levels: Floats = _ENDS) -> tuple[float, float] | None:

@@ -33,7 +33,7 @@ class DepthMetrics(Metrics[DepthPrediction]):
     """
 
     headline = "abs_rel", "nll", "coverage_95"
-    error_name = "abs_rel"
+    error_name, image_error_name = "abs_rel", "rmse"
 
     def __init__(
         self,
@@ -47,6 +47,10 @@ class DepthMetrics(Metrics[DepthPrediction]):
 
     def error(self, values: dict[str, float]) -> float:
         return values["abs_rel"]
+
+    def image_errors(self, images: Statistics) -> NDArray[np.float64]:
+        """In metres, as the maps that rank them are."""
+        return self._arrays(images)["rmse"]
 
     def best_constant(self, targets: Tensor) -> Tensor:
         """The median weighted by 1/depth, which can be far nearer than the median."""

@@ -52,6 +52,7 @@ class Meaning(NamedTuple):
 
 MEANINGS = {
     "miou": Meaning("Mean intersection over union.", HIGHER),
+    "dice": Meaning("Dice coefficient, as a mean over the classes but the background.", HIGHER),
     "accuracy": Meaning("Share of pixels that are right.", HIGHER),
     "nll": Meaning("Negative log likelihood of the target, in nats.", LOWER),
     "brier": Meaning("Squared error of the probabilities, summed over classes.", LOWER),
@@ -90,6 +91,13 @@ MEANINGS = {
     "noise_correlation": Meaning("Rank correlation of aleatoric with the true noise.", HIGHER),
     "noise_correlation_of_depth": Meaning("The same of the predicted depth, as a control."),
     "noise_error": Meaning("Mean gap between the aleatoric entropy or σ and the true one.", LOWER),
+    "ged": Meaning("Generalised energy distance of sampled masks from the raters', by IoU.", LOWER),
+    "ged_dice": Meaning("The same by Dice.", LOWER),
+    "rater_dice": Meaning("Dice between the raters themselves: the level of a person."),
+    "rater_ncc": Meaning("Correlation of aleatoric with the raters' variance, by image.", HIGHER),
+    "rater_auroc": Meaning("Aleatoric as a detector of pixels on which raters differ.", HIGHER),
+    "rater_ncc_logit_sigma": Meaning("rater_ncc of the learnt σ.", HIGHER),
+    "rater_auroc_logit_sigma": Meaning("rater_auroc of the learnt σ.", HIGHER),
 }
 _OF_A_RANKING = {
     "ause": Meaning("How far ranking by {} is from ranking by error.", LOWER),
@@ -103,7 +111,18 @@ _OF_A_RANKING = {
     "ood_f1": Meaning("F1 of {} over whole objects, averaged over thresholds.", HIGHER),
     "aleatoric_correlation": Meaning("Rank correlation of {} with the aleatoric map."),
 }
-for _name in "ause", "ood_auroc", "ood_ap", "ood_fpr95", "ood_siou", "ood_ppv", "ood_f1":
+_OF_KINDS = ["ause", "ood_auroc", "ood_ap", "ood_fpr95", "ood_siou", "ood_ppv", "ood_f1"]
+for _name, _how in {
+    "mean": "the mean of {}",
+    "window": "the worst window of {}",
+    "above": "the mean of {} above its threshold",
+}.items():
+    _OF_KINDS += [f"image_aurc_{_name}", f"image_ood_auroc_{_name}"]
+    _OF_A_RANKING |= {
+        _OF_KINDS[-2]: Meaning(f"Area under whole images' error, ranked by {_how}.", LOWER),
+        _OF_KINDS[-1]: Meaning(f"AUROC of {_how} on out-of-distribution images.", HIGHER),
+    }
+for _name in _OF_KINDS:
     for _kind, _suffix in KINDS.items():
         MEANINGS[_name + _suffix] = _OF_A_RANKING[_name].of(_kind)
 for _error in "abs_rel", "rmse", "delta1":

@@ -63,10 +63,9 @@ class ConformalMetrics(Measure):
         conformal, count = self._conformal, int(valid.sum())
         covered = conformal.scores(prediction, target, valid) <= conformal.threshold
         values = covered, *(size[valid] for size in conformal.sizes(prediction))
-        means = (np.float64(x.double().sum().item() / max(count, 1)) for x in values)
-        return dict(zip(self._names, means, strict=True)) | {
-            "conformal_images": np.int64(count > 0)
-        }
+        share = np.float64(count > 0) / len(pixels.truth.by_rater)  # of the image
+        means = (share * x.double().sum().item() / max(count, 1) for x in values)
+        return dict(zip(self._names, means, strict=True)) | {"conformal_images": share}
 
     def values(self, total: Statistics) -> dict[str, float]:
         return {name: ratio(total[name], total["conformal_images"]) for name in self._names}

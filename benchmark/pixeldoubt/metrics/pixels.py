@@ -1,7 +1,8 @@
 """One image as the measures of a suite see it, and their contract."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ class Truth:
     true_labels: NDArray[Any] | None = None
     """Without the target's noise, as is `true_depth`."""
     true_depth: NDArray[Any] | None = None
+    raters: Sequence[Tensor] = ()
+    """The labels of each who covered the image, where the data set has raters."""
+
+    @property
+    def by_rater(self) -> list["Truth"]:
+        """Each pair of a pixel and a rater is one observation."""
+        return [replace(self, target=labels) for labels in self.raters] or [self]
 
 
 @dataclass
@@ -68,6 +76,16 @@ class Measure(ABC):
     @abstractmethod
     def values(self, total: Statistics) -> dict[str, float]:
         """From statistics summed over images. An undefined metric is NaN."""
+
+
+class ImageMeasure(ABC):
+    """As a `Measure`, but it sees an image once, whatever the number of its raters."""
+
+    @abstractmethod
+    def statistics(self, prediction: Any, truth: Truth) -> Statistics: ...
+
+    @abstractmethod
+    def values(self, total: Statistics) -> dict[str, float]: ...
 
 
 def suffix_of(ranking: str) -> str:

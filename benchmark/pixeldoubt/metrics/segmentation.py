@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.targets import VOID, has_label
+from pixeldoubt.common.targets import VOID, background_in, has_label
 from pixeldoubt.errors import require
 from pixeldoubt.inference import SegmentationPrediction
 from pixeldoubt.metrics.base import Curve, Metrics
@@ -30,7 +30,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
     """
 
     headline = "miou", "nll", "ece"
-    error_name = "1 − miou"
+    error_name, image_error_name = "1 − miou", "1 − dice"
 
     def __init__(
         self, classes: Sequence[str], unscored: Collection[str] = (), bins: int = TOP_CLASS_BINS
@@ -38,9 +38,21 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
         require(bins >= 1, f"ece needs at least one bin, not {bins}.")
         self.classes, self.bins = list(classes), bins
         self._scored = np.array([name not in unscored for name in classes])
+        self.foreground = self._scored & (np.arange(len(classes)) != background_in(classes))
+        """Which classes count in `dice` and `ged`."""
 
     def error(self, values: dict[str, float]) -> float:
         return 1 - values["miou"]
+
+    def image_errors(self, images: Statistics) -> NDArray[np.float64]:
+        """An image that rightly has nothing but background has none."""
+        errors = np.nan_to_num(1 - self._arrays(images)["dice"])
+        return np.where(images["pixels"], errors, np.nan)
+
+    def mean_dice(self, overlaps: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
+        """From the pixels of each class that two masks share, and those that they have in all."""
+        sizes = sizes * self.foreground
+        return ratios(np.nansum(ratios(2 * overlaps, sizes), -1), np.count_nonzero(sizes, axis=-1))
 
     def best_constant(self, targets: Tensor) -> Tensor:
         return targets.long().bincount().argmax()
@@ -114,9 +126,11 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
         iou = ratios(correct, union)
         # With one class in the labels, a constant prediction would have a mean of 1.
         counted = np.count_nonzero(union, axis=-1) * (np.count_nonzero(labelled, axis=-1) > 1)
+        dice = 2 * iou / (1 + iou)
         gaps = ratios(total["class_hits"], total["class_count"]) - _CENTRES
         return {
             "miou": ratios(np.nansum(iou, -1), counted),
+            "dice": self.mean_dice(correct, labelled + total["class_predicted"]),
             "accuracy": ratios(correct.sum(-1), pixels),
             "nll": ratios(total["nll"], pixels),
             "brier": ratios(total["brier"], pixels),
@@ -124,6 +138,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
             "calibration_mse": ratios(np.nansum(np.square(gaps), -1), np.isfinite(gaps).sum(-1)),
             **{f"{name}_mean": ratios(total.get(name, np.nan), pixels) for name in _DIAGNOSTICS},
             **{f"iou/{name}": value for name, value in zip(self.classes, iou.T, strict=True)},
+            **{f"dice/{name}": value for name, value in zip(self.classes, dice.T, strict=True)},
         }
 
 

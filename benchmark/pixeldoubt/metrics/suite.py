@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Generic
 
 import numpy as np
@@ -32,10 +33,10 @@ from pixeldoubt.metrics.measures import (
     RankCorrelation,
     ScoreCorrelations,
 )
-from pixeldoubt.metrics.pixels import Measure, Pixels, Truth
+from pixeldoubt.metrics.pixels import ImageMeasure, Measure, Pixels, Truth
 from pixeldoubt.metrics.ranking import MEAN_MAPS, OutOfDistribution, Retention, Sparsification
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
-from pixeldoubt.metrics.sums import Packed, Statistics, bin_index, ratio
+from pixeldoubt.metrics.sums import Packed, Statistics, bin_index, pooled, ratio
 
 _WIDTHS = {"width_68": 0.68, "width_95": 0.95}
 
@@ -65,22 +66,35 @@ class Suite(ABC, Generic[PredictionT]):
             *own,
             self._ood,
         ]
-        """More may be added, before any image has been seen."""
+        """More may be added, before any image has been seen. So they may to the next."""
+        self.image_measures: list[ImageMeasure] = []
 
     def statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
-        pixels = self._pixels(prediction, truth)
-        if "prediction" in prediction.missing:
-            return Packed({"pixels": pixels.valid.sum(), **self._ood.statistics(pixels)})
-        found = dict(self.metrics.statistics(prediction, truth.target, truth.region))
-        for measure in self.measures:
-            found |= measure.statistics(pixels)
-        return Packed(found)
+        found = pooled([self._of_one_rater(prediction, each) for each in truth.by_rater])
+        return self._with_those_of_the_image(found, prediction, truth)
 
     def in_distribution(self, prediction: PredictionT, truth: Truth) -> Statistics:
         """Of an image that serves only as the negatives of the `ood_*` metrics."""
-        nothing = np.zeros(truth.target.shape, bool)
-        pixels = self._pixels(prediction, Truth(truth.target, truth.region, nothing))
-        return Packed(self._ood.statistics(pixels))
+        plain = Truth(truth.target, truth.region, np.zeros(truth.target.shape, bool))
+        parts = (self._pixels(prediction, replace(plain, target=x.target)) for x in truth.by_rater)
+        found = pooled(list(map(self._ood.statistics, parts)))
+        return self._with_those_of_the_image(found, prediction, plain)
+
+    def _of_one_rater(self, prediction: PredictionT, truth: Truth) -> Statistics:
+        pixels = self._pixels(prediction, truth)
+        if "prediction" in prediction.missing:
+            return {"pixels": pixels.valid.sum(), **self._ood.statistics(pixels)}
+        found = dict(self.metrics.statistics(prediction, truth.target, truth.region))
+        for measure in self.measures:
+            found |= measure.statistics(pixels)
+        return found
+
+    def _with_those_of_the_image(
+        self, found: Statistics, prediction: PredictionT, truth: Truth
+    ) -> Statistics:
+        for measure in self.image_measures:
+            found = {**found, **measure.statistics(prediction, truth)}
+        return Packed(found)
 
     def completed(
         self, images: list[Statistics], gather: Callable[[list[Any]], list[Any]]
@@ -94,6 +108,8 @@ class Suite(ABC, Generic[PredictionT]):
         values = self.metrics.values(total)
         for measure in self.measures:
             values |= measure.values(total)
+        for of_images in self.image_measures:
+            values |= of_images.values(total)
         if not total["pixels"]:  # images without targets are described by their uncertainty alone
             unseen = [f"{name}_unseen" for name in MEAN_MAPS if f"{name}_unseen" in values]
             values |= {name.replace("_unseen", "_mean"): values[name] for name in unseen}

@@ -45,11 +45,20 @@ class Packed(Statistics):
         return len(self._spans)
 
 
+def pooled(parts: Sequence[Statistics]) -> Statistics:
+    """Those of one image under each of its raters, as one. Sketches wait side by side."""
+    if len(parts) == 1:
+        return parts[0]
+    found = {name: tuple(part[name] for part in parts) for name in parts[0]}
+    return {name: x if isinstance(x[0], Sketch) else sum(x) for name, x in found.items()}
+
+
 def summed_by(images: Sequence[Statistics], groups: Sequence[int]) -> Statistics:
     """Arrays with a leading axis of groups. An image adds nothing to an array that it lacks."""
     sums = {}
     for name in dict.fromkeys(name for image in images for name in image):
         pairs = [(g, image[name]) for g, image in zip(groups, images, strict=True) if name in image]
+        pairs = [(g, part) for g, x in pairs for part in (x if isinstance(x, tuple) else [x])]
         members, parts = zip(*pairs, strict=True)
         arrays = parts[0].histograms(parts) if isinstance(parts[0], Sketch) else parts
         for group, array in zip(members, map(np.asarray, arrays), strict=True):

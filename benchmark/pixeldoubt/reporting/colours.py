@@ -16,10 +16,11 @@ from torch import Tensor
 from pixeldoubt.common.targets import Task, has_depth, has_label
 from pixeldoubt.data import Spec
 from pixeldoubt.evaluation import Example
+from pixeldoubt.evaluation.examples import DISAGREEMENT
 from pixeldoubt.inference.prediction import NOVELTY, SCORE
 
 NO_TARGET = "#d9d9d9"
-_ORDER = "truth", "prediction", "error", "aleatoric", "epistemic", "total"
+_ORDER = "truth", "prediction", "error", DISAGREEMENT, "aleatoric", "epistemic", "total"
 _CLIPPED = 0.01
 """The share of an image's pixels that may lie beyond either end of a scale."""
 _DECADES = 4
@@ -39,9 +40,15 @@ Layers = dict[str, NDArray[Any]]
 """Maps by title, with NaN where there is no target."""
 
 
+def is_mask(title: str) -> bool:
+    """Whether it holds targets, and so is on the scale of the truth."""
+    return title.split()[0] in ("truth", "prediction", "rater", "sample")
+
+
 def in_order(titles: Collection[str]) -> list[str]:
-    """With the scores last."""
-    return [x for x in _ORDER if x in titles] + [x for x in titles if x not in _ORDER]
+    """With the scores next, and then the raters and the sampled masks."""
+    others = sorted((x for x in titles if x not in _ORDER), key=lambda x: x * is_mask(x))
+    return [x for x in _ORDER if x in titles] + others
 
 
 class Colouring(ABC):
@@ -67,6 +74,9 @@ class Colouring(ABC):
             if "prediction" in layers:
                 known["error"] = self._error(maps.prediction, target)
             layers |= {k: x.masked_fill(~self._valid(target), torch.nan) for k, x in known.items()}
+            for title, plane in example.extras.items():
+                is_void = ~self._valid(plane if title.startswith("rater") else target)
+                layers[title] = plane.masked_fill(is_void, torch.nan)
         return {title: layers[title].float().numpy() for title in in_order(layers)}
 
     def scale(self, title: str) -> Scale:
@@ -102,7 +112,9 @@ class Colouring(ABC):
 
 class SegmentationColouring(Colouring):
     def _scale(self, title: str) -> Scale:
-        if title in ("truth", "prediction"):
+        if title == DISAGREEMENT:
+            return Scale(_colour_map("magma"), Normalize(0, 0.5), "raters' variance")
+        if is_mask(title):
             return _categories(self.spec.classes, np.array(self.spec.class_colours) / 255)
         if title == "error":
             return _categories(["right", "wrong"], ["#ffffff", "#c1272d"])

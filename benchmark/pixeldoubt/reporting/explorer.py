@@ -13,7 +13,7 @@ from PIL import Image
 
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
-from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_order
+from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_order, is_mask
 from pixeldoubt.reporting.markup import data_url
 
 _DROPPED_BITS = 10
@@ -27,7 +27,9 @@ def explorer_data(
     if not examples[0]:
         return None
     colouring = colouring_for(spec, [example for each in examples for example in each])
-    titles = in_order({x: None for each in examples for x in colouring.layers(each[0], True)})
+    titles = in_order(
+        {x: None for each in examples for y in each for x in colouring.layers(y, True)}
+    )
     blobs: dict[str, int] = {}  # so that a photo or a target that they share is held once
     images = [
         {
@@ -56,9 +58,7 @@ def _view(example: Example, colouring: Colouring, blobs: dict[str, int]) -> dict
     packed["photo"] = _jpeg(example.image)
     valid = np.isfinite(layers["truth"])
     counted = valid if valid.any() else ~valid
-    means = {
-        k: float(x[counted].mean()) for k, x in layers.items() if k not in ("truth", "prediction")
-    }
+    means = {title: float(x[counted].mean()) for title, x in layers.items() if not is_mask(title)}
     return {
         "blobs": {title: blobs.setdefault(blob, len(blobs)) for title, blob in packed.items()},
         "means": {title: mean if np.isfinite(mean) else None for title, mean in means.items()},

@@ -1,7 +1,7 @@
 """An image beside its maps, with a legend or a colour bar under each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.evaluation import Example
-from pixeldoubt.reporting.colours import NO_TARGET, Colouring, Scale, colouring_for
+from pixeldoubt.reporting.colours import NO_TARGET, Colouring, Scale, colouring_for, is_mask
 
 # In pixels.
 _TILE, _TALLEST_TILE = 384, 640
@@ -29,12 +29,13 @@ _LEAST_HEIGHT, _ROW, _SWATCH, _LETTER = 76, 17, 36, 6.5
 
 def draw_maps(spec: Spec, examples: Sequence[Example]) -> dict[str, Photo]:
     """A panel for each example, by id, as pixels and on shared scales."""
-    colouring, pictures = colouring_for(spec, examples), {}
-    for example in examples:
-        canvas = FigureCanvasAgg(draw_panel([example], colouring))
-        canvas.draw()
-        pictures[example.id] = np.array(canvas.buffer_rgba())[..., :3]
-    return pictures
+    colouring = colouring_for(spec, examples)
+    return {example.id: pixels_of(draw_panel([example], colouring)) for example in examples}
+
+
+def pixels_of(figure: Figure) -> Photo:
+    (canvas := FigureCanvasAgg(figure)).draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
 
 
 def draw_panel(examples: Sequence[Example], colouring: Colouring, tile: int = _TILE) -> Figure:
@@ -42,46 +43,78 @@ def draw_panel(examples: Sequence[Example], colouring: Colouring, tile: int = _T
 
     Without a target there is no truth and no error. `tile` is each map's width in pixels.
     """
-    rows = [colouring.layers(example) for example in examples]
-    titles = ["image", *rows[0]]
-    height, width = examples[0].image.shape[:2]
-    factor = min(tile / width, _TALLEST_TILE / height)
-    shown = max(round(height * factor), 1), max(round(width * factor), 1)
-    scales = {title: colouring.scale(title) for title in rows[0]}
-    # Truth and prediction have one key between them.
-    shared = {"prediction": "truth"} if "truth" in scales else {}
-    groups = groupby(rows[0], lambda title: shared.get(title, title))
-    key_widths = {title: len(list(group)) * (tile + _GAP) - _GAP for title, group in groups}
-    key = max(key_height(scales[title], width) for title, width in key_widths.items())
-    full_width = len(titles) * (tile + _GAP) + _GAP
-    full_height = _TITLE + len(rows) * (shown[0] + _GAP) + key
-    figure = Figure((full_width / DPI, full_height / DPI), DPI)
+    return Panel(examples[0], colouring, tile).draw(examples)
 
-    def left(column: int) -> int:
-        return _GAP + column * (tile + _GAP)
 
-    def paste(picture: NDArray[Any], row: int, column: int) -> None:
-        bottom = full_height - _TITLE - row * (shown[0] + _GAP) - shown[0]
-        figure.figimage(picture, left(column) + (tile - shown[1]) // 2, bottom)
+def film_of(frames: Iterable[Example], colouring: Colouring) -> Iterator[Photo]:
+    """A panel for each. The titles and the keys are drawn only once."""
+    panel = picture = None
+    for frame in frames:
+        panel = panel or Panel(frame, colouring)
+        picture = pixels_of(panel.draw([frame])) if picture is None else picture.copy()
+        for top, left, tile in panel.tiles(frame):
+            picture[top : top + len(tile), left : left + tile.shape[1]] = tile
+        yield picture
 
-    for row, (example, layers) in enumerate(zip(examples, rows, strict=True)):
-        paste(resize_photo(example.image, shown), row, 0)
-        for column, (title, layer) in enumerate(layers.items(), start=1):
-            values = np.ma.masked_invalid(resize_target(layer, shown))
-            paste(scales[title].colours(scales[title].norm(values), bytes=True), row, column)
-    for column, title in enumerate(titles):
-        middle = (left(column) + tile / 2) / full_width
-        figure.text(middle, 1 - _TITLE / 2 / full_height, title, ha="center", va="center", size=12)
 
-    key_left = left(1)
-    for title, key_width in key_widths.items():
-        draw_key(figure, scales[title], key_left, key_width, key)
-        key_left += key_width + _GAP
-    if examples[0].target is not None:
-        swatch = Patch(facecolor=NO_TARGET, edgecolor="grey", label="no target")
-        corner = (left(0) + tile / 2) / full_width, key / full_height
-        figure.legend(handles=[swatch], loc="upper center", bbox_to_anchor=corner, frameon=False)
-    return figure
+class Panel:
+    """The places of the maps of examples like this one. `titles` are those of the maps to show."""
+
+    def __init__(
+        self, like: Example, colouring: Colouring, tile: int = _TILE, titles: Sequence[str] = ()
+    ) -> None:
+        usual = (x for x in colouring.layers(like) if not (x in like.extras and is_mask(x)))
+        self._scales = {title: colouring.scale(title) for title in titles or usual}
+        self._colouring, self._tile = colouring, tile
+        height, width = like.image.shape[:2]
+        factor = min(tile / width, _TALLEST_TILE / height)
+        self._shown = max(round(height * factor), 1), max(round(width * factor), 1)
+
+    def tiles(self, example: Example, row: int = 0) -> Iterator[tuple[int, int, NDArray[Any]]]:
+        """The top, the left and the RGB pixels of the photo and of each map."""
+        shown, layers = self._shown, self._colouring.layers(example)
+        pictures = [resize_photo(example.image, shown)]
+        for title, scale in self._scales.items():
+            layer = resize_target(layers.get(title, np.full((1, 1), np.nan)), shown)
+            colours = scale.colours(scale.norm(np.ma.masked_invalid(layer)), bytes=True)
+            pictures.append(colours[..., :3])
+        top = _TITLE + row * (shown[0] + _GAP)
+        for column, picture in enumerate(pictures):
+            yield top, self._left(column) + (self._tile - shown[1]) // 2, picture
+
+    def draw(self, examples: Sequence[Example]) -> Figure:
+        tile, scales, titles = self._tile, self._scales, ["image", *self._scales]
+        # Neighbours that hold targets have one key between them.
+        groups = [list(x) for _, x in groupby(scales, lambda title: is_mask(title) or title)]
+        key_widths = {group[0]: len(group) * (tile + _GAP) - _GAP for group in groups}
+        key = max(key_height(scales[title], width) for title, width in key_widths.items())
+        width, height = (
+            self._left(len(titles)),
+            _TITLE + len(examples) * (self._shown[0] + _GAP) + key,
+        )
+        figure = Figure((width / DPI, height / DPI), DPI)
+
+        for row, example in enumerate(examples):
+            for top, left, picture in self.tiles(example, row):
+                figure.figimage(picture, left, height - top - len(picture))
+        for column, title in enumerate(titles):
+            middle = (self._left(column) + tile / 2) / width
+            figure.text(middle, 1 - _TITLE / 2 / height, title, ha="center", va="center", size=12)
+
+        key_left = self._left(1)
+        for title, key_width in key_widths.items():
+            draw_key(figure, scales[title], key_left, key_width, key)
+            key_left += key_width + _GAP
+        if examples[0].target is not None:
+            swatch = Patch(facecolor=NO_TARGET, edgecolor="grey", label="no target")
+            corner = (self._left(0) + tile / 2) / width, key / height
+            figure.legend(
+                handles=[swatch], loc="upper center", bbox_to_anchor=corner, frameon=False
+            )
+        return figure
+
+    def _left(self, column: int) -> int:
+        return _GAP + column * (self._tile + _GAP)
 
 
 def key_height(scale: Scale, width: int) -> int:

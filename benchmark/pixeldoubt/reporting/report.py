@@ -1,19 +1,22 @@
 """report.html, which needs no other file, and the panels beside it."""
 
 import io
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from pixeldoubt.common.files import replacing, write_text
-from pixeldoubt.evaluation import Result
+from pixeldoubt.evaluation import Example, Result
+from pixeldoubt.evaluation.examples import CLOSE_UP, DISAGREEMENT
 from pixeldoubt.evaluation.loop import metrics_for
 from pixeldoubt.evaluation.records import MAPS, REPORT
-from pixeldoubt.reporting.colours import colouring_for
+from pixeldoubt.reporting.colours import Colouring, colouring_for, is_mask
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.markup import data_url, render
-from pixeldoubt.reporting.panels import draw_panel
+from pixeldoubt.reporting.panels import Panel, draw_panel
 from pixeldoubt.reporting.plots import (
     breakdown_charts,
     by_stratum,
@@ -22,6 +25,8 @@ from pixeldoubt.reporting.plots import (
 )
 from pixeldoubt.reporting.tables import BREAKDOWNS, heading, metric_rows, row_of
 from pixeldoubt.reporting.training_curves import draw_training
+
+_CLOSE_UPS = 4
 
 
 def write_report(folder: Path, result: Result) -> Path:
@@ -40,6 +45,7 @@ def write_report(folder: Path, result: Result) -> Path:
         title=heading(record),
         record=record,
         explorer=explorer_data(result.spec, [record.name], [result.examples]),
+        close_ups=_close_ups(result.examples, colouring),
         rows=metric_rows(record),
         row_of=row_of,
         reliability=reliability_charts(result.curves),
@@ -51,6 +57,17 @@ def write_report(folder: Path, result: Result) -> Path:
     )
     write_text(folder / REPORT, page)
     return folder / REPORT
+
+
+def _close_ups(examples: Sequence[Example], colouring: Colouring) -> tuple[list[str], str] | None:
+    """The ids and a picture of some images' raters, sampled masks and doubt."""
+    shown = [x.close_up for x in examples if x.close_up]
+    if not (shown := shown[:: math.ceil(len(shown) / _CLOSE_UPS) or 1]):
+        return None
+    extras = {title for example in shown for title in example.extras}
+    titles = [*sorted(filter(is_mask, extras)), *extras & {DISAGREEMENT}, "aleatoric"]
+    figure = Panel(shown[0], colouring, CLOSE_UP, titles).draw(shown)
+    return [example.id for example in shown], data_url("image/png", _png(figure))
 
 
 def _draw_training(result: Result) -> Figure:

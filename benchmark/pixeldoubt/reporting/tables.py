@@ -76,6 +76,8 @@ def metric_rows(record: Record) -> list[Row]:
 def setting_of(record: Record) -> str:
     """What was scored: the data set, the split and any shift."""
     shift, parts = record.shift or Shift(), [f"{record.dataset} {record.split}"]
+    if "fold" in record.copy:
+        parts.append(f"fold {record.copy['fold']}")
     if "trained_on" in shift:
         parts.append(f"trained on {shift['trained_on']}")
     if "held_out" in shift:

@@ -20,7 +20,7 @@ from pixeldoubt.runs.run import Run, load_single
 
 FORMAT = 1
 MOST_MEMBERS = 100
-_OF_ONE_RUN = "is_snapshot", "largest_gradient", "median_gradient", "validation_doubt"
+_OF_ONE_RUN = "is_snapshot", "largest_gradient", "median_gradient", "validation_doubt", "ids"
 
 
 def load_run(path: Path | str, device: torch.device | str | None = None) -> Run:
@@ -130,6 +130,8 @@ def _form(run: Run) -> dict[str, Any]:
         "list of classes": spec.classes,
         "likelihood family": run.model.likelihood.family,
         "data set": spec.name,
+        "data.fold": recipe.data.fold,
+        "data.full_resolution": recipe.data.full_resolution,
         "data.held_out": recipe.data.held_out,
         "data.size": recipe.data.size or spec.size,
         "model.stride": recipe.model.stride,

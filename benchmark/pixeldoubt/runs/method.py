@@ -1,15 +1,20 @@
 """A run of ours as a method: its weight samples, its scores, and what is stored with it."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
+from torch import Tensor
+
 from pixeldoubt.common.plugins import Plugin
-from pixeldoubt.common.resampling import Size
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.resampling import Size, resample
+from pixeldoubt.common.seeding import name_of, seeded
 from pixeldoubt.data import Photo, Split
 from pixeldoubt.data.fingerprint import combined, fingerprint_of
 from pixeldoubt.data.fit_data import FitData
@@ -18,7 +23,9 @@ from pixeldoubt.errors import command_line, require
 from pixeldoubt.inference.accumulators import RunningScores
 from pixeldoubt.inference.arrays import Arrays
 from pixeldoubt.inference.laplace import LastLayerLaplace
-from pixeldoubt.inference.prediction import NOVELTY
+from pixeldoubt.inference.prediction import MASKS, NOVELTY
+from pixeldoubt.likelihoods.distributions import at_least_single
+from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.methods.base import PLAIN, BaseMethod, Facts, Variant
 from pixeldoubt.methods.calibration import Calibration
 from pixeldoubt.models.feature_cache import FeatureCache
@@ -30,6 +37,8 @@ if TYPE_CHECKING:
     from pixeldoubt.runs.run import Run
 
 _DROPOUT = "dropout"
+_MASKS = 20
+"""The least number that is sampled for an image."""
 
 
 class Method(BaseMethod):
@@ -78,11 +87,21 @@ class Method(BaseMethod):
         with ExitStack() as stack:
             for model in self.run.models:
                 stack.enter_context(model.network.remembering())
-            scores = {} if self._use == "validation" else self._mean_scores(image, key)
-            for output in self.predictor.outputs(self.run.input(image), key):
-                yield {"head": output, **scores}
+            scores = self._mean_scores(image, key) if self.gives_scores else {}
+            for index, output in enumerate(self.predictor.outputs(self.run.input(image), key)):
+                masks = self._masks(output, image.shape[:2], key, index) if self.keeps_masks else {}
+                yield {"head": output, **scores, **masks}
                 scores = {}
                 del output  # before the next is made
+
+    def _masks(self, output: Tensor, size: Size, key: str, index: int) -> Arrays:
+        """Under noise on the logits, a weight sample gives its share of the masks."""
+        likelihood, count = self.run.models[0].likelihood, math.ceil(_MASKS / self.samples)
+        assert isinstance(likelihood, SegmentationLikelihood)
+        with seeded(self.device, self.seed, key, MASKS, index), torch.no_grad():
+            draws = likelihood.sample_logits(at_least_single(output).contiguous(), count) or ()
+            masks = [resample(x.softmax(1), size).max(1).indices.to(torch.uint8) for x in draws]
+        return {MASKS: torch.stack(masks, dim=1)} if masks else {}
 
     def _mean_scores(self, image: Photo, key: str) -> Arrays:
         """Over the members, each of which has its own."""
@@ -171,7 +190,7 @@ class Method(BaseMethod):
             run.training["complete"] and not is_taught,
             run.warnings,
             recipe.essentials(),
-            run.training,
+            {key: value for key, value in run.training.items() if key != "ids"},
         )
 
     def _description(self) -> dict[str, Any]:
@@ -238,5 +257,7 @@ def _as_in_training(run: "Run", data: FitData) -> FitData:
         return split
 
     share = fraction_of(data.train, run.recipe.data.fraction, run.recipe.seed)
+    if ids := set(run.training.get("ids", ())):  # their file may have changed since
+        share = replace(share, frames=[frame for frame in data.train.frames if frame.id in ids])
     validation = cache(lambda: known(data.validation(), "validation", "validation_fingerprint"))
     return FitData(data.world, known(share, "training", "fingerprint"), validation)

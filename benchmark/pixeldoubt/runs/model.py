@@ -36,6 +36,8 @@ from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.scores import Activations
 
 SAMPLERS = {"laplace": LastLayerLaplace, "swag": Swag, "tta": Augmented}
+_LARGEST_PASS = 2048
+"""The side of the tiles of an image that nothing has shrunk."""
 
 
 class Model(nn.Module):
@@ -71,6 +73,8 @@ class Model(nn.Module):
             sampler = self.sampler(plugin, samples)
         elif dropout and self.recipe.model.dropout:
             sampler = MCDropout(self.network, samples, memory)
+        if tile is None and self.recipe.data.full_resolution:
+            tile = _LARGEST_PASS
         if tile is not None:
             sampler = Tiled(sampler, tile, self.network.stride)
         return Predictor(

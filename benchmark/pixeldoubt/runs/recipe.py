@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data import Spec
 from pixeldoubt.data.augmentation import AugmentationConfig
-from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods import LIKELIHOODS, Likelihood, LikelihoodConfig
 from pixeldoubt.likelihoods.distilled import Distilled
@@ -98,6 +98,8 @@ class TrainConfig:
     """The share of the steps, at the end, that hold the rate and BatchNorm, and leave iterates."""
     class_balance: float = 0.0
     """Weigh each class by its share of the pixels to the power of minus this, from 0 to 1."""
+    dice_weight: float = 0.0
+    """Add so many times each image's soft Dice loss, over the classes other than background."""
 
     def __post_init__(self) -> None:
         counts = "steps", "batch_size", "validate_every", "validation_samples", "checkpoint_every"
@@ -112,6 +114,9 @@ class TrainConfig:
         require(
             0 <= self.class_balance <= 1,
             f"train.class_balance must be from 0 to 1, not {self.class_balance}.",
+        )
+        require(
+            0 <= self.dice_weight < math.inf, f"train.dice_weight cannot be {self.dice_weight}."
         )
         if self.weight_decay is None:
             self.weight_decay = usual_decay(self.optimiser)
@@ -263,11 +268,12 @@ class Recipe:
             "A student takes one pass, and starts from its teacher. "
             "Leave out model.dropout, train.start_from and train.mean_warmup.",
         )
-        require(
-            not self.train.class_balance or (self.spec.task == "segmentation" and not is_student),
-            "Only the labels of a segmentation data set can be weighted, and a student sees none. "
-            "Add --train.class_balance 0.",
-        )
+        for key in "class_balance", "dice_weight":
+            require(
+                not getattr(self.train, key) or (self.spec.task != "depth" and not is_student),
+                "Only the labels of a segmentation data set can be weighted, and a student sees "
+                f"none. Add --train.{key} 0.",
+            )
         self.data.check_held_out()
         require(
             self.augmentation.repeats or not self.model.cache_features,
@@ -291,6 +297,8 @@ class Recipe:
             flat |= {"data.classes": spec.classes}
         if self.train.start_from:  # likewise; training checks that its weights are the same
             flat |= {"train.start_from": Path(self.train.start_from).name}
+        if self.data.ids:  # likewise
+            flat |= {"data.ids": Path(self.data.ids).name}
         return {key: value for key, value in flat.items() if key not in _CIRCUMSTANTIAL}
 
 

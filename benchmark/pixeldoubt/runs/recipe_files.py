@@ -65,7 +65,7 @@ def changed_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
 def dump_recipe(recipe: Recipe) -> str:
     settings = {"format": FORMAT, **recipe.as_json()}
     if is_yaml(recipe.data.name):
-        keys = "name", "task", "size", "classes", "ignore"
+        keys = "name", "task", "size", "classes", "ignore", "palette"
         settings[_TRAINED_ON] = {key: getattr(recipe.spec, key) for key in keys}
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 

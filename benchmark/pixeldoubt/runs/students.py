@@ -40,6 +40,7 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
         "train.swag": 0,
         "eval.sampler": None,
         "train.class_balance": 0,
+        "train.dice_weight": 0,
     }
     return changed_recipe(recipe, settings | given)
 

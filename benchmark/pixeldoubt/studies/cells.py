@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.seeding import name_of
-from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation.options import Scoring
 from pixeldoubt.methods.huggingface import PREFIX

@@ -10,7 +10,7 @@ from typing import Any
 
 from pixeldoubt.common.yaml_files import is_null, is_yaml, typed
 from pixeldoubt.data import load_spec
-from pixeldoubt.data.loading import DataConfig
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.evaluation.options import Scoring, names_of
 from pixeldoubt.methods.huggingface import PREFIX
@@ -19,7 +19,15 @@ from pixeldoubt.studies.cells import Cell, OutsideCell, Planned, RunCell
 from pixeldoubt.studies.schema import EvaluationEntry, OutsideEntry, PartEntry
 
 MOST_CELLS = 1000
-_PATHS = "data.root", "train.start_from", "root", "classes", "validation", "in_distribution"
+_PATHS = (
+    "data.root",
+    "data.ids",
+    "train.start_from",
+    "root",
+    "classes",
+    "validation",
+    "in_distribution",
+)
 _NAMES_OR_PATHS = "data.name", "dataset", "recipe"
 
 
@@ -109,11 +117,13 @@ class Grid:
         if (path := self._folder / Path(entry.method.removeprefix(prefix)).expanduser()).is_dir():
             entry = replace(entry, method=f"{prefix}{path}")
         if entry.dataset:
-            data = DataConfig(entry.dataset, self._flags.get("data.root", entry.root))
+            root = self._flags.get("data.root", entry.root)
+            data = DataConfig(entry.dataset, root, fold=entry.fold)
         else:
-            used = {(x.data.name, x.data.root, tuple(x.data.held_out)) for x in runs}
+            used = {(x.data.name, x.data.root, x.data.fold, *x.data.held_out) for x in runs}
             require(len(used) == 1, f"Say which `dataset` {name} is for.")
-            data = DataConfig(runs[0].data.name, runs[0].data.root, held_out=runs[0].data.held_out)
+            first = runs[0].data
+            data = DataConfig(first.name, first.root, fold=first.fold, held_out=first.held_out)
         data = replace(data, held_out=list(entry.held_out or data.held_out))
         for seed in entry.seeds:
             key = slug(f"{data.spec.name} {name} seed{seed}")

@@ -1,11 +1,13 @@
 """Whether a stored record is still the one that a cell of a study stands for."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 from pixeldoubt.common.plugins import Plugin
-from pixeldoubt.data import Split, open_dataset
+from pixeldoubt.data import Dataset, Split, load_spec
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
-from pixeldoubt.data.shifts import fraction_of, without_classes
+from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.opening import origin_of
@@ -35,10 +37,11 @@ def changed_settings(record: Record, cell: Cell) -> Iterator[str]:
 
 
 class Staleness:
-    """Reads each split once, however many records rest on it."""
+    """Reads each frame once, however many records rest on it."""
 
     def __init__(self) -> None:
-        self._splits: dict[str, tuple[Split, dict[str, Fingerprint]] | None] = {}
+        self._datasets: dict[object, Dataset] = {}
+        self._frames: dict[object, dict[str, Fingerprint]] = defaultdict(dict)
 
     def changes(self, record: Record, cell: Cell, options: Scoring) -> Iterator[str]:
         """What differs. Data that is not at hand is taken to be as it was."""
@@ -46,38 +49,39 @@ class Staleness:
         data = cell.data
         if isinstance(cell, OutsideCell) and cell.inputs not in (None, record.method.get("inputs")):
             yield "the method's files"
-        if record.training and (found := self._read(data.name, data.root, "train", data.held_out)):
-            split, prints = found
-            used = fraction_of(split, data.fraction, cell.seed).frames
-            if combined(prints[x.id] for x in used).targets != record.training["fingerprint"]:
+        if record.training:
+            used = self._of(data, lambda dataset: data.training_split(dataset, cell.seed))
+            if used and used.targets != record.training["fingerprint"]:
                 yield "the training data"
 
         if fitted := record.method.get("calibrated_on"):
-            found = self._read(data.name, data.root, fitted["split"], data.held_out)
-            if found and combined(found[1].values()).content != fitted["content_hash"]:
+            found = self._of(
+                data, lambda x: without_classes(x.split(fitted["split"]), data.held_out)
+            )
+            if found and found.content != fitted["content_hash"]:
                 yield "the calibration data"
 
-        dataset = options.dataset or data.name
-        root = options.root or (data.root if dataset == data.name else None)
-        found = self._read(dataset, root, record.split)
-        if found and combined(found[1].values()).content != record.content_hash:
+        found = self._of(data, lambda x: x.split(record.split), options.dataset, options.root)
+        if found and found.content != record.content_hash:
             yield "the data that was scored"
-        if (
-            found
-            and record.protocol != found[0].spec.protocol(options.protocol, options.align).name
-        ):
+        spec = load_spec(options.dataset) if found and options.dataset else data.spec
+        if found and record.protocol != spec.protocol(options.protocol, options.align).name:
             yield "the protocol"
 
-    def _read(
-        self, dataset: str, root: str | None, name: str, held_out: Sequence[str] = ()
-    ) -> tuple[Split, dict[str, Fingerprint]] | None:
-        key = repr([dataset, root, name, list(held_out)])
-        if key not in self._splits:
-            try:
-                split = without_classes(open_dataset(dataset, root).split(name), held_out)
-            except UserError:
-                self._splits[key] = None
-            else:
-                prints = {x.id: fingerprint_of(x.id, x.read()) for x in split.frames}
-                self._splits[key] = split, prints
-        return self._splits[key]
+    def _of(
+        self,
+        data: DataConfig,
+        choose: Callable[[Dataset], Split],
+        dataset: str | None = None,
+        root: str | None = None,
+    ) -> Fingerprint | None:
+        try:
+            place = *data.located(dataset, root), data.fold
+            if place not in self._datasets:
+                self._datasets[place] = data.open(dataset, root)
+            split = choose(self._datasets[place])
+        except UserError:
+            return None
+        known = self._frames[place, split.name, tuple(split.spec.ignore)]
+        known |= {x.id: fingerprint_of(x.id, x.read()) for x in split.frames if x.id not in known}
+        return combined(known[frame.id] for frame in split.frames)

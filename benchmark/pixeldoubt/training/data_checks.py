@@ -5,7 +5,7 @@ from pixeldoubt.data import Dataset
 from pixeldoubt.data.spec import OwnSpec
 from pixeldoubt.data.survey import Survey, images_in
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import require
+from pixeldoubt.errors import require, some
 
 
 def check_data(dataset: Dataset, training: Survey, validation: Survey, world: World) -> list[str]:
@@ -20,10 +20,16 @@ def check_data(dataset: Dataset, training: Survey, validation: Survey, world: Wo
         notes.append(f"{validation.degeneracy} It is no guide to the best step.")
     elif validation.valid:
         validation.check()
+    learnt_from = {frame.block for frame in training.split.frames}
+    if shared := learnt_from & {frame.block for frame in dataset.relatives(validation.split)}:
+        notes.append(f"{len(shared)} group(s) both train and validate: {some(sorted(shared))}.")
     for note in notes:
         say(note)
     if isinstance(dataset.spec, OwnSpec):  # the published splits are known to be apart
         learnt = training.fingerprint.images | validation.fingerprint.images
         if count := len(learnt & images_in(dataset, dataset.spec.reported_split, world)):
             say(f"{count} test image(s) are learnt from too, so its scores will not be ranked.")
+        test = dataset.splits.get(dataset.spec.reported_split)
+        if test and (shared := {frame.block for frame in dataset.relatives(test)} & learnt_from):
+            say(f"{len(shared)} test group(s) are learnt from too, so it will not be ranked.")
     return notes

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.common.console import say
-from pixeldoubt.data import open_dataset
+from pixeldoubt.common.targets import background_in
 from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.fingerprint import combined
 from pixeldoubt.data.loading import Batch, TrainingSet, as_tensor
-from pixeldoubt.data.shifts import fraction_of, without_classes
+from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.loop import Scorer
@@ -43,12 +43,10 @@ class Inputs:
         self.teacher = Teacher(distill.teacher, recipe, world) if distill.teacher else None
         is_from_scratch = not (config.start_from or self.teacher)
         levels = self.teacher.run.levels if self.teacher else None
-        dataset = open_dataset(recipe.data.name, recipe.data.root, levels)
-        self.split, validation = (
-            without_classes(dataset.split(name), recipe.data.held_out)
-            for name in ("train", recipe.spec.validation_split)
-        )
-        self.split = fraction_of(self.split, recipe.data.fraction, recipe.seed)
+        dataset = recipe.data.open(levels=levels)
+        self.split = recipe.data.training_split(dataset, recipe.seed)
+        validation = dataset.split(recipe.spec.validation_split)
+        validation = without_classes(validation, recipe.data.held_out)
         about_model = recipe.model.notes() if is_from_scratch else []
         self.notes = list(dict.fromkeys(self.split.notes + validation.notes + about_model))
         for note in dataset.remarks + self.notes:
@@ -74,6 +72,7 @@ class Inputs:
         self.scorer = Scorer(validation, recipe.spec.protocol(), world)
         validated = self.scorer.survey
         self.notes += check_data(dataset, self.data.survey, validated, world)
+        self._advise_on_size()
         self._validation = validated.fingerprint
         self.content_hash = combined([self.data.survey.fingerprint, self._validation]).content
 
@@ -84,6 +83,9 @@ class Inputs:
             )
             self.notes.append("Trained with class weights, which favour rare classes.")
             say(self.notes[-1])
+        if config.dice_weight:
+            assert isinstance(self.model.likelihood, SegmentationLikelihood)
+            self.model.likelihood.add_dice(config.dice_weight, background_in(recipe.spec.classes))
 
         self.model.to(world.device)
         self.stages = stages(config, world.size)
@@ -99,6 +101,14 @@ class Inputs:
         for note in self.lineage.notes + self._validation_leaks():
             say(note)
         self._world = world
+
+    def _advise_on_size(self) -> None:
+        data, height = self.recipe.data, self.data.survey.readings[0].size[0]
+        if not (data.size or data.spec.size) and len(self.data.sample(0).image) < height:
+            say(
+                "Large images are shrunk to 640×480 pixels. To keep thin structures, start from "
+                "the recipe chase-db1/quick, which trains on crops at full resolution."
+            )
 
     def _check_evaluation(self) -> None:
         """A mistake in what is fitted at the end must not wait for the last step."""
@@ -169,6 +179,7 @@ class Inputs:
             "photo_levels": levels and levels._asdict(),
             "complete": self.split.complete and self.lineage.complete and not survey.degeneracy,
             "notes": list(dict.fromkeys(notes)),
+            **({"ids": [frame.id for frame in self.split.frames]} if self.recipe.data.ids else {}),
         }
 
     def check_same(self, content_hash: str, started_from: dict[str, Any] | None) -> None:

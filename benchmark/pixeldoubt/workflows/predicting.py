@@ -1,72 +1,201 @@
-"""A method's maps for a user's own photos."""
+"""A method's maps for a user's own photos and videos, and their ranking by doubt."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import hashlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
+from rich.markup import escape
 
 from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked
 from pixeldoubt.common.overlap import ahead
+from pixeldoubt.common.seeding import name_of
+from pixeldoubt.data import Photo
+from pixeldoubt.data.videos import VIDEOS, Video, write_video
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import require
+from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation import Example, photos
 from pixeldoubt.evaluation.fitting import prepare
 from pixeldoubt.evaluation.opening import open_method
 from pixeldoubt.evaluation.options import Options
+from pixeldoubt.evaluation.ranking_file import Ranking
+from pixeldoubt.evaluation.thresholds import thresholds_of
 from pixeldoubt.evaluation.training_data import TrainingData
 from pixeldoubt.inference import Prediction
 from pixeldoubt.methods import BaseMethod, FileMethod
 from pixeldoubt.reporting import colouring_for, draw_panel, save_png
+from pixeldoubt.reporting.panels import film_of
 from pixeldoubt.runs import Method
+
+Output = Literal["maps", "labels", "ranking"]
+_SCALE_FRAMES = 8
+"""Of a video, at even steps. They fix its colour scales."""
 
 
 def predict(
-    given: Any, sources: Sequence[Path], out: Path, options: Options, world: World, labels: bool
+    given: Any,
+    sources: Sequence[Path],
+    out: Path,
+    options: Options,
+    world: World,
+    output: Output = "maps",
+    rank_by: str | None = None,
 ) -> int:
-    """Write each photo's maps and panel or, with `labels`, its label ids. Gives their number."""
+    """Write the maps with their ranking, or only one of label ids and ranking.
+
+    Gives the number of photos and frames.
+    """
     paths = photos.find_photos(sources, out)
+    videos = {key: Video(x) for key, x in paths.items() if x.suffix.lower() in VIDEOS}
+    require(
+        output != "labels" or not (videos or rank_by),
+        "--label-ids writes a PNG for each photo, and no more. Leave out any video and --rank-by.",
+    )
     check_writable(out)
     method = open_method(given, options, world.device)
-    _check(method, options, labels)
-    spec, read = method.data.spec, photos.photo_set(list(paths.values()), method).read
-    key, path = next(iter(paths.items()))
-    for note in prepare(method, TrainingData(method, world), read(path), key):
+    _check(method, options, output == "labels")
+    job = _Job(method, {key: x for key, x in paths.items() if key not in videos}, videos, out)
+    data, (key, image) = TrainingData(method, world), job.first()
+    for note in prepare(method, data, image, key):
         say(note)
-    require(not (labels and method.missing), "It gives scores alone. Leave out --label-ids.")
-    source = method.id
+    with locked(out):
+        if output == "labels":
+            job.write_labels()
+        else:
+            job.write(_thresholds(method, data), rank_by, with_maps=output == "maps")
+    return len(paths) - len(videos) + sum(video.count for video in videos.values())
 
-    with locked(out), progress_bar() as progress:
 
-        def each(description: str) -> Iterable[tuple[str, Path]]:
-            return progress.track(paths.items(), description=description)
+class _Job:
+    """Every file is read before any is written, so that a bad one leaves nothing half done."""
 
-        def examples(description: str) -> Iterator[Example]:
-            for key, path in each(description):
-                yield Example(key, read(path), photos.load_maps(out / f"{key}.npz"))
+    def __init__(
+        self, method: BaseMethod, paths: Mapping[str, Path], videos: Mapping[str, Video], out: Path
+    ) -> None:
+        self._method, self._paths, self._videos, self._out = method, paths, videos, out
+        self._read = photos.photo_set(list(paths.values()), method).read
+
+    def first(self) -> tuple[str, Photo]:
+        for key, path in self._paths.items():
+            return key, self._read(path)
+        key, video = next(iter(self._videos.items()))
+        return key, next(video.frames(range(video.count)))[1]
+
+    def write_labels(self) -> None:
+        method = self._method
+        require(not method.missing, "It gives scores alone. Leave out --label-ids.")
+        marks = self._marks("labels")
 
         def save(found: tuple[str, Prediction]) -> None:
             key, maps = found
-            if labels:
-                photos.save_label_ids(out / f"{key}.png", maps, spec, source, marks[key])
-            else:
-                photos.save_maps(out / f"{key}.npz", maps, source, marks[key])
+            path = self._out / f"{key}.png"
+            photos.save_label_ids(path, maps, method.data.spec, method.id, marks[key])
 
+        list(ahead(save, self._predictions()))
+
+    def write(self, thresholds: Mapping[str, float], rank_by: str | None, with_maps: bool) -> None:
+        method, marks = self._method, self._marks("maps" if with_maps else "ranking")
+        identity = name_of(method.id, method.samples, *method.scores)
+        ranking = Ranking(self._out, identity, thresholds, rank_by)
+        for key, path in self._paths.items():
+            ranking.check_free_for(key, marks[key], path)
+        for key, video in self._videos.items():
+            marks[key] = self._checked(key, video, ranking, identity, with_maps)
+
+        def save(found: tuple[str, Prediction]) -> None:
+            key, maps = found
+            ranking.add(key, marks[key], maps)
+            if with_maps:
+                photos.save_maps(self._out / f"{key}.npz", maps, method.id, marks[key])
+
+        list(ahead(save, self._predictions()))
+        ranking.write()
+        if with_maps and self._paths:
+            self._draw_panels()
+        for key, video in self._videos.items():
+            frames = self._frames(key, video, ranking, marks[key])
+            if with_maps:
+                write_video(self._out / f"{key}.mp4", self._film(key, video, frames), video.rate)
+            else:
+                deque(frames, maxlen=0)
+            ranking.write()
+
+    def _marks(self, output: Output) -> dict[str, str]:
         marks = {}
-        for key, path in each("Reading"):  # so that a bad file stops the job before it writes
-            marks[key] = photos.source_of(read(path), method)
-            photos.check_free_for(out, key, path, marks[key], labels)
-        pending = zip(each("Predicting"), ahead(read, paths.values()), strict=True)
-        found = ((key, method.predict(x, key, probabilities=False)) for (key, _), x in pending)
-        list(ahead(save, found))
-        if not labels:
-            # The colour scales are shared, so no panel can be drawn until all the maps are known.
-            colouring = colouring_for(spec, examples("Choosing scales"))
-            panels = (
-                (out / f"{x.id}.png", draw_panel([x], colouring)) for x in examples("Drawing")
+        for key, path in _tracked(self._paths.items(), len(self._paths), "Reading"):
+            marks[key] = photos.source_of(self._read(path), self._method)
+            if output != "ranking":
+                photos.check_free_for(self._out, key, path, marks[key], output == "labels")
+        return marks
+
+    def _maps(self, image: Photo, key: str) -> Prediction:
+        return self._method.predict(image, key, probabilities=False)
+
+    def _predictions(self) -> Iterator[tuple[str, Prediction]]:
+        keys = _tracked(self._paths, len(self._paths), "Predicting")
+        for key, image in zip(keys, ahead(self._read, self._paths.values()), strict=True):
+            yield key, self._maps(image, key)
+
+    def _draw_panels(self) -> None:
+        """The colour scales are shared, so no panel can be drawn until all the maps are known."""
+
+        def examples(description: str) -> Iterator[Example]:
+            for key, path in _tracked(self._paths.items(), len(self._paths), description):
+                yield Example(key, self._read(path), photos.load_maps(self._out / f"{key}.npz"))
+
+        colouring = colouring_for(self._method.data.spec, examples("Choosing scales"))
+        panels = ((f"{x.id}.png", draw_panel([x], colouring)) for x in examples("Drawing"))
+        list(ahead(lambda pair: save_png(self._out / pair[0], pair[1]), panels))
+
+    def _checked(
+        self, key: str, video: Video, ranking: Ranking, identity: str, with_maps: bool
+    ) -> str:
+        """A video's mark, unless its files would replace anything but themselves."""
+        with video.path.open("rb") as file:
+            mark = name_of(hashlib.file_digest(file, "sha256").hexdigest(), identity)
+        for index in range(video.count):
+            ranking.check_free_for(_frame_id(key, index), mark, video.path)
+        if with_maps and (film := self._out / f"{key}.mp4").exists():
+            require(
+                ranking.source_of(_frame_id(key, 0)) == mark and not film.samefile(video.path),
+                f"{film} exists, and is not of this method's maps of {video.path}. Choose another "
+                "--out.",
             )
-            list(ahead(lambda pair: save_png(*pair), panels))
-    return len(paths)
+        return mark
+
+    def _frames(self, key: str, video: Video, ranking: Ranking, mark: str) -> Iterator[Example]:
+        """All have the same draws, so that only a change in the picture changes the maps."""
+        for index, (seconds, image) in enumerate(_tracked(video.frames(), video.count, key)):
+            maps = self._maps(image, key)
+            ranking.add(_frame_id(key, index), mark, maps, seconds=round(seconds, 3))
+            yield Example(key, image, maps)
+
+    def _film(self, key: str, video: Video, frames: Iterator[Example]) -> Iterator[Photo]:
+        chosen = set(np.linspace(0, video.count - 1, _SCALE_FRAMES, dtype=int).tolist())
+        some = (Example(key, x, self._maps(x, key)) for _, x in video.frames(chosen))
+        return film_of(frames, colouring_for(self._method.data.spec, some))
+
+
+def _frame_id(key: str, index: int) -> str:
+    return f"{key}/{index:06d}"
+
+
+def _tracked(items: Iterable[T], count: int, description: str) -> Iterator[T]:
+    with progress_bar() as progress:
+        yield from progress.track(items, count, description=escape(description))
+
+
+def _thresholds(method: BaseMethod, data: TrainingData) -> dict[str, float]:
+    with suppress(UserError):  # a fault in that data is no reason to stop
+        if found := thresholds_of(method, data):
+            return found
+    say("The ranking has no `above` columns, which need the validation data of this method.")
+    return {}
 
 
 def _check(method: BaseMethod, options: Options, labels: bool) -> None:

@@ -196,7 +196,8 @@ class _OutsideJob(Job):
 
         def evaluation(options: Scoring) -> Evaluation:
             flags = vars(options) | {name: getattr(entry, name) for name in names_of(Background)}
-            flags |= {"seed": self.cell.seed, "held_out": data.held_out, "examples": self.examples}
+            flags |= {"seed": self.cell.seed, "held_out": data.held_out, "fold": data.fold}
+            flags |= {"examples": self.examples}
             if options.dataset:
                 flags |= {"trained_on": data.name, "trained_on_root": data.root}
             else:

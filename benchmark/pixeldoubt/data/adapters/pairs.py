@@ -40,13 +40,16 @@ def pair_reader(read_target: ReadTarget, photos: PhotoSet = _PUBLISHED) -> ReadP
 def photo_for(
     target: NDArray[Any], image_path: Path, target_path: Path, photos: PhotoSet = _PUBLISHED
 ) -> Photo:
-    image = photos.read(image_path)
+    check_same_size(target, target_path, image := photos.read(image_path), image_path)
+    return image
+
+
+def check_same_size(target: NDArray[Any], path: Path, image: Photo, image_path: Path) -> None:
     require(
         image.shape[:2] == target.shape,
-        f"{target_path} is {target.shape[1]}×{target.shape[0]}, but its image {image_path} is "
+        f"{path} is {target.shape[1]}×{target.shape[0]}, but its image {image_path} is "
         f"{image.shape[1]}×{image.shape[0]}. Replace the one whose size is wrong.",
     )
-    return image
 
 
 def _read_pair(read_target: ReadTarget, photos: PhotoSet, image: Path, path: Path) -> Sample:

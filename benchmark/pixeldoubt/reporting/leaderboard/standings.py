@@ -22,6 +22,7 @@ from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
 
 Interval = tuple[float, float] | None
 _OOD = "ood_auroc", "ood_auroc_aleatoric", "ood_auroc_epistemic"
+_RATERS = "dice", "ged", "rater_auroc"
 _CONFORMAL = "conformal_coverage", "conformal_width", "conformal_set_size"
 
 
@@ -123,7 +124,8 @@ class Board:
         order = list(self.standings.get(self.ranked_by, ()))
         self.methods = order + [method for method in methods if method not in order]
         others = () if is_anomaly else (*_OOD, *_CONFORMAL, *headline_extras(self.metrics))
-        wanted = *usual, *others, self.ranked_by
+        of_raters = _RATERS if "ged" in self.metrics else ()
+        wanted = *of_raters, *usual, *others, self.ranked_by
         self.headline = [name for name in dict.fromkeys(wanted) if name in self.metrics]
 
     def meaning_of(self, metric: str) -> Meaning:

@@ -173,9 +173,9 @@ const panes = data.names.map((name) => {
 });
 $("panes").append(...panes);
 for (const id of ["layer", "under"]) $(id).append(...data.scales.map(({ layer }) => new Option(layer)));
-const measures = Object.keys(scales).filter((layer) => !["truth", "prediction"].includes(layer));
+const measures = Object.keys(scales).filter((layer) => data.images.some(({ views }) => views.some(({ means }) => layer in means)));
 const precedence = (layer) => ["score_novelty", "total"].indexOf(layer);
-const kinds = measures.filter((layer) => layer !== "error").toSorted((a, b) => precedence(b) - precedence(a));
+const kinds = measures.filter((layer) => !["error", "disagreement"].includes(layer)).toSorted((a, b) => precedence(b) - precedence(a));
 $("sort").append(...measures.map((layer) => new Option(layer)));
 $("kind").append(...kinds.map((layer) => new Option(layer)));
 $("layer").value = kinds[0] ?? "error";

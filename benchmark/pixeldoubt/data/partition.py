@@ -1,0 +1,66 @@
+"""Sharing out one folder of images between the splits that name it."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+from pixeldoubt.common.seeding import seed_of
+from pixeldoubt.data.id_lists import among, read_ids
+from pixeldoubt.data.spec import Source
+from pixeldoubt.errors import UserError, require
+
+BlockOf = Callable[[str], str]
+
+
+def group_of(pattern: str, frame_id: str) -> str:
+    """What the pattern captures, or else all that it matches."""
+    if not (found := re.search(pattern, frame_id)):
+        raise UserError(f"groups does not match the id '{frame_id}'. Correct the pattern.")
+    return "/".join(filter(None, found.groups())) or found[0]
+
+
+def partition(
+    sources: Mapping[str, Source], ids: Collection[str], block_of: BlockOf, root: Path, fold: int
+) -> dict[str, set[str]]:
+    """The ids of each split.
+
+    Lists take theirs first, then a fold, and then the fractions of what is left. These two take
+    whole blocks, in an order that only the blocks' names decide. Any other split has the rest.
+    """
+    shares = {}
+    for name, source in sources.items():
+        if (listed := source.ids) is not None:
+            what = str(root / listed) if isinstance(listed, Path) else f"splits.{name}.ids"
+            listed = read_ids(root / listed) if isinstance(listed, Path) else listed
+            shares[name] = among(listed, ids, what, str(root / source.images.path))
+    free = {key: block_of(key) for key in set(ids).difference(*shares.values())}
+    blocks = sorted(set(free.values()), key=lambda block: seed_of("split", block))
+
+    def take(name: str, chosen: Collection[str]) -> None:
+        require(
+            bool(chosen),
+            f"The {len(set(map(block_of, ids)))} group(s) of images leave none for the split "
+            f"{name}. Change its share, or check `groups`.",
+        )
+        shares[name] = {key for key, block in free.items() if block in chosen}
+
+    for name, folds in ((name, x.folds) for name, x in sources.items() if x.folds):
+        require(len(blocks) >= folds, f"{len(blocks)} group(s) cannot fill {folds} folds.")
+        take(name, chosen := set(blocks[fold::folds]))
+        blocks = [block for block in blocks if block not in chosen]
+
+    fractions = {name: x.fraction for name, x in sorted(sources.items()) if x.fraction}
+    require(sum(fractions.values()) < 1 + 1e-9, "The fractions add up to more than 1. Lower one.")
+    start, running = 0, 0.0
+    for name in sorted(fractions, key=lambda name: name == "train"):  # which bears the rounding
+        running += fractions[name]
+        end = max(round(running * len(blocks)), start + 1)
+        take(name, set(blocks[start:end]))
+        start = end
+
+    for name in sources.keys() - shares.keys():
+        if len(free) < len(ids) or len(blocks[start:]) < len(set(free.values())):
+            take(name, set(blocks[start:]))
+        else:
+            shares[name] = set(ids)
+    return shares
