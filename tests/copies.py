@@ -258,6 +258,30 @@ def _own(root, facts, scenes, to_target):
     return expected
 
 
+def _chase(root, images, raters):
+    expected, scenes = {"train": {}, "test": {}}, labelled_scenes()
+    for split, numbers in {"train": ["01L", "01R", "02L"], "test": ["11L", "14R"]}.items():
+        for key in (f"Image_{number}" for number in numbers):
+            image, labels = next(scenes)
+            save(root / images / f"{key}.jpg", image | 64)  # all of it is lit
+            for folder, suffix, least in zip(raters, ("1stHO", "2ndHO"), (2, 3), strict=True):
+                save(root / folder / f"{key}_{suffix}.png", labels >= least)
+            expected[split][key] = (labels >= 2).astype(np.uint8)
+    return expected
+
+
+def chase_flat(root):
+    return _chase(root, ".", (".", "."))
+
+
+def chase_foldered(root):
+    expected = _chase(root, "images", ("1st_label", "2nd_label"))
+    for key, labels in (expected["train"] | expected["test"]).items():
+        labels[:, :3] = VOID
+        save(root / f"mask/{key}.png", labels != VOID)
+    return expected
+
+
 def own_segmentation(root):
     facts = {"task": "segmentation", "classes": load_spec("scenes").classes, "ignore": [9]}
     return _own(root, facts, labelled_scenes(), lambda x: np.where(x == 9, VOID, x))
@@ -342,6 +366,8 @@ MAKERS = {
     camvid_segnet: ("camvid", {"layout": "segnet"}),
     camvid_original: ("camvid", {"layout": "original"}),
     camvid_kaggle: ("camvid", {"layout": "kaggle"}),
+    chase_flat: ("chase-db1", {"layout": "flat"}),
+    chase_foldered: ("chase-db1", {"layout": "foldered"}),
     cityscapes: ("cityscapes", {"layout": "official"}),
     cityscapes_train_ids: ("cityscapes", {"layout": "official"}),
     cityscapes_converted_in_place: ("cityscapes", {"layout": "official"}),

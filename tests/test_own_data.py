@@ -87,7 +87,8 @@ def test_the_file_as_people_type_it(tmp_path, encoding):
     spec = load_spec(described(tmp_path, text, encoding))
     assert spec.classes == ["no", "1", "010", "1.50", "null", "café", "on"]
     assert (spec.ignore, spec.size) == ([255], None)
-    assert [path.parts for path in spec.folders["2024"]] == [("day", "rgb"), ("7",)]
+    source = spec.sources["2024"]
+    assert [x.path.parts for x in (source.images, *source.targets)] == [("day", "rgb"), ("7",)]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def photo(height=37, width=53):
 
 def predict(run, *sources, out):
     assert main(["predict", str(run), *map(str, sources), "--out", str(out), "--samples=3"]) == 0
-    return sorted(path.relative_to(out).as_posix() for path in out.rglob("*.*"))
+    return sorted(path.relative_to(out).as_posix() for path in out.rglob("*.[np][pn][zg]"))
 
 
 @pytest.mark.parametrize("which", ["segmentation_run", "depth_run"])

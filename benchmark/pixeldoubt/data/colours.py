@@ -7,7 +7,7 @@ from itertools import product
 import cv2
 import numpy as np
 
-_OKABE_ITO = "#e69f00", "#56b4e9", "#009e73", "#f0e442", "#0072b2", "#d55e00", "#cc79a7"
+_OKABE_ITO = "#56b4e9", "#e69f00", "#009e73", "#f0e442", "#0072b2", "#d55e00", "#cc79a7"
 _BLACK, _NO_TARGET = "#000000", "#d9d9d9"
 _EYES = [
     np.eye(3),

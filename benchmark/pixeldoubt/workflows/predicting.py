@@ -32,6 +32,7 @@ from pixeldoubt.reporting import colouring_for, draw_panel, save_png
 from pixeldoubt.reporting.panels import film_of
 from pixeldoubt.runs import Method
 
+T = TypeVar("T")
 Output = Literal["maps", "labels", "ranking"]
 _SCALE_FRAMES = 8
 """Of a video, at even steps. They fix its colour scales."""

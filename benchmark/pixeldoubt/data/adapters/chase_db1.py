@@ -13,7 +13,7 @@ from pixeldoubt.data.dataset import Layout, Split, against_official
 from pixeldoubt.data.finding import TARGETS, find_files
 from pixeldoubt.data.label_files import MaskReader
 from pixeldoubt.data.partition import group_of
-from pixeldoubt.data.photo_files import Levels, Photo
+from pixeldoubt.data.photo_files import Photo
 from pixeldoubt.data.spec import Folder, Source, Spec
 
 _SUFFIXES, _MASKS = ("_1stHO", "_2ndHO"), "mask"
@@ -36,7 +36,7 @@ def _splits(images: str, raters: tuple[str, str], spec: Spec, root: Path) -> lis
     region = Folder(Path(_MASKS)) if (root / _MASKS).is_dir() else None
     sources = {"all": Source(Folder(Path(images)), targets, has_raters=True, region=region)}
     reader, child = MaskReader.of_indices(2, ()), partial(group_of, spec.groups or "")
-    (whole,) = Folders(spec, root, sources, reader, child, field_of_view).splits(Levels())
+    (whole,) = Folders(spec, root, sources, reader, child, field_of_view).splits(None)
     marks = [find_files(root / path, TARGETS) for path, _ in targets]
     splits = []
     for name in spec.splits:
