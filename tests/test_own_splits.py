@@ -58,7 +58,7 @@ def test_a_run_keeps_to_its_fold(clinic):
     assert np.load(clinic.folder / "out/per_image.npz")["ids"].tolist() == clinic.shares(2)["test"]
     assert record.complete
     assert record.copy["fold"].startswith("2")
-    outside = Lookup(dict.fromkeys(clinic.ids, {"logits": np.zeros((2, 3, 3))}))
+    outside = Lookup({key: {"logits": np.zeros((2, 3, 3))} for key in clinic.ids})
     assert evaluate(outside, clinic.file, fold=2).fingerprint == record.fingerprint
 
 
@@ -75,7 +75,7 @@ def test_a_group_in_two_splits_is_a_leak(clinic, capsys):
     assert warning.startswith("1 group(s) occur in two splits")
     run = clinic.train()
     assert "1 test group(s) are learnt from too" in capsys.readouterr().err
-    for method in run, Lookup(dict.fromkeys(clinic.ids, {"logits": np.zeros((2, 3, 3))})):
+    for method in run, Lookup({key: {"logits": np.zeros((2, 3, 3))} for key in clinic.ids}):
         record = evaluate(method, clinic.file)
         assert not record.complete
         assert any("groups were used for training" in note for note in record.notes)
@@ -148,7 +148,7 @@ def test_everything_may_lie_in_one_folder(clinic):
 
 def test_a_region_may_be_one_file_and_must_not_be_missing(clinic):
     (clinic.folder / "fov/Image_00L.png").rename(clinic.folder / "disc.png")
-    with pytest.raises(UserError, match="Image_00L.png has no region"):
+    with pytest.raises(UserError, match=r"Image_00L\.png has no region"):
         open_split(clinic.file, "test").frames[0].read()
     sample = (
         open_split(clinic.describe({"region": "disc.png"}, test={}).file, "test").frames[5].read()
