@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.files import replacing, write_text
@@ -171,6 +172,9 @@ def main(results: Path) -> None:
         if need.is_evidence:
             (results / EVIDENCE).mkdir(exist_ok=True)
             shutil.move(folder, results / EVIDENCE)
+    for path in results.rglob("*.png"):  # of plots, which have few colours
+        if (picture := Image.open(path)).mode != "P":
+            picture.convert("RGB").quantize(dither=Image.Dither.NONE).save(path, optimize=True)
 
 
 if __name__ == "__main__":

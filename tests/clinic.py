@@ -49,10 +49,10 @@ class Clinic:
         splits = open_dataset(self.file, fold=fold).splits
         return {name: [frame.id for frame in split.frames] for name, split in splits.items()}
 
-    def train(self, name="run", **settings):
+    def train(self, name="run", world=None, **settings):
         given = {key.replace("__", "."): value for key, value in settings.items()}
         usual = {"data.name": str(self.file), "train.steps": 2, "eval.novelty": None}
-        train(load_recipe("scenes/tiny", OWN_MODULE | usual | given), self.folder / name)
+        train(load_recipe("scenes/tiny", OWN_MODULE | usual | given), self.folder / name, world)
         return load_run(self.folder / name)
 
 

@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 import torch
 
+from clinic import Clinic
 from helpers import LIGHT, make_camvid, make_nyuv2, read_log, small_recipe, train_command
 from pixeldoubt.distributed import World, choose_device
 from pixeldoubt.evaluation import Evaluation, calibrate
@@ -107,6 +108,12 @@ def test_depth_scores_on_a_cpu_as_on_its_gpu(world, tmp_path):
 
 def test_cached_dinov2_features_score_on_a_cpu_as_on_their_gpu(trained):
     assert_scores_as_on_a_cpu(trained(**LIGHT, **PLAIN), ["nll"])
+
+
+def test_a_stochastic_network_scores_against_raters_as_on_a_cpu(world, tmp_path):
+    clinic = Clinic(tmp_path).describe(train={}, test={"fraction": 0.3})
+    run = clinic.train(world=world, likelihood__name="ssn", model__dropout=0, train__dice_weight=1)
+    assert_scores_as_on_a_cpu(run.folder, ["nll", "rater_dice", "image_aurc_window"])
 
 
 def test_a_pass_is_in_float32_and_not_tf32(world):

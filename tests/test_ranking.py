@@ -124,6 +124,17 @@ def test_photos_are_ranked_and_later_ones_join_them(segmentation_run, depth_run,
     assert snapshot(out) == before
 
 
+def test_photos_are_ranked_inside_their_regions(segmentation_run, tmp_path, refused):
+    clinic, out = Clinic(tmp_path, children=1), tmp_path / "out"
+    flags = tmp_path / "images", "--region", tmp_path / "fov", "--out", out
+    predict(segmentation_run, *flags)
+    for row in rows_in(out / "ranking.csv"):
+        inside = np.load(out / f"{row['id']}.npz")["total"][clinic.regions[row["id"]]]
+        assert float(row["total_mean"]) == pytest.approx(inside.mean())
+    (tmp_path / "fov/Image_00R.png").unlink()
+    assert "has no region" in refused("predict", segmentation_run, *flags, "--samples=2")
+
+
 @pytest.fixture
 def clip(tmp_path):
     """Its first and last frames are alike."""

@@ -1,4 +1,5 @@
 # Thin structures in a few large images: a shallow U-Net on crops at full resolution, for a CPU.
+# Chosen on the validation split.
 data:
   name: chase-db1
   full_resolution: true
@@ -15,13 +16,13 @@ model:
   pretrained: true
   dropout: 0.02
 likelihood:
-  name: ssn
+  name: softmax
 train:
-  steps: 1000
+  steps: 1500
   batch_size: 4
   learning_rate: 0.003
   frozen_norm: 0.2
-  validate_every: 500
+  validate_every: 750
   validation_samples: 2
   checkpoint_every: 250
 eval:

@@ -18,6 +18,9 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--rank-by", metavar="COLUMN", help=f"of {RANKING}, such as epistemic_window (total_mean)"
     )
+    parser.add_argument(
+        "--region", type=Path, metavar="FILE|DIR", help="rank by the non-zero pixels of these masks"
+    )
     only = parser.add_mutually_exclusive_group()
     for flag, output, meaning in (
         ("--ranking-only", "ranking", f"write only {RANKING}"),
@@ -31,7 +34,6 @@ def main(arguments: Sequence[str]) -> None:
     flags = parser.parse(arguments)
 
     options, world = Options.of(**options_in(flags)), World(choose_device(flags.device))
-    count = predict(
-        flags.method, flags.sources, flags.out, options, world, flags.output, flags.rank_by
-    )
+    ranking = flags.output, flags.rank_by, flags.region
+    count = predict(flags.method, flags.sources, flags.out, options, world, *ranking)
     print(f"Wrote the {flags.output} of {count} image(s) to {flags.out}")

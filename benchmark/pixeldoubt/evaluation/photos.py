@@ -12,14 +12,18 @@ from PIL import Image, PngImagePlugin
 from pixeldoubt.common.array_files import stored_text
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import replacing
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo, Spec
-from pixeldoubt.data.finding import IMAGES, add_file, find_files, walk
+from pixeldoubt.data.adapters.pairs import check_same_size
+from pixeldoubt.data.finding import IMAGES, TARGETS, add_file, find_files, walk
 from pixeldoubt.data.fingerprint import digest_of
 from pixeldoubt.data.photo_files import PhotoSet
+from pixeldoubt.data.target_files import read_region
 from pixeldoubt.data.videos import VIDEOS
-from pixeldoubt.errors import require, some
+from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference import Prediction
+from pixeldoubt.inference.aggregation import Region
 from pixeldoubt.inference.prediction import MAPS, SCORE
 from pixeldoubt.methods import BaseMethod
 
@@ -49,6 +53,22 @@ def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
         for photo_id, path in found.items():
             add_file(photos, photo_id, path)
     return photos
+
+
+class Regions:
+    """The pixels by which each photo is ranked: one mask for all, or a folder with one for each."""
+
+    def __init__(self, place: Path | None) -> None:
+        require(not place or place.exists(), f"There is no file or folder {place}. Check --region.")
+        self.place, self._files = place, find_files(place, TARGETS) if place else {}
+
+    def of(self, key: str, size: Size, path: Path) -> Region | None:
+        if not self.place:
+            return None
+        if not (file := self.place if self.place.is_file() else self._files.get(key)):
+            raise UserError(f"{path} has no region in {self.place}. Add it, as {key}.png.")
+        check_same_size(region := read_region(file), file, size, path)
+        return region
 
 
 def photo_set(paths: list[Path], method: BaseMethod) -> PhotoSet:

@@ -11,7 +11,7 @@ from typing import Any
 from pixeldoubt.common.files import csv_text, write_text
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.aggregation import aggregated
+from pixeldoubt.inference.aggregation import Region, aggregated
 
 RANKING = "ranking.csv"
 _TEXT = "id", "source", "method"
@@ -41,9 +41,11 @@ class Ranking:
             f"{self.path} has a row for '{key}' that is not of {path}. Choose another --out.",
         )
 
-    def add(self, key: str, source: str, maps: Prediction, **more: float) -> None:
-        values = aggregated(maps, self._thresholds)
-        if self._by:
+    def add(
+        self, key: str, source: str, maps: Prediction, region: Region | None, **more: float
+    ) -> None:
+        values = aggregated(maps, self._thresholds, region)
+        if self._by and values:
             look_up("column to rank by", self._by, values)
         self._by = self._by or next(iter(values), "")
         row = {"id": key, **values, **more, "source": source, "method": self._method}

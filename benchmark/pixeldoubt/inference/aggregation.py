@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pixeldoubt.inference.prediction import SCORE, Prediction
 
-AGGREGATIONS = "mean", "window", "above"
+Region = NDArray[np.bool_]
 QUANTILE = 0.95
 """Of a map on validation data, which is the threshold of `above`."""
 _WINDOWS = 10
@@ -22,7 +22,7 @@ def column_of(name: str, aggregation: str) -> str:
 
 
 def aggregated(
-    prediction: Prediction, thresholds: Mapping[str, float], region: NDArray[np.bool_] | None = None
+    prediction: Prediction, thresholds: Mapping[str, float], region: Region | None = None
 ) -> dict[str, float]:
     """Of each map, inside the region. A map that has no threshold has no `above`."""
     found = {}
@@ -42,7 +42,7 @@ def aggregated(
     return found
 
 
-def _worst_window(plane: NDArray[Any], region: NDArray[np.bool_] | None) -> float:
+def _worst_window(plane: NDArray[Any], region: Region | None) -> float:
     """The greatest mean of a square that lies in the image, and at least half in the region."""
     side = math.ceil(min(plane.shape) / _WINDOWS)
     whole = slice(len(plane) - side + 1), slice(plane.shape[1] - side + 1)

@@ -4,6 +4,7 @@ import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,6 +15,7 @@ from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked
 from pixeldoubt.common.overlap import ahead
+from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo
 from pixeldoubt.data.videos import VIDEOS, Video, write_video
@@ -46,6 +48,7 @@ def predict(
     world: World,
     output: Output = "maps",
     rank_by: str | None = None,
+    region: Path | None = None,
 ) -> int:
     """Write the maps with their ranking, or only one of label ids and ranking.
 
@@ -54,13 +57,15 @@ def predict(
     paths = photos.find_photos(sources, out)
     videos = {key: Video(x) for key, x in paths.items() if x.suffix.lower() in VIDEOS}
     require(
-        output != "labels" or not (videos or rank_by),
-        "--label-ids writes a PNG for each photo, and no more. Leave out any video and --rank-by.",
+        output != "labels" or not (videos or rank_by or region),
+        "--label-ids writes only a PNG for each photo. Leave out videos, --rank-by and --region.",
     )
+    regions = photos.Regions(region)
     check_writable(out)
     method = open_method(given, options, world.device)
     _check(method, options, output == "labels")
-    job = _Job(method, {key: x for key, x in paths.items() if key not in videos}, videos, out)
+    stills = {key: path for key, path in paths.items() if key not in videos}
+    job = _Job(method, stills, videos, regions, out)
     data, (key, image) = TrainingData(method, world), job.first()
     for note in prepare(method, data, image, key):
         say(note)
@@ -69,16 +74,22 @@ def predict(
             job.write_labels()
         else:
             job.write(_thresholds(method, data), rank_by, with_maps=output == "maps")
-    return len(paths) - len(videos) + sum(video.count for video in videos.values())
+    return len(stills) + sum(video.count for video in videos.values())
 
 
 class _Job:
     """Every file is read before any is written, so that a bad one leaves nothing half done."""
 
     def __init__(
-        self, method: BaseMethod, paths: Mapping[str, Path], videos: Mapping[str, Video], out: Path
+        self,
+        method: BaseMethod,
+        paths: Mapping[str, Path],
+        videos: Mapping[str, Video],
+        regions: photos.Regions,
+        out: Path,
     ) -> None:
         self._method, self._paths, self._videos, self._out = method, paths, videos, out
+        self._regions = regions
         self._read = photos.photo_set(list(paths.values()), method).read
 
     def first(self) -> tuple[str, Photo]:
@@ -101,7 +112,7 @@ class _Job:
 
     def write(self, thresholds: Mapping[str, float], rank_by: str | None, with_maps: bool) -> None:
         method, marks = self._method, self._marks("maps" if with_maps else "ranking")
-        identity = name_of(method.id, method.samples, *method.scores)
+        identity = name_of(method.id, method.samples, *method.scores, bool(self._regions.place))
         ranking = Ranking(self._out, identity, thresholds, rank_by)
         for key, path in self._paths.items():
             ranking.check_free_for(key, marks[key], path)
@@ -110,7 +121,8 @@ class _Job:
 
         def save(found: tuple[str, Prediction]) -> None:
             key, maps = found
-            ranking.add(key, marks[key], maps)
+            region = self._regions.of(key, size_of(maps.prediction), self._paths[key])
+            ranking.add(key, marks[key], maps, region)
             if with_maps:
                 photos.save_maps(self._out / f"{key}.npz", maps, method.id, marks[key])
 
@@ -129,7 +141,8 @@ class _Job:
     def _marks(self, output: Output) -> dict[str, str]:
         marks = {}
         for key, path in _tracked(self._paths.items(), len(self._paths), "Reading"):
-            marks[key] = photos.source_of(self._read(path), self._method)
+            marks[key] = photos.source_of(image := self._read(path), self._method)
+            self._regions.of(key, image.shape[:2], path)
             if output != "ranking":
                 photos.check_free_for(self._out, key, path, marks[key], output == "labels")
         return marks
@@ -171,9 +184,10 @@ class _Job:
 
     def _frames(self, key: str, video: Video, ranking: Ranking, mark: str) -> Iterator[Example]:
         """All have the same draws, so that only a change in the picture changes the maps."""
+        region = cache(partial(self._regions.of, key, path=video.path))
         for index, (seconds, image) in enumerate(_tracked(video.frames(), video.count, key)):
-            maps = self._maps(image, key)
-            ranking.add(_frame_id(key, index), mark, maps, seconds=round(seconds, 3))
+            maps, inside = self._maps(image, key), region(image.shape[:2])
+            ranking.add(_frame_id(key, index), mark, maps, inside, seconds=round(seconds, 3))
             yield Example(key, image, maps)
 
     def _film(self, key: str, video: Video, frames: Iterator[Example]) -> Iterator[Photo]:

@@ -122,7 +122,7 @@ class Folders:
             if path := files.get(key):
                 found = self.read_target(path)
                 targets[number], shown = found if isinstance(found, Mask) else (found, {})
-                check_same_size(targets[number], path, image, listing.images[key])
+                check_same_size(targets[number], path, image.shape[:2], listing.images[key])
                 looks = {**shown, **looks}
         if source.has_raters:  # one who labelled no pixel has not covered the image
             targets = {k: x for k, x in targets.items() if (x != VOID).any()} or targets
@@ -141,5 +141,5 @@ class Folders:
         place = self.root / source.region.path
         if not (path := place if place.is_file() else listing.regions.get(key)):
             raise UserError(f"{listing.images[key]} has no region in {place}. Add its file.")
-        check_same_size(region := read_region(path), path, image, listing.images[key])
+        check_same_size(region := read_region(path), path, image.shape[:2], listing.images[key])
         return region

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.data.dataset import Frame, Sample
 from pixeldoubt.data.finding import Files
 from pixeldoubt.data.label_files import Mask
@@ -40,15 +41,16 @@ def pair_reader(read_target: ReadTarget, photos: PhotoSet = _PUBLISHED) -> ReadP
 def photo_for(
     target: NDArray[Any], image_path: Path, target_path: Path, photos: PhotoSet = _PUBLISHED
 ) -> Photo:
-    check_same_size(target, target_path, image := photos.read(image_path), image_path)
+    image = photos.read(image_path)
+    check_same_size(target, target_path, image.shape[:2], image_path)
     return image
 
 
-def check_same_size(target: NDArray[Any], path: Path, image: Photo, image_path: Path) -> None:
+def check_same_size(target: NDArray[Any], path: Path, size: Size, image_path: Path) -> None:
     require(
-        image.shape[:2] == target.shape,
+        size == target.shape,
         f"{path} is {target.shape[1]}×{target.shape[0]}, but its image {image_path} is "
-        f"{image.shape[1]}×{image.shape[0]}. Replace the one whose size is wrong.",
+        f"{size[1]}×{size[0]}. Replace the one whose size is wrong.",
     )
 
 
