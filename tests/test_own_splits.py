@@ -16,6 +16,7 @@ from pixeldoubt.data.adapters.chase_db1 import field_of_view
 from pixeldoubt.data.colours import _as_seen, default_colours
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.inspection import inspect_dataset
+from pixeldoubt.data.target_files import read_region
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import fit
 from pixeldoubt.runs import load_run
@@ -79,6 +80,9 @@ def test_a_group_in_two_splits_is_a_leak(clinic, capsys):
         record = evaluate(method, clinic.file)
         assert not record.complete
         assert any("groups were used for training" in note for note in record.notes)
+    for path in clinic.folder.glob("*/Image_00R*"):
+        path.unlink()
+    assert any("groups were used" in note for note in evaluate(run, clinic.file).notes)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +92,7 @@ def test_a_group_in_two_splits_is_a_leak(clinic, capsys):
         ("ids.txt", "\ufeffImage_03R \r\n\r\nImage_03L\r\nImage_03L\r\n"),
         ("ids.txt", "./Image_03L.png\nImage_03R.PNG\n"),
         ("top.txt", "id,total_mean\nImage_03L,0.5\nImage_03R,0.1\n"),
-        ("ids.csv", '"id"\n"Image_03L"\n"Image_03R"\n'),
+        ("ids.csv", '"ID"\n"Image_03L"\n"Image_03R"\n'),
     ],
 )
 def test_a_list_of_ids_as_people_save_it(clinic, name, text):
@@ -102,10 +106,10 @@ def test_a_list_of_ids_chooses_the_training_frames(clinic):
     (listed := clinic.folder / "chosen.txt").write_text("Image_00L\nImage_04R\nImage_08L")
     clinic.describe(train={}, test={"ids": ["Image_09L", "Image_09R"]})
     run = clinic.train(data__ids=str(listed))
-    assert run.training["ids"] == ["Image_00L", "Image_04R"]  # the third is held out to validate
+    assert run.ids["training"] == {"Image_00L", "Image_04R"}  # the third is held out to validate
     listed.write_text("Image_09L")
     fit(load_run(run.folder), ["knn"])
-    with pytest.raises(UserError, match="Image_09L, which the training split does not have"):
+    with pytest.raises(UserError, match="Image_09L of the test split"):
         clinic.train("other", data__ids=str(listed))
 
 
@@ -125,7 +129,7 @@ def test_a_list_of_ids_chooses_the_training_frames(clinic):
         ({"groups": "("}, {"test": {}}, "no regular expression"),
         ({"targets": [{"folder": "r0", "suffix": "_0"}, "r1"]}, {"test": {}}, "Image_00L_1.png"),
         ({"targets": ["r0", "r0"], "target_suffix": "_0"}, {"test": {}}, "both in"),
-        ({"region": "field"}, {"test": {}}, "No file in .*field"),
+        ({"region": "field"}, {"test": {}}, "no file or folder .*field"),
         ({"images": None}, {"test": {}}, "images is missing"),
         ({"colours": {"vesel": "#ffffff"}}, {"test": {}}, "Did you mean 'vessel'"),
         ({"colours": {"vessel": "white"}}, {"test": {}}, "in quotes"),
@@ -144,6 +148,37 @@ def test_everything_may_lie_in_one_folder(clinic):
     raters = [{"folder": ".", "suffix": f"_{x}"} for x in "10"]
     keys = {"images": ".", "targets": raters, "region": {"folder": ".", "suffix": "_fov"}}
     assert inspect_dataset(open_dataset(clinic.describe(keys, test={}).file)).splits == before
+
+
+def test_a_suffix_may_be_on_the_images_or_on_one_rater_alone(clinic):
+    for key in clinic.ids:
+        (clinic.folder / f"images/{key}.png").rename(clinic.folder / f"images/{key}_raw.png")
+        (clinic.folder / f"r0/{key}_0.png").rename(clinic.folder / f"r1/{key}.png")
+    keys = {"images": {"folder": "images", "suffix": "_raw"}}
+    keys["targets"] = ["r1", {"folder": "r1", "suffix": "_1"}]
+    clinic.describe(keys, train={}, test={"ids": ["Image_00L_raw.png", "Image_00R"]})
+    train = open_split(clinic.file, "train")
+    assert (train.complete, train.frames[0].raters) == (True, 2)
+    (listed := clinic.folder / "ranking.csv").write_text("id,total_mean\nImage_01L_raw,1")
+    config = DataConfig(str(clinic.file), ids=str(listed))
+    assert [x.id for x in config.training_split(config.open(), 0).frames] == ["Image_01L"]
+
+
+def test_a_rater_whose_masks_are_inverted_is_refused(clinic):
+    for key, labels in clinic.labels.items():
+        save(clinic.folder / f"r1/{key}_1.png", labels[0] == 0)
+    assert "raters agree on under a quarter" in inspect_dataset(open_dataset(clinic.file)).errors[0]
+
+
+@pytest.mark.parametrize(
+    ("inside", "palette"),
+    [(0, [255, 0, 0, 0, 0, 0]), (0, [255, 255, 255, 0, 0, 0]), (1, [68, 1, 84, 253, 231, 37])],
+)
+def test_a_region_in_a_palette(inside, palette, tmp_path):
+    disc = np.eye(4, dtype=bool)
+    (picture := Image.fromarray((disc == inside).astype(np.uint8))).putpalette(palette)
+    picture.save(tmp_path / "disc.png")
+    np.testing.assert_array_equal(read_region(tmp_path / "disc.png"), disc)
 
 
 def test_a_region_may_be_one_file_and_must_not_be_missing(clinic):

@@ -103,8 +103,8 @@ def test_photos_are_ranked_and_later_ones_join_them(segmentation_run, depth_run,
     out, flag = tmp_path / "out", "--rank-by=epistemic_window"
     predict(segmentation_run, tmp_path / "a", "--ranking-only", "--out", out)
     assert [path.name for path in out.glob("[!.]*")] == ["ranking.csv"]
-    for _ in range(2):
-        predict(segmentation_run, tmp_path / "b", flag, "--out", out)
+    predict(segmentation_run, tmp_path / "b", flag, "--out", out)
+    predict(segmentation_run, tmp_path / "b", "--out", out)
     rows = rows_in(out / "ranking.csv")
     assert {row["id"] for row in rows} == {"'=1", "2", "3"}
     assert rows == sorted(rows, key=lambda row: -float(row["epistemic_window"]))
@@ -127,10 +127,13 @@ def test_photos_are_ranked_and_later_ones_join_them(segmentation_run, depth_run,
 def test_photos_are_ranked_inside_their_regions(segmentation_run, tmp_path, refused):
     clinic, out = Clinic(tmp_path, children=1), tmp_path / "out"
     flags = tmp_path / "images", "--region", tmp_path / "fov", "--out", out
+    (tmp_path / "fov/Image_00L.png").rename(tmp_path / "fov/Image_00L_mask.png")
     predict(segmentation_run, *flags)
     for row in rows_in(out / "ranking.csv"):
         inside = np.load(out / f"{row['id']}.npz")["total"][clinic.regions[row["id"]]]
         assert float(row["total_mean"]) == pytest.approx(inside.mean())
+    save(tmp_path / "fov/Image_00R.png", np.zeros(SIZE, bool))
+    assert "0 everywhere" in refused("predict", segmentation_run, *flags, "--samples=2")
     (tmp_path / "fov/Image_00R.png").unlink()
     assert "has no region" in refused("predict", segmentation_run, *flags, "--samples=2")
 
@@ -170,7 +173,10 @@ def test_a_video_gives_a_video_and_a_row_for_each_frame(segmentation_run, clip, 
 
 def test_a_video_replaces_nothing_and_a_bad_one_is_named(segmentation_run, clip, tmp_path, refused):
     write_video(mine := tmp_path / "mine.mp4", clip[1], 5)
-    assert "mine.mp4 exists" in refused("predict", segmentation_run, mine, "--out", tmp_path)
+    source = shutil.copy(clip[0], tmp_path / "mine.avi")
+    predict(segmentation_run, source, "--ranking-only", "--out", tmp_path)
+    command = "predict", segmentation_run, source, "--samples=2", "--out", tmp_path
+    assert "mine.mp4 exists" in refused(*command)
     (tmp_path / "bad.mp4").write_text("no video")
     out = tmp_path / "out"
     assert "bad.mp4" in refused("predict", segmentation_run, tmp_path / "bad.mp4", "--out", out)

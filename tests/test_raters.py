@@ -126,6 +126,23 @@ def test_a_method_may_bring_its_own_masks(tmp_path):
     arrays[clinic.ids[1]]["masks"] *= 255
     with pytest.raises(UserError, match="indices of classes"):
         evaluate(Lookup(arrays), clinic.file)
+    plain = clinic.describe({"targets": clinic.keys["targets"][0]}, test={}).file
+    assert "ged" not in evaluate(Lookup(arrays), plain).metrics
+    arrays = {key: x | {"masks": np.zeros((*SIZE, 4))} for key, x in arrays.items()}
+    with pytest.raises(UserError, match=r"must be \(S, h, w\)"):
+        evaluate(Lookup(arrays), clinic.describe(test={}).file)
+
+
+def test_a_method_from_outside_learns_from_every_rater(tmp_path):
+    clinic = Clinic(tmp_path, raters=3, partial=True).describe(train={}, test={"fraction": 0.3})
+    method, given = Lookup({key: {"logits": np.zeros((2, 3, 3))} for key in clinic.ids}), []
+    method.fit = given.extend
+    evaluate(method, clinic.file)
+    ids = [frame.id for frame in open_split(clinic.file, "train").frames]
+    expected = [
+        np.where(clinic.regions[k], x, VOID) for k in ids for x in clinic.labels[k].values()
+    ]
+    np.testing.assert_array_equal([target for _, target in given], expected)
 
 
 def test_training_draws_each_rater_and_none_outside_the_region(tmp_path):

@@ -41,7 +41,7 @@ def states(path, capsys):
     [
         x
         for x in shipped_studies()
-        if not re.search("best|calibr|claim|novelty|samplers|anomalies", x)
+        if not re.search("best|calibr|claim|novelty|samplers|anomalies|raters", x)
     ],
 )
 def test_a_shipped_study_has_the_four_models(name):

@@ -82,7 +82,7 @@ def _images(arguments: Sequence[str]) -> None:
     given = options_in(flags)
     options = Options.of(**given)
     require(len(options.corruptions) < 2, "Give one --corruption and one --severity.")
-    dataset = open_dataset(flags.dataset, options.root, fold=options.fold)
+    dataset = open_dataset(flags.dataset, options.root, fold=options.fold or 0)
     split = dataset.split(options.split or dataset.spec.reported_split)
     write_images(
         corrupted(split, *options.corruptions) if options.corruptions else split, flags.out

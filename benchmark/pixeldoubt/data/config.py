@@ -9,13 +9,13 @@ from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data.catalogue import open_dataset
 from pixeldoubt.data.dataset import Dataset, Split
-from pixeldoubt.data.id_lists import among, read_ids
+from pixeldoubt.data.id_lists import among, meant, read_ids
 from pixeldoubt.data.photo_files import Levels, Photo
 from pixeldoubt.data.resizing import fitted
 from pixeldoubt.data.shifts import fraction_of, without_classes
-from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.data.spec_files import load_spec
-from pixeldoubt.errors import require, unknown
+from pixeldoubt.errors import require, some, unknown
 
 _LARGEST = 480, 640
 
@@ -83,8 +83,7 @@ class DataConfig:
         """The frames and the classes that are learnt from."""
         split = without_classes(dataset.split("train"), self.held_out)
         if self.ids:
-            offered = {frame.id for frame in dataset.splits["train"].frames}  # and those held out
-            listed = among(read_ids(Path(self.ids)), offered, self.ids, "the training split")
+            listed = _listed(Path(self.ids), dataset)
             frames = [frame for frame in split.frames if frame.id in listed]
             require(bool(frames), f"All that {self.ids} lists is held out to validate. List more.")
             note = f"{len(listed) - len(frames)} listed frame(s) validate, and are not learnt from."
@@ -108,3 +107,18 @@ class DataConfig:
         size = image.shape[0], image.shape[1]
         usual = size if self.full_resolution else min(size, _LARGEST, key=math.prod)
         return fitted(size, self.size or self.spec.size or usual)
+
+
+def _listed(path: Path, dataset: Dataset) -> set[str]:
+    """Of the training frames, and of any that are held out of them."""
+    spec, entries = dataset.spec, read_ids(path)
+    suffix = spec.sources["train"].images.suffix if isinstance(spec, OwnSpec) else ""
+    ids = {name: {frame.id for frame in split.frames} for name, split in dataset.splits.items()}
+    for name, theirs in ((name, each - ids["train"]) for name, each in ids.items()):
+        found = [x for x in entries if meant(x, theirs, suffix) in theirs]
+        require(
+            not found,
+            f"{path} lists {some(found)} of the {name} split, which is not for training. Take "
+            "them off the list.",
+        )
+    return among(entries, ids["train"], str(path), "the training split", suffix)

@@ -58,6 +58,8 @@ class Frame:
     block: str
     """Frames that are not independent, being of one stretch of video or one room, share this."""
     read: Callable[[], Sample]
+    raters: int = 1
+    """How many have a file for it."""
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 import csv
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
 from pixeldoubt.data.finding import IMAGES
 from pixeldoubt.errors import UserError, require, some
+
+_HEADERS = "id", "image", "image_id", "file", "filename", "name"
 
 
 def read_ids(path: Path) -> list[str]:
@@ -18,20 +20,23 @@ def read_ids(path: Path) -> list[str]:
         ids = [row[0].strip() for row in csv.reader(lines)]
     except (UnicodeDecodeError, csv.Error) as error:
         raise UserError(f"Cannot read {path} ({error}). Save it as text, in UTF-8.") from error
-    return ids[1:] if ids[:1] == ["id"] else ids
+    return ids[1:] if ids and ids[0].lower() in _HEADERS else ids
 
 
-def among(listed: Iterable[str], ids: Collection[str], what: str, where: str) -> set[str]:
-    """The ids that a list means. It may name each image's file, and must name nothing else."""
+def meant(entry: str, ids: Container[str], suffix: str = "") -> str:
+    """The id that an entry stands for, or else itself. It may name an image's file."""
+    name = unicodedata.normalize("NFC", entry)
+    plain = name.replace("\\", "/").removeprefix("./").removeprefix("'")  # as `csv_text` adds
+    stem, dot, extension = plain.rpartition(".")
+    stem = stem if dot + extension.lower() in IMAGES else plain
+    return next((x for x in (name, plain, stem, stem.removesuffix(suffix)) if x in ids), entry)
 
-    def meant(entry: str) -> str:
-        name = unicodedata.normalize("NFC", entry)
-        plain = name.replace("\\", "/").removeprefix("./").removeprefix("'")  # as `csv_text` adds
-        stem, dot, suffix = plain.rpartition(".")
-        forms = name, plain, stem if dot + suffix.lower() in IMAGES else plain
-        return next((form for form in forms if form in ids), entry)
 
-    found = list(map(meant, listed))
+def among(
+    listed: Iterable[str], ids: Collection[str], what: str, where: str, suffix: str = ""
+) -> set[str]:
+    """The ids that a list means. It must name nothing else."""
+    found = [meant(entry, ids, suffix) for entry in listed]
     require(bool(found), f"{what} lists no id. Add some, or remove it.")
     if strangers := [entry for entry in found if entry not in ids]:
         example = f" Its ids are like '{min(ids)}'." if ids else ""

@@ -32,7 +32,9 @@ def partition(
         if (listed := source.ids) is not None:
             what = str(root / listed) if isinstance(listed, Path) else f"splits.{name}.ids"
             listed = read_ids(root / listed) if isinstance(listed, Path) else listed
-            shares[name] = among(listed, ids, what, str(root / source.images.path))
+            shares[name] = among(
+                listed, ids, what, str(root / source.images.path), source.images.suffix
+            )
     free = {key: block_of(key) for key in set(ids).difference(*shares.values())}
     blocks = sorted(set(free.values()), key=lambda block: seed_of("split", block))
 

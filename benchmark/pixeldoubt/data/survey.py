@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, starmap
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from pixeldoubt.errors import UserError, some
 
 _OTHER_UNITS = 200
 """No camera sees one scene so many times deeper than its usual one."""
+_LEAST_AGREEMENT = 0.25
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Reading:
     area: int
     """The pixels of its region, likewise for each rater."""
     raters: int
+    is_disputed: bool
+    """Whether two raters agree on so little that they cannot mean the same by their values."""
 
 
 class Survey(ABC):
@@ -140,6 +143,8 @@ class _OfLabels(Survey):
                 f"No pixel of {self.split.name} is an anomaly. If the masks mark them with a value "
                 "that is ignored, such as 255, list that under `anomaly` in a file of your own."
             )
+        if 2 * len(self._disputed) > sum(reading.raters > 1 for reading in self.readings):
+            yield f"{self._dispute} Save each rater's masks with the same values for the classes."
         yield from self._disagreements()
         yield from super().faults()
 
@@ -152,6 +157,8 @@ class _OfLabels(Survey):
                 f"{len(frames)} frame(s) have ignored pixels and no anomaly: {some(frames)}. Check "
                 "that their anomalies do not have the ignored value."
             )
+        if self._disputed:
+            yield f"{self._dispute} Check that no mask is inverted."
         absent = [name for name in spec.classes if name not in self._present + spec.void_classes]
         if absent and len(self._present) > 1:
             yield f"No pixel of {self.split.name} has the class {some(absent)}."
@@ -160,6 +167,14 @@ class _OfLabels(Survey):
     def _present(self) -> list[str]:
         counts = zip(self.split.spec.classes, self._summaries.sum(0), strict=True)
         return [name for name, count in counts if count]
+
+    @cached_property
+    def _disputed(self) -> list[str]:
+        return [reading.frame_id for reading in self.readings if reading.is_disputed]
+
+    @property
+    def _dispute(self) -> str:
+        return f"Two raters agree on under a quarter of the pixels of {some(self._disputed)}."
 
     def _disagreements(self) -> Iterator[str]:
         frames: dict[int, dict[str, str]] = defaultdict(dict)  # by label, and then by look
@@ -254,7 +269,13 @@ def reading_of(spec: Spec, frame: Frame, sample: Sample) -> Reading:
     summary = _SURVEYS[spec.task].summarise(spec, np.concatenate(sample.targets))
     size, raters = sample.target.shape, len(sample.targets)
     area = raters * int(math.prod(size) if sample.region is None else sample.region.sum())
-    return Reading(frame.id, found, size, sample.stray_pixels, sample.looks, *summary, area, raters)
+    of_raters = area, raters, any(starmap(_are_at_odds, combinations(sample.targets, 2)))
+    return Reading(frame.id, found, size, sample.stray_pixels, sample.looks, *summary, *of_raters)
+
+
+def _are_at_odds(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    both = (one != VOID) & (other != VOID)
+    return bool((both & (one == other)).sum() < _LEAST_AGREEMENT * both.sum())
 
 
 def survey_of(split: Split, readings: Sequence[Reading]) -> Survey:

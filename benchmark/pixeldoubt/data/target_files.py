@@ -43,10 +43,11 @@ def read_values(path: Path) -> Stored:
 
 
 def read_region(path: Path) -> NDArray[np.bool_]:
-    """The pixels that are not 0. A palette of greys is read by those, as a viewer shows it."""
+    """The pixels that are not 0. In a palette, that is black; or else, among colours, the first."""
     stored = read_values(path)
-    values = stored.shown if stored.shown.ndim == 2 else stored.values
-    return np.count_nonzero(np.atleast_3d(np.nan_to_num(values)), axis=2) > 0
+    lit = np.count_nonzero(np.atleast_3d(np.nan_to_num(stored.shown)), axis=2) > 0
+    by_index = stored.palette is not None and stored.shown.ndim == 3 and lit.all()
+    return stored.values != 0 if by_index else lit
 
 
 def packed(colours: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import replacing
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.data.photo_files import Photo
 from pixeldoubt.errors import require
 
@@ -37,6 +38,14 @@ class Video:
             say(f"{self.path} states {self._declared} frames, and has {count}. It may be cut off.")
         return count
 
+    @cached_property
+    def first(self) -> Photo:
+        return next(self.frames(range(self.count)))[1]
+
+    @property
+    def size(self) -> Size:
+        return self.first.shape[:2]
+
     def frames(self, chosen: Container[int] | None = None) -> Iterator[tuple[float, Photo]]:
         """Each one's time in seconds, and its pixels."""
         capture = _opened(self.path)
@@ -50,7 +59,7 @@ class Video:
             capture.release()
 
 
-def write_video(path: Path, frames: Iterable[Photo], rate: float) -> None:
+def write_video(path: Path, frames: Iterable[Photo], rate: float, mark: str = "") -> None:
     """As MPEG-4, which every build of OpenCV can write."""
     with replacing(path) as temporary, ExitStack() as stack:
         writer = None
@@ -62,6 +71,21 @@ def write_video(path: Path, frames: Iterable[Photo], rate: float) -> None:
                 stack.callback(writer.release)
                 require(writer.isOpened(), f"OpenCV cannot write {path}. Add --ranking-only.")
             writer.write(cv2.cvtColor(even, cv2.COLOR_RGB2BGR))
+        stack.close()
+        with temporary.open("ab") as file:
+            file.write(_box(mark))
+
+
+def has_mark(path: Path, mark: str) -> bool:
+    """Whether `write_video` wrote it with this one."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - len(_box(mark)), 0))
+        return file.read() == _box(mark)
+
+
+def _box(mark: str) -> bytes:
+    """Of the kind that an MP4's readers skip."""
+    return (8 + len(mark)).to_bytes(4) + b"free" + mark.encode()
 
 
 def _opened(path: Path) -> cv2.VideoCapture:

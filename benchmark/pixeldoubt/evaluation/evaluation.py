@@ -76,6 +76,7 @@ class Evaluation:
         require(len(set(names)) == len(names), "Two of --metrics share a name. Keep one.")
 
         self.method.is_compared = bool(setting.in_distribution)
+        self.method.meets_raters = self.split.has_raters
         self.method.takes(self.split, "scored")
         self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
         self._source = self.world.gather([self.method.id])[0]
@@ -142,7 +143,7 @@ class Evaluation:
         start, method, setting = time.perf_counter(), self.method, self.setting
         facts = self._facts()
         with ExitStack() as stack:
-            placed = method.on(setting.protocol, "scored", keep_masks=self.split.has_raters)
+            placed = method.on(setting.protocol, "scored")
             predict: Predict = placed
             if self.options.export:
                 predict = self._exporting(placed, facts["complete"], stack)

@@ -99,6 +99,6 @@ def _training_data(options: Options) -> DataConfig:
     name, root = options.dataset, options.root
     if options.trained_on:
         name, root = options.trained_on, options.trained_on_root
-    data = DataConfig(name, root, fold=options.fold, held_out=list(options.held_out))
+    data = DataConfig(name, root, fold=options.fold or 0, held_out=list(options.held_out))
     data.check_held_out()
     return data

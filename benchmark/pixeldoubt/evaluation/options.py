@@ -98,7 +98,7 @@ class Background(Declared):
     """Its training data set, if that is not --dataset, which is then out of distribution."""
     trained_on_root: str | None = None
     """The folder of that."""
-    fold: int = 0
+    fold: int | None = None
     """The one that it was trained for, where its data set has folds (default: 0)."""
     held_out: Names = ()
     """Classes that it has not learnt, which are then out of distribution."""

@@ -1,5 +1,6 @@
 """Predictions for a user's own photos, one `<id>.npz` or one PNG of label ids each."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.adapters.pairs import check_same_size
-from pixeldoubt.data.finding import IMAGES, TARGETS, add_file, find_files, walk
+from pixeldoubt.data.finding import IMAGES, TARGETS, add_file, find_files, matching, walk
 from pixeldoubt.data.fingerprint import digest_of
 from pixeldoubt.data.photo_files import PhotoSet
 from pixeldoubt.data.target_files import read_region
@@ -65,10 +66,18 @@ class Regions:
     def of(self, key: str, size: Size, path: Path) -> Region | None:
         if not self.place:
             return None
-        if not (file := self.place if self.place.is_file() else self._files.get(key)):
+        if not (file := self.place if self.place.is_file() else self._file_of(key)):
             raise UserError(f"{path} has no region in {self.place}. Add it, as {key}.png.")
         check_same_size(region := read_region(file), file, size, path)
+        require(bool(region.any()), f"{file} is 0 everywhere, and leaves nothing to rank by.")
         return region
+
+    def _file_of(self, key: str) -> Path | None:
+        """Its name may add a word, as in `_mask`."""
+        if key in self._files:
+            return self._files[key]
+        found = list(matching(self._files, rf"^{re.escape(key)}[_.-][a-zA-Z]+$").values())
+        return found[0] if len(found) == 1 else None
 
 
 def photo_set(paths: list[Path], method: BaseMethod) -> PhotoSet:

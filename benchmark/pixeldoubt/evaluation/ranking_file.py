@@ -22,22 +22,19 @@ class Ranking:
 
     Args:
         method: A hash of all that decides a photo's maps.
-        by: The column that ranks; by default the first.
+        by: The column that ranks; by default the one that did before, or else the first.
     """
 
     def __init__(
         self, folder: Path, method: str, thresholds: Mapping[str, float], by: str | None
     ) -> None:
         self.path, self._method, self._thresholds = folder / RANKING, method, thresholds
-        self._by = by or ""
         self._rows = {row["id"]: row for row in self._stored()} if self.path.exists() else {}
-
-    def source_of(self, key: str) -> str | None:
-        return self._rows[key]["source"] if key in self._rows else None
+        self._by = by or next((x for row in self._rows.values() for x in row if x != "id"), "")
 
     def check_free_for(self, key: str, source: str, path: Path) -> None:
         require(
-            self.source_of(key) in (None, source),
+            self._rows.get(key, {}).get("source", source) == source,
             f"{self.path} has a row for '{key}' that is not of {path}. Choose another --out.",
         )
 
@@ -45,9 +42,9 @@ class Ranking:
         self, key: str, source: str, maps: Prediction, region: Region | None, **more: float
     ) -> None:
         values = aggregated(maps, self._thresholds, region)
-        if self._by and values:
-            look_up("column to rank by", self._by, values)
         self._by = self._by or next(iter(values), "")
+        if self._by:
+            look_up("column to rank by", self._by, values)
         row = {"id": key, **values, **more, "source": source, "method": self._method}
         self._rows[key] = self._rows.get(key, {}) | row
 

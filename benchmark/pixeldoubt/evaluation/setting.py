@@ -1,10 +1,12 @@
 """The split that is scored, and how it differs from what the method was trained on."""
 
+import re
 from collections.abc import Iterator
 
 from pixeldoubt.common.console import say
 from pixeldoubt.data import Dataset, load_spec
 from pixeldoubt.data.config import DataConfig
+from pixeldoubt.data.partition import group_of
 from pixeldoubt.data.shifts import all_unseen, without_classes, without_targets
 from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.data.survey import images_in, images_of
@@ -113,14 +115,24 @@ class Setting:
         seen, scored = dict(self._method.seen), self.survey.fingerprint.images
         if calibration := self._method.calibration:
             seen["calibration"] = frozenset(calibration.seen)
-        related = images_of(self._dataset.relatives(self.split), self._world) - scored
-        leaks = {"of these images": scored, "other image(s) of these images' groups": related}
-        return [
-            f"{count} {what} were used for {use}, which flatters the scores."
-            for what, hashes in leaks.items()
-            for use, images in seen.items()
-            if self.split.name != own.get(use) and (count := len(images & hashes))
-        ]
+        related = images_of(self._dataset.relatives(self.split), self._world)
+        leaks = []
+        for use, images in ((k, x) for k, x in seen.items() if self.split.name != own.get(k)):
+            if count := len(images & scored):
+                leaks.append(f"{count} of these images were used for {use}")
+            elif images & related or self._has_met_a_group(use):
+                leaks.append(f"Other images of these images' groups were used for {use}")
+        return [f"{leak}, which flatters the scores." for leak in leaks]
+
+    def _has_met_a_group(self, use: str) -> bool:
+        """By the ids that a run remembers, since the data set may no longer list them."""
+        method, pattern = self._method, self._dataset.spec.groups
+        if not pattern or self.is_foreign or not isinstance(method, Method):
+            return False
+        ids = (key for key in method.run.ids.get(use, ()) if re.search(pattern, key))
+        return not {x.block for x in self.split.frames}.isdisjoint(
+            group_of(pattern, x) for x in ids
+        )
 
     def _check(self, spec: Spec, options: Scoring) -> None:
         method, name = self._method, self._method.data.spec.name

@@ -96,6 +96,12 @@ def check_upright(arrays: Arrays, size: Size) -> None:
         height == width or (width, height) not in map(size_of, arrays.values()),
         f"A map is {width} high and {height} wide. Transpose it.",
     )
+    if (masks := arrays.get(MASKS)) is not None:
+        sizes = {size, *(size_of(x) for name, x in arrays.items() if name != MASKS)}
+        require(
+            size_of(masks) in sizes or masks.shape[1:3] not in sizes,
+            f"'{MASKS}' has the shape {tuple(masks.shape[1:])}. It must be (S, h, w).",
+        )
 
 
 def distribution_of(

@@ -103,8 +103,10 @@ class BaseMethod(ABC):
     """The scores that were asked of it."""
     gives_scores = True
     """Or else it may save itself their work."""
+    meets_raters = False
+    """Whether the split that is scored has raters. Only they give sampled masks a use."""
     keeps_masks = False
-    """Whether its sampled masks are wanted. Only then may its `outputs` hold any."""
+    """Whether those are wanted now. Only then may its `outputs` hold any."""
 
     def __init__(self, data: DataConfig, seed: int, device: torch.device, variant: Variant) -> None:
         self.data, self.seed, self.device, self.variant = data, seed, device, variant
@@ -182,11 +184,11 @@ class BaseMethod(ABC):
         additions = self.additions
         return name_of(self.source, json.dumps(additions)) if additions else self.source
 
-    def on(self, protocol: Protocol, use: Use, keep_masks: bool = False) -> Self:
+    def on(self, protocol: Protocol, use: Use) -> Self:
         """The same method, as it is scored on a split that it `takes`."""
         other, farthest = copy.copy(self), protocol.depth_range and protocol.depth_range[1]
         other.alignment = protocol.align and Alignment(protocol.align, farthest or None)
-        other._use, other.keeps_masks = use, keep_masks
+        other._use, other.keeps_masks = use, self.meets_raters and use == "scored"
         other.gives_scores = use != "validation"
         return other
 

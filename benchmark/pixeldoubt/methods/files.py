@@ -17,6 +17,7 @@ from pixeldoubt.data import Photo, Split
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference.arrays import is_known
+from pixeldoubt.inference.prediction import MASKS
 from pixeldoubt.methods.base import Facts, Use, Variant
 from pixeldoubt.methods.outside import Declared, OutsideMethod
 
@@ -99,7 +100,8 @@ class FileMethod(OutsideMethod):
         return str(self._folders[self._use] / f"{key}.npz")
 
     def _reads(self, name: str) -> bool:
-        return name == LOG_PROBS or is_known(name, self._classes)
+        is_wanted = name != MASKS or self.meets_raters
+        return name == LOG_PROBS or (is_wanted and is_known(name, self._classes))
 
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
         file = ArrayFile(Path(self._place(key)), _MOST_BYTES)

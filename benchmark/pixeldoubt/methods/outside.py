@@ -14,7 +14,7 @@ from torch import Tensor
 from pixeldoubt.common.plugins import users_code
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import name_of, seeded
-from pixeldoubt.data import Photo, Split
+from pixeldoubt.data import Frame, Photo, Split
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.dataset import Mapped
 from pixeldoubt.data.fit_data import FitData
@@ -150,7 +150,8 @@ class OutsideMethod(BaseMethod):
                     if self._classes is None:
                         self._classes = classes_in(given)
                         self.task = "segmentation" if self._classes else "depth"
-                    form, samples = unstacked(given, self._classes)
+                    used = {k: x for k, x in given.items() if k != MASKS or self.meets_raters}
+                    form, samples = unstacked(used, self._classes)
                     for arrays in samples:
                         count += 1
                         require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
@@ -196,8 +197,11 @@ class ObjectMethod(OutsideMethod):
         return True
 
     def fit(self, data: FitData) -> None:
-        samples = Mapped(lambda frame: frame.read(), data.train.frames)
-        pairs = Mapped(lambda x: (x.image.copy(), x.target.copy()), samples)
+        def pair(place: tuple[Frame, int]) -> tuple[Photo, Any]:
+            sample = place[0].read()
+            return sample.image.copy(), sample.targets[place[1] % len(sample.targets)].copy()
+
+        pairs = Mapped(pair, [(x, rater) for x in data.train.frames for rater in range(x.raters)])
         with seeded(self.device, self.seed, "fit"), users_code(f"The fit of {self.name}"):
             self._object.fit(pairs)
 

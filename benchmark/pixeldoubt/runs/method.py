@@ -257,7 +257,8 @@ def _as_in_training(run: "Run", data: FitData) -> FitData:
         return split
 
     share = fraction_of(data.train, run.recipe.data.fraction, run.recipe.seed)
-    if ids := set(run.training.get("ids", ())):  # their file may have changed since
+    if run.recipe.data.ids:  # whose file may have changed since
+        ids = run.ids["training"]
         share = replace(share, frames=[frame for frame in data.train.frames if frame.id in ids])
     validation = cache(lambda: known(data.validation(), "validation", "validation_fingerprint"))
     return FitData(data.world, known(share, "training", "fingerprint"), validation)

@@ -84,6 +84,12 @@ class Run:
         stored = self.training["photo_levels"]
         return Levels(**stored) if stored else None
 
+    @property
+    def ids(self) -> dict[str, set[str]]:
+        """As `seen`, but only of one's own data or a list, whose files may change."""
+        each = [run.training.get("ids", {}) for run in self.members or [self]]
+        return {use: {key for ids in each for key in ids.get(use, ())} for use in self.seen}
+
     def predict(
         self, image: Photo | Path | str, samples: int | None = None, key: str | None = None
     ) -> Prediction:

@@ -118,7 +118,7 @@ class Grid:
             entry = replace(entry, method=f"{prefix}{path}")
         if entry.dataset:
             root = self._flags.get("data.root", entry.root)
-            data = DataConfig(entry.dataset, root, fold=entry.fold)
+            data = DataConfig(entry.dataset, root, fold=entry.fold or 0)
         else:
             used = {(x.data.name, x.data.root, x.data.fold, *x.data.held_out) for x in runs}
             require(len(used) == 1, f"Say which `dataset` {name} is for.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.targets import background_in
+from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data.alteration import Alteration
 from pixeldoubt.data.fingerprint import combined
 from pixeldoubt.data.loading import Batch, TrainingSet, as_tensor
@@ -167,6 +168,8 @@ class Inputs:
         """For the record."""
         survey, levels = self.data.survey, self.split.photos.levels
         notes = self.notes + self._validation_leaks() + self.lineage.notes
+        splits = {"training": self.split, "validation": self.scorer.split}
+        ids = {use: [frame.id for frame in split.frames] for use, split in splits.items()}
         return {
             "dataset": self.recipe.spec.name,
             "copy": self.split.copy,
@@ -179,7 +182,7 @@ class Inputs:
             "photo_levels": levels and levels._asdict(),
             "complete": self.split.complete and self.lineage.complete and not survey.degeneracy,
             "notes": list(dict.fromkeys(notes)),
-            **({"ids": [frame.id for frame in self.split.frames]} if self.recipe.data.ids else {}),
+            **({"ids": ids} if self.recipe.data.ids or is_yaml(self.recipe.data.name) else {}),
         }
 
     def check_same(self, content_hash: str, started_from: dict[str, Any] | None) -> None:

@@ -4,7 +4,6 @@ import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -18,7 +17,7 @@ from pixeldoubt.common.overlap import ahead
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo
-from pixeldoubt.data.videos import VIDEOS, Video, write_video
+from pixeldoubt.data.videos import VIDEOS, Video, has_mark, write_video
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation import Example, photos
@@ -73,7 +72,7 @@ def predict(
         if output == "labels":
             job.write_labels()
         else:
-            job.write(_thresholds(method, data), rank_by, with_maps=output == "maps")
+            job.write(_thresholds(method, data, bool(region)), rank_by, with_maps=output == "maps")
     return len(stills) + sum(video.count for video in videos.values())
 
 
@@ -96,7 +95,7 @@ class _Job:
         for key, path in self._paths.items():
             return key, self._read(path)
         key, video = next(iter(self._videos.items()))
-        return key, next(video.frames(range(video.count)))[1]
+        return key, video.first
 
     def write_labels(self) -> None:
         method = self._method
@@ -133,7 +132,8 @@ class _Job:
         for key, video in self._videos.items():
             frames = self._frames(key, video, ranking, marks[key])
             if with_maps:
-                write_video(self._out / f"{key}.mp4", self._film(key, video, frames), video.rate)
+                film = self._film(key, video, frames)
+                write_video(self._out / f"{key}.mp4", film, video.rate, marks[key])
             else:
                 deque(frames, maxlen=0)
             ranking.write()
@@ -174,9 +174,10 @@ class _Job:
             mark = name_of(hashlib.file_digest(file, "sha256").hexdigest(), identity)
         for index in range(video.count):
             ranking.check_free_for(_frame_id(key, index), mark, video.path)
+        self._regions.of(key, video.size, video.path)
         if with_maps and (film := self._out / f"{key}.mp4").exists():
             require(
-                ranking.source_of(_frame_id(key, 0)) == mark and not film.samefile(video.path),
+                has_mark(film, mark),
                 f"{film} exists, and is not of this method's maps of {video.path}. Choose another "
                 "--out.",
             )
@@ -184,10 +185,10 @@ class _Job:
 
     def _frames(self, key: str, video: Video, ranking: Ranking, mark: str) -> Iterator[Example]:
         """All have the same draws, so that only a change in the picture changes the maps."""
-        region = cache(partial(self._regions.of, key, path=video.path))
+        region = self._regions.of(key, video.size, video.path)
         for index, (seconds, image) in enumerate(_tracked(video.frames(), video.count, key)):
-            maps, inside = self._maps(image, key), region(image.shape[:2])
-            ranking.add(_frame_id(key, index), mark, maps, inside, seconds=round(seconds, 3))
+            maps = self._maps(image, key)
+            ranking.add(_frame_id(key, index), mark, maps, region, seconds=round(seconds, 3))
             yield Example(key, image, maps)
 
     def _film(self, key: str, video: Video, frames: Iterator[Example]) -> Iterator[Photo]:
@@ -205,8 +206,11 @@ def _tracked(items: Iterable[T], count: int, description: str) -> Iterator[T]:
         yield from progress.track(items, count, description=escape(description))
 
 
-def _thresholds(method: BaseMethod, data: TrainingData) -> dict[str, float]:
+def _thresholds(method: BaseMethod, data: TrainingData, has_region: bool) -> dict[str, float]:
     with suppress(UserError):  # a fault in that data is no reason to stop
+        known = data.validation and data.validation.split.frames[0].read()
+        if known and known.region is not None and not has_region:
+            say("It has learnt only a region of each image. To rank by that alone, give --region.")
         if found := thresholds_of(method, data):
             return found
     say("The ranking has no `above` columns, which need the validation data of this method.")

@@ -31,9 +31,12 @@ class _Listing:
     raters: list[Files]
     regions: Files
 
+    def raters_of(self, key: str) -> int:
+        return sum(key in files for files in self.raters)
+
     @property
     def labelled(self) -> list[str]:
-        return [key for key in self.images if any(key in files for files in self.raters)]
+        return list(filter(self.raters_of, self.images))
 
     @property
     def unpaired(self) -> list[Path]:
@@ -60,8 +63,11 @@ class Folders:
         for name, listing in listings.items():
             source = self.sources[name]
             read = partial(self._read, source, listing, photos)
-            ids = [key for key in listing.images if key in shares[name]]
-            frames = [Frame(key, self.block_of(key), partial(read, key)) for key in ids]
+            frames = [
+                Frame(key, self.block_of(key), partial(read, key), listing.raters_of(key))
+                for key in listing.images
+                if key in shares[name]
+            ]
             unpaired = listing.unpaired if source.ids is None else []
             split = Split(self.spec, name, frames, unpaired, not unpaired, photos=photos)
             splits.append(replace(split, has_raters=source.has_raters))
@@ -77,9 +83,9 @@ class Folders:
         listings = {}
         for name, source in self.sources.items():
             self._check_apart(name, source)
-            raters, regions = list(map(files, source.targets)), files(source.region)
-            taken = {path for each in (*raters, regions) for path in each.values()}
-            images = {k: x for k, x in files(source.images, IMAGES).items() if x not in taken}
+            images, *raters, regions = _claimed(
+                [files(source.images, IMAGES), *map(files, (*source.targets, source.region))]
+            )
             listings[name] = _Listing(images, raters, regions)
             others = [*source.targets, source.region] if listings[name].labelled else []
             for folder, found in zip(others, (*raters, regions), strict=False):
@@ -98,6 +104,7 @@ class Folders:
 
     def _check_pairs(self, folder: Folder | None, found: Files, images: Files) -> None:
         if folder and not (path := self.root / folder.path).is_file():
+            require(path.exists(), f"There is no file or folder {path}. Check the path.")
             example = f", such as {min(found.values()).name}," if found else ""
             require(
                 not found.keys().isdisjoint(images),
@@ -143,3 +150,10 @@ class Folders:
             raise UserError(f"{listing.images[key]} has no region in {place}. Add its file.")
         check_same_size(region := read_region(path), path, image.shape[:2], listing.images[key])
         return region
+
+
+def _claimed(kinds: list[Files]) -> list[Files]:
+    """A file that several kinds would take is of the one that leaves it the shortest id."""
+    claims = ((len(key), -kind, path) for kind, x in enumerate(kinds) for key, path in x.items())
+    owners = {path: -kind for _, kind, path in sorted(claims, key=lambda x: x[:2], reverse=True)}
+    return [{k: x for k, x in each.items() if owners[x] == kind} for kind, each in enumerate(kinds)]

@@ -39,7 +39,7 @@ def _splits(spec: OwnSpec, root: Path, levels: Levels | None, fold: int) -> list
         replace(
             split,
             neighbours=[x for name in few if name != split.name for x in few[name]],
-            copy={"fold": f"{fold} of 0 to {spec.folds - 1}"} if spec.folds else {},
+            copy={"fold": str(fold), "folds": str(spec.folds)} if spec.folds else {},
         )
         for split in splits
     ]
