@@ -4,14 +4,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pixeldoubt.models.dinov2 import FrozenDinov2, to_timm
+from pixeldoubt.models.dinov2 import Dinov2, to_timm
 
 NAME = "facebook/dinov2-small"
 
 
 @pytest.fixture(scope="module")
 def template():
-    return FrozenDinov2(NAME, [0, 1], pretrained=False)
+    return Dinov2(NAME, [0, 1], pretrained=False)
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_renamed_weights_give_the_tokens_of_transformers(tmp_path):
         for parameter in oracle.parameters():  # so that no two weights can be swapped unnoticed
             parameter.add_(0.02 * torch.randn_like(parameter))
     oracle.save_pretrained(tmp_path)
-    ours = FrozenDinov2(NAME, [11], pretrained=False)
+    ours = Dinov2(NAME, [11], pretrained=False)
     ours.vit.load_state_dict(to_timm(load_file(tmp_path / "model.safetensors")))
 
     image = torch.randn(1, 3, 518, 518)
@@ -83,3 +83,29 @@ def test_a_damaged_entry_is_computed_again(encoder):
     entry.write_bytes(entry.read_bytes()[:200])
     torch.testing.assert_close(encoder(image), expected, rtol=0, atol=0)
     assert cache.computed == 2
+
+
+@pytest.mark.parametrize("trained", [1, 2, 3])
+def test_trained_blocks_start_as_the_frozen_ones_and_alone_get_gradients(trained):
+    frozen, tuned = (Dinov2(NAME, [0, 2], pretrained=False, trained=x) for x in (0, trained))
+    tuned.load_state_dict(frozen.state_dict())
+    images = torch.randn(2, 3, 28, 42)
+    torch.testing.assert_close(found := tuned(images), frozen(images), rtol=5e-3, atol=5e-3)
+
+    (found[0] * torch.randn_like(found[0])).sum().backward()
+    learning = {name for name, weight in tuned.vit.named_parameters() if weight.grad is not None}
+    blocks = {int(name.split(".")[1]) for name in learning if name.startswith("blocks.")}
+    assert blocks == set(range(3 - trained, 3))
+    assert ("pos_embed" in learning) == (trained == 3)
+    assert learning == {name for name, x in tuned.vit.named_parameters() if x.requires_grad}
+
+
+def test_the_frozen_blocks_stay_cached_while_the_others_learn():
+    encoder, image = Dinov2(NAME, [0, 2], pretrained=False, trained=1), torch.randn(1, 3, 28, 28)
+    folder, before = encoder.use_cache().folder, encoder(image)[0]
+    with torch.no_grad():
+        encoder.vit.blocks[2].ls2.gamma += 1
+    cache, after = encoder.use_cache(), encoder(image)[0]
+    assert (cache.folder, cache.computed) == (folder, 0)
+    assert torch.equal(after[:, :384], before[:, :384])
+    assert not torch.allclose(after[:, 384:], before[:, 384:])

@@ -20,7 +20,7 @@ from pixeldoubt import evaluate, load_run, open_split, train
 from pixeldoubt.cli import main
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.models.dinov2 import FrozenDinov2
+from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.runs import make_ensemble
 from pixeldoubt.scores import Activations, Combined, Mahalanobis, NearestNeighbours
 from pixeldoubt.scores.patches import Patches
@@ -134,9 +134,9 @@ def test_the_backbone_runs_once_more_only_for_a_photo_with_more_pixels(
     camvid, tmp_path, monkeypatch
 ):
     train(small_recipe("camvid", camvid, **NOVEL, **LIGHT), tmp_path)
-    run, sizes, tokens = load_run(tmp_path), [], FrozenDinov2._tokens
+    run, sizes, tokens = load_run(tmp_path), [], Dinov2._tokens
     monkeypatch.setattr(
-        FrozenDinov2, "_tokens", lambda self, x: sizes.append(x.shape[1:]) or tokens(self, x)
+        Dinov2, "_tokens", lambda self, x: sizes.append(x.shape[1:]) or tokens(self, x)
     )
     for size in (480, 640, 3), (720, 960, 3):
         maps = run.predict(np.zeros(size, np.uint8), samples=2)

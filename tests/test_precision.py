@@ -14,7 +14,7 @@ from helpers import small_recipe
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.inference import MCDropout
-from pixeldoubt.models.dinov2 import FrozenDinov2
+from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.runs import Model, load_run
 from pixeldoubt.training.loop import Learner
 
@@ -61,7 +61,7 @@ def test_a_training_step_is_in_float32_in_both_directions(camvid):
 
 
 def test_dinov2_is_in_float32_wherever_it_is_called():
-    encoder = FrozenDinov2("facebook/dinov2-small", [0], pretrained=False)
+    encoder = Dinov2("facebook/dinov2-small", [0], pretrained=False)
     with no_convolution_in_tf32():
         encoder(torch.rand(1, 3, 28, 28))
 

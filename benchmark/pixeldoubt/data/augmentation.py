@@ -31,6 +31,8 @@ class AugmentationConfig:
     """Swap left and right half of the time."""
     colour: float = 0.0
     """The greatest relative change of brightness, contrast and saturation."""
+    views: int | None = None
+    """Each image has only so many altered forms, whose features can then be cached."""
 
     def __post_init__(self) -> None:
         require(
@@ -40,11 +42,12 @@ class AugmentationConfig:
         require(0 <= self.rotation <= 180, "augmentation.rotation must be from 0 to 180 degrees.")
         require(self.crop is None or min(self.crop) > 0, "augmentation.crop must be positive.")
         require(0 <= self.colour <= 1, "augmentation.colour must be between 0 and 1.")
+        require(self.views is None or self.views > 0, "augmentation.views must be positive.")
 
     @property
     def repeats(self) -> bool:
         """Whether an image has so few variants that their features are worth keeping."""
-        return not (self.zoom or self.rotation or self.crop or self.colour)
+        return bool(self.views) or not (self.zoom or self.rotation or self.crop or self.colour)
 
 
 class Augmentation:

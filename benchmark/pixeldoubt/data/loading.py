@@ -58,6 +58,7 @@ class TrainingSet(Dataset[Batch]):
     ) -> None:
         self._alteration = alteration
         self._frames, self._config, self._seed = split.frames, config, seed
+        self._views, self._mirrors = augmentation.views, augmentation.mirror
         self._augment = Augmentation(augmentation, split.spec.task)
         self._augment_whole = Augmentation(replace(augmentation, crop=None), split.spec.task)
         self._missing = MISSING[split.spec.task]
@@ -92,6 +93,12 @@ class TrainingSet(Dataset[Batch]):
         """The samples that come up in a stretch of training, which is counted in images."""
         return sorted({self._index_at(position) for position in positions[: 2 * len(self)]})
 
+    def forms(self, index: int) -> list[Photo]:
+        """All those of an image under an augmentation that `repeats`."""
+        if self._views:
+            return [self._drawn(index, epoch).image for epoch in range(self._views)]
+        return [self.sample(index).image[:, ::side] for side in (1, -1)[: 1 + self._mirrors]]
+
     def batches(
         self, steps: range, batch_size: int, rank: int = 0, ranks: int = 1, passes: int = 1
     ) -> Generator[list[Batch], None, None]:
@@ -123,19 +130,20 @@ class TrainingSet(Dataset[Batch]):
                 parts._shutdown_workers()
 
     def __getitem__(self, positions: range) -> Batch:
-        samples = []
-        for position in positions or [positions.start]:
-            index = self._index_at(position)
-            key = self._seed, position // len(self), self._frames[index].id
-            sample, augment, alter = self.sample(index), self._augment, self._alteration
-            rater = seed_of("rater", *key) % len(sample.targets)
-            sample = Sample(sample.image, sample.targets[rater])
-            samples.append(alter(augment, sample, *key) if alter else augment(sample, *key))
+        drawn = positions or [positions.start]
+        samples = [self._drawn(self._index_at(x), x // len(self)) for x in drawn]
         images = _stack([sample.image for sample in samples], 0)
         targets = _stack([sample.target for sample in samples], self._missing)
         if not positions:
             targets[:] = self._missing
         return as_tensor(images), torch.from_numpy(targets)
+
+    def _drawn(self, index: int, epoch: int) -> Sample:
+        sample, name = self.sample(index), self._frames[index].id
+        rater = seed_of("rater", self._seed, epoch, name) % len(sample.targets)
+        sample, alter = Sample(sample.image, sample.targets[rater]), self._alteration
+        key = self._seed, epoch % self._views if self._views else epoch, name
+        return alter(self._augment, sample, *key) if alter else self._augment(sample, *key)
 
     def _index_at(self, position: int) -> int:
         epoch, offset = divmod(position, len(self))

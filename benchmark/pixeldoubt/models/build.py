@@ -30,9 +30,9 @@ class ModelConfig:
     pretrained: bool = False
     """Start from the encoder's published weights, which are downloaded once."""
     freeze_encoder: bool = False
-    """Train the decoder and head only. DINOv2 itself is frozen either way."""
+    """Train the decoder and head only. DINOv2 is frozen, but for model.options.trained_blocks."""
     cache_features: bool = False
-    """Keep DINOv2's features on disk, under $PIXELDOUBT_CACHE or ~/.cache/pixeldoubt."""
+    """Keep DINOv2's frozen features on disk, under $PIXELDOUBT_CACHE or ~/.cache/pixeldoubt."""
     stride: int = 1
     """The likelihood works on a grid that is this many times coarser than the input."""
     dropout: float = 0.05
@@ -57,6 +57,10 @@ class ModelConfig:
             not self.checkpointing or self.kind == "fc-densenet",
             "Only an FC-DenseNet has activation checkpointing. Add --model.checkpointing false.",
         )
+        require(
+            not (self.freeze_encoder and self.options.get("trained_blocks")),
+            "model.freeze_encoder contradicts model.options.trained_blocks. Leave one out.",
+        )
         if self.module:
             self._check_module()
         else:
@@ -74,7 +78,8 @@ class ModelConfig:
 
     def notes(self) -> list[str]:
         """What the user and the record must be told about this choice."""
-        if (self.freeze_encoder or self.kind == "light") and not self.pretrained:
+        is_frozen = self.kind == "light" and not self.options.get("trained_blocks")
+        if (self.freeze_encoder or is_frozen) and not self.pretrained:
             return ["The encoder is frozen at random weights, because model.pretrained is false."]
         return []
 

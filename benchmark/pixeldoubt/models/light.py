@@ -1,4 +1,4 @@
-"""A light decoder on a frozen DINOv2: the network that trains on a CPU."""
+"""A light decoder on DINOv2: the network that trains on a CPU."""
 
 import math
 from contextlib import AbstractContextManager
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.errors import require
-from pixeldoubt.models.dinov2 import FrozenDinov2
+from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.models.network import Network
 
@@ -27,15 +27,17 @@ class LightOptions:
     """Further residual blocks: on the patch grid, on its 2×2 cells, and at stride 4."""
     bfloat16: bool = False
     """Run DINOv2 in bfloat16, which is faster on a processor that has it, and slower on others."""
+    trained_blocks: int = 0
+    """So many of DINOv2's last blocks are fine-tuned. With all 12, so are its embeddings."""
 
     def __post_init__(self) -> None:
         require(
             type(self.bfloat16) is bool,
             f"model.options.bfloat16 cannot be {self.bfloat16!r}. Give true or false.",
         )
-        for name in "blocks", "widths", "detail", "residuals":
+        for name in "blocks", "widths", "detail", "residuals", "trained_blocks":
             values = getattr(self, name)
-            numbers = [values] if name == "detail" else values
+            numbers = [values] if name in ("detail", "trained_blocks") else values
             require(
                 isinstance(numbers, list) and all(type(number) is int for number in numbers),
                 f"model.options.{name} cannot be {values!r}. Give whole numbers.",
@@ -74,7 +76,7 @@ class _Residual(nn.Module):
 
 
 class _Encoder(nn.Module):
-    def __init__(self, dinov2: FrozenDinov2, detail: int) -> None:
+    def __init__(self, dinov2: Dinov2, detail: int) -> None:
         super().__init__()
         self.dinov2 = dinov2
         self.detail = nn.Sequential(
@@ -124,16 +126,22 @@ class LightNetwork(Network):
         self, encoder: str, channels: int, stride: int, pretrained: bool, options: LightOptions
     ) -> None:
         super().__init__(stride)
-        dinov2 = FrozenDinov2(encoder, options.blocks, pretrained, options.bfloat16)
+        dinov2 = Dinov2(
+            encoder, options.blocks, pretrained, options.bfloat16, options.trained_blocks
+        )
         self.encoder = _Encoder(dinov2, options.detail)
         self.decoder = _Decoder(dinov2.channels, options)
         self.head = nn.Conv2d(options.widths[1], channels, 1)
 
-    def use_cache(self) -> FeatureCache:
+    @property
+    def backbone(self) -> nn.Module:
+        return self.encoder.dinov2
+
+    def use_cache(self) -> FeatureCache | None:
         return self.encoder.dinov2.use_cache()
 
     def fill_cache(self, images: Tensor) -> None:
-        self.encoder.dinov2(self._normalised(images))
+        self.encoder.dinov2.frozen_tokens(self._normalised(images))
 
     def encode(self, images: Tensor) -> Features:
         return self.encoder(images)

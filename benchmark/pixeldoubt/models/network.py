@@ -57,6 +57,11 @@ class Network(nn.Module, ABC):
     def heads(self) -> list[nn.Module]:
         return [self.head] if self.noise_head is None else [self.head, self.noise_head]
 
+    @property
+    def backbone(self) -> nn.Module:
+        """The part that has published weights."""
+        return self.encoder
+
     @abstractmethod
     def encode(self, images: Tensor) -> Any:
         """The encoder's features of normalised images."""

@@ -100,6 +100,10 @@ class TrainConfig:
     """Weigh each class by its share of the pixels to the power of minus this, from 0 to 1."""
     dice_weight: float = 0.0
     """Add so many times each image's soft Dice loss, over the classes other than background."""
+    backbone_rate: float = 1.0
+    """The pretrained backbone learns at this share of the rate."""
+    layer_decay: float = 1.0
+    """Each block of a ViT backbone learns at this share of the next block's rate."""
 
     def __post_init__(self) -> None:
         counts = "steps", "batch_size", "validate_every", "validation_samples", "checkpoint_every"
@@ -108,6 +112,9 @@ class TrainConfig:
             require(
                 value is None or 0 < value < math.inf, f"train.{key} must be positive, not {value}."
             )
+        for key in "backbone_rate", "layer_decay":
+            share = getattr(self, key)
+            require(0 < share <= 1, f"train.{key} must be above 0 and at most 1, not {share}.")
         for key in "warmup", "frozen_norm", "mean_warmup", "whole_images", "swag":
             share = getattr(self, key)
             require(0 <= share <= 1, f"train.{key} is a share from 0 to 1, not {share}.")
@@ -278,7 +285,8 @@ class Recipe:
         require(
             self.augmentation.repeats or not self.model.cache_features,
             "With any augmentation but mirroring, no image comes twice and the feature cache "
-            "would only fill the disk. Add --model.cache_features false.",
+            "would only fill the disk. Add --model.cache_features false, or set "
+            "augmentation.views.",
         )
 
     @property

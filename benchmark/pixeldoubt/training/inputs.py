@@ -30,6 +30,7 @@ from pixeldoubt.training.data_checks import check_data
 from pixeldoubt.training.lineage import Lineage, origin_of
 from pixeldoubt.training.optimiser import synchronises_batch_norm
 from pixeldoubt.training.preparation import rehearse, start_near_targets, take_weights
+from pixeldoubt.training.rates import rate_shares
 from pixeldoubt.training.schedule import Stage, stages
 from pixeldoubt.training.teaching import Teacher
 
@@ -64,6 +65,7 @@ class Inputs:
         download = self.is_new and world.is_main and is_from_scratch
         self.model = Model(recipe, download)  # the other ranks get their weights from this one
         self._check_evaluation()
+        rate_shares(self.model)
         say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
         views = distill.views if recipe.model.cache_features else None
         alteration = Alteration(recipe.spec.task, distill.altered, views) if self.teacher else None

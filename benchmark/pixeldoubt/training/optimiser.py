@@ -13,6 +13,7 @@ from pixeldoubt.distributed import World
 from pixeldoubt.runs import Model, Recipe
 from pixeldoubt.runs.folder import finite
 from pixeldoubt.runs.recipe import TrainConfig
+from pixeldoubt.training.rates import rate_shares
 from pixeldoubt.training.schedule import learning_rate
 
 _OF_NOISE_ALONE = "network.noise_head.", "likelihood."
@@ -59,9 +60,13 @@ class Optimiser:
         for name, parameter in trained.items():
             self._by_module[name.removeprefix("network.").partition(".")[0]].append(parameter)
 
+        shares, alike = rate_shares(model), defaultdict(list)
+        for parameter in trained.values():
+            alike[parameter.ndim <= 1, shares.get(parameter, 1.0)].append(parameter)
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in trained.values() if p.ndim > 1]},
-            {"params": [p for p in trained.values() if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": alike[is_flat, share], "share": share}
+            | ({"weight_decay": 0.0} if is_flat else {})
+            for is_flat, share in sorted(alike)
         ]
         self.rule = build_update_rule(self.config, groups)
         # Clipped together, the gradient of a detached noise head would change the mean's steps.
@@ -80,7 +85,7 @@ class Optimiser:
         """Ready the model for a step. Gives whether that is of the warm-up on the mean alone."""
         self._rate = learning_rate(self.config, step)
         for group in self.rule.param_groups:
-            group["lr"] = self._rate
+            group["lr"] = self._rate * group["share"]
         self.model.train()
         if step > self.config.steps - self.config.steps_of(
             max(self.config.frozen_norm, self.config.swag)

@@ -99,10 +99,8 @@ def rehearse(model: Model, data: TrainingSet, images_together: int) -> None:
 
 def fill_cache(model: Model, data: TrainingSet, positions: range, world: World) -> None:
     """Have each node's first rank compute the features that its other ranks will only read."""
-    sides = (1, -1) if model.recipe.augmentation.mirror else (1,)
     with progress_bar() as progress:
         for index in progress.track(data.indices(positions), description="Caching features"):
-            for side in sides if world.is_first_on_node else ():
-                image = as_tensor(data.sample(index).image[:, ::side])
-                model.network.fill_cache(image[None].to(model.device))
+            for image in data.forms(index) if world.is_first_on_node else ():
+                model.network.fill_cache(as_tensor(image)[None].to(model.device))
             world.barrier()  # one long wait would pass for a hang
