@@ -21,6 +21,7 @@ from PIL import Image
 
 from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.files import replacing, write_text
+from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import (
     BY_BLOCK,
@@ -32,7 +33,7 @@ from pixeldoubt.evaluation.per_image import (
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
 from pixeldoubt.metrics.breakdowns import STRATA
 from pixeldoubt.metrics.glossary import name_today
-from pixeldoubt.studies import load_study, shipped_studies
+from pixeldoubt.studies import load_study
 from pixeldoubt.studies.claims import rows_of
 
 SWEEPS = {"claim3-unfamiliar", "claim4-more-data", "claim5-self-weighting"}

@@ -17,22 +17,25 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from timing import Timing, added_bytes, race
 from torch import Tensor, nn
 
 from pixeldoubt.common.files import write_json
+from pixeldoubt.common.overlap import ahead
 from pixeldoubt.common.resampling import Size, resample
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data import open_split
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.resizing import resize_photo, scaled
-from pixeldoubt.distributed import World, choose_device
+from pixeldoubt.distributed import Device, World, choose_device
 from pixeldoubt.inference import SinglePass, combine_classes
+from pixeldoubt.inference.prediction import KINDS
 from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
 from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
+from pixeldoubt.metrics.images import ImageScores
 from pixeldoubt.models.dropout import dropout_layers
 from pixeldoubt.runs import Method, Model, Run, load_recipe
 from pixeldoubt.runs.provenance import hardware
@@ -177,9 +180,13 @@ def metrics(bench: Bench) -> None:
         )
 
     def every_metric() -> dict[str, float]:
-        suite = SegmentationSuite(SegmentationMetrics(list(map(str, range(CLASSES)))))
-        each = islice(cycle(images), count)
-        return suite.values(summed([suite.statistics(x, Truth(y)) for x, y in each]))
+        """As `eval` has them, and with its thread for the ground truth."""
+        own = SegmentationMetrics(list(map(str, range(CLASSES))))
+        suite = SegmentationSuite(own, threshold=0.5, class_shares=[1 / CLASSES] * CLASSES)
+        suite.image_measures.append(ImageScores(dict.fromkeys(KINDS, 0.5)))
+        predictions, labels = zip(*islice(cycle(images), count), strict=True)
+        truths = ahead(lambda x: suite.prepared(Truth(x)), labels)
+        return suite.values(summed(list(map(suite.statistics, predictions, truths))))
 
     def peer(count: int = count) -> dict[str, float]:
         from torch_uncertainty.metrics import AUSE, CalibrationError
@@ -219,7 +226,8 @@ def _same_scores(label: str, ours: dict[str, float], other: dict[str, float]) ->
 def _scored_image(device: torch.device) -> tuple[Any, Tensor]:
     logits = resample(6 * torch.randn(1, CLASSES, 23, 30), (360, 480)).to(device)
     labels = (logits + 1.5 * torch.randn_like(logits)).argmax(1)[0]
-    return combine_classes([ClassDistribution(logits.softmax(1))]), labels
+    samples = (logits + 0.3 * torch.randn_like(logits) for _ in range(2))
+    return combine_classes(ClassDistribution(x.softmax(1)) for x in samples), labels
 
 
 def student(bench: Bench) -> None:
@@ -285,7 +293,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--device", choices=get_args(Device), default="auto")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--samples", type=int, default=50, help="T (default: 50)")
     parser.add_argument("--megapixels", type=float, default=40, help="to score (default: 40)")

@@ -2,6 +2,9 @@ import gc
 import re
 import shutil
 import socket
+import subprocess
+import sys
+from dataclasses import fields
 from functools import partial
 
 import numpy as np
@@ -9,7 +12,10 @@ import pytest
 
 from helpers import save, snapshot, train_command
 from pixeldoubt.cli import COMMANDS, demo, main
+from pixeldoubt.cli.declarations import options, recipe_keys
+from pixeldoubt.evaluation.options import Options
 from pixeldoubt.runs import load_recipe
+from pixeldoubt.runs.recipe import Recipe, flattened
 
 
 @pytest.mark.parametrize(
@@ -124,3 +130,18 @@ def test_the_demo_works_offline_and_says_where_its_reports_are(tmp_path, monkeyp
     assert len(reports) == 4
     assert all(str(report) in printed for report in reports)
     assert not attempts
+
+
+@pytest.mark.parametrize(
+    "line", ["--help", "train --help", "train x --out y --trian.steps 3", "eval x --smaples 2"]
+)
+def test_help_and_mistyped_flags_do_not_wait_for_torch(line):
+    command = [sys.executable, "-X", "importtime", "-m", "pixeldoubt", *line.split()]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "usage:" in done.stdout or "Did you mean" in done.stderr
+    assert not re.search(r"\| +(torch|numpy)$", done.stderr, re.MULTILINE)
+
+
+def test_the_flags_that_are_read_from_the_source_are_the_fields():
+    assert list(options()) == [field.name for field in fields(Options)]
+    assert set(recipe_keys()) == set(flattened(Recipe().as_json()))

@@ -8,16 +8,11 @@ import numpy as np
 import pytest
 
 from helpers import REPOSITORY, save, small_recipe
-from pixeldoubt.cli import COMMANDS, main
-from pixeldoubt.cli.parser import Parser
+from pixeldoubt.cli import COMMANDS, main, parsed
 from pixeldoubt.training import train
 from submissions import values_in
 
 PAGES = *REPOSITORY.glob("*.md"), *REPOSITORY.glob("d*/**/*.md")
-
-
-class Accepted(BaseException):
-    """Ends a command once its flags are read."""
 
 
 def snippets(page):
@@ -33,17 +28,9 @@ def commands(pages=PAGES):
                 yield shlex.split(arguments)
 
 
-def test_every_command_has_an_example_whose_flags_exist(monkeypatch):
-    parse = Parser.parse
-
-    def only_parse(parser, arguments):
-        parse(parser, arguments)
-        raise Accepted
-
-    monkeypatch.setattr(Parser, "parse", only_parse)
-    for arguments in commands():
-        with pytest.raises(Accepted):
-            main(arguments)
+def test_every_command_has_an_example_whose_flags_exist():
+    for command, *arguments in commands():
+        parsed(command, arguments)
     assert {command for command, *_ in commands()} >= set(COMMANDS) - {"demo"}
 
 

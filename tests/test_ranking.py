@@ -17,7 +17,7 @@ from pixeldoubt import evaluate
 from pixeldoubt.cli import main
 from pixeldoubt.data.videos import Video, write_video
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.aggregation import aggregated
+from pixeldoubt.metrics.aggregation import aggregated
 from pixeldoubt.metrics.images import ranking_metrics
 
 RNG = np.random.default_rng(0)

@@ -1,9 +1,10 @@
 import pytest
 
+from pixeldoubt.common.shipped import shipped_recipes
 from pixeldoubt.data.spec_files import dataset_names, load_spec
 from pixeldoubt.errors import UserError
 from pixeldoubt.runs import load_recipe
-from pixeldoubt.runs.recipe_files import changed_recipe, dump_recipe, recipe_keys, shipped_recipes
+from pixeldoubt.runs.recipe_files import changed_recipe, dump_recipe
 
 
 def written(tmp_path, text, encoding="utf-8"):
@@ -23,10 +24,6 @@ def test_a_shipped_recipe_is_the_combined_model_and_survives_being_saved(name, t
 def test_every_data_set_has_a_quick_recipe():
     trained_on = [name for name in dataset_names() if not load_spec(name).is_anomaly]
     assert {f"{name}/quick" for name in trained_on} <= set(shipped_recipes())
-
-
-def test_every_key_has_help():
-    assert all(recipe_keys().values())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

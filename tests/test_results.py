@@ -8,13 +8,14 @@ import pytest
 
 from helpers import REPOSITORY
 from pixeldoubt.cli import main
+from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import reading
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.runs.recipe import in_full
-from pixeldoubt.studies import load_study, shipped_studies
+from pixeldoubt.studies import load_study
 from pixeldoubt.training import train
 from submissions import record_in, values_in
 

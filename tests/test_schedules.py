@@ -5,10 +5,10 @@ import torch
 
 from copies import MAKERS
 from helpers import read_log, small_recipe
+from pixeldoubt.common.shipped import shipped_recipes
 from pixeldoubt.distributed import World
 from pixeldoubt.runs import Model, load_recipe, load_run
 from pixeldoubt.runs.recipe import TrainConfig
-from pixeldoubt.runs.recipe_files import shipped_recipes
 from pixeldoubt.training import train
 from pixeldoubt.training.loop import Learner
 from pixeldoubt.training.schedule import learning_rate

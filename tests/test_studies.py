@@ -8,8 +8,9 @@ import pytest
 import jobs
 from helpers import LIGHT, REPOSITORY, make_camvid, save, small_settings, snapshot
 from pixeldoubt.cli import main
+from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.runs import load_run
-from pixeldoubt.studies import load_study, shipped_studies
+from pixeldoubt.studies import load_study
 from pixeldoubt.training import train
 from pixeldoubt.training.loop import Learner
 from submissions import record_in

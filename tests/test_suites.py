@@ -318,7 +318,7 @@ def test_ece_and_ause_alone(seed, distortion):
 
 
 @pytest.mark.parametrize(
-    ("value", "key", "label"), [(3, 1, 0), (0.5, -1, 0), (0.5, np.nan, 0), (0.5, 1, 2)]
+    ("value", "key", "label"), [(3, 1, 0), (0.5, np.inf, 0), (0.5, np.nan, 0), (0.5, 1, 2)]
 )
 def test_they_refuse_what_would_give_a_wrong_number(value, key, label):
     with pytest.raises(ValueError, match="must be"):

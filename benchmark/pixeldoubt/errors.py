@@ -80,6 +80,10 @@ def command_line(*arguments: object) -> str:
     return shlex.join(["pixeldoubt", *map(str, arguments)])
 
 
+def flag_of(option: str) -> str:
+    return f"--data.{option}" if option in ("root", "fold") else f"--{option.replace('_', '-')}"
+
+
 def some(cases: Sequence[object]) -> str:
     """The first few, for a message."""
     more = f", and {len(cases) - _NAMED} more" if len(cases) > _NAMED else ""

@@ -1,32 +1,16 @@
-"""The command line. Each command is a module with a `main(arguments)`."""
+"""The command line. Each command is a module with a `main(flags)`."""
 
+import argparse
 import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
+from pixeldoubt.cli.parser import Parser
+from pixeldoubt.cli.usage import COMMANDS, DATA_ACTIONS
 from pixeldoubt.common.files import version
 from pixeldoubt.errors import explain, look_up
-
-COMMANDS = {
-    "demo": "Train and evaluate both tasks on generated scenes, offline, in a few minutes.",
-    "train": "Train a recipe, or resume it.",
-    "eval": "Score a run, a Hugging Face model or your own class, with a record and a report.",
-    "predict": "Draw and save a method's maps for any photos or videos, and rank them.",
-    "ensemble": "Join several runs, or the snapshots of one, into a run of their own.",
-    "fit": "Fit a run's novelty map, other scores or Laplace approximation, and store them.",
-    "calibrate": "Fit a run's recalibration and conformal thresholds on validation data.",
-    "distill": "Train a student that gives a run's maps in one pass, or resume it.",
-    "export": "Write a one-pass run as an ONNX model that gives its maps.",
-    "score": "Give the same record and report to stored predictions, from any framework.",
-    "compare": "Show several evaluations side by side, in one page.",
-    "study": "Train and evaluate a grid of methods, settings and seeds, or resume it.",
-    "leaderboard": "Rank result records, as Markdown, CSV, LaTeX and HTML.",
-    "findings": "Test the claims of studies on their records, as Markdown and HTML.",
-    "collapse": "Run the one-dimensional experiment on how a learnt variance collapses.",
-    "data": "List the data sets, download one, check a copy, or write out its images.",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,16 +22,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif command == "--version":
             print(version())
         else:
-            look_up("command", command, COMMANDS)
+            flags = parsed(command, rest)
             with _starting_up() if arguments is None else nullcontext():
                 module = import_module(f"{__name__}.{command}")  # only now is torch imported
-            module.main(rest)
+            module.main(flags)
     except (Exception, KeyboardInterrupt) as error:
         if not (ending := explain(error)):
             raise
         ending.show()
         return ending.status
     return 0
+
+
+def parsed(command: str, arguments: Sequence[str]) -> argparse.Namespace:
+    usage, action = look_up("command", command, COMMANDS), None
+    if command == "data" and arguments and arguments[0] not in ("-h", "--help"):
+        action, *arguments = arguments
+        usage, command = look_up("data command", action, DATA_ACTIONS), f"data {action}"
+    usage(parser := Parser(command, usage.__doc__, arguments))
+    parser.set_defaults(action=action)
+    return parser.parse()
 
 
 @contextmanager
@@ -62,7 +56,7 @@ def _starting_up() -> Iterator[None]:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:13}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:13}{usage.__doc__}" for name, usage in COMMANDS.items())
     return (
         "usage: pixeldoubt COMMAND ...\n\n"
         "Per-pixel aleatoric and epistemic uncertainty, for segmentation and depth.\n\n"

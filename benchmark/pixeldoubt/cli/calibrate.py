@@ -1,9 +1,8 @@
 """pixeldoubt calibrate"""
 
-from collections.abc import Sequence
-from pathlib import Path
+import argparse
 
-from pixeldoubt.cli.parser import Parser, options_in
+from pixeldoubt.cli.parser import options_in
 from pixeldoubt.common.console import say
 from pixeldoubt.common.plugins import search_working_folder
 from pixeldoubt.distributed import joined
@@ -13,16 +12,7 @@ from pixeldoubt.evaluation.options import Options
 from pixeldoubt.runs import Method, load_run
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("calibrate")
-    parser.add_argument("run", type=Path, metavar="RUN", help="what train or ensemble wrote")
-    parser.add_device()
-    parser.add_options("samples", "mirror", "sampler")
-    parser.add_argument("--split", help="(default: the validation split; for scenes, calibration)")
-    parser.add_argument("--dataset", metavar="FILE", help="your own data set, if it has moved")
-    parser.add_root("(default: the one it was trained from)")
-    flags = parser.parse(arguments)
-
+def main(flags: argparse.Namespace) -> None:
     with joined(flags.device) as world:
         run, options = load_run(flags.run, world.device), Options.of(**options_in(flags))
         if options.sampler:

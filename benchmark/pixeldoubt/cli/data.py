@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import rich
 from rich.table import Table
 from rich.text import Text
 
-from pixeldoubt.cli.parser import Parser, options_in
+from pixeldoubt.cli.parser import options_in
 from pixeldoubt.common.files import cache_folder, check_writable
 from pixeldoubt.data import Spec, load_spec, open_dataset
 from pixeldoubt.data.download import download, offers
@@ -19,25 +19,19 @@ from pixeldoubt.data.export import write_images
 from pixeldoubt.data.inspection import Inspection, inspect_dataset
 from pixeldoubt.data.shifts import corrupted
 from pixeldoubt.data.spec_files import dataset_names
-from pixeldoubt.errors import UserError, command_line, look_up, require
-from pixeldoubt.evaluation.options import Options, flag_of
+from pixeldoubt.errors import UserError, command_line, flag_of, require
+from pixeldoubt.evaluation.options import Options
 from pixeldoubt.reporting import save_png
 from pixeldoubt.reporting.contact_sheet import draw_contact_sheet
 
 _ERRORS_SHOWN = 20
 
 
-def main(arguments: Sequence[str]) -> None:
-    actions = {"list": _list, "download": _download, "check": _check, "images": _images}
-    if not arguments or arguments[0] in ("-h", "--help"):
-        parser = Parser("data")
-        parser.add_argument("action", choices=actions, help="each has its own --help")
-        parser.parse(arguments[:1])
-    look_up("data command", arguments[0], actions)(arguments[1:])
+def main(flags: argparse.Namespace) -> None:
+    {"list": _list, "download": _download, "check": _check, "images": _images}[flags.action](flags)
 
 
-def _list(arguments: Sequence[str]) -> None:
-    Parser("data list", "Show each data set, and look for it in $PIXELDOUBT_DATA.").parse(arguments)
+def _list(_: argparse.Namespace) -> None:
     rows = [
         (spec.name, spec.kind, _presence(spec), _how_to_get(spec))
         for spec in map(load_spec, dataset_names())
@@ -61,24 +55,13 @@ def _how_to_get(spec: Spec) -> str:
     return f"pixeldoubt data download {spec.name}" + "".join(f" [--copy {x}]" for x in copies[1:])
 
 
-def _download(arguments: Sequence[str]) -> None:
-    parser = Parser("data download", "Download a data set, verify it and unpack it.")
-    parser.add_argument("name", metavar="NAME")
-    parser.add_root("a new or empty folder (default: $PIXELDOUBT_DATA/NAME)")
-    parser.add_argument("--copy", metavar="NAME", help="for nyuv2: official (default) or lossy")
-    parser.add_argument("--mirror", metavar="URL", help="a folder that serves the same files")
-    flags = parser.parse(arguments)
+def _download(flags: argparse.Namespace) -> None:
     spec = load_spec(flags.name)
     folder = download(spec, flags.root and Path(flags.root), flags.copy, flags.mirror)
     print(f"Next: {command_line('data', 'check', spec.name, '--data.root', folder)}")
 
 
-def _images(arguments: Sequence[str]) -> None:
-    parser = Parser("data images", "Write a split's images as PNG files, for another program.")
-    parser.add_argument("dataset", metavar="NAME|FILE", help="a name, or your own set's YAML file")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for <id>.png")
-    parser.add_options("root", "fold", "split", "corruption", "severity")
-    flags = parser.parse(arguments)
+def _images(flags: argparse.Namespace) -> None:
     given = options_in(flags)
     options = Options.of(**given)
     require(len(options.corruptions) < 2, "Give one --corruption and one --severity.")
@@ -94,8 +77,7 @@ def _images(arguments: Sequence[str]) -> None:
     print(f"Wrote {len(split.frames)} image(s) to {flags.out}\nNext: {command}")
 
 
-def _check(arguments: Sequence[str]) -> None:
-    flags = _check_flags(arguments)
+def _check(flags: argparse.Namespace) -> None:
     out = flags.out or cache_folder() / "checks"
     check_writable(out)
     dataset = open_dataset(flags.dataset, flags.root, fold=flags.fold)
@@ -114,21 +96,6 @@ def _check(arguments: Sequence[str]) -> None:
         listed = "".join(f"\n  {error}" for error in errors[:_ERRORS_SHOWN])
         more = "\n  --json lists them all." if errors[_ERRORS_SHOWN:] else ""
         raise UserError(f"{len(errors)} fault(s) must be put right:{listed}{more}")
-
-
-def _check_flags(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = Parser("data check", "Read a whole copy of a data set, and say what is amiss.")
-    parser.add_argument("dataset", metavar="NAME|FILE", help="a name, or your own set's YAML file")
-    parser.add_root("(default: $PIXELDOUBT_DATA/NAME, or the file's folder)")
-    parser.add_argument(
-        "--data.fold", dest="fold", type=int, default=0, metavar="N", help="(default: 0)"
-    )
-    parser.add_argument("--split", help="(default: all)")
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="for the contact sheet (default: in the cache)"
-    )
-    return parser.parse(arguments)
 
 
 def _print(inspection: Inspection, sheet: Path | None) -> None:

@@ -1,10 +1,8 @@
 """pixeldoubt demo"""
 
-from collections.abc import Sequence
-from pathlib import Path
+import argparse
 
 from pixeldoubt.cli.eval import show
-from pixeldoubt.cli.parser import Parser
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.runs import RunFolder, load_recipe, load_run
@@ -14,14 +12,7 @@ RECIPES = {"segmentation": "scenes/quick", "depth": "scenes-depth/quick"}
 SPLITS = {"test": "", "ood": " with objects that training never shows"}
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("demo")
-    parser.add_argument(
-        "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="(default: runs/demo)"
-    )
-    parser.add_device()
-    flags = parser.parse(arguments)
-
+def main(flags: argparse.Namespace) -> None:
     recipes = {task: load_recipe(name) for task, name in RECIPES.items()}
     for task, recipe in recipes.items():
         RunFolder(flags.out / task).check_free_for(recipe)

@@ -1,29 +1,22 @@
 """pixeldoubt eval"""
 
-from collections.abc import Sequence
+import argparse
 from pathlib import Path
 
 import rich
 
-from pixeldoubt.cli.parser import Parser, options_in
+from pixeldoubt.cli.parser import options_in
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.opening import names_a_run
-from pixeldoubt.evaluation.options import Background, Options, names_of
 from pixeldoubt.evaluation.records import REPORT
 from pixeldoubt.reporting.tables import heading, terminal_table
 from pixeldoubt.workflows.evaluating import perform, say_remarks, sweep
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("eval")
-    parser.add_method()
-    parser.add_argument("--out", type=Path, metavar="DIR", help="(default: a folder in RUN/eval)")
-    parser.add_options(*(x for x in names_of(Options) if x not in names_of(Background)))
-    parser.add_options(*names_of(Background), title="for a method that is not a run")
-    flags = parser.parse(arguments)
+def main(flags: argparse.Namespace) -> None:
     require(
         flags.out or names_a_run(flags.method), "Give --out DIR, for the record and the report."
     )

@@ -1,27 +1,16 @@
 """pixeldoubt findings"""
 
-from collections.abc import Sequence
+import argparse
 
-from pixeldoubt.cli.parser import Parser, overrides_in
+from pixeldoubt.cli.parser import overrides_in
 from pixeldoubt.common.files import check_current, write_generated
+from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import require
 from pixeldoubt.reporting.findings import findings_files, read_findings
-from pixeldoubt.studies import load_study, shipped_studies
+from pixeldoubt.studies import load_study
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("findings")
-    parser.add_results()
-    parser.add_argument(
-        "--study",
-        action="append",
-        metavar="STUDY",
-        help="a name or a YAML file; repeat it for several (default: the shipped claims). "
-        "Add any recipe flags that it was run with",
-    )
-    parser.add_recipe_keys(arguments, are_listed=False)
-    flags = parser.parse(arguments)
-
+def main(flags: argparse.Namespace) -> None:
     studies = [
         load_study(source, overrides_in(flags)) for source in flags.study or shipped_studies()
     ]

@@ -1,9 +1,8 @@
 """pixeldoubt fit"""
 
-from collections.abc import Sequence
-from pathlib import Path
+import argparse
 
-from pixeldoubt.cli.parser import Parser, options_in
+from pixeldoubt.cli.parser import options_in
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
@@ -13,15 +12,7 @@ from pixeldoubt.evaluation.options import Options
 from pixeldoubt.runs import load_run
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("fit")
-    parser.add_argument("run", type=Path, metavar="RUN", help="what train or ensemble wrote")
-    parser.add_device()
-    parser.add_options("scores", "sampler")
-    parser.add_argument("--dataset", metavar="FILE", help="your own data set, if it has moved")
-    parser.add_root("(default: the one it was trained from)")
-    flags = parser.parse(arguments)
-
+def main(flags: argparse.Namespace) -> None:
     with joined(flags.device) as world:
         run, options = load_run(flags.run, world.device), Options.of(**options_in(flags))
         check_writable(flags.run, "place for the run")

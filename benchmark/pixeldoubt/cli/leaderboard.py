@@ -1,20 +1,14 @@
 """pixeldoubt leaderboard"""
 
-from collections.abc import Sequence
+import argparse
 from pathlib import Path
 
-from pixeldoubt.cli.parser import Parser
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_current, write_generated
 from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("leaderboard")
-    parser.add_results()
-    parser.add_argument("--rank-by", default="nll", metavar="METRIC", help="(default: nll)")
-    flags = parser.parse(arguments)
-
+def main(flags: argparse.Namespace) -> None:
     out = flags.out or flags.results
     if not flags.check:
         write_leaderboard(flags.results, out, flags.rank_by)

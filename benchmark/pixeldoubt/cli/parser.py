@@ -3,14 +3,10 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
-from pixeldoubt.cli import COMMANDS
-from pixeldoubt.common.schemas import meanings_of
-from pixeldoubt.distributed import Device
-from pixeldoubt.errors import UserError, unknown
-from pixeldoubt.evaluation.options import Options, flag_of
-from pixeldoubt.runs.recipe_files import OPTIONS, recipe_keys
+from pixeldoubt.cli.declarations import options, recipe_keys
+from pixeldoubt.errors import UserError, flag_of, unknown
 
 _OPTION = "option "
 _VALUES = {
@@ -24,17 +20,16 @@ _VALUES = {
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None = None) -> None:
-        description = description or COMMANDS[command]
+    def __init__(self, command: str, description: str | None, arguments: Sequence[str]) -> None:
         super().__init__(f"pixeldoubt {command}", description=description, allow_abbrev=False)
+        self._arguments = arguments
 
     def add_root(self, meaning: str) -> None:
         self.add_argument("--data.root", dest="root", metavar="DIR", help=meaning)
 
-    def add_device(self, default: Device = "auto") -> None:
-        self.add_argument(
-            "--device", choices=get_args(Device), default=default, help="auto takes a GPU if it can"
-        )
+    def add_device(self, default: str = "auto") -> None:
+        devices, meaning = ("auto", "cpu", "cuda", "mps"), "auto takes a CUDA GPU if there is one"
+        self.add_argument("--device", choices=devices, default=default, help=meaning)
 
     def add_results(self) -> None:
         self.add_argument(
@@ -60,18 +55,18 @@ class Parser(argparse.ArgumentParser):
 
     def add_options(self, *names: str, title: str | None = None) -> None:
         """Some of `Options`, which checks their values."""
-        group, meanings = self.add_argument_group(title) if title else self, meanings_of(Options)
+        group, fields = self.add_argument_group(title) if title else self, options()
         for name in names:
             how: dict[str, Any] = {"metavar": _VALUES.get(name, name.upper())}
             group.add_argument(
                 flag_of(name),
                 dest=_OPTION + name,
                 default=argparse.SUPPRESS,
-                help=meanings[name],
-                **({"action": "store_true"} if getattr(Options, name) is False else how),
+                help=fields[name].meaning,
+                **({"action": "store_true"} if fields[name].is_switch else how),
             )
 
-    def add_training(self, arguments: Sequence[str], dataset: str) -> None:
+    def add_training(self, dataset: str) -> None:
         self.add_argument(
             "--dataset",
             dest="data.name",
@@ -84,25 +79,25 @@ class Parser(argparse.ArgumentParser):
             "--stop-at", type=int, metavar="STEP", help="save and exit after this step"
         )
         self.add_device()
-        self.add_recipe_keys(arguments)
+        self.add_recipe_keys()
 
-    def add_recipe_keys(self, arguments: Sequence[str], are_listed: bool = True) -> None:
-        keys = recipe_keys() if are_listed else dict.fromkeys(recipe_keys(), argparse.SUPPRESS)
-        for argument in arguments:
-            if argument.startswith(f"--{OPTIONS}."):
+    def add_recipe_keys(self, are_listed: bool = True) -> None:
+        keys = {k: x.meaning if are_listed else argparse.SUPPRESS for k, x in recipe_keys().items()}
+        for argument in self._arguments:
+            if argument.startswith("--model.options."):
                 keys[argument[2:].partition("=")[0]] = argparse.SUPPRESS
         group = self.add_argument_group("the recipe's keys, which these flags override")
         for key, meaning in keys.items():
             group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar="VALUE", help=meaning)
 
-    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+    def parse(self) -> argparse.Namespace:
         flags = self._option_string_actions
-        for argument in arguments:
+        for argument in self._arguments:
             flag = argument.partition("=")[0]
             if flag.startswith("--") and flag not in flags:
                 error = unknown("flag", flag, set(flags) - {"-h", "--help"})
                 raise UserError(f"{error} --help describes them.")
-        return self.parse_args(arguments)
+        return self.parse_args(self._arguments)
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")

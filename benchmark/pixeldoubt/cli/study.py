@@ -1,10 +1,10 @@
 """pixeldoubt study"""
 
-from collections.abc import Sequence
+import argparse
 from pathlib import Path
 
 from pixeldoubt.cli.leaderboard import write_leaderboard
-from pixeldoubt.cli.parser import Parser, options_in, overrides_in
+from pixeldoubt.cli.parser import options_in, overrides_in
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
@@ -12,31 +12,11 @@ from pixeldoubt.errors import UnfinishedError, command_line, require
 from pixeldoubt.evaluation.options import Options
 from pixeldoubt.evaluation.records import RECORD, RECORDS, folders_with
 from pixeldoubt.reporting.findings import check_metrics
-from pixeldoubt.studies import load_study, shipped_studies
+from pixeldoubt.studies import load_study
 from pixeldoubt.workflows.study import jobs_of, run_jobs
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("study")
-    parser.usage = "%(prog)s STUDY [--KEY VALUE ...]"
-    shipped = ", ".join(shipped_studies())
-    parser.add_argument("study", metavar="STUDY", help=f"a YAML file, or one of {shipped}")
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="for the runs (default: runs/STUDY)"
-    )
-    parser.add_argument(
-        "--results", type=Path, metavar="DIR", help="for records and leaderboard (default: --out)"
-    )
-    parser.add_argument(
-        "--dry-run", action="store_true", help="only list the cells and their state"
-    )
-    parser.add_argument("--part", metavar="NAME", help="run only this one of the study's parts")
-    parser.add_argument("--cell", type=int, metavar="N", help="run this one alone, counting from 0")
-    parser.add_options("examples")
-    parser.add_device()
-    parser.add_recipe_keys(arguments)
-    flags = parser.parse(arguments)
-
+def main(flags: argparse.Namespace) -> None:
     overrides = overrides_in(flags)
     study, examples = load_study(flags.study, overrides), Options.of(**options_in(flags)).examples
     check_metrics(study)

@@ -1,27 +1,17 @@
 """pixeldoubt train"""
 
 import argparse
-from collections.abc import Sequence
 
-from pixeldoubt.cli.parser import Parser, overrides_in
+from pixeldoubt.cli.parser import overrides_in
 from pixeldoubt.common.console import say
 from pixeldoubt.distributed import World, joined
 from pixeldoubt.errors import command_line
 from pixeldoubt.reporting import draw_maps
 from pixeldoubt.runs import Recipe, RunFolder, load_recipe
-from pixeldoubt.runs.recipe_files import shipped_recipes
 from pixeldoubt.training import train
 
 
-def main(arguments: Sequence[str]) -> None:
-    parser = Parser("train")
-    parser.usage = "%(prog)s RECIPE --out RUN [--KEY VALUE ...]"
-    parser.add_argument(
-        "recipe", metavar="RECIPE", help=f"a YAML file, or one of {', '.join(shipped_recipes())}"
-    )
-    parser.add_training(arguments, "train on this in place of the recipe's data set")
-    flags = parser.parse(arguments)
-
+def main(flags: argparse.Namespace) -> None:
     with joined(flags.device) as world:
         train_as_told(load_recipe(flags.recipe, overrides_in(flags)), flags, world)
 

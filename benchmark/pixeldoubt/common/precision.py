@@ -1,11 +1,13 @@
-"""Making float32 mean float32."""
+"""Making float32 mean float32, and using float64 where there is any."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
+from torch import Tensor
 
+WITHOUT_FLOAT64 = {"mps"}
 _backends: Any = torch.backends
 _SWITCHES = (
     (_backends, "none"),
@@ -19,6 +21,20 @@ _SWITCHES = (
 )
 """A switch shows its parent's value unless it has its own. The parents come first, so that what is
 read, and later put back, is never an inherited value."""
+
+
+def widest(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type in WITHOUT_FLOAT64 else torch.float64
+
+
+def widened(values: Tensor) -> Tensor:
+    return values.to(widest(values.device))
+
+
+def moved(values: Any, device: torch.device) -> Tensor:
+    """A tensor or an array on a device, in the nearest type that it has."""
+    tensor = torch.as_tensor(values)
+    return tensor.to(widest(device) if tensor.dtype == torch.float64 else tensor.dtype).to(device)
 
 
 @contextmanager

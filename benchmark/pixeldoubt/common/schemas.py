@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from functools import cache
 from types import NoneType
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -16,7 +16,7 @@ T = TypeVar("T")
 Listed = Annotated[list[T], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])]
 """A list, or one value that stands for a list of itself."""
 
-_CONFIG = ConfigDict(coerce_numbers_to_str=True, use_attribute_docstrings=True)
+_CONFIG = ConfigDict(coerce_numbers_to_str=True)
 _EXPECTED = {
     "int": "a whole number",
     "float": "a number such as 1000 or 25.5",
@@ -76,16 +76,6 @@ def parse_flag(kind: Any, given: Any, name: str, origin: str = "") -> Any:
     if isinstance(given, str) and kinds & {list, tuple, dict}:
         given = parse_yaml(given, name + origin)
     return parse(kind, typed(given) if dict in kinds else given, name, origin)
-
-
-def meanings_of(kind: type) -> dict[str, str]:
-    """The docstring of each field of a dataclass."""
-    meanings: dict[str, str] = {}
-    for base in filter(is_dataclass, reversed(kind.__mro__)):  # each knows only of its own
-        described = _adapter(base).json_schema()["$defs"][base.__name__]["properties"]
-        for name, schema in described.items():
-            meanings[name] = " ".join(schema.get("description", meanings.get(name, "")).split())
-    return meanings
 
 
 @cache

@@ -62,6 +62,17 @@ def states_of(held: Sequence[Any]) -> bytes:
     return pickle.dumps([_kind(x).state(x) for x in (*_GLOBAL, *held)])
 
 
+def torch_generators(device: torch.device) -> list[torch.Generator]:
+    """Those that torch draws from by default: on the host, and on this device."""
+    if device.type == "cuda":
+        index = torch.cuda.current_device()  # which also makes the generators
+        own = torch.cuda.default_generators[index if device.index is None else device.index]
+        return [torch.default_generator, own]
+    if device.type == "mps":
+        return [torch.default_generator, torch.mps._get_default_mps_generator()]
+    return [torch.default_generator]
+
+
 @contextmanager
 def seeded(device: torch.device, *key: int | str, held: Sequence[Any] = ()) -> Iterator[None]:
     """Seed torch's, Python's and NumPy's generators from `key` in the block, and restore them.
@@ -69,12 +80,11 @@ def seeded(device: torch.device, *key: int | str, held: Sequence[Any] = ()) -> I
     Args:
         held: Further ones, from `generators_of`.
     """
-    gpus, seed = [device] if device.type == "cuda" else [], seed_of(*key)
-    with torch.random.fork_rng(gpus, device_type="cuda"), ExitStack() as stack:
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
+    seed = seed_of(*key)
+    with ExitStack() as stack:
+        for own in torch_generators(device):
+            stack.callback(own.set_state, own.get_state())
+            own.manual_seed(seed)
         for index, generator in enumerate((*_GLOBAL, *held)):
             kind = _kind(generator)
             stack.callback(kind.restore, generator, kind.state(generator))

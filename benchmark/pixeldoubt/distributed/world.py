@@ -1,5 +1,6 @@
 """A rank's place in its job, and what the ranks do together."""
 
+import itertools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,11 +13,17 @@ from torch import Tensor
 from pixeldoubt.errors import require
 
 T = TypeVar("T")
-Device = Literal["auto", "cpu", "cuda"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+_AT_ONCE = 32
+"""Results of each rank in one exchange, all of which are in memory meanwhile."""
 
 
 def choose_device(name: Device = "auto") -> torch.device:
-    """The CPU, or this rank's GPU. `auto` takes a GPU if there is one."""
+    """The CPU, or this rank's GPU. `auto` takes a CUDA GPU if there is one."""
+    if name == "mps":
+        require(torch.backends.mps.is_available(), "torch finds no Apple GPU. Pass --device cpu.")
+        require(os.environ.get("WORLD_SIZE", "1") == "1", "An Apple GPU takes one process only.")
+        return torch.device("mps")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
@@ -71,8 +78,14 @@ class World:
 
     def gather(self, results: list[T]) -> list[T]:
         """The results for each rank's `share` of a list, back in that list's order."""
-        parts = [results] * self.size
-        if self.size > 1:
-            dist.all_gather_object(parts, results)
-        count = sum(map(len, parts))
-        return [parts[index % self.size][index // self.size] for index in range(count)]
+        if self.size == 1:
+            return list(results)
+        found: list[T] = []
+        for start in itertools.count(0, _AT_ONCE):
+            parts = [results] * self.size
+            dist.all_gather_object(parts, results[start : start + _AT_ONCE])
+            count = sum(map(len, parts))
+            found += [parts[index % self.size][index // self.size] for index in range(count)]
+            if count < _AT_ONCE * self.size:
+                break
+        return found

@@ -192,7 +192,7 @@ def _look(
         f"The prediction for '{frame.id}' is not finite, so it cannot be calibrated.",
     )
     conformal, raters = CONFORMAL[method.task], zip(targets, counted, strict=True)
-    rates = [miss_rates(conformal.scores(prediction, x, y)) for x, y in raters if y.any()]
+    rates = [miss_rates(conformal.scores(prediction, x)[y]) for x, y in raters if y.any()]
     return _Image(np.mean(rates, axis=0), kept, targets.flatten()[pairs][None, None].cpu())
 
 

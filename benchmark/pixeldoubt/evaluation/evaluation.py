@@ -30,12 +30,13 @@ from pixeldoubt.methods.export import Exporting
 from pixeldoubt.metrics import SegmentationMetrics, Statistics, Suite, stacked
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS, Resampled, resample
 from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.glossary import DEFINITIONS
+from pixeldoubt.metrics.glossary import DEFINITIONS, choice_of
 from pixeldoubt.metrics.images import ImageScores, columns_in, ranking_metrics
 from pixeldoubt.metrics.measures import ConformalMetrics
 from pixeldoubt.metrics.plugins import Checked
 from pixeldoubt.metrics.raters import Raters
 from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.metrics.suite import checked_choice
 from pixeldoubt.runs import Method, Run
 from pixeldoubt.runs.provenance import code_version, hardware
 
@@ -71,12 +72,14 @@ class Evaluation:
         self.split, first = setting.split, setting.split.frames[0]
 
         usual = run.recipe.eval.metrics if run and not self.split.spec.is_anomaly else ()
-        self._plugins = list(map(Checked, usual if options.metrics is None else options.metrics))
+        metrics = usual if options.metrics is None else options.metrics
+        self._plugins = [Checked(name) for name in metrics if ":" in name]
+        self._wants = checked_choice(sorted({name for name in metrics if ":" not in name}))
         names = [name for plugin in self._plugins for name in plugin.better]
         require(len(set(names)) == len(names), "Two of --metrics share a name. Keep one.")
 
         self.method.is_compared = bool(setting.in_distribution)
-        self.method.meets_raters = self.split.has_raters
+        self.method.meets_raters = self.split.has_raters and self._wants("ged*", "rater_*")
         self.method.takes(self.split, "scored")
         self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
         self._source = self.world.gather([self.method.id])[0]
@@ -129,14 +132,16 @@ class Evaluation:
     def extras(self) -> set[str]:
         """As a record has them."""
         novelty = self.method.novelty if isinstance(self.method, Method) else None
-        return extras_of(self.method.scores, (plugin.name for plugin in self._plugins), novelty)
+        plugins = (plugin.name for plugin in self._plugins)
+        return extras_of(self.method.scores, plugins, novelty, self._wants.names)
 
     @property
     def name(self) -> str:
         """For its folder."""
         name = "{dataset}-{split}-{protocol}-T{samples}".format(**self.identity)
         words = ("".join(x for x in word if x not in " /\\") for word in self.method.variant.words)
-        return "-".join([name, *words, *([str(self._corruption)] if self._corruption else [])])
+        damage, chosen = [str(self._corruption)] * bool(self._corruption), self._wants.names
+        return "-".join([name, *words, *damage, *["chosen"] * bool(chosen)])
 
     def perform(self) -> Result:
         """Score every valid pixel. All ranks must call this, and all get the result."""
@@ -150,7 +155,7 @@ class Evaluation:
             caches = method.use_caches(not (self.world.is_first_on_node and self._keeps_features))
             suite = self._suite(facts["training"])
             scorer = Scorer(self.split, setting.protocol, self.world)
-            scored = scorer.score(predict, self.options.examples, suite.statistics)
+            scored = scorer.score(predict, self.options.examples, suite.statistics, suite.prepared)
         if placed.alignment and (fault := placed.alignment.fault(self.world.gather)):
             facts |= {"complete": False, "notes": [fault, *facts["notes"]]}
         frames = self.split.frames
@@ -184,18 +189,24 @@ class Evaluation:
         )
 
     def _suite(self, training: dict[str, Any] | None) -> Suite[Any]:
-        setting = self.setting
+        setting, wants = self.setting, self._wants
         if not self._threshold:
+            is_needed = setting.labels_apply and wants("pavpu")
             self._threshold.append(
-                mean_doubt(self.method, setting.training_data) if setting.labels_apply else None
+                mean_doubt(self.method, setting.training_data) if is_needed else None
             )
         shares = (training or {}).get("class_shares", ())
-        suite = suite_for(self.split.spec, setting.protocol, self._threshold[0], shares)
-        if conformal := self.method.conformal:
+        suite = suite_for(
+            self.split.spec, setting.protocol, self._threshold[0], shares, wants.names
+        )
+        if (conformal := self.method.conformal) and wants("conformal_*"):
             suite.measures.insert(0, ConformalMetrics(conformal))
         suite.measures += self._plugins
-        suite.image_measures.append(ImageScores(self._thresholds()))
-        if self.split.has_raters:
+        if wants("image_*"):
+            suite.image_measures.append(
+                ImageScores(self._thresholds() if wants("*_above*") else {})
+            )
+        if self.method.meets_raters:
             suite.image_measures.append(Raters(cast(SegmentationMetrics, suite.metrics)))
         return suite
 
@@ -206,15 +217,19 @@ class Evaluation:
         splits, images = [blocks], [frame.statistics for frame in scored]
         images = suite.completed(images, self.world.gather)
         if scorer := self.setting.in_distribution:  # which of its pixels count is for it to say
-            negatives = suite_for(scorer.split.spec, scorer.protocol)
+            negatives = suite_for(scorer.split.spec, scorer.protocol, only=self._wants.names)
             negatives.image_measures, reduce = suite.image_measures, negatives.in_distribution
             predict = self.method.on(scorer.protocol, "in_distribution")
             images += [frame.statistics for frame in scorer.score(predict, 0, reduce)]
             splits.append([frame.block for frame in scorer.split.frames])
+        found = resample(suite, images, splits)
+        if not self._wants("image_*"):
+            return found, {}
         sums, errors = _small_sums(images), np.full(len(images), np.nan)
-        if self.setting.labels_apply and "prediction" not in self.method.missing:
+        has_errors = self.setting.labels_apply and "prediction" not in self.method.missing
+        if has_errors and self._wants("image_aurc*"):
             errors = suite.metrics.image_errors(sums)
-        found = resample(suite, images, splits).adding(partial(ranking_metrics, sums, errors))
+        found = found.adding(lambda counts: suite.chosen(ranking_metrics(sums, errors, counts)))
         return found, {suite.metrics.image_error_name: errors, **columns_in(sums)}
 
     def _exporting(self, method: BaseMethod, is_complete: bool, stack: ExitStack) -> Exporting:
@@ -232,7 +247,14 @@ class Evaluation:
         method, setting, negatives = self.method, self.setting, self.setting.in_distribution
         facts, leaks, calibration = method.facts(self.shift), setting.leaks(), method.calibration
         parts = facts, calibration or facts, negatives.split if negatives else facts
-        notes = [*leaks, *facts.notes, *self._notes, *self._about_calibration()]
+        chosen = list(self._wants.names)
+        notes = [
+            *leaks,
+            *["Only some metrics were chosen."] * bool(chosen),
+            *facts.notes,
+            *self._notes,
+            *self._about_calibration(),
+        ]
         return {
             "format": FORMAT,
             "definitions": DEFINITIONS,
@@ -240,7 +262,9 @@ class Evaluation:
             **vars(facts),
             "task": self.split.spec.kind,
             "copy": self.split.copy,
-            "complete": all(x.complete for x in parts) and setting.is_complete and not leaks,
+            "complete": all(x.complete for x in parts)
+            and setting.is_complete
+            and not leaks + chosen,
             "notes": [*notes, *self.split.notes, *setting.notes],
             "method": facts.method | setting.origin,
             "familiar": negatives
@@ -251,6 +275,7 @@ class Evaluation:
             "code": self._code,
             "hardware": hardware(self.world),
             "scores": list(method.scores),
+            "chosen_metrics": chosen,
             "own_metrics": {
                 name: {"plugin": plugin.name, "better": better}
                 for plugin in self._plugins
@@ -274,7 +299,9 @@ class Evaluation:
 
     def _remarks(self, found: Resampled, blocks: int) -> Iterator[str]:
         values, is_run = found.values, isinstance(self.method, Method)
-        if not values:
+        if absent := sorted(set(self._wants.names) - set(map(choice_of, values))):
+            yield f"This method and split have no {', '.join(absent)}."
+        elif not values:
             yield "It gives scores alone, which have no metric without out-of-distribution pixels."
         elif blocks < ENOUGH_BLOCKS:
             yield (
@@ -286,7 +313,12 @@ class Evaluation:
                 f"{small} anomalies are too small to count in the component metrics of the "
                 f"protocol {self.setting.protocol.name}."
             )
-        if is_run and self.setting.labels_apply and self._threshold[0] is None:
+        if (
+            is_run
+            and self.setting.labels_apply
+            and "pavpu" in values
+            and self._threshold[0] is None
+        ):
             yield "pavpu needs this run's validation data, which is not at hand."
         if found.total["pixels"] and not math.isfinite(values.get("nll", 0)):
             yield "nll is undefined, since a variance is 0 or next to it."
@@ -306,7 +338,7 @@ class Evaluation:
 
 
 def _small_sums(images: list[Statistics]) -> Statistics:
-    return stacked([{name: image[name] for name in image if "/" not in name} for image in images])
+    return stacked(images, dict.fromkeys(x for image in images for x in image if "/" not in x))
 
 
 class Submission(Evaluation):

@@ -1,6 +1,6 @@
 """The one loop: each frame of a split is read, predicted, and reduced to its statistics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -30,28 +30,33 @@ from pixeldoubt.metrics import (
     Truth,
 )
 from pixeldoubt.metrics.anomalies import AnomalySuite
-from pixeldoubt.metrics.sums import Packed, pooled
+from pixeldoubt.metrics.packing import Packed
+from pixeldoubt.metrics.sums import pooled
 
 Predict = Callable[[Photo, str, Tensor], Prediction]
 """From an image, its id and its target, as a method is called."""
 Reduce = Callable[[Any, Truth], Statistics]
 
-_SUITES: dict[Task, Callable[[Spec, Protocol, float | None, Sequence[float]], Suite[Any]]] = {
-    "segmentation": lambda spec, _, threshold, shares: SegmentationSuite(
-        SegmentationMetrics(spec.classes, spec.void_classes), threshold, shares
+_SUITES: dict[Task, Callable[..., Suite[Any]]] = {
+    "segmentation": lambda spec, _, threshold, shares, only: SegmentationSuite(
+        SegmentationMetrics(spec.classes, spec.void_classes), threshold, shares, only
     ),
-    "depth": lambda _, rules, threshold, __: DepthSuite(
-        DepthMetrics(rules.depth_range, rules.average, rules.clamp), threshold
+    "depth": lambda _, rules, threshold, __, only: DepthSuite(
+        DepthMetrics(rules.depth_range, rules.average, rules.clamp), threshold, only
     ),
 }
 
 
 def suite_for(
-    spec: Spec, protocol: Protocol, threshold: float | None = None, shares: Sequence[float] = ()
+    spec: Spec,
+    protocol: Protocol,
+    threshold: float | None = None,
+    shares: Sequence[float] = (),
+    only: Collection[str] = (),
 ) -> Suite[Any]:
     if protocol.least_components:
-        return AnomalySuite(protocol.least_components)
-    return _SUITES[spec.task](spec, protocol, threshold, shares)
+        return AnomalySuite(protocol.least_components, only)
+    return _SUITES[spec.task](spec, protocol, threshold, shares, only)
 
 
 def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
@@ -72,21 +77,31 @@ class Scorer:
         self.metrics = metrics_for(split.spec, protocol)
 
     def score(
-        self, predict: Predict, examples: int = 0, reduce: Reduce | None = None
+        self,
+        predict: Predict,
+        examples: int = 0,
+        reduce: Reduce | None = None,
+        prepare: Callable[[Truth], Truth] = lambda truth: truth,
     ) -> list[Scored]:
         """The statistics of every frame, and the maps of some at even steps through the split.
 
-        By default the statistics are those of the task's own `Metrics`.
+        Args:
+            reduce: By default, to the statistics of the task's own `Metrics`.
+            prepare: Work on the ground truth, for the thread that reads the next frame.
         """
         frames, reduce = self.split.frames, reduce or self._own_statistics
         shown = {frame.id for frame in evenly(self.split.frames, examples)}
+
+        def load(frame: Frame) -> tuple[Sample, Truth]:
+            sample = frame.read()
+            return sample, prepare(self._truth(frame, sample))
+
         with progress_bar() as progress:
             mine = self.world.share(frames)
-            samples = ahead(lambda frame: frame.read(), mine)
             tracked = progress.track(mine, description=f"Scoring {self.split.name}")
             results = [
-                self._score(predict, reduce, frame, sample, frame.id in shown)
-                for frame, sample in zip(tracked, samples, strict=True)
+                self._score(predict, reduce, frame, *loaded, frame.id in shown)
+                for frame, loaded in zip(tracked, ahead(load, mine), strict=True)
             ]
         results = self.world.gather(results)
         if None in results:
@@ -98,22 +113,25 @@ class Scorer:
 
     def _own_statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
         parts = [self.metrics.statistics(prediction, x.target, x.region) for x in truth.by_rater]
-        return Packed(pooled(parts))
+        return Packed(pooled(parts)) if parts[1:] else parts[0]
 
     def _score(
-        self, predict: Predict, reduce: Reduce, frame: Frame, sample: Sample, show: bool
+        self,
+        predict: Predict,
+        reduce: Reduce,
+        frame: Frame,
+        sample: Sample,
+        truth: Truth,
+        show: bool,
     ) -> Scored | None:
-        scored, _ = self._target(frame, sample)
+        scored, _ = self._scored(truth := truth.to(self.world.device))
         prediction = predict(sample.image, frame.id, scored)
         if not prediction.is_finite:
             return None
-        target = torch.from_numpy(sample.target).to(scored.device)
-        known = sample.unseen, sample.noise, sample.true_labels, sample.true_depth
-        raters = {k: torch.from_numpy(x).to(target.device) for k, x in sample.raters.items()}
-        truth = Truth(target, self.region(sample), *known, list(raters.values()))
         statistics = reduce(prediction, truth)
         if self.split.spec.is_anomaly:  # what it predicts is of other classes than these
             prediction = replace(prediction, missing=("prediction", *prediction.missing))
+        raters = dict(zip(sample.raters, truth.raters, strict=True))
         example = thinned(frame.id, sample.image, prediction, scored, raters) if show else None
         return Scored(statistics, example)
 
@@ -127,24 +145,31 @@ class Scorer:
     def read(self, frame: Frame) -> tuple[Sample, Tensor, Tensor]:
         """A frame, its target at the pixels that count, and their mask, on this rank's device."""
         sample = frame.read()
-        return sample, *self._target(frame, sample)
+        truth = self._truth(frame, sample)
+        return sample, *self._scored(Truth(truth.target, truth.region).to(self.world.device))
 
-    def _target(self, frame: Frame, sample: Sample) -> tuple[Tensor, Tensor]:
-        target = torch.from_numpy(sample.target).to(self.world.device)
-        spec, protocol = self.split.spec, self.protocol
+    def region(self, sample: Sample) -> Tensor:
+        """What both the protocol and the data set let count, with a target or without."""
+        return self._region(sample).to(self.world.device)
+
+    def _region(self, sample: Sample) -> Tensor:
+        region = torch.zeros(sample.target.shape, dtype=torch.bool)
+        region[self.protocol.region] = True
+        return region if sample.region is None else region & torch.from_numpy(sample.region)
+
+    def _truth(self, frame: Frame, sample: Sample) -> Truth:
+        """On the host."""
+        target, spec, protocol = torch.from_numpy(sample.target), self.split.spec, self.protocol
         if spec.size and size_of(target) != spec.size and (protocol.rows or protocol.columns):
             raise UserError(
                 f"Frame '{frame.id}' is {target.shape[1]}×{target.shape[0]}, but the crop of the "
                 f"{protocol.name} protocol is for {spec.size[1]}×{spec.size[0]}. "
                 f"Use a copy of {spec.name} at its own size."
             )
-        valid = self.metrics.counted(target, self.region(sample))
-        return target.masked_fill(~valid, MISSING[spec.task]), valid
+        known = sample.unseen, sample.noise, sample.true_labels, sample.true_depth
+        region, raters = self._region(sample), list(map(torch.from_numpy, sample.raters.values()))
+        return Truth(target, None if region.all() else region, *known, raters)
 
-    def region(self, sample: Sample) -> Tensor:
-        """What both the protocol and the data set let count, with a target or without."""
-        region = torch.zeros(sample.target.shape, dtype=torch.bool)
-        region[self.protocol.region] = True
-        if sample.region is not None:
-            region &= torch.from_numpy(sample.region)
-        return region.to(self.world.device)
+    def _scored(self, truth: Truth) -> tuple[Tensor, Tensor]:
+        valid = self.metrics.counted(truth.target, truth.region)
+        return truth.target.masked_fill(~valid, MISSING[self.split.spec.task]), valid

@@ -10,7 +10,7 @@ from pixeldoubt.common.plugins import Plugin, names_in
 from pixeldoubt.common.schemas import Schema, parse
 from pixeldoubt.data.shifts import Corruption, corruptions_named
 from pixeldoubt.data.spec import Align
-from pixeldoubt.errors import require
+from pixeldoubt.errors import flag_of, require
 from pixeldoubt.methods import Declared, Variant
 from pixeldoubt.methods.calibration import check_level
 
@@ -68,7 +68,7 @@ class Scoring(Sampling):
     severity: int | None = None
     """1 to 5 (default: each in turn)."""
     metrics: Plugins | None = None
-    """Your own, as module:Class, with commas between."""
+    """Only these of ours, such as miou,ece,ause (default: all); and your own, as module:Class."""
 
     def __post_init__(self) -> None:
         require(
@@ -152,10 +152,6 @@ _NEEDS = {
     "trained_on_root": "trained_on",
     "in_distribution": "trained_on",
 }
-
-
-def flag_of(name: str) -> str:
-    return f"--data.{name}" if name in ("root", "fold") else f"--{name.replace('_', '-')}"
 
 
 def names_of(kind: type) -> list[str]:

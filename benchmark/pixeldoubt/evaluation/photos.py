@@ -24,9 +24,9 @@ from pixeldoubt.data.target_files import read_region
 from pixeldoubt.data.videos import VIDEOS
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.aggregation import Region
 from pixeldoubt.inference.prediction import MAPS, SCORE
 from pixeldoubt.methods import BaseMethod
+from pixeldoubt.metrics.aggregation import Region
 
 FORMAT = 1
 _RUN, _SOURCE = "pixeldoubt run", "pixeldoubt source"

@@ -11,7 +11,7 @@ from typing import Any
 from pixeldoubt.common.files import csv_text, write_text
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.aggregation import Region, aggregated
+from pixeldoubt.metrics.aggregation import Region, aggregated
 
 RANKING = "ranking.csv"
 _TEXT = "id", "source", "method"

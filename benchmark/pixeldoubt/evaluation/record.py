@@ -1,6 +1,6 @@
 """What an evaluation finds. docs/evaluation.md says what each field of a record means."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Required, Self
 
@@ -17,6 +17,7 @@ from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.runs.folder import Entry
 
 FORMAT = 1
+ALL_METRICS = "all metrics"
 
 
 @with_config(extra="allow")
@@ -122,6 +123,7 @@ class Record(dict[str, Any]):
     pavpu_threshold: float | None = None
     scores: list[str] = field(default_factory=list)
     own_metrics: dict[str, OwnMetric] = field(default_factory=dict)
+    chosen_metrics: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.update(vars(self), metrics={name: dict(vars(x)) for name, x in self.metrics.items()})
@@ -154,9 +156,9 @@ class Record(dict[str, Any]):
 
     @property
     def extras(self) -> set[str]:
-        """Its scores and its plug-in metrics."""
+        """Its scores, its plug-in metrics, and whichever of ours were chosen."""
         plugins = (own["plugin"] for own in self.own_metrics.values())
-        return extras_of(self.scores, plugins, self.method.get("novelty"))
+        return extras_of(self.scores, plugins, self.method.get("novelty"), self.chosen_metrics)
 
     def meaning_of(self, metric: str) -> Meaning:
         if own := self.own_metrics.get(metric):
@@ -183,5 +185,8 @@ class Result:
     """Each image's error, and then one number for each of its maps and each aggregation."""
 
 
-def extras_of(scores: Iterable[str], plugins: Iterable[str], novelty: str | None) -> set[str]:
-    return {*scores, *plugins, *[f"the novelty of {novelty}"] * bool(novelty)}
+def extras_of(
+    scores: Iterable[str], plugins: Iterable[str], novelty: str | None, chosen: Collection[str]
+) -> set[str]:
+    metrics = chosen or [ALL_METRICS]
+    return {*scores, *plugins, *metrics, *[f"the novelty of {novelty}"] * bool(novelty)}

@@ -12,7 +12,7 @@ from pixeldoubt.data.spec import Kind
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
-from pixeldoubt.evaluation.record import FORMAT, Record, Result
+from pixeldoubt.evaluation.record import ALL_METRICS, FORMAT, Record, Result
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import DEFINITIONS, name_today
 from pixeldoubt.runs.recipe import in_full
@@ -43,8 +43,11 @@ def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> 
         if value != stored.get(key)
     ]
     require(not changes, f"{folder} holds a different evaluation: {'; '.join(changes)}. {fix}")
-    if stored.get("scores") or stored.get("own_metrics") or NOVELTY in stored.get("method", ()):
-        lost = ", ".join(sorted(read_record(folder).extras - extras))
+    has_more = stored.get("scores") or stored.get("own_metrics") or ALL_METRICS not in extras
+    if has_more or NOVELTY in stored.get("method", ()):
+        record = read_record(folder)
+        kept = extras.union(record.chosen_metrics if ALL_METRICS in extras else ())
+        lost = ", ".join(sorted(record.extras - kept))
         require(not lost, f"The record in {folder} has {lost} too, which would be lost. {fix}")
 
 

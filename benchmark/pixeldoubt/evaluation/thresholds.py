@@ -12,8 +12,8 @@ from pixeldoubt.data import Frame
 from pixeldoubt.data.dataset import evenly
 from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.evaluation.training_data import TrainingData
-from pixeldoubt.inference.aggregation import QUANTILE
 from pixeldoubt.methods import BaseMethod
+from pixeldoubt.metrics.aggregation import QUANTILE
 from pixeldoubt.runs import Method
 
 _IMAGES, _PIXELS = 8, 2**16

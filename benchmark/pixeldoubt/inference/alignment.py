@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.precision import widened
 from pixeldoubt.common.targets import has_depth
 from pixeldoubt.data.spec import Align
 from pixeldoubt.errors import blaming, require
@@ -38,9 +38,9 @@ class Alignment:
         with spooled(samples) as again:
             mean = RunningMean()
             for sample in again:
-                mean.add(sample.prediction[0][valid].double())
+                mean.add(widened(sample.prediction[0][valid]))
             with blaming(f"the output for the image '{key}'"):
-                change = self._fitted(mean.mean, target[valid].double())
+                change = self._fitted(mean.mean, widened(target[valid]))
             yield from (_moved(sample, change) for sample in again)
 
     def fault(self, gather: Callable[[list[Any]], list[Any]]) -> str | None:
@@ -73,7 +73,7 @@ class Alignment:
         elif self.kind == "scale":
             scale, shift = float(found @ truth / (found @ found)), 0.0
         else:  # Poggi et al. (2020). torch's median is the lower of two.
-            middles = [torch.tensor(np.median(x.cpu().numpy())) for x in (truth, found)]
+            middles = [x.median() - x.neg().median() for x in (truth, found)]
             scale, shift = float(middles[0] / middles[1]), 0.0
         require(
             self.kind == "scale_shift" or 0 < scale < torch.inf,
@@ -93,7 +93,7 @@ def _moved(
     sample: DepthDistribution, change: Callable[[Tensor], tuple[Tensor, Tensor]]
 ) -> DepthDistribution:
     """The variance follows by the delta method, which is exact for a scale."""
-    location, factor = change(sample.prediction.double())
+    location, factor = change(widened(sample.prediction))
     if sample.family.logarithmic:
         depth = location.clamp(min=_LEAST_DEPTH)
         location, factor = depth.log(), factor / depth**2

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.precision import widest
 from pixeldoubt.common.resampling import Size, interpolated, size_of
 from pixeldoubt.errors import UserError, look_up, require
 from pixeldoubt.inference.prediction import KINDS, MAPS, MASKS, SCORE
@@ -222,8 +223,7 @@ def _tensor(name: str, array: Any) -> Tensor:
     """A copy, as the method may use its array again. A score may need every digit."""
     is_single = name in ("probs", "logits") and array.itemsize < 8
     if isinstance(array, Tensor):
-        array = array.cpu() if array.is_mps else array  # which has no float64
-        return array.to(torch.float32 if is_single else torch.float64, copy=True)[None]
+        return array.to(torch.float32 if is_single else widest(array.device), copy=True)[None]
     return torch.from_numpy(array.astype(np.float32 if is_single else float, order="C"))[None]
 
 

@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.common.precision import widened
 from pixeldoubt.common.targets import Task
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
 
@@ -58,8 +59,8 @@ class Conformal(ABC, Generic[PredictionT]):
 
     @staticmethod
     @abstractmethod
-    def scores(prediction: PredictionT, target: Tensor, valid: Tensor) -> Tensor:
-        """How badly the target conforms at each valid pixel, in float64."""
+    def scores(prediction: PredictionT, target: Tensor) -> Tensor:
+        """How badly the target conforms at each pixel. Where there is none, this is anything."""
 
     @abstractmethod
     def bounds(self, prediction: PredictionT) -> dict[str, Tensor]:
@@ -79,14 +80,14 @@ class ClassSets(Conformal[SegmentationPrediction]):
     measures = "set_size", "empty"
 
     @staticmethod
-    def scores(prediction: SegmentationPrediction, target: Tensor, valid: Tensor) -> Tensor:
-        labels = target.long().masked_fill(~valid, 0)
-        scores = -prediction.probabilities.gather(0, labels[None])[0][valid].double().log()
-        return scores.masked_fill((labels == prediction.prediction)[valid], 0)
+    def scores(prediction: SegmentationPrediction, target: Tensor) -> Tensor:
+        labels = target.long().clamp(0, len(prediction.probabilities) - 1)
+        scores = -widened(prediction.probabilities.gather(0, labels[None])[0]).log()
+        return scores.masked_fill(labels == prediction.prediction, 0)
 
     def bounds(self, prediction: SegmentationPrediction) -> dict[str, Tensor]:
         least = math.exp(-self.threshold)
-        sets = torch.stack([plane.double() >= least for plane in prediction.probabilities])
+        sets = torch.stack([widened(plane) >= least for plane in prediction.probabilities])
         return {"sets": sets.scatter_(0, prediction.prediction[None], True)}
 
     def sizes(self, prediction: SegmentationPrediction) -> tuple[Tensor, ...]:
@@ -100,10 +101,10 @@ class DepthIntervals(Conformal[DepthPrediction]):
     measures = ("width",)
 
     @staticmethod
-    def scores(prediction: DepthPrediction, target: Tensor, valid: Tensor) -> Tensor:
-        depth, truth = prediction.prediction[valid].double(), target[valid].double()
+    def scores(prediction: DepthPrediction, target: Tensor) -> Tensor:
+        depth, truth = widened(prediction.prediction), widened(target)
         gap = depth * (truth / depth).log() if prediction.family.logarithmic else truth - depth
-        return gap.abs() / prediction.total[valid].double().sqrt().clamp(min=1e-100)
+        return gap.abs() / widened(prediction.total).sqrt().clamp(min=torch.finfo(gap.dtype).tiny)
 
     def bounds(self, prediction: DepthPrediction) -> dict[str, Tensor]:
         depth, half = prediction.prediction, self.threshold * prediction.total.sqrt()

@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pixeldoubt.common.precision import widened, widest
 from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data import Photo, Sample
@@ -123,10 +124,10 @@ class LastLayerLaplace(WeightDistribution):
             pixels, count = self._pixels(features, likelihood, sample, _PIXELS_OF_EACH)
             inputs, outputs = (x.to(layer.weight.device) for x in pixels[:2])
             weights = _information(likelihood, outputs) * count / max(len(inputs), 1)
-            return torch.stack([(inputs.T * each).double() @ inputs.double() for each in weights])
+            return torch.stack([widened(inputs.T * each) @ widened(inputs) for each in weights])
 
         frames = evenly(data.train.frames, _TRAINING_IMAGES)
-        total = layer.weight.new_zeros(rows, size, size, dtype=torch.float64)
+        total = layer.weight.new_zeros(rows, size, size, dtype=widest(layer.weight.device))
         for part in data.mine(of_image, frames, "laplace"):
             total += part
         return data.world.sum(total) * len(data.train.frames) / len(frames)
@@ -181,6 +182,6 @@ def _best(
             logs = found.probabilities.gather(1, labels).clamp(min=1e-12).log()
         else:
             logs = found.log_density(pixels.targets)
-        return float(-logs.double().logsumexp(0).mean().nan_to_num(-math.inf))
+        return float(-widened(logs).logsumexp(0).mean().nan_to_num(-math.inf))
 
     return min(choices, key=nll)

@@ -1,5 +1,6 @@
 """Dropout with masks that are drawn apart from the layers, so that a pass can be replayed."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -17,6 +18,7 @@ _SHARED_AXES: dict[type[nn.Module], Callable[[int], int]] = {
     nn.Dropout3d: lambda _: 3,
 }
 """Along how many of its input's last axes a layer's mask is constant."""
+_MANY = 2**14
 
 
 class Mask(NamedTuple):
@@ -30,7 +32,14 @@ class Mask(NamedTuple):
         values = torch.empty(
             self.shape, dtype=self.dtype, device=self.device, memory_format=self.layout
         )
-        return values.bernoulli_(self.keep, generator=generator).div_(self.keep or 1)
+        if not values.is_cpu or values.numel() < _MANY:
+            return values.bernoulli_(self.keep, generator=generator).div_(self.keep or 1)
+        # A CPU's bernoulli_ would take a fifth of an FC-DenseNet's pass. Here 16 bits decide.
+        words = torch.empty(math.ceil(values.numel() / 4), dtype=torch.int64)
+        bits = words.random_(-(2**63), None, generator=generator).view(torch.int16)
+        kept = round(self.keep * 2**16)
+        is_kept = bits[: values.numel()].float().lt_(kept - 2**15).mul_(2**16 / (kept or 1))
+        return is_kept.to(self.dtype).as_strided(self.shape, values.stride())
 
 
 @contextmanager

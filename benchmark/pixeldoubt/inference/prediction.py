@@ -68,7 +68,8 @@ class Prediction:
 
     @property
     def is_finite(self) -> bool:
-        return all(plane.isfinite().all() for plane in self.planes.values())
+        ends = [end.isfinite() for plane in self.planes.values() for end in plane.aminmax()]
+        return bool(torch.stack(ends).all())
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.plugins import Plugin, users_code
+from pixeldoubt.common.precision import widened
 from pixeldoubt.common.seeding import generators_of, seed_of, seeded, states_of
 from pixeldoubt.errors import require
 from pixeldoubt.inference.masks import sampling
@@ -240,7 +241,7 @@ def _agree(found: Tensor, expected: Tensor) -> bool:
     """In every channel, but for rounding."""
     is_fine = found.is_cpu and found.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
     gap, size = (
-        torch.atleast_2d(x.double().nan_to_num(0, 0, 0)).transpose(0, 1).flatten(1).norm(dim=1)
+        torch.atleast_2d(widened(x).nan_to_num(0, 0, 0)).transpose(0, 1).flatten(1).norm(dim=1)
         for x in (found - expected, expected)
     )
     rounding = _ROUNDING if is_fine else _COARSE_ROUNDING

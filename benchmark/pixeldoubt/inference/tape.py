@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from pixeldoubt.common.seeding import torch_generators
 from pixeldoubt.inference.masks import Mask
 
 DRAWS = "it draws random numbers besides the masks of its dropout layers"
@@ -113,9 +114,7 @@ class Recorder(TorchDispatchMode):
         return results
 
     def _random_state(self) -> list[bytes]:
-        states = [torch.get_rng_state()]
-        states += [torch.cuda.get_rng_state(self._device)] if self._device.type == "cuda" else []
-        return [state.numpy().tobytes() for state in states]
+        return [each.get_state().numpy().tobytes() for each in torch_generators(self._device)]
 
     def _step(
         self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]

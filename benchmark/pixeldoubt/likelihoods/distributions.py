@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
-from scipy.special import stdtr
 from torch import Tensor
 
 from pixeldoubt.common.pieces import pieces
+from pixeldoubt.likelihoods import student
 from pixeldoubt.likelihoods.families import Family
 
 
@@ -140,14 +140,11 @@ class StudentT(LocationScale):
         return self._scale.square() * self.dof / (self.dof - 2)
 
     def log_density(self, value: Tensor) -> Tensor:
-        half = self.dof.double() / 2  # two large log-gammas nearly cancel
-        constant = (half + 0.5).lgamma() - half.lgamma() - (math.tau * half).log() / 2
         tail = (self.dof + 1) / 2 * (self._standardised(value).square() / self.dof).log1p()
-        return constant.to(tail) - tail - self.log_scale
+        return student.log_peak(self.dof) - tail - self.log_scale
 
     def cdf(self, value: Tensor) -> Tensor:
-        standardised = self._standardised(value)
-        return standardised.new_tensor(stdtr(self.dof.cpu().numpy(), standardised.cpu().numpy()))
+        return student.cdf(self._standardised(value), self.dof)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import torch
-from numpy.polynomial import Chebyshev
-from scipy.special import stdtrit
 from torch import Tensor
+
+from pixeldoubt.likelihoods import student
 
 SHAPES = "gaussian", "laplace", "student_t"
 FAMILIES = *SHAPES, *(f"log_{shape}" for shape in SHAPES)
@@ -33,16 +33,7 @@ class Family:
     def _half_width(self, level: float) -> Tensor | float:
         """At a variance of 1."""
         if self.dof is not None:
-            return _student_quantile((1 + level) / 2, self.dof) * (1 - 2 / self.dof).sqrt()
+            return student.quantile((1 + level) / 2, self.dof) * (1 - 2 / self.dof).sqrt()
         if self.shape == "laplace":
             return -math.log(1 - level) / math.sqrt(2)
         return NormalDist().inv_cdf((1 + level) / 2)
-
-
-def _student_quantile(probability: float, dof: Tensor) -> Tensor:
-    """It is smooth in 1/dof, so scipy's slow search is needed at 17 points, and not at each pixel.
-
-    From 2 degrees of freedom up, and for probabilities up to 0.9995, ten digits are right.
-    """
-    curve = Chebyshev.interpolate(lambda inverse: stdtrit(1 / inverse, probability), 16, (0, 0.5))
-    return dof.new_tensor(curve(dof.cpu().double().reciprocal().numpy()))

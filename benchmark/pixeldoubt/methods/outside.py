@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.plugins import users_code
+from pixeldoubt.common.precision import moved
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import name_of, seeded
 from pixeldoubt.data import Frame, Photo, Split
@@ -156,8 +157,8 @@ class OutsideMethod(BaseMethod):
                         count += 1
                         require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
                         check_upright(arrays, image.shape[:2])
-                        moved = {name: x.to(self.device) for name, x in arrays.items()}
-                        yield form, {k: x.flip(-1) for k, x in moved.items()} if side else moved
+                        placed = {name: moved(x, self.device) for name, x in arrays.items()}
+                        yield form, {k: x.flip(-1) for k, x in placed.items()} if side else placed
             require(count > 0, "It has no sample.")
 
     def _require_alike(self, key: str, found: str, first: str) -> None:

@@ -6,10 +6,9 @@ from pixeldoubt.metrics.depth import DepthMetrics
 from pixeldoubt.metrics.meters import DepthMeter, SegmentationMeter
 from pixeldoubt.metrics.pixels import Pixels, Truth
 from pixeldoubt.metrics.plugins import Metric
-from pixeldoubt.metrics.quick import EceAndAuse
 from pixeldoubt.metrics.ranking import Retention
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
-from pixeldoubt.metrics.suite import DepthSuite, SegmentationSuite, Suite
+from pixeldoubt.metrics.suite import DepthSuite, EceAndAuse, SegmentationSuite, Suite
 from pixeldoubt.metrics.sums import Statistics, stacked, summed
 
 __all__ = [

@@ -1,6 +1,6 @@
 """Every metric of a set of anomalies, whatever the method predicts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data.dataset import Mapped
 from pixeldoubt.data.spec import ANOMALY_CLASSES
 from pixeldoubt.inference import Prediction
+from pixeldoubt.metrics.breakdowns import Breakdowns
 from pixeldoubt.metrics.components import (
     ANOMALY,
     Gather,
@@ -24,41 +24,46 @@ from pixeldoubt.metrics.components import (
     component_sums,
     too_small,
 )
-from pixeldoubt.metrics.pixels import Truth, below, suffix_of
+from pixeldoubt.metrics.packing import Packed
+from pixeldoubt.metrics.pixels import Reduced, Truth, below, suffix_of
+from pixeldoubt.metrics.reductions import later
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
 from pixeldoubt.metrics.suite import Suite
-from pixeldoubt.metrics.sums import Packed, Statistics
+from pixeldoubt.metrics.sums import Statistics
 
 
 class AnomalySuite(Suite[Any]):
-    """Between `statistics` and `completed`, the maps wait in a temporary folder."""
+    """For the component metrics, the maps come to the host and wait in a temporary folder."""
 
     doubt = "total"
 
-    def __init__(self, least_components: Sequence[int]) -> None:
-        super().__init__(SegmentationMetrics(ANOMALY_CLASSES), 1, None, ())
-        self.measures, self._least = [self._ood], least_components
+    def __init__(self, least_components: Sequence[int], only: Collection[str] = ()) -> None:
+        super().__init__(
+            SegmentationMetrics(ANOMALY_CLASSES), 1, None, (), Breakdowns((), {}), only
+        )
+        self._least = least_components
+        self._has_components = self.wants("ood_siou*", "ood_ppv*", "ood_f1*")
         self._waiting: list[Path] = []
         self._folder: TemporaryDirectory[str] | None = None
 
-    def statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
-        labels = truth.target.cpu().numpy()
-        normal = truth.target.masked_fill(truth.target == ANOMALY, VOID)
-        pixels = self._pixels(prediction, replace(truth, target=normal, unseen=labels == ANOMALY))
+    def _of_one_rater(self, prediction: Prediction, truth: Truth) -> Reduced:
+        labels = truth.target
+        normal = labels.masked_fill(labels == ANOMALY, VOID)
+        known = replace(truth, target=normal, unseen=labels == ANOMALY)
+        found: Reduced = {"pixels": (labels != VOID).count_nonzero()}
+        if self._has_components:
+            found["small_anomalies"] = later(self._keep, labels, prediction.doubts)
+        return found | self._ood.statistics(self._maps_alone(prediction, known))
+
+    def _keep(self, labels: Labels, maps: dict[str, Any]) -> int:
         self._folder = self._folder or TemporaryDirectory()
         self._waiting.append(Path(self._folder.name, f"{len(self._waiting)}.npz"))
-        maps: dict[str, Any] = {name: _compact(pixels.maps[name]) for name in pixels.rankings}
         np.savez(self._waiting[-1], labels=labels, **maps)
-        counts = {
-            "pixels": (labels != VOID).sum(),
-            "small_anomalies": too_small(labels, self._least),
-        }
-        found = {**counts, **self._ood.statistics(pixels)}
-        return self._with_those_of_the_image(found, prediction, truth)
+        return too_small(labels, self._least)
 
     def completed(self, images: list[Statistics], gather: Gather) -> list[Statistics]:
         added = {}
-        for ranking in below("ood/", images[0]):
+        for ranking in below("ood/", images[0]) if self._has_components else ():
             maps = Mapped(partial(_load, ranking), self._waiting)
             threshold = best_threshold(maps, gather)
             mine = [component_sums(x >= threshold, labels, self._least) for x, labels in maps]
@@ -68,21 +73,12 @@ class AnomalySuite(Suite[Any]):
         self._folder, self._waiting = None, []
         return [Packed({**x, **{k: added[k][i] for k in added}}) for i, x in enumerate(images)]
 
-    def values(self, total: Statistics) -> dict[str, float]:
+    def _values(self, total: Statistics) -> dict[str, float]:
         values = self._ood.values(total)
         for ranking, sums in below("components/", total).items():
             found = component_metrics(sums)
             values |= {f"ood_{name}{suffix_of(ranking)}": x for name, x in found.items()}
         return values
-
-    def _per_pixel(self, prediction: Any, truth: Truth, valid: Tensor) -> dict[str, Tensor]:
-        return {}
-
-
-def _compact(plane: Map) -> Any:
-    with np.errstate(over="ignore"):
-        single = plane.astype(np.float32)
-    return single if np.array_equal(single, plane) else plane
 
 
 def _load(ranking: str, path: Path) -> tuple[Map, Labels]:

@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.inference import Prediction
-from pixeldoubt.metrics.sums import Packed, Statistics, exact_sum, ratios
+from pixeldoubt.metrics.packing import Packed
+from pixeldoubt.metrics.pixels import Choice, Pixels, Reduced, Truth
+from pixeldoubt.metrics.reductions import on_host
+from pixeldoubt.metrics.sums import Statistics, ratios
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
 
@@ -32,22 +35,31 @@ class Metrics(ABC, Generic[PredictionT]):
     """The few metrics by which to follow a run."""
     error_name: ClassVar[str]
     image_error_name: ClassVar[str]
+    _pixels: ClassVar[Any]
+    """The task's `Pixels`, which are made from these metrics and then the usual arguments."""
 
     def statistics(
         self, prediction: PredictionT, target: Tensor, region: Tensor | None = None
     ) -> Statistics:
         """Reduce one image. All maps are (H, W). Given a `region`, only pixels inside it count."""
-        if prediction.prediction.shape != target.shape:
+        pixels = self.pixels(prediction, Truth(target, region), Choice())
+        return Packed(on_host([*pixels.checks(), self.sums(pixels)])[-1])
+
+    def pixels(self, prediction: PredictionT, truth: Truth, wants: Choice) -> Pixels:
+        if prediction.prediction.shape != truth.target.shape:
             raise ValueError(
                 f"The prediction is {tuple(prediction.prediction.shape)}, "
-                f"but the target is {tuple(target.shape)}"
+                f"but the target is {tuple(truth.target.shape)}"
             )
-        valid = self.counted(target, region)
-        sums = self._sums(prediction, target, valid) | {"pixels": valid.sum()}
-        for kind in _KINDS:
-            if kind not in prediction.missing:
-                sums[kind] = exact_sum(getattr(prediction, kind).masked_select(valid))
-        return Packed({name: value.cpu().numpy() for name, value in sums.items()})
+        return self._pixels(
+            self, prediction, truth, self.counted(truth.target, truth.region), wants
+        )
+
+    def sums(self, pixels: Pixels) -> Reduced:
+        sums = self._sums(pixels) | {"pixels": pixels.valid.count_nonzero()}
+        if pixels.wants("*_mean", "epistemic_share"):
+            sums |= {x: pixels.addends(x).total() for x in _KINDS if x in pixels}
+        return sums
 
     def values(self, total: Statistics) -> dict[str, float]:
         """Every metric, from statistics summed over images. An undefined one is NaN."""
@@ -88,9 +100,7 @@ class Metrics(ABC, Generic[PredictionT]):
     def curves(self, total: Statistics) -> list[Curve]: ...
 
     @abstractmethod
-    def _sums(
-        self, prediction: PredictionT, target: Tensor, valid: Tensor
-    ) -> dict[str, Tensor]: ...
+    def _sums(self, pixels: Any) -> Reduced: ...
 
     @abstractmethod
     def _arrays(self, total: Statistics) -> dict[str, NDArray[Any]]: ...

@@ -12,10 +12,11 @@ from scipy.special import ndtr, ndtri, stdtrit
 
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.metrics.sums import Statistics, summed_by
+from pixeldoubt.metrics.sums import GroupSums, Statistics
 
 RESAMPLES, ENOUGH_BLOCKS = 1000, 10
-_AT_ONCE = 50
+_AT_ONCE, _FEW_BLOCKS = 100, 7
+"""Of fewer blocks, many resamples are alike."""
 _ENDS = np.array([0.025, 0.975])
 _MOST_UNDEFINED = 0.2
 """A metric that more resamples lack rests on one block, whose spread cannot be known."""
@@ -37,7 +38,7 @@ class Scores(Protocol):
 @dataclass(frozen=True)
 class Resampled:
     by_block: Statistics
-    """Arrays with a leading axis of blocks: split by split, in the order of `draw_blocks`."""
+    """All but the histograms, with a leading axis of blocks: split by split, as they are drawn."""
     total: Statistics
     values: dict[str, float]
     replicates: dict[str, Floats]
@@ -50,13 +51,12 @@ class Resampled:
 
     def adding(self, metrics: Callable[[Floats], dict[str, Floats]]) -> Self:
         """With metrics that are no function of sums, but of how often each image is taken."""
-        whole = np.ones((1, max(self.groups) + 1))
-        draws = whole[:0] if self.draws is None else self.draws
-        distinct, which = np.unique(np.r_[whole, draws], axis=0, return_inverse=True)
         values, replicates = dict(self.values), dict(self.replicates)
-        for name, found in metrics(distinct[:, self.groups]).items():
-            value, *others = found[which.ravel()].tolist()
-            values[name], replicates[name] = value, np.array(others or [np.nan] * RESAMPLES)
+        draws = [] if self.draws is None else _in_parts(self.draws)
+        parts = [metrics(some[:, self.groups]) for some in draws]
+        for name, (value,) in metrics(np.ones((1, len(self.groups)))).items():
+            values[name] = float(value)
+            replicates[name] = np.concatenate([x[name] for x in parts] or [[np.nan] * RESAMPLES])
         return replace(self, values=values, replicates=replicates)
 
     def estimates(self) -> dict[str, Estimate]:
@@ -93,23 +93,30 @@ def resample(
         index = {block: sum(sizes) + i for i, block in enumerate(sorted(set(blocks), key=str))}
         groups += [index[block] for block in blocks]
         sizes.append(len(index))
-    by_block = summed_by(images, groups)
-    total = {name: sums.sum(0) for name, sums in by_block.items()}
-    values = metrics.values(total)
+    sums = GroupSums(images, groups)
+    values = metrics.values(total := sums.total())
     if min(sizes) < 2:
         undefined = dict.fromkeys(values, np.full(RESAMPLES, np.nan))
-        return Resampled(by_block, total, values, undefined, groups)
+        return Resampled(sums.arrays, total, values, undefined, groups)
 
-    draws = np.concatenate([draw_blocks(n, stream) for stream, n in enumerate(sizes)], axis=1)
-    distinct, which = np.unique(draws, axis=0, return_inverse=True)
+    parts = [draw_blocks(count, stream) for stream, count in enumerate(sizes)]
+    draws = np.concatenate(parts, axis=1) if parts[1:] else parts[0]
+    distinct, which = draws, np.arange(len(draws))
+    if sum(sizes) <= _FEW_BLOCKS:
+        distinct, which = np.unique(draws, axis=0, return_inverse=True)
     rows = []
-    for some in np.split(distinct, range(_AT_ONCE, len(distinct), _AT_ONCE)):
-        totals = {name: np.tensordot(some, sums, 1) for name, sums in by_block.items()}
+    for some in _in_parts(distinct):
+        totals = sums.totals(some)
         for row in range(len(some)):
-            found = metrics.values({name: sums[row] for name, sums in totals.items()})
+            found = metrics.values({name: each[row] for name, each in totals.items()})
             rows.append(np.array([found[name] for name in values]))
+        del totals  # before the next are made
     replicates = dict(zip(values, np.array(rows)[which.ravel()].T, strict=True))
-    return Resampled(by_block, total, values, replicates, groups, draws)
+    return Resampled(sums.arrays, total, values, replicates, groups, draws)
+
+
+def _in_parts(draws: Floats) -> list[Floats]:
+    return np.split(draws, range(_AT_ONCE, len(draws), _AT_ONCE))
 
 
 def interval(replicates: Floats, levels: Floats = _ENDS) -> tuple[float, float] | None:
@@ -165,5 +172,7 @@ def random_integers(seed: int, *shape: int) -> NDArray[np.uint64]:
 @lru_cache(maxsize=4)
 def draw_blocks(blocks: int, stream: int = 0) -> Floats:
     """(resamples, blocks): how often each block is drawn. Stored replicates rest on these."""
-    chosen = (random_integers(stream, RESAMPLES, blocks) % blocks).astype(np.intp)
-    return np.array([np.bincount(row, minlength=blocks) for row in chosen], np.float64)
+    bits, draws = np.random.PCG64(stream), np.empty((RESAMPLES, blocks))
+    for row in draws:
+        row[:] = np.bincount((bits.random_raw(blocks) % blocks).astype(np.intp), minlength=blocks)
+    return draws

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 from pixeldoubt.data.spec import Kind
@@ -145,6 +146,15 @@ def meaning_of(metric: str) -> Meaning | None:
     if score := score_in(metric):
         return _OF_A_RANKING[metric.removesuffix(f"_{score}")].of(f"the score {score}")
     return MEANINGS.get(metric)
+
+
+@cache
+def choice_of(metric: str) -> str | None:
+    """The name by which one of our metrics is chosen. None for a plug-in's."""
+    family, *place = metric.split("/", maxsplit=1)
+    if place:
+        return {"iou": "miou", "dice": "dice", "ece": "ece_by_class"}.get(family, "breakdowns")
+    return metric if meaning_of(metric) else None
 
 
 def score_in(metric: str) -> str | None:

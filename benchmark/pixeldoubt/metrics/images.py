@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.aggregation import aggregated
+from pixeldoubt.metrics.aggregation import aggregations
 from pixeldoubt.metrics.pixels import ImageMeasure, Truth, below, suffix_of
+from pixeldoubt.metrics.reductions import Later, later
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import Statistics, ratios
 
@@ -23,12 +24,12 @@ class ImageScores(ImageMeasure):
     def __init__(self, thresholds: Mapping[str, float]) -> None:
         self._thresholds = thresholds
 
-    def statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
-        region = None if truth.region is None else truth.region.cpu().numpy()
-        found = aggregated(prediction, self._thresholds, region)
-        return {IMAGE + name: np.float64(x) for name, x in found.items()} | {
-            _IS_RANKED: np.int64(bool(found))
-        }
+    def statistics(self, prediction: Prediction, truth: Truth) -> Later:
+        def named(found: dict[str, float]) -> Statistics:
+            columns = {IMAGE + name: np.float64(x) for name, x in found.items()}
+            return {**columns, _IS_RANKED: np.int64(bool(found))}
+
+        return later(named, aggregations(prediction, self._thresholds, truth.region))
 
     def values(self, total: Statistics) -> dict[str, float]:
         return {}

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy.integrate import trapezoid
+import torch.nn.functional as F
+from torch import Tensor
 
+from pixeldoubt.common.precision import widened
 from pixeldoubt.inference.conformal import Conformal
 from pixeldoubt.inference.prediction import SCORE
-from pixeldoubt.metrics.pixels import Measure, Pixels, below, suffix_of
-from pixeldoubt.metrics.sketches import Floats, Indices, Joint
+from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, below, suffix_of
+from pixeldoubt.metrics.ranking import area_under
+from pixeldoubt.metrics.reductions import Later, later, total_of
+from pixeldoubt.metrics.sketches import Floats, Joint
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 _CORRELATION = "aleatoric_correlation"
@@ -31,17 +35,20 @@ _POGGI_NAMES = [f"poggi_{area}_{error}" for error in _POGGI_ERRORS for area in (
 class ClassCalibration(Measure):
     """`ece` on the pixels that are predicted to be of a class, since large ones hide the rest."""
 
-    def __init__(self, classes: Sequence[str], bins: int) -> None:
-        self.classes, self.bins = classes, bins
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = classes
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        values, count = pixels.values, len(self.classes)
-        cells = values["prediction"] * self.bins + values["confidence_bin"]
-        excess = values["confidence"] - ~values["wrong"]
-        sums = np.bincount(cells, excess, count * self.bins).astype(np.float64)
-        return {"overconfidence/class": sums.reshape(count, self.bins)}
+    def statistics(self, pixels: Any) -> Reduced:
+        if not pixels.wants("ece_by_class"):
+            return {}
+        _, hits, confidence = pixels.by_confidence
+        return {
+            "overconfidence/class": later(np.subtract, confidence.scaled(confidence.values), hits)
+        }
 
     def values(self, total: Statistics) -> dict[str, float]:
+        if "overconfidence/class" not in total:
+            return {}
         predicted = total["class_predicted"]
         errors = ratios(np.abs(total["overconfidence/class"]).sum(1), predicted)
         return {
@@ -57,15 +64,18 @@ class ConformalMetrics(Measure):
         self._conformal = conformal
         self._names = [f"conformal_{name}" for name in ("coverage", *conformal.measures)]
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        prediction, target = pixels.prediction, pixels.truth.target
-        valid = torch.from_numpy(pixels.valid).to(target.device)
-        conformal, count = self._conformal, int(valid.sum())
-        covered = conformal.scores(prediction, target, valid) <= conformal.threshold
-        values = covered, *(size[valid] for size in conformal.sizes(prediction))
-        share = np.float64(count > 0) / len(pixels.truth.by_rater)  # of the image
-        means = (share * x.double().sum().item() / max(count, 1) for x in values)
-        return dict(zip(self._names, means, strict=True)) | {"conformal_images": share}
+    def statistics(self, pixels: Pixels) -> Reduced:
+        prediction, conformal, valid = pixels.prediction, self._conformal, pixels.valid
+        scores = conformal.scores(prediction, pixels.truth.target)
+        values = scores <= conformal.threshold, *conformal.sizes(prediction)
+        totals = [total_of(each.detach().flatten(), valid) for each in values]
+        count = valid.count_nonzero()
+
+        def share(total: Any, count: Any) -> np.float64:
+            return np.float64(total / max(count, 1) / (len(pixels.truth.raters) or 1))
+
+        found = zip([*self._names, "conformal_images"], [*totals, count], strict=True)
+        return {name: later(share, total, count) for name, total in found}
 
     def values(self, total: Statistics) -> dict[str, float]:
         return {name: ratio(total[name], total["conformal_images"]) for name in self._names}
@@ -79,26 +89,25 @@ class PAvPU(Measure):
 
     Args:
         threshold: The mean of `doubt` on validation data. Without it there is no value.
-        doubt: The uncertainty, among `Pixels.values`.
+        doubt: The uncertainty, among the `Pixels`.
     """
 
     def __init__(self, threshold: float | None, doubt: str) -> None:
         self.threshold, self.doubt = threshold, doubt
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        if self.threshold is None:
+    def statistics(self, pixels: Pixels) -> Reduced:
+        if self.threshold is None or not pixels.wants("pavpu"):
             return {}
-        height, width = pixels.valid.shape
-        rows, columns = np.arange(height) // _PATCH_SIDE, np.arange(width) // _PATCH_SIDE
-        patches = (rows[:, None] * (columns[-1] + 1) + columns)[pixels.valid]
-        counts = np.bincount(patches)
 
-        def mean(values: NDArray[Any]) -> Floats:
-            return np.bincount(patches, values)[counts > 0] / counts[counts > 0]
+        def sums(values: Tensor) -> Tensor:
+            plane = values.view(1, *pixels.truth.target.shape)
+            return F.avg_pool2d(plane, _PATCH_SIDE, ceil_mode=True, divisor_override=1)
 
-        is_accurate = mean(pixels.values["wrong"]) < 0.5
-        is_uncertain = mean(pixels.values[self.doubt]) > self.threshold * _ROUNDING
-        return {"patches": np.array([(is_accurate != is_uncertain).sum(), len(is_accurate)])}
+        counts = sums(pixels.valid.float())
+        is_accurate = 2 * sums((pixels["wrong"] & pixels.valid).float()) < counts
+        doubt = sums(widened(pixels[self.doubt].where(pixels.valid, 0))) / counts
+        is_good = is_accurate != (doubt > self.threshold * _ROUNDING)
+        return {"patches": torch.stack([is_good.count_nonzero(), counts.count_nonzero()])}
 
     def values(self, total: Statistics) -> dict[str, float]:
         return {"pavpu": ratio(*total["patches"]) if "patches" in total else math.nan}
@@ -107,35 +116,31 @@ class PAvPU(Measure):
 class Poggi(Measure):
     """AUSE and AURG as Poggi et al. (2020) have them for depth: by image, and not normalised."""
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        if "total" not in pixels.values:
+    def statistics(self, pixels: Pixels) -> Reduced:
+        if "total" not in pixels or not pixels.wants("poggi_*"):
             return {}
-        if not pixels.valid.any():
-            return {"poggi/areas": np.zeros(len(_POGGI_NAMES)), "poggi_images": np.int64(0)}
-        areas, ours = [], _thresholds(pixels, "total")
+        areas = []
         for name, oracle, power in _POGGI_ERRORS.values():
-            errors = pixels.values[name]
-            area = _area(errors, *ours, power)
-            best = _area(errors, *_thresholds(pixels, oracle), power)
-            areas += [area - best, errors.mean() ** power - area]
-        return {"poggi/areas": np.array(areas), "poggi_images": np.int64(1)}
+            curves = (_kept_means(pixels, name, key) for key in ("total", oracle))
+            areas.append(later(partial(_poggis_areas, power), *curves))
+        return {"poggi/areas": later(np.ravel, areas), "poggi_images": pixels.valid.any().long()}
 
     def values(self, total: Statistics) -> dict[str, float]:
         areas = zip(_POGGI_NAMES, total.get("poggi/areas", ()), strict=False)
         return {name: ratio(area, total["poggi_images"]) for name, area in areas}
 
 
-def _thresholds(pixels: Pixels, key: str) -> tuple[Indices, Indices]:
-    """The order by this key, and how many pixels are at or under each of its percentiles."""
-    order = pixels.order(key)
-    keys: Floats = pixels.values[key][order]
-    below = (len(keys) - 1) * np.arange(_POGGI_STEPS, 0, -1) // _POGGI_STEPS
-    return order, keys.searchsorted(keys[below], "right")
+def _kept_means(pixels: Pixels, name: str, key: str) -> Later:
+    """Of the pixels at or under each percentile of the key, from the greatest down."""
+    order, errors = pixels.order(key), pixels.addends(name)
+    steps = torch.arange(_POGGI_STEPS, 0, -1, device=pixels.valid.device)
+    _, kept = order.ties((order.count - 1) * steps // _POGGI_STEPS)
+    return later(np.divide, errors.scaled(order.running(errors)[kept]), kept.clamp(min=1))
 
 
-def _area(errors: NDArray[Any], order: Indices, kept: Indices, power: float) -> float:
-    means = errors[order].cumsum()[kept - 1] / kept
-    return float(trapezoid([*means**power, 0], dx=1 / _POGGI_STEPS))
+def _poggis_areas(power: float, ours: Floats, best: Floats) -> list[float]:
+    area, least = (area_under(np.append(x**power, 0), 1 / _POGGI_STEPS) for x in (ours, best))
+    return [area - least, ours[0] ** power - area]
 
 
 class RankCorrelation(Measure):
@@ -144,11 +149,10 @@ class RankCorrelation(Measure):
     def __init__(self, name: str, first: str, second: str) -> None:
         self.name, self._joint, self.keys = name, f"joint/{name}", (first, second)
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        if not all(key in pixels.values for key in self.keys):
+    def statistics(self, pixels: Pixels) -> Reduced:
+        if not pixels.wants(self.name) or not all(key in pixels for key in self.keys):
             return {}
-        values = [pixels.values[key] for key in self.keys]
-        return {self._joint: Joint.of(values, [pixels.order(key) for key in self.keys])}
+        return {self._joint: Joint.of(*map(pixels.order, self.keys))}
 
     def values(self, total: Statistics) -> dict[str, float]:
         return {self.name: _spearman(total[self._joint])} if self._joint in total else {}
@@ -157,8 +161,8 @@ class RankCorrelation(Measure):
 class ScoreCorrelations(Measure):
     """Spearman's, of each score with the aleatoric map. Near 1, the score says nothing new."""
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        found: dict[str, Any] = {}
+    def statistics(self, pixels: Pixels) -> Reduced:
+        found: Reduced = {}
         for score in filter(lambda name: name.startswith(SCORE), pixels.rankings):
             name = _CORRELATION + suffix_of(score)
             found |= RankCorrelation(name, "aleatoric", score).statistics(pixels)
@@ -179,15 +183,29 @@ class NoiseError(Measure):
     def __init__(self, power: float) -> None:
         self.power = power
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        if (noise := pixels.values.get("noise")) is None or "aleatoric" not in pixels.values:
+    def statistics(self, pixels: Pixels) -> Reduced:
+        if pixels.noise is None or "aleatoric" not in pixels or not pixels.wants("noise_error"):
             return {}
-        return {"noise_error": np.abs(pixels.values["aleatoric"] ** self.power - noise).sum()}
+        gaps = widened(pixels["aleatoric"]) ** self.power - pixels.noise
+        return {"noise_error": total_of(gaps.abs(), pixels.valid)}
 
     def values(self, total: Statistics) -> dict[str, float]:
         if "noise_error" not in total:
             return {}
         return {"noise_error": ratio(total["noise_error"], total["pixels"])}
+
+
+class Means(Measure):
+    """Of some of the `Pixels`' values, under their own names."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+
+    def statistics(self, pixels: Pixels) -> Reduced:
+        return {x: pixels.addends(x).total() for x in self.names if pixels.wants(x) and x in pixels}
+
+    def values(self, total: Statistics) -> dict[str, float]:
+        return {name: ratio(total[name], total["pixels"]) for name in self.names if name in total}
 
 
 def _spearman(counts: Floats) -> float:

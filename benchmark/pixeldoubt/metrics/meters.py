@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from pixeldoubt.common.precision import moved, widened
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import HOLE, VOID, Task
 from pixeldoubt.errors import blaming, require
@@ -37,9 +38,17 @@ class Meter(ABC):
     _task: ClassVar[Task]
 
     def __init__(
-        self, suite: Suite[Any], key: str, classes: int, sync_on_compute: bool, **settings: Any
+        self,
+        suite: Suite[Any],
+        key: str,
+        classes: int,
+        sync_on_compute: bool,
+        settings: dict[str, Any],
     ) -> None:
-        self._suite, self._key, self._classes, self._settings = suite, key, classes, settings
+        self._suite, self._key, self._classes = suite, key, classes
+        self._settings = settings | (
+            {"only": sorted(suite.wants.names)} if suite.wants.names else {}
+        )
         self.sync_on_compute = sync_on_compute
         self.reset()
 
@@ -92,7 +101,7 @@ class Meter(ABC):
 
     def _image(self, given: Mapping[str, Any], truth: Truth) -> _Image:
         (form, stream), size = unstacked(given, self._classes), size_of(truth.target)
-        samples = [{k: x.to(truth.target.device) for k, x in each.items()} for each in stream]
+        samples = [{k: moved(x, truth.target.device) for k, x in each.items()} for each in stream]
         missing = form.missing(len(samples))
         check_upright(samples[0], size)
 
@@ -122,6 +131,7 @@ class SegmentationMeter(Meter):
         from_logits: Whether a bare array holds logits, or else probabilities. It is never guessed.
         ignore_index: The label of the pixels that do not count.
         bins: Of `ece`.
+        only: The metrics that are wanted, by name. No work is done for the others.
     """
 
     _task = "segmentation"
@@ -133,16 +143,16 @@ class SegmentationMeter(Meter):
         from_logits: bool = False,
         ignore_index: int | None = VOID,
         bins: int = TOP_CLASS_BINS,
+        only: Sequence[str] = (),
         sync_on_compute: bool = True,
     ) -> None:
         names = list(map(str, range(classes) if isinstance(classes, int) else classes))
         require(2 <= len(names) <= VOID, f"There must be 2 to {VOID} classes. A sigmoid has 2.")
         unscored = [name for index, name in enumerate(names) if index == ignore_index]
-        suite = SegmentationSuite(SegmentationMetrics(names, unscored, bins))
+        suite = SegmentationSuite(SegmentationMetrics(names, unscored, bins), only=only)
         key = "logits" if from_logits else "probs"
-        super().__init__(
-            suite, key, len(names), sync_on_compute, names=names, unscored=unscored, bins=bins
-        )
+        settings = {"names": names, "unscored": unscored, "bins": bins}
+        super().__init__(suite, key, len(names), sync_on_compute, settings)
         self._ignored = ignore_index
 
     def _targets(self, given: Tensor) -> Tensor:
@@ -173,17 +183,16 @@ class DepthMeter(Meter):
         *,
         average: Literal["pixel", "image"] = "pixel",
         ignore_index: float | None = None,
+        only: Sequence[str] = (),
         sync_on_compute: bool = True,
     ) -> None:
-        suite, ends = (
-            DepthSuite(DepthMetrics(depth_range, average)),
-            [*map(float, depth_range or ())],
-        )
-        super().__init__(suite, "mean", 0, sync_on_compute, depth_range=ends, average=average)
+        suite = DepthSuite(DepthMetrics(depth_range, average), only=only)
+        settings = {"depth_range": [*map(float, depth_range or ())], "average": average}
+        super().__init__(suite, "mean", 0, sync_on_compute, settings)
         self._ignored = HOLE if ignore_index is None else ignore_index
 
     def _targets(self, given: Tensor) -> Tensor:
-        return given.double().masked_fill(given.double() == self._ignored, HOLE)
+        return widened(given).masked_fill(widened(given) == self._ignored, HOLE)
 
 
 def _check_alike(images: Sequence[_Image]) -> None:
@@ -194,13 +203,13 @@ def _check_alike(images: Sequence[_Image]) -> None:
         )
 
 
-def _mask(given: Tensor) -> Any:
+def _mask(given: Tensor) -> Tensor:
     require(
         bool((given == given.bool()).all()),
         "unseen holds more than 0 and 1. Give a pixel that must not count 0 there, and the "
         "ignore_index in the target.",
     )
-    return given.bool().cpu().numpy()
+    return given.bool()
 
 
 def _planes(given: Any) -> Tensor:

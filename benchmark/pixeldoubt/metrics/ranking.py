@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.integrate import trapezoid
 from scipy.special import digamma
 
 from pixeldoubt.inference.prediction import SCORE
-from pixeldoubt.metrics.pixels import Measure, Pixels, below, suffix_of
-from pixeldoubt.metrics.sketches import Floats, Ranked
+from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, below, flat, suffix_of
+from pixeldoubt.metrics.reductions import Addends, later, total_of
+from pixeldoubt.metrics.sketches import Floats, Order, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 _KEPT = np.arange(100, 0, -1) / 100
@@ -22,6 +22,7 @@ PARTS = 512, 256, 256
 MEAN_MAPS = "aleatoric", "epistemic", "logit_variance", "logit_sigma"
 """Those whose means are compared between the two groups of pixels."""
 _OOD_PARTS = 1024, 1024
+_OOD_METRICS = "auroc", "ap", "fpr95", "siou", "ppv", "f1"
 _RECALL = 0.95 - 1e-12  # so that rounding cannot pass over a threshold that reaches it exactly
 
 
@@ -43,25 +44,28 @@ class Sparsification(Measure):
 
     Args:
         power: Turns a mean `loss` into the error: 1 for the Brier score, ½ for the RMSE.
-        doubt: What the last two rank by, among `Pixels.values`.
+        doubt: What the last two rank by, among the `Pixels`.
     """
 
     def __init__(self, power: float, doubt: str) -> None:
         self.power, self.doubt = power, doubt
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        found, values = {}, pixels.values
-        keys = {name: name for name in (*pixels.rankings, self.doubt) if name in values}
-        for ranking, key in (keys | {"oracle": "loss"}).items():
-            order = pixels.order(key)
-            weights = np.ones_like(order, bool), values["loss"][order], values["wrong"][order]
-            found[f"ranked/{ranking}"] = Ranked.of(values[key][order], weights, PARTS)
-        return found
+    def statistics(self, pixels: Pixels) -> Reduced:
+        wants, keys = pixels.wants, {}
+        for ranking in (*pixels.rankings, self.doubt):
+            suffix = "" if ranking == self.doubt else suffix_of(ranking)
+            has_ause = ranking in pixels.rankings and wants(f"ause{suffix_of(ranking)}")
+            if (has_ause or wants(f"error_auroc{suffix}", f"aurc{suffix}")) and ranking in pixels:
+                keys[ranking] = ranking
+        if wants("ause*"):
+            keys["oracle"] = "loss"
+        weights = [None, pixels.addends("loss"), pixels.addends("wrong")] if keys else []
+        return {f"ranked/{k}": Ranked.of(pixels.order(x), weights, PARTS) for k, x in keys.items()}
 
     def values(self, total: Statistics) -> dict[str, float]:
-        errors = {curve.ranking: curve.error for curve in self.curves(total)}
-        best = errors.pop("oracle")
-        values = {f"ause{suffix_of(name)}": ause(error, best) for name, error in errors.items()}
+        errors, values = {curve.ranking: curve.error for curve in self.curves(total)}, {}
+        if (best := errors.pop("oracle", None)) is not None:
+            values = {f"ause{suffix_of(name)}": ause(x, best) for name, x in errors.items()}
         for ranking, (count, _, wrong) in below("ranked/", total).items():
             if ranking == self.doubt or ranking.startswith(SCORE):
                 suffix = "" if ranking == self.doubt else suffix_of(ranking)
@@ -81,13 +85,20 @@ class Sparsification(Measure):
 
 def means_of_kept(histogram: Floats) -> list[Floats]:
     """From a row of counts and rows of sums: each sum's mean as ever fewer pixels are kept."""
-    count, *sums = np.insert(histogram.cumsum(1), 0, 0, axis=1)
-    kept = _KEPT * count[-1]
-    return [ratios(np.interp(kept, count, running), kept) for running in sums]
+    running = np.zeros((len(histogram), histogram.shape[1] + 1))
+    histogram.cumsum(1, out=running[:, 1:])
+    count, *sums = running
+    kept = _KEPT * (count[-1] or np.nan)
+    return [np.interp(kept, count, each) / kept for each in sums]
 
 
 def ause(error: Floats, best: Floats) -> float:
-    return ratio(trapezoid(error - best, dx=0.01).clip(0), best[0])
+    return ratio(area_under(error - best, 0.01).clip(0), best[0])
+
+
+def area_under(curve: Floats, step: float) -> Any:
+    """By the trapezoid rule."""
+    return step * (curve.sum() - (curve[0] + curve[-1]) / 2)
 
 
 def auroc(negatives: Floats, positives: Floats) -> float:
@@ -110,28 +121,26 @@ def _aurc(count: Floats, wrong: Floats) -> float:
     before, wrong_before = count.cumsum() - count, wrong.cumsum() - wrong
     # Inside a bin that share is rate + offset/k, and a sum of 1/k is a difference of digammas.
     offset = wrong_before - wrong / count * before
-    harmonic = digamma(before + count + 1) - digamma(before + 1)
+    harmonic = np.diff(digamma(np.append(0, before + count) + 1))
     return ratio((wrong + offset * harmonic).sum(), count.sum())
 
 
 class OutOfDistribution(Measure):
     """The unseen pixels are the positives, and other valid ones the negatives. It may have none."""
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        truth = pixels.truth
-        if truth.unseen is None:
+    def statistics(self, pixels: Pixels) -> Reduced:
+        unseen, region, wants = flat(pixels.truth.unseen), flat(pixels.truth.region), pixels.wants
+        if unseen is None or not wants("*ood_*", "*seen", "*_ratio", "*_mean", "epistemic_share"):
             return {}
-        unseen = truth.unseen if truth.region is None else truth.unseen & truth.region.cpu().numpy()
-        counted = unseen | pixels.valid
-        groups = ~unseen[counted], unseen[counted]
-        found: dict[str, Any] = {"ood_pixels": np.array([x.sum() for x in groups])}
-        for name, plane in pixels.maps.items():
-            keys = plane[counted]
-            found[f"ood_sums/{name}"] = np.array([keys[group].sum() for group in groups])
-            if name in pixels.rankings:
-                order = keys.argsort()
-                weights = [group[order] for group in groups]
-                found[f"ood/{name}"] = Ranked.of(keys[order], weights, _OOD_PARTS)
+        unseen = unseen if region is None else unseen & region
+        groups = pixels.valid & ~unseen, unseen
+        found: Reduced = {"ood_pixels": later(np.array, [x.count_nonzero() for x in groups])}
+        weights, counted = [Addends.of(group) for group in groups], pixels.valid | unseen
+        for name in filter(pixels.maps.__contains__, MEAN_MAPS):
+            found[f"ood_sums/{name}"] = later(np.array, [total_of(pixels[name], x) for x in groups])
+        for name in pixels.rankings:
+            if wants(*(f"ood_{metric}{suffix_of(name)}" for metric in _OOD_METRICS)):
+                found[f"ood/{name}"] = Ranked.of(Order(pixels[name], counted), weights, _OOD_PARTS)
         return found
 
     def values(self, total: Statistics) -> dict[str, float]:

@@ -1,5 +1,7 @@
 """Sampled masks and the aleatoric map, against what several people drew on one image."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,19 +9,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.targets import has_label
+from pixeldoubt.common.pieces import piece_size
+from pixeldoubt.common.precision import widened
+from pixeldoubt.common.targets import VOID, has_label
 from pixeldoubt.inference import SegmentationPrediction
-from pixeldoubt.metrics.pixels import ImageMeasure, Truth, below
+from pixeldoubt.metrics.pixels import ImageMeasure, Reduced, Truth, below
 from pixeldoubt.metrics.ranking import auroc
+from pixeldoubt.metrics.reductions import Addends, later, total_of
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
-from pixeldoubt.metrics.sketches import Floats, Ranked
+from pixeldoubt.metrics.sketches import Floats, Order, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio
 
 _MAPS = {"aleatoric": "", "logit_sigma": "_logit_sigma"}
 """Those that claim to measure ambiguity, with their suffixes in the names of metrics."""
 _PARTS = 1024, 1024
-_AT_ONCE = 2**22
-"""Labels in a piece of the masks. Its counts are exact in float32."""
+_EXACT_COUNT = 2**24
+"""The greatest in float32."""
 
 
 class Raters(ImageMeasure):
@@ -28,34 +33,45 @@ class Raters(ImageMeasure):
     def __init__(self, metrics: SegmentationMetrics) -> None:
         self._metrics = metrics
 
-    def statistics(self, prediction: SegmentationPrediction, truth: Truth) -> Statistics:
-        if not truth.raters or "prediction" in prediction.missing:
+    def statistics(self, prediction: SegmentationPrediction, truth: Truth) -> Reduced:
+        if not truth.raters or "prediction" in prediction.missing or prediction.masks is None:
             return {}
-        raters = torch.stack(list(truth.raters)).to(torch.uint8)
-        common = has_label(raters).all(0) & (True if truth.region is None else truth.region)
-        if not common.any() or prediction.masks is None:
-            return {}
-        count, raters = len(prediction.masks), raters[:, common]
-        masks = torch.cat([prediction.masks[:, common], raters])
+        raters = torch.stack(list(truth.raters)).to(torch.uint8).flatten(1)
+        common = has_label(raters).all(0) & (
+            True if truth.region is None else truth.region.flatten()
+        )
+        masks = torch.cat([prediction.masks.flatten(1), raters]).masked_fill_(~common, VOID)
         overlaps = _overlaps(masks, self._metrics.foreground)
-        sizes = overlaps.diagonal(axis1=1, axis2=2)
-        sizes = sizes[:, :, None] + sizes[:, None]
-        found: dict[str, Any] = {
-            "ged": _energy(overlaps, sizes - overlaps, self._metrics.foreground, count),
-            "ged_dice": _energy(2 * overlaps, sizes, self._metrics.foreground, count),
-            "ged_images": np.int64(1),
+        count, is_judged = len(prediction.masks), common.any().long()
+        found: Reduced = {
+            "ged": later(partial(self._energy, count, 1), overlaps),
+            "ged_dice": later(partial(self._energy, count, 2), overlaps),
+            "ged_images": is_judged,
         }
         if len(raters) < 2:
             return found
 
         one, other = count + np.array(np.triu_indices(len(raters), 1))
-        found["rater_overlaps"] = overlaps[:, one, other].sum(1)
-        found["rater_sizes"] = sizes[:, one, other].sum(1)
-        variance, planes = disagreement(raters).cpu().numpy(), prediction.doubts
-        for name, plane in (planes | prediction.diagnostics).items():
+        found["rater_overlaps"] = later(lambda x: x[:, one, other].sum(1), overlaps)
+        found["rater_sizes"] = later(lambda x: _sizes(x)[:, one, other].sum(1), overlaps)
+        variance = disagreement(raters)
+        for name, plane in (prediction.doubts | prediction.diagnostics).items():
             if name in _MAPS:
-                found |= _following(plane[common].double().cpu().numpy(), variance, _MAPS[name])
+                found |= _following(plane.detach().flatten(), variance, common, _MAPS[name])
         return found
+
+    def _energy(self, samples: int, weight: int, overlaps: NDArray[Any]) -> Any:
+        """The generalised energy distance of Kohl et al. (2018), squared.
+
+        Args:
+            samples: How many of the masks are. The raters' follow them.
+            weight: Of the overlap. With 1, d = 1 − IoU; with 2, d = 1 − Dice.
+        """
+        apart = _sizes(overlaps) - 2 * overlaps
+        distances = (apart / (apart + weight * overlaps).clip(1))[self._metrics.foreground].mean(0)
+        ours, theirs = slice(samples), slice(samples, None)
+        within = distances[ours, ours].mean() + distances[theirs, theirs].mean()
+        return 2 * distances[ours, theirs].mean() - within
 
     def values(self, total: Statistics) -> dict[str, float]:
         names = "ged", "ged_dice"
@@ -78,35 +94,40 @@ def disagreement(raters: Tensor) -> Tensor:
     return torch.stack([(raters != labels).sum(0) for labels in raters]).sum(0) / len(raters) ** 2
 
 
-def _overlaps(masks: Tensor, counted: NDArray[np.bool_]) -> Floats:
-    """(classes, M, M): the pixels of a class that two of the (M, N) masks share."""
-    is_shared = (masks == masks[0]).all(0)
-    shared = torch.bincount(masks[0, is_shared], minlength=len(counted)).double()
-    overlaps = shared[:, None, None].repeat(1, len(masks), len(masks))
-    for piece in masks[:, ~is_shared].split(_AT_ONCE // len(masks), dim=1):
+def _overlaps(masks: Tensor, counted: NDArray[np.bool_]) -> Tensor:
+    """(classes, M, M): the pixels of a counted class that two of the (M, N) masks share."""
+    overlaps = masks.new_zeros(len(counted), len(masks), len(masks), dtype=torch.int64)
+    for piece in masks.split(min(piece_size(masks) // len(masks), _EXACT_COUNT), dim=1):
         for label in np.flatnonzero(counted).tolist():
             inside = (piece == label).float()
-            overlaps[label] += inside @ inside.T
-    return overlaps.cpu().numpy()
+            overlaps[label] += (inside @ inside.T).long()
+    return overlaps
 
 
-def _energy(shared: Floats, whole: Floats, counted: NDArray[np.bool_], samples: int) -> Any:
-    """The generalised energy distance of Kohl et al. (2018), squared, with d = 1 − shared/whole.
-
-    The first masks are the samples, and the others the raters'.
-    """
-    distances = ((whole - shared) / whole.clip(1))[counted].mean(0)
-    ours, theirs = slice(samples), slice(samples, None)
-    within = distances[ours, ours].mean() + distances[theirs, theirs].mean()
-    return 2 * distances[ours, theirs].mean() - within
+def _sizes(overlaps: NDArray[Any]) -> NDArray[Any]:
+    """Of each two masks together."""
+    sizes = overlaps.diagonal(axis1=1, axis2=2)
+    return sizes[:, :, None] + sizes[:, None]
 
 
-def _following(values: Floats, variance: NDArray[Any], suffix: str) -> dict[str, Any]:
+def _following(values: Tensor, variance: Tensor, counted: Tensor, suffix: str) -> Reduced:
     """How well a map follows the raters' variance. A constant has no correlation."""
-    order, varies = values.argsort(), np.ptp(values) > 0 and np.ptp(variance) > 0
-    disputed = variance[order] > 0
-    correlation = np.corrcoef(values, variance)[0, 1] if varies else 0
+    order, is_disputed = Order(values, counted), variance > 0
+    weights = [Addends.of(x, counted) for x in (~is_disputed, is_disputed)]
+    one, other = (_centred(x, counted) for x in (values, variance))
+    moments = [total_of(x) for x in (one * other, one * one, other * other)]
+
+    def pearson(product: Any, *squares: Any) -> Floats:
+        spread = math.sqrt(math.prod(squares))
+        return np.array([product / spread, 1] if spread else [0, 0], np.float64)
+
     return {
-        f"rater_ncc{suffix}": np.array([correlation, varies], np.float64),
-        f"raters/ranked{suffix}": Ranked.of(values[order], [~disputed, disputed], _PARTS),
+        f"rater_ncc{suffix}": later(pearson, *moments),
+        f"raters/ranked{suffix}": Ranked.of(order, weights, _PARTS),
     }
+
+
+def _centred(values: Tensor, counted: Tensor) -> Tensor:
+    """A constant becomes exactly 0."""
+    values = (widened(values) - values.where(counted, math.inf).amin()).where(counted, 0)
+    return (values - values.sum() / counted.count_nonzero()).where(counted, 0)

@@ -1,51 +1,66 @@
 """Every metric of a task: its own cheap `Metrics`, and the measures that sort or stratify."""
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, ClassVar, Generic
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pixeldoubt.errors import unknown
 from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
 from pixeldoubt.metrics.base import Curve, Metrics, PredictionT
-from pixeldoubt.metrics.breakdowns import (
-    Breakdowns,
-    Map,
-    by_boundary,
-    by_class,
-    by_depth,
-    by_noise,
-    by_rarity,
-    by_size,
-    depth_boundaries,
-    label_boundaries,
-)
-from pixeldoubt.metrics.depth import DepthMetrics, relative_sigma
+from pixeldoubt.metrics.breakdowns import BREAKDOWNS, Breakdowns
+from pixeldoubt.metrics.depth import DepthMetrics
+from pixeldoubt.metrics.glossary import MEANINGS, choice_of, meaning_of
 from pixeldoubt.metrics.measures import (
     ClassCalibration,
+    Means,
     NoiseError,
     PAvPU,
     Poggi,
     RankCorrelation,
     ScoreCorrelations,
 )
-from pixeldoubt.metrics.pixels import ImageMeasure, Measure, Pixels, Truth
+from pixeldoubt.metrics.packing import Packed
+from pixeldoubt.metrics.pixels import Choice, ImageMeasure, Measure, Pixels, Reduced, Truth
 from pixeldoubt.metrics.ranking import MEAN_MAPS, OutOfDistribution, Retention, Sparsification
+from pixeldoubt.metrics.reductions import Later, later, on_host
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
-from pixeldoubt.metrics.sums import Packed, Statistics, bin_index, pooled, ratio
+from pixeldoubt.metrics.strata import (
+    Map,
+    by_boundary,
+    by_class,
+    by_depth,
+    by_noise,
+    by_size,
+    cells_of,
+    depth_boundaries,
+    label_boundaries,
+)
+from pixeldoubt.metrics.sums import Statistics, pooled, ratio
 
-_WIDTHS = {"width_68": 0.68, "width_95": 0.95}
+_SCORES_ALONE = "scores/alone"
 
 
-class Suite(ABC, Generic[PredictionT]):
-    """Use it as a `Metrics`: `statistics` for each image, and then `estimate`."""
+def checked_choice(names: Collection[str]) -> Choice:
+    for name in names:
+        if name != BREAKDOWNS and not meaning_of(name):
+            raise unknown("metric", name, [*MEANINGS, BREAKDOWNS])
+    return Choice(names)
+
+
+class Suite(Generic[PredictionT]):
+    """Use it as a `Metrics`: `statistics` for each image, and then `estimate`.
+
+    Args:
+        only: The metrics that are wanted, by name. No work is done for the others.
+    """
 
     doubt: ClassVar[str]
-    """The entry of `Pixels.values` that is set against a pixel's being wrong."""
+    """The value of the `Pixels` that is set against a pixel's being wrong."""
 
     def __init__(
         self,
@@ -53,9 +68,15 @@ class Suite(ABC, Generic[PredictionT]):
         power: float,
         threshold: float | None,
         own: Sequence[Measure],
+        breakdowns: Breakdowns,
+        only: Collection[str],
     ) -> None:
         self.metrics, self.sparsification = metrics, Sparsification(power, self.doubt)
-        self._ood = OutOfDistribution()
+        self.wants, self._ood, self._breakdowns = (
+            checked_choice(only),
+            OutOfDistribution(),
+            breakdowns,
+        )
         self.measures = [
             self.sparsification,
             PAvPU(threshold, self.doubt),
@@ -64,37 +85,66 @@ class Suite(ABC, Generic[PredictionT]):
             RankCorrelation("noise_correlation", "aleatoric", "noise"),
             NoiseError(power),
             *own,
+            breakdowns,
             self._ood,
         ]
         """More may be added, before any image has been seen. So they may to the next."""
         self.image_measures: list[ImageMeasure] = []
 
+    def prepared(self, truth: Truth) -> Truth:
+        """With its strata. A loader can find them while the image before is being predicted."""
+        if truth.cells or not self.wants(BREAKDOWNS):
+            return truth
+        return replace(truth, cells=[cells_of(x, self._breakdowns.strata) for x in truth.by_rater])
+
     def statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
-        found = pooled([self._of_one_rater(prediction, each) for each in truth.by_rater])
-        return self._with_those_of_the_image(found, prediction, truth)
+        truth = self.prepared(truth).to(prediction.prediction.device)
+        return on_host(self.reduced(prediction, truth))
+
+    @torch.no_grad()
+    def reduced(self, prediction: PredictionT, truth: Truth) -> Later:
+        """All the work on pixels. The truth is prepared, and on the prediction's device."""
+        return self._joined(partial(self._of_one_rater, prediction), prediction, truth)
 
     def in_distribution(self, prediction: PredictionT, truth: Truth) -> Statistics:
         """Of an image that serves only as the negatives of the `ood_*` metrics."""
-        plain = Truth(truth.target, truth.region, np.zeros(truth.target.shape, bool))
-        parts = (self._pixels(prediction, replace(plain, target=x.target)) for x in truth.by_rater)
-        found = pooled(list(map(self._ood.statistics, parts)))
-        return self._with_those_of_the_image(found, prediction, plain)
+        nothing = torch.zeros_like(truth.target, dtype=torch.bool)
+        plain = Truth(truth.target, truth.region, nothing, raters=truth.raters)
 
-    def _of_one_rater(self, prediction: PredictionT, truth: Truth) -> Statistics:
-        pixels = self._pixels(prediction, truth)
+        def of_rater(truth: Truth) -> Reduced:
+            return self._ood.statistics(self._maps_alone(prediction, truth))
+
+        return on_host(self._joined(of_rater, prediction, plain, with_raters=False))
+
+    def _joined(
+        self,
+        of_rater: Callable[[Truth], Any],
+        prediction: PredictionT,
+        truth: Truth,
+        with_raters: bool = True,
+    ) -> Later:
+        def packed(parts: list[Statistics], *others: Statistics) -> Statistics:
+            return Packed({k: x for each in (pooled(parts), *others) for k, x in each.items()})
+
+        whole = truth if with_raters else replace(truth, raters=())
+        others = (measure.statistics(prediction, whole) for measure in self.image_measures)
+        return later(packed, list(map(of_rater, truth.by_rater)), *others)
+
+    def _of_one_rater(self, prediction: PredictionT, truth: Truth) -> Reduced | Later:
         if "prediction" in prediction.missing:
-            return {"pixels": pixels.valid.sum(), **self._ood.statistics(pixels)}
-        found = dict(self.metrics.statistics(prediction, truth.target, truth.region))
+            pixels = self._maps_alone(prediction, truth)
+            counts = {"pixels": pixels.valid.count_nonzero(), _SCORES_ALONE: np.int64(1)}
+            return counts | self._ood.statistics(pixels)
+        pixels = self.metrics.pixels(prediction, truth, self.wants)
+        checks, found = pixels.checks(), self.metrics.sums(pixels)
         for measure in self.measures:
             found |= measure.statistics(pixels)
-        return found
+        return later(lambda _, sums: sums, checks, found)
 
-    def _with_those_of_the_image(
-        self, found: Statistics, prediction: PredictionT, truth: Truth
-    ) -> Statistics:
-        for measure in self.image_measures:
-            found = {**found, **measure.statistics(prediction, truth)}
-        return Packed(found)
+    def _maps_alone(self, prediction: PredictionT, truth: Truth) -> Pixels:
+        return Pixels(
+            prediction, truth, self.metrics.counted(truth.target, truth.region), self.wants
+        )
 
     def completed(
         self, images: list[Statistics], gather: Callable[[list[Any]], list[Any]]
@@ -103,7 +153,16 @@ class Suite(ABC, Generic[PredictionT]):
         return images
 
     def values(self, total: Statistics) -> dict[str, float]:
-        if not _has_errors(total):
+        return self.chosen(self._values(total))
+
+    def chosen(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Those that are wanted, and any that are not ours."""
+        if not (names := self.wants.names):
+            return values
+        return {k: x for k, x in values.items() if choice_of(k) in (None, *names)}
+
+    def _values(self, total: Statistics) -> dict[str, float]:
+        if _SCORES_ALONE in total:
             return self._ood.values(total)
         values = self.metrics.values(total)
         for measure in self.measures:
@@ -117,33 +176,7 @@ class Suite(ABC, Generic[PredictionT]):
         return values | {"epistemic_share": ratio(epistemic, values["aleatoric_mean"] + epistemic)}
 
     def curves(self, total: Statistics) -> tuple[list[Curve], list[Retention]]:
-        if not _has_errors(total):
-            return [], []
         return self.metrics.curves(total), self.sparsification.curves(total)
-
-    @abstractmethod
-    def _per_pixel(self, prediction: PredictionT, truth: Truth, valid: Tensor) -> dict[str, Tensor]:
-        """The task's own entries of `Pixels.values`."""
-
-    def _pixels(self, prediction: PredictionT, truth: Truth) -> Pixels:
-        counted = self.metrics.counted(truth.target, truth.region)
-        planes = prediction.planes | prediction.diagnostics
-        planes.pop("prediction", None)
-        maps = {name: plane.detach().cpu().double().numpy() for name, plane in planes.items()}
-        if not prediction.missing:
-            maps["total"] = maps["aleatoric"] + maps["epistemic"]
-
-        valid = counted.cpu().numpy()
-        values = {name: plane[valid] for name, plane in maps.items()}
-        if truth.noise is not None:
-            values["noise"] = truth.noise[valid].astype(np.float64)
-        own = (
-            {}
-            if "prediction" in prediction.missing
-            else self._per_pixel(prediction, truth, counted)
-        )
-        values |= {name: value.detach().cpu().numpy() for name, value in own.items()}
-        return Pixels(prediction, truth, truth.target.cpu().numpy(), valid, maps, values)
 
 
 class SegmentationSuite(Suite[SegmentationPrediction]):
@@ -162,39 +195,22 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
         metrics: SegmentationMetrics,
         threshold: float | None = None,
         class_shares: Sequence[float] = (),
+        only: Collection[str] = (),
     ) -> None:
-        def labels(pixels: Pixels) -> Map:
-            return _first(pixels.truth.true_labels, pixels.target)
+        def labels(truth: Any) -> Map:
+            return _first(truth.true_labels, truth.target)
 
-        breakdowns = {
-            "boundary": by_boundary(lambda x: label_boundaries(labels(x))),
+        strata = {
+            "boundary": by_boundary(lambda truth: label_boundaries(labels(truth))),
             "size": by_size(labels),
-            "depth": by_depth(lambda pixels: pixels.truth.true_depth),
-            **({"rarity": by_rarity(class_shares)} if len(class_shares) else {}),
+            "depth": by_depth(lambda truth: truth.true_depth),
             "class": by_class(metrics.classes),
         }
         quantities = "error", "aleatoric", "epistemic", "logit_sigma", "logit_variance"
-        own = ClassCalibration(metrics.classes, metrics.bins), Breakdowns(quantities, breakdowns)
-        super().__init__(metrics, 1.0, threshold, own)
-
-    def _per_pixel(
-        self, prediction: SegmentationPrediction, truth: Truth, valid: Tensor
-    ) -> dict[str, Tensor]:
-        labels = truth.target.long()
-        brier = torch.zeros_like(labels, dtype=torch.float64)
-        for label, plane in enumerate(prediction.probabilities):  # no float64 copy of them all
-            gap = plane.double() - (labels == label).double()
-            brier.addcmul_(gap, gap)
-        confidence, predicted = (x.masked_select(valid) for x in prediction.probabilities.max(0))
-        wrong = predicted != labels.masked_select(valid)
-        return {
-            "loss": brier.masked_select(valid),
-            "wrong": wrong,
-            "error": wrong,
-            "prediction": predicted,
-            "confidence": confidence.double(),
-            "confidence_bin": bin_index(confidence, self.metrics.bins),
-        }
+        breakdowns = Breakdowns(quantities, strata, class_shares)
+        super().__init__(
+            metrics, 1.0, threshold, [ClassCalibration(metrics.classes)], breakdowns, only
+        )
 
 
 class DepthSuite(Suite[DepthPrediction]):
@@ -203,14 +219,15 @@ class DepthSuite(Suite[DepthPrediction]):
     metrics: DepthMetrics
     doubt = "relative_sigma"
 
-    def __init__(self, metrics: DepthMetrics, threshold: float | None = None) -> None:
-        def depth(pixels: Pixels) -> Map:
-            measured = np.where(np.isfinite(pixels.target), pixels.target, 0)
-            return _first(pixels.truth.true_depth, measured)
+    def __init__(
+        self, metrics: DepthMetrics, threshold: float | None = None, only: Collection[str] = ()
+    ) -> None:
+        def depth(truth: Any) -> Map:
+            return _first(truth.true_depth, np.where(np.isfinite(truth.target), truth.target, 0))
 
-        breakdowns = {
-            "boundary": by_boundary(lambda x: depth_boundaries(depth(x))),
-            "size": by_size(lambda pixels: pixels.truth.true_labels),
+        strata = {
+            "boundary": by_boundary(lambda truth: depth_boundaries(depth(truth))),
+            "size": by_size(lambda truth: truth.true_labels),
             "depth": by_depth(depth),
             "noise": by_noise(),
         }
@@ -218,64 +235,33 @@ class DepthSuite(Suite[DepthPrediction]):
         quantities += ["aleatoric_relative", "epistemic_relative"]
         own = [
             # Noise grows with distance, so this is what `noise_correlation` has to beat.
-            RankCorrelation("noise_correlation_of_depth", "prediction", "noise"),
-            _Means(["crps", *_WIDTHS]),
+            RankCorrelation("noise_correlation_of_depth", "predicted", "noise"),
+            Means("crps", "width_68", "width_95"),
             Poggi(),
-            Breakdowns(quantities, breakdowns),
         ]
-        super().__init__(metrics, 0.5, threshold, own)
-
-    def _per_pixel(
-        self, prediction: DepthPrediction, truth: Truth, valid: Tensor
-    ) -> dict[str, Tensor]:
-        estimate, target, factor = self.metrics.compared(prediction, truth.target, valid)
-        values = {
-            "loss": (estimate - target).square(),
-            "wrong": factor >= 1.25,
-            "error": (estimate - target).abs() / target,
-            "factor": factor,
-            "prediction": estimate,
-        }
-        if not prediction.missing:
-            mean, variance = prediction.prediction.double(), prediction.total.double()
-            maps = {name: prediction.family.width(p, mean, variance) for name, p in _WIDTHS.items()}
-            maps["relative_sigma"] = relative_sigma(prediction)
-            values |= {name: plane.masked_select(valid) for name, plane in maps.items()}
-            for kind in "aleatoric", "epistemic":
-                values[f"{kind}_relative"] = (
-                    getattr(prediction, kind).masked_select(valid) / target**2
-                )
-            mean, variance = mean.masked_select(valid), variance.masked_select(valid)
-            values["crps"] = _gaussian_crps(target - mean, variance.sqrt())
-        if truth.true_depth is not None:
-            noiseless = torch.tensor(truth.true_depth, device=valid.device).masked_select(valid)
-            # The sky has no depth, but its edge may be measured as what lies beside it.
-            noiseless = noiseless.where(noiseless.isfinite(), target)
-            values["true_error"] = (estimate - noiseless).abs()
-        return values
+        super().__init__(metrics, 0.5, threshold, own, Breakdowns(quantities, strata), only)
 
 
-class _Means(Measure):
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
+class EceAndAuse:
+    """The `SegmentationSuite` with those two chosen, for plain tensors."""
 
-    def statistics(self, pixels: Pixels) -> Statistics:
-        return {name: pixels.values[name].sum() for name in self.names if name in pixels.values}
+    def statistics(self, probabilities: Tensor, uncertainty: Tensor, target: Tensor) -> Statistics:
+        """From (C, H, W) probabilities, and an uncertainty and labels of (H, W), on any device."""
+        if not probabilities.shape[1:] == uncertainty.shape == target.shape:
+            shapes = (tuple(x.shape) for x in (probabilities, uncertainty, target))
+            raise ValueError("Pass (C, H, W), (H, W) and (H, W), not {}, {} and {}".format(*shapes))
+        unused = torch.zeros_like(uncertainty)
+        prediction = SegmentationPrediction(unused, uncertainty, unused, probabilities)
+        return _of_two(len(probabilities)).statistics(prediction, Truth(target))
 
     def values(self, total: Statistics) -> dict[str, float]:
-        return {name: ratio(total[name], total["pixels"]) for name in self.names if name in total}
+        return _of_two(1).values(total)  # neither depends on the classes
 
 
-def _has_errors(total: Statistics) -> bool:
-    """Or else the method gave scores alone."""
-    return "ranked/oracle" in total
-
-
-def _gaussian_crps(residual: Tensor, sigma: Tensor) -> Tensor:
-    """Gneiting and Raftery (2007), section 4.2. At σ = 0 it is the absolute error."""
-    z = residual / sigma.clamp(min=1e-100)
-    density = torch.exp(-z.square() / 2) / math.sqrt(math.tau)
-    return residual * torch.erf(z / math.sqrt(2)) + sigma * (2 * density - 1 / math.sqrt(math.pi))
+@cache
+def _of_two(classes: int) -> SegmentationSuite:
+    metrics = SegmentationMetrics(list(map(str, range(classes))))
+    return SegmentationSuite(metrics, only=("ece", "ause"))
 
 
 def _first(known: Any, otherwise: Map) -> Map:

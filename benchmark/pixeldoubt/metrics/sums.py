@@ -6,43 +6,22 @@ memory, come out the same on any number of ranks, and be resampled for an interv
 """
 
 import math
-import pickle
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from pixeldoubt.errors import require
-from pixeldoubt.metrics.sketches import Sketch
+from pixeldoubt.errors import UserError
+from pixeldoubt.metrics.packing import Packed
+from pixeldoubt.metrics.sketches import Floats, Sketch
 
 Statistics = Mapping[str, Any]
 """Arrays by name. Those of a single image may also be sketches."""
 
-
-class Packed(Statistics):
-    """One image's statistics in a single block of memory.
-
-    Dozens of small arrays, left between the large ones that made them, keep the allocator from
-    using that room again. It costs megabytes for each image.
-    """
-
-    def __init__(self, statistics: Statistics) -> None:
-        parts = [pickle.dumps(value) for value in statistics.values()]
-        spans = pairwise(accumulate(map(len, parts), initial=0))
-        self._spans, self._block = dict(zip(statistics, spans, strict=True)), b"".join(parts)
-
-    def __getitem__(self, name: str) -> Any:
-        return pickle.loads(self._block[slice(*self._spans[name])])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._spans)
-
-    def __len__(self) -> int:
-        return len(self._spans)
+_AT_ONCE = 64
 
 
 def pooled(parts: Sequence[Statistics]) -> Statistics:
@@ -53,37 +32,74 @@ def pooled(parts: Sequence[Statistics]) -> Statistics:
     return {name: x if isinstance(x[0], Sketch) else sum(x) for name, x in found.items()}
 
 
-def summed_by(images: Sequence[Statistics], groups: Sequence[int]) -> Statistics:
-    """Arrays with a leading axis of groups. An image adds nothing to an array that it lacks."""
-    sums = {}
-    for name in dict.fromkeys(name for image in images for name in image):
-        pairs = [(g, image[name]) for g, image in zip(groups, images, strict=True) if name in image]
-        pairs = [(g, part) for g, x in pairs for part in (x if isinstance(x, tuple) else [x])]
-        members, parts = zip(*pairs, strict=True)
-        arrays = parts[0].histograms(parts) if isinstance(parts[0], Sketch) else parts
-        for group, array in zip(members, map(np.asarray, arrays), strict=True):
-            if name not in sums:
-                sums[name] = np.zeros((max(groups) + 1, *array.shape), array.dtype)
-            require(
-                array.shape == (first := sums[name].shape[1:]),
-                f"The statistic {name} has the shape {first} for one image, and {array.shape} for "
-                "another. Give it one shape, as with the minlength of bincount.",
-            )
-            sums[name][group] += array
-    return sums
+class GroupSums:
+    """The statistics of groups of images. An image adds nothing to one that it lacks."""
+
+    def __init__(self, images: Sequence[Statistics], groups: Sequence[int]) -> None:
+        self._names = list(dict.fromkeys(name for image in images for name in image))
+        kinds = {name: type(next(_parts(images, name))) for name in self._names}
+        bins = {
+            name: kind.common_bins(partial(_parts, images, name))
+            for name, kind in kinds.items()
+            if issubclass(kind, Sketch)
+        }
+        self.arrays = {x: _summed_by(images, groups, x) for x in self._names if x not in bins}
+        """With a leading axis of groups."""
+        self._shapes = {k: next(_parts(images, k)).histogram(x).shape for k, x in bins.items()}
+
+        def histograms(members: list[Statistics]) -> Packed:
+            found = {name: np.zeros(shape) for name, shape in self._shapes.items()}
+            for name, total in found.items():
+                total += sum(sketch.histogram(bins[name]) for sketch in _parts(members, name))
+            return Packed(found)
+
+        in_order = groupby(sorted(range(len(images)), key=groups.__getitem__), groups.__getitem__)
+        self._histograms = [histograms([images[i] for i in indices]) for _, indices in in_order]
+
+    def total(self) -> Statistics:
+        found = {name: sums.sum(0) for name, sums in self.arrays.items()}
+        found |= {name: np.asarray(sum(x[name] for x in self._histograms)) for name in self._shapes}
+        return {name: found[name] for name in self._names}
+
+    def totals(self, counts: Floats) -> Statistics:
+        """One for each row of `counts`, which says how often each group is taken."""
+        found = {name: np.tensordot(counts, sums, 1) for name, sums in self.arrays.items()}
+        for name, shape in self._shapes.items():
+            found[name] = np.zeros((len(counts), *shape))
+            for start in range(0, len(self._histograms), _AT_ONCE):
+                some = slice(start, start + _AT_ONCE)
+                sums = np.array([group[name] for group in self._histograms[some]])
+                found[name] += np.tensordot(counts[:, some], sums, 1)
+        return {name: found[name] for name in self._names}
 
 
-def stacked(images: Sequence[Statistics]) -> Statistics:
-    """Arrays with a leading axis of images."""
-    return summed_by(images, range(len(images)))
+def stacked(images: Sequence[Statistics], names: Iterable[str]) -> Statistics:
+    """Those arrays, with a leading axis of images."""
+    return {name: _summed_by(images, range(len(images)), name) for name in names}
 
 
 def summed(images: Sequence[Statistics]) -> Statistics:
-    return {name: sums[0] for name, sums in summed_by(images, [0] * len(images)).items()}
+    return GroupSums(images, [0] * len(images)).total()
 
 
-def exact_sum(values: Tensor) -> Tensor:
-    return values.sum(dtype=torch.float64)
+def _parts(images: Iterable[Statistics], name: str) -> Iterator[Any]:
+    for found in (image[name] for image in images if name in image):
+        yield from found if isinstance(found, tuple) else [found]
+
+
+def _summed_by(images: Sequence[Statistics], groups: Sequence[int], name: str) -> NDArray[Any]:
+    first = np.asarray(next(_parts(images, name)))
+    sums = np.zeros((max(groups) + 1, *first.shape), first.dtype)
+    for group, image in zip(groups, images, strict=True):
+        if name in image:
+            if (array := np.asarray(image[name])).shape != first.shape:
+                raise UserError(
+                    f"The statistic {name} has the shape {first.shape} for one image, and "
+                    f"{array.shape} for another. Give it one shape, as with the minlength of "
+                    "bincount."
+                )
+            sums[group] += array
+    return sums
 
 
 def ratio(numerator: Any, denominator: Any) -> float:
@@ -92,9 +108,3 @@ def ratio(numerator: Any, denominator: Any) -> float:
 
 def ratios(numerators: NDArray[Any], denominators: NDArray[Any]) -> NDArray[np.float64]:
     return numerators / np.where(denominators, denominators, np.nan)
-
-
-def bin_index(values: Tensor, bins: int) -> Tensor:
-    """Which of `bins` equal bins (low, high] of [0, 1] each value is in. 0 is in the first."""
-    # In float64 the product is exact, so a value on an edge cannot be rounded across it.
-    return (values.double() * bins).ceil_().clamp_(1, bins).long() - 1

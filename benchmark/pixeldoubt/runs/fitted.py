@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.console import say
+from pixeldoubt.common.precision import moved
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
@@ -36,12 +37,14 @@ class Fitted:
                     tensors, facts = load_tensors(path)
                     if facts["run"] == self._run:
                         self._states[name] = {
-                            k: x.to(device, copy=True) for k, x in tensors.items()
+                            k: moved(x.clone(), device) for k, x in tensors.items()
                         }
         return self._states[name]
 
     def keep(self, name: str, found: Mapping[str, Tensor], world: World) -> None:
-        self._states.setdefault(name, {}).update({k: x.to(world.device) for k, x in found.items()})
+        self._states.setdefault(name, {}).update(
+            {k: moved(x, world.device) for k, x in found.items()}
+        )
         if (path := self._path(name)) and world.is_main:
             try:
                 save_tensors(path, found, {"run": self._run, "name": name})

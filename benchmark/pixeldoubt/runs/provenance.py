@@ -32,9 +32,10 @@ def code_version() -> dict[str, Any]:
 
 
 def hardware(world: World) -> dict[str, Any]:
-    is_gpu = world.device.type == "cuda"
+    kind = world.device.type
+    name = torch.cuda.get_device_name(world.device) if kind == "cuda" else _processor()
     return {
-        "device": torch.cuda.get_device_name(world.device) if is_gpu else _processor(),
+        "device": f"GPU of {name}" if kind == "mps" else name,
         "ranks": world.size,
         "threads": torch.get_num_threads(),
     }

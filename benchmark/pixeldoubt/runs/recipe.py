@@ -204,7 +204,7 @@ class EvalConfig:
     scores: list[str] = field(default_factory=list)
     """Further scores: knn, mahalanobis, max_logit, energy, max_softmax or module:Class."""
     metrics: list[str] = field(default_factory=list)
-    """Metrics of your own, as module:Class."""
+    """As for --metrics: your own as module:Class, and the only ones of ours that are wanted."""
 
     def __post_init__(self) -> None:
         require(self.samples >= 1, f"eval.samples must be at least 1, not {self.samples}.")

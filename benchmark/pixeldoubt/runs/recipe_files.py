@@ -8,8 +8,9 @@ from typing import Any, get_type_hints
 
 import yaml
 
-from pixeldoubt.common.files import SHIPPED, check_format
-from pixeldoubt.common.schemas import meanings_of, parse_flag
+from pixeldoubt.common.files import check_format
+from pixeldoubt.common.schemas import parse_flag
+from pixeldoubt.common.shipped import shipped_recipes
 from pixeldoubt.common.yaml_files import is_null, is_yaml, read_yaml, typed
 from pixeldoubt.data import Spec
 from pixeldoubt.errors import require, unknown
@@ -19,22 +20,9 @@ FORMAT = 1
 OPTIONS = "model.options"
 """The key whose value is a mapping. `model.options.NAME` sets one entry and keeps the rest."""
 _TRAINED_ON, _DECAY = "trained_on", "train.weight_decay"
-_CONFIGS = SHIPPED / "configs"
-STUDIES = _CONFIGS / "studies"
 _SECTIONS: dict[str, Any] = {
     name: kind for name, kind in get_type_hints(Recipe).items() if is_dataclass(kind)
 }
-
-
-def shipped_recipes() -> dict[str, Path]:
-    paths = sorted(_CONFIGS.glob("*/*.yaml"))
-    return {f"{path.parent.name}/{path.stem}": path for path in paths if path.parent != STUDIES}
-
-
-def recipe_keys() -> dict[str, str]:
-    """Every dotted key, with the docstring of its field."""
-    sections = {name: meanings_of(kind) for name, kind in _SECTIONS.items()}
-    return flattened(meanings_of(Recipe) | sections)
 
 
 def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:

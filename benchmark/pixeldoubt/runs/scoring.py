@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.plugins import Plugin, users_code
-from pixeldoubt.common.precision import full_float32
+from pixeldoubt.common.precision import full_float32, moved
 from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data import Photo, Sample
@@ -167,4 +167,4 @@ def _checked(score: Score, found: Activations, key: str) -> Tensor:
             given = score(copy.deepcopy(found))
         first, *others = unstacked({name: given}, 0)[1]
         require(not others, "It has several maps. Give one, (h, w).")
-    return first[name].to(device)
+    return moved(first[name], device)

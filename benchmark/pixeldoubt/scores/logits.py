@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 from torch import Tensor
 
+from pixeldoubt.common.precision import widened
 from pixeldoubt.scores.base import Activations, Score
 
 
@@ -12,7 +13,7 @@ class _OfLogits(Score):
 
     def __call__(self, found: Activations) -> Tensor:
         assert found.logits is not None
-        return self._of(found.logits.double())
+        return self._of(widened(found.logits))
 
     @abstractmethod
     def _of(self, logits: Tensor) -> Tensor: ...

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from pixeldoubt.common.files import check_format
 from pixeldoubt.common.schemas import parse
+from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.common.yaml_files import is_yaml, read_yaml
 from pixeldoubt.errors import blaming, look_up, require
-from pixeldoubt.runs.recipe_files import STUDIES
 from pixeldoubt.studies import claims, grid
 from pixeldoubt.studies.cells import Cell
 from pixeldoubt.studies.schema import FORMAT, PartEntry, StudyFile
@@ -36,10 +36,6 @@ class Study(NamedTuple):
     @property
     def cells(self) -> list[Cell]:
         return [cell for part in self.parts for cell in part.cells]
-
-
-def shipped_studies() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(STUDIES.glob("*.yaml"))}
 
 
 def load_study(source: str, flags: Mapping[str, Any] | None = None) -> Study:

@@ -118,7 +118,7 @@ class Validator:
         are_same = torch.equal(outputs[0], outputs[-1])
         if (noise := model.likelihood.noise(outputs[0], size_of(target))) is None:
             return are_same, np.empty((2, 0))
-        pixels = torch.cat([noise.sigma, noise.at_bound])[:, valid].double().cpu().numpy()
+        pixels = torch.cat([noise.sigma, noise.at_bound])[:, valid].cpu().double().numpy()
         count = pixels.shape[1]
         chosen = np.random.default_rng(0).choice(count, min(count, _PROBED_PIXELS), replace=False)
         return are_same, pixels[:, chosen]

@@ -1,7 +1,7 @@
 """An evaluation with its record and report, or a sweep of them over a corruption's severities."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_replaceable, check_writable
@@ -42,7 +42,7 @@ def evaluate(
     if folder:
         check_writable(folder)
     if isinstance(method, Run | BaseMethod):
-        device = "cuda" if method.device.type == "cuda" else "cpu"
+        device = cast(Device, method.device.type)
     with joined(device) as world:
         evaluation = Evaluation(method, dataset=dataset, world=world, **flags)
         if len(evaluation.options.corruptions) > 1:

@@ -1,0 +1,180 @@
+"""What a GPU needs, shown without one.
+
+A meta tensor has no values, so reading one, or a shape that depends on one, is an error.
+"""
+
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from pixeldoubt.common import precision
+from pixeldoubt.common.targets import VOID
+from pixeldoubt.inference import DepthPrediction, SegmentationPrediction, sampling
+from pixeldoubt.inference.conformal import CONFORMAL
+from pixeldoubt.likelihoods import LIKELIHOODS, student
+from pixeldoubt.metrics import (
+    DepthMetrics,
+    DepthSuite,
+    SegmentationMetrics,
+    SegmentationSuite,
+    Truth,
+    summed,
+)
+from pixeldoubt.metrics.images import ImageScores
+from pixeldoubt.metrics.measures import ConformalMetrics
+from pixeldoubt.metrics.raters import Raters
+from pixeldoubt.metrics.reductions import Addends, Later, on_host
+from pixeldoubt.runs import Model, load_recipe
+from pixeldoubt.scores import SCORES, Activations
+from pixeldoubt.scores.distances import Distance
+from pixeldoubt.scores.rarity import rarity
+
+META, SIZE = torch.device("meta"), (48, 64)
+both_tasks = pytest.mark.parametrize("task", ["segmentation", "depth"])
+
+
+class Watch(TorchDispatchMode):
+    """Fails on an operation that has a tensor from the host, or one of float64."""
+
+    def __torch_dispatch__(self, function, _types, arguments=(), keywords=None):
+        results = function(*arguments, **keywords or {})
+        found = [x for x in tree_leaves([arguments, keywords, results]) if torch.is_tensor(x)]
+        if any(x.is_meta for x in found):
+            assert all(x.is_meta or not x.ndim for x in found), f"{function} has a host tensor"
+            assert all(x.dtype != torch.float64 for x in found), f"{function} has float64"
+        return results
+
+
+@contextmanager
+def like_an_apple_gpu(kind="meta"):
+    with pytest.MonkeyPatch.context() as patch, Watch():
+        patch.setattr(precision, "WITHOUT_FLOAT64", {kind})
+        yield
+
+
+def image_of(task, size=SIZE):
+    """With all that any metric needs."""
+    aleatoric, epistemic, score, noise, depth, other = 0.1 + torch.rand(6, *size)
+    known = {"unseen": score > 1, "noise": noise, "true_depth": depth, "region": other > 0.15}
+    scores = {"novelty": score}
+    if task == "depth":
+        prediction = DepthPrediction(
+            depth * (0.5 + other), aleatoric, epistemic, -noise, other - 0.1, scores=scores
+        )
+        return prediction, Truth(depth.where(noise > 0.2, torch.nan), **known)
+    probabilities, masks = torch.randn(4, *size).softmax(0), torch.randint(4, (5, *size)).byte()
+    raters = list(masks[:2].masked_fill(noise < 0.2, VOID))
+    maps = probabilities.argmax(0), aleatoric, epistemic, probabilities
+    prediction = SegmentationPrediction(
+        *maps, scores=scores, masks=masks[2:], diagnostics={"logit_sigma": other}
+    )
+    return prediction, Truth(raters[0], **known, raters=raters)
+
+
+def suite_of(task):
+    suite = DepthSuite(DepthMetrics(average="image"), 1.5)
+    if task == "segmentation":
+        suite = SegmentationSuite(SegmentationMetrics("abcd"), 1.2, [0.9, 0.05, 0.005, 0.045])
+        suite.image_measures.append(Raters(suite.metrics))
+    suite.measures.append(ConformalMetrics(CONFORMAL[task](1.0)))
+    suite.image_measures.append(ImageScores({"total": 1.0}))
+    return suite
+
+
+def on_meta(value):
+    if isinstance(value, dict):
+        return {name: on_meta(x) for name, x in value.items()}
+    return value.to(META) if torch.is_tensor(value) else value
+
+
+def fetched(value):
+    """The tensors that `on_host` would fetch."""
+    if isinstance(value, Later | dict | list):
+        parts = (
+            value.parts
+            if isinstance(value, Later)
+            else tree_leaves(value, lambda x: x is not value)
+        )
+        return [x for part in parts for x in fetched(part)]
+    return [value] if torch.is_tensor(value) else []
+
+
+@both_tasks
+def test_metrics_stay_on_the_device_and_send_back_as_much_for_any_image(task):
+    sizes = []
+    for size in SIZE, (480, 640):
+        suite, (prediction, truth) = suite_of(task), image_of(task, size)
+        prediction, truth = (
+            type(prediction)(**on_meta(vars(prediction))),
+            suite.prepared(truth).to(META),
+        )
+        with like_an_apple_gpu():
+            sizes.append(sum(x.nbytes for x in fetched(suite.reduced(prediction, truth))))
+    assert 0 < sizes[0] == sizes[1] < 3e6
+
+
+def test_the_watch_catches_what_it_should():
+    values = torch.ones(3, device=META)
+    strays = values.cpu, values.sum().item, values.nonzero, values.double
+    for stray in *strays, lambda: values + torch.ones(3).to(META):
+        with pytest.raises((AssertionError, RuntimeError)), like_an_apple_gpu():
+            stray()
+
+
+@pytest.mark.parametrize("name", [x for x in LIKELIHOODS if "distilled" not in x])
+def test_sampling_stays_on_the_device(name, monkeypatch):
+    is_depth = LIKELIHOODS[name].task == "depth"
+    recipe = load_recipe(f"scenes{'-depth' * is_depth}/tiny", {"likelihood.name": name})
+    model = Model(recipe).to(META).eval()
+    monkeypatch.setattr(sampling, "_agree", lambda *_: True)  # a check of the first image alone
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch, "Generator", lambda _, made=torch.Generator: made())
+    image, target = torch.empty(3, *SIZE, device=META), torch.empty(SIZE, device=META)
+    with like_an_apple_gpu():
+        prediction = (predictor := model.predictor(4))(image, "key", target)
+    assert prediction.total.is_meta
+    assert predictor.sampler.obstacle is None
+
+
+@pytest.mark.parametrize("name", SCORES)
+def test_scores_stay_on_the_device(name):
+    score, empty = SCORES[name](), partial(torch.empty, device=META)
+    if isinstance(score, Distance):
+        shapes = {"centre": [8], "whiten": [8, 8], "points": [9, 8], "spreads": [2]}
+        score.state = {key: empty(shape) for key, shape in shapes.items()}
+    found, knots = Activations(empty(8, 6, 8), empty(4, 12, 16)), empty(2, 5)
+    with like_an_apple_gpu():
+        assert rarity(score(found), knots).is_meta
+
+
+@both_tasks
+def test_without_float64_every_metric_is_the_same(task):
+    suite, images = suite_of(task), [image_of(task) for _ in range(3)]
+    expected = suite.values(summed([suite.statistics(*image) for image in images]))
+    with like_an_apple_gpu("cpu"):
+        statistics = [suite.statistics(*image) for image in images]
+    assert suite.values(summed(statistics)) == pytest.approx(expected, 1e-4, 1e-5, nan_ok=True)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
+def test_sums_in_fixed_point_do_not_drift(scale):
+    values = torch.full((2**22,), 0.7 * scale)
+    with like_an_apple_gpu("cpu"):
+        addends = Addends.of(values)
+        (found,) = on_host(addends.scaled(addends.by(torch.zeros(len(values)).long(), 1)))
+    assert not addends.values.is_floating_point()
+    assert found == pytest.approx(len(values) * values[0].item(), rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize(("kind", "near"), [(torch.float64, 1e-6), (torch.float32, 1e-5)])
+def test_students_distribution_is_scipys(kind, near):
+    dof, values = 2 + np.geomspace(1e-3, 1e9, 60)[:, None], np.sinh(np.linspace(-9, 9, 99))
+    tensors = [torch.tensor(x, dtype=kind) for x in (values, dof)]
+    assert student.cdf(*tensors).numpy() == pytest.approx(stats.t.cdf(values, dof), abs=near)
+    assert student.log_peak(tensors[1]).numpy() == pytest.approx(stats.t.logpdf(0, dof), abs=near)
