@@ -28,7 +28,7 @@ def default_colours(classes: int, background: int | None) -> list[list[int]]:
     """They stay apart for a colour-blind reader. The background, or else the first, is black."""
     black, *others = _palette(max(classes, 1))
     others.insert(background or 0, black)
-    return others
+    return others[:classes]
 
 
 @cache
