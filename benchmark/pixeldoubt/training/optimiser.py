@@ -68,7 +68,7 @@ class Optimiser:
             | ({"weight_decay": 0.0} if is_flat else {})
             for is_flat, share in sorted(alike)
         ]
-        self.rule = build_update_rule(self.config, groups)
+        self.rule = build_update_rule(self.config, groups, fused=bool(shares) or None)
         # Clipped together, the gradient of a detached noise head would change the mean's steps.
         apart = _OF_NOISE_ALONE if model.likelihood.detached_channels else ()
         self._clipped_together = [
