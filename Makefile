@@ -36,6 +36,6 @@ results: install
 	$(BIN)/pixeldoubt leaderboard results
 	$(BIN)/pixeldoubt findings results
 
+# With the demo's reports, if it has been run.
 site: install
-	$(BIN)/pixeldoubt leaderboard results --out site
-	$(BIN)/pixeldoubt findings results --out site
+	$(BIN)/pixeldoubt site results $(wildcard runs/demo/*/eval/scenes*) --out site

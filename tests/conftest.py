@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from browsing import browser, visit  # noqa: F401
 from helpers import make_camvid, make_nyuv2, small_recipe
 from own_sets import Own
 from pixeldoubt.cli import main

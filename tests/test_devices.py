@@ -77,10 +77,10 @@ def image_of(task, size=SIZE):
     return prediction, Truth(raters[0], **known, raters=raters)
 
 
-def suite_of(task):
-    suite = DepthSuite(DepthMetrics(average="image"), 1.5)
+def suite_of(task, only=()):
+    suite = DepthSuite(DepthMetrics(average="image"), 1.5, only)
     if task == "segmentation":
-        suite = SegmentationSuite(SegmentationMetrics("abcd"), 1.2, [0.9, 0.05, 0.005, 0.045])
+        suite = SegmentationSuite(SegmentationMetrics("abcd"), 1.2, [0.9, 0.05, 0.005, 0.045], only)
         suite.image_measures.append(Raters(suite.metrics))
     suite.measures.append(ConformalMetrics(CONFORMAL[task](1.0)))
     suite.image_measures.append(ImageScores({"total": 1.0}))

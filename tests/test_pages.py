@@ -1,42 +1,13 @@
-"""The pages, in a real browser."""
-
-import shutil
+"""A report and a comparison, in a real browser."""
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from scipy import special, stats
 
+from browsing import NAME, clipped_in
 from pixeldoubt.cli import main
 from submissions import CLASSES, SIZE, Small
-
-CHROMIUM = shutil.which("chromium")
-NAME = "</script><img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, which must raise no error and ask for no other file."""
-    page, faults, requests = browser.new_page(offline=True), [], []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def open_page(path):
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert not faults
-    assert len([url for url in requests if not url.startswith("data:")]) == 1
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +79,7 @@ def test_images_sort_from_the_worst(visit, classes):
 
 def test_the_threshold_keeps_the_most_certain_pixels(visit, classes):
     data, out, probabilities = classes
-    page = visit(out / "report.html")
+    page = visit(out / "report.html", "?image=a/00")
     shown(page, "a/00")
     before = colours(page)
     page.fill("#keep", "25")
@@ -121,7 +92,7 @@ def test_the_threshold_keeps_the_most_certain_pixels(visit, classes):
 
 
 def test_layers_blend(visit, classes):
-    page = visit(classes[1] / "report.html")
+    page = visit(classes[1] / "report.html", "?image=a/00")
     shown(page, "a/00")
     page.select_option("#layer", "truth")
     page.select_option("#under", "epistemic")
@@ -156,30 +127,12 @@ def test_only_evaluations_of_the_same_images_are_compared(classes, depths, tmp_p
     assert "not one that pixeldoubt wrote" in refused(*command[:2], *command[3:])
 
 
-def test_the_leaderboard_sorts_and_filters(visit, depths):
-    assert main(["leaderboard", str(depths[1])]) == 0
-    page = visit(depths[1] / "leaderboard.html")
-
-    def rows():
-        found = page.locator("tbody tr:visible").all()
-        return [row.locator("td").all_inner_texts()[:2] for row in found]
-
-    assert rows() == [["1", NAME], ["2", "near"]]
-    page.click("th[data-metric='abs_rel']")
-    assert rows() == [["1", "near"], ["2", NAME]]
-    assert page.inner_text(".caption").endswith("by abs_rel.")
-    page.select_option("#pretrained", "no")
-    assert rows() == [["2", NAME]]
-    page.fill("#search", "near")
-    assert rows() == []
-
-
 def test_a_score_is_a_layer_and_may_stand_beside_a_method_without_it(visit, classes, tmp_path):
     data, out, _ = classes
     scores = np.random.default_rng(0).uniform(-9, -1, (3, *SIZE)).round(2)
     data.score(tmp_path / "alone", {"score_knn": scores}, examples=3)
     assert main(["compare", str(tmp_path / "alone"), str(out), f"--out={tmp_path}/both.html"]) == 0
-    page = visit(tmp_path / "both.html")
+    page = visit(tmp_path / "both.html", "?image=a/00")
     shown(page, data.ids[0])
     page.select_option("#layer", "score_knn")
     page.select_option("#kind", "score_knn")
@@ -190,3 +143,61 @@ def test_a_score_is_a_layer_and_may_stand_beside_a_method_without_it(visit, clas
         "–",
     )
     expect(page.locator(".kept").last).to_have_text("It gives no score_knn.")
+
+
+def test_arrow_keys_move_a_cursor_and_back_undoes_each_choice(visit, classes):
+    data, out, _ = classes
+    page = visit(out / "report.html", "?image=a/00")
+    shown(page, "a/00")
+    page.locator("#images button[title='a/01']").press("Enter")
+    shown(page, "a/01")
+    page.select_option("#layer", "truth")
+    for key in "ArrowUp", "ArrowUp", "ArrowRight", "Shift+ArrowDown", "ArrowLeft", "ArrowLeft":
+        page.locator(".pane canvas").press(key)
+    for _ in "as it is", "reloaded":
+        expect(page.locator(".values dd").first).to_have_text("x 5, y 7")
+        expect(page.locator(".values dd").nth(1)).to_have_text(CLASSES[data.targets[1, 7, 5]])
+        expect(page.locator("#layer")).to_have_value("truth")
+        page.reload()
+    page.go_back()
+    expect(page.locator(".marker")).to_be_hidden()
+    page.go_back()
+    expect(page.locator("#layer")).to_have_value("total")
+    page.go_back()
+    shown(page, "a/00")
+
+
+def test_a_report_holds_the_splits_extremes_and_says_so(visit, tmp_path):
+    data = Small(tmp_path, "depth", images=12)
+    errors, sigmas = np.linspace(0.2, 0.3, 12), np.ones(12)
+    errors[[4, 7]], sigmas[9] = (0.9, 0.01), 0.01
+    maps = {"mean": data.targets + errors[:, None, None]}
+    maps["variance"] = np.broadcast_to(sigmas[:, None, None] ** 2, data.targets.shape)
+    data.score(tmp_path / "out", maps, examples=2)
+    page = visit(tmp_path / "out/report.html")
+    shown(page, "a/04")
+    assert [x.splitlines() for x in page.locator("#images button").all_inner_texts()] == [
+        ["worst", "a/04", "mean error 0.900 m"],
+        ["typical", "a/11", "mean error 0.300 m"],
+        ["confidently wrong", "a/09", "mean error 0.282 m"],
+        ["typical", "a/00", "mean error 0.200 m"],
+        ["best", "a/07", "mean error 0.0100 m"],
+    ]
+    assert "5 of the split's 12 images are here: its worst" in page.inner_text("#held")
+    assert "Its intervals are too wide" in page.inner_text(".answers")
+    assert "pixeldoubt score PREDICTIONS --dataset DATA.yaml" in page.inner_text("#made + pre")
+
+
+@pytest.mark.usefixtures("few_scenes")
+def test_a_depth_report_opens_with_its_intervals_and_its_health(visit, depth_run, tmp_path):
+    assert main(["eval", str(depth_run), "--samples=2", "--examples=1", f"--out={tmp_path}"]) == 0
+    page = visit(tmp_path / "report.html")
+    answers, box = page.inner_text(".answers"), page.locator(".answers").bounding_box()
+    assert "68% and 95% intervals hold" in answers
+    assert "Training was" in answers
+    assert box["y"] + box["height"] < 720
+    assert "pixeldoubt train scenes-depth/tiny" in page.inner_text("#made + pre")
+    assert not clipped_in(page)
+    with page.expect_download() as saved:
+        page.get_by_text("Save as SVG").first.click()
+    assert saved.value.path().read_text().startswith("<svg")

@@ -1,4 +1,6 @@
 claim: Combining the two kinds gives better calibration and a lower predictive loss than either alone.
+source: Kendall and Gal (2017), “What Uncertainties Do We Need in Bayesian Deep Learning for Computer Vision?”
+link: https://arxiv.org/abs/1703.04977
 about: >-
   Kendall and Gal's four models, scored at T = 50. The controls are what a sceptic would use instead:
   the baseline as it is, recalibrated on validation data, and as an ensemble of its three seeds. For

@@ -1,4 +1,6 @@
 claim: Aleatoric uncertainty is largest at boundaries, and on small or distant objects.
+source: Kendall and Gal (2017), “What Uncertainties Do We Need in Bayesian Deep Learning for Computer Vision?”
+link: https://arxiv.org/abs/1703.04977
 about: >-
   Each test is a ratio of two means over pixels, which the claim puts above 1. The baseline is the
   control: a plain softmax is unsure at boundaries too, and one σ for all of log depth grows with

@@ -1,4 +1,6 @@
 claim: Epistemic uncertainty is largest on what training underrepresents.
+source: Kendall and Gal (2017), “What Uncertainties Do We Need in Bayesian Deep Learning for Computer Vision?”
+link: https://arxiv.org/abs/1703.04977
 about: >-
   The combined model at T = 5, on rare and held-out classes, on the other data set, and under one
   corruption each of sensor, lens and weather. A ratio is of the mean on out-of-distribution pixels to

@@ -1,4 +1,6 @@
 claim: With more data the epistemic share shrinks, and aleatoric uncertainty comes to dominate.
+source: Kendall and Gal (2017), “What Uncertainties Do We Need in Bayesian Deep Learning for Computer Vision?”
+link: https://arxiv.org/abs/1703.04977
 about: >-
   The combined model at T = 5, trained for equal steps on nested shares of the training set, which each
   seed draws anew. The runs on all of it are those of the first claim, and keep their best step. The tests

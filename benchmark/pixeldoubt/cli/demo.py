@@ -24,7 +24,7 @@ def main(flags: argparse.Namespace) -> None:
             run = load_run(flags.out / task, world.device)
             for split, remark in SPLITS.items():
                 evaluation = Evaluation(run, split, world=world)
-                report = show(evaluation, run.folder / "eval" / evaluation.name)
+                report = show(evaluation, run.folder / "eval" / evaluation.name, flags.all)
                 if world.is_main:
                     lines.append(f"Report on {task}{remark}:\n  {report.resolve()}")
     if lines:

@@ -27,7 +27,7 @@ def main(flags: argparse.Namespace) -> None:
         evaluation = Evaluation(flags.method, world=world, **options_in(flags))
         usual = Path(flags.method, "eval", evaluation.name)
         if len(evaluation.options.corruptions) < 2:
-            report = show(evaluation, flags.out or usual)
+            report = show(evaluation, flags.out or usual, flags.all)
         else:
             sweep(evaluation, out := flags.out or Path(f"{usual}-corruptions"))
             report = out / "severity.html"
@@ -35,11 +35,11 @@ def main(flags: argparse.Namespace) -> None:
             print(f"Report: {report}")
 
 
-def show(evaluation: Evaluation, out: Path) -> Path:
+def show(evaluation: Evaluation, out: Path, are_all: bool) -> Path:
     """Evaluate, write the files and print the scores. Returns the report."""
     record = perform(evaluation, out)
     if evaluation.world.is_main:
         print(heading(record, with_size=True), flush=True)
-        rich.print(terminal_table(record))
+        rich.print(terminal_table(record, are_all))
         say_remarks(record)
     return out / REPORT

@@ -31,6 +31,9 @@ class Parser(argparse.ArgumentParser):
         devices, meaning = ("auto", "cpu", "cuda", "mps"), "auto takes a CUDA GPU if there is one"
         self.add_argument("--device", choices=devices, default=default, help=meaning)
 
+    def add_all(self) -> None:
+        self.add_argument("--all", action="store_true", help="print every metric, and not ten")
+
     def add_results(self) -> None:
         self.add_argument(
             "results",

@@ -14,6 +14,6 @@ def main(flags: argparse.Namespace) -> None:
 
     with joined(flags.device) as world:
         submission = Submission(flags.predictions, flags.dataset, world=world, **options_in(flags))
-        report = show(submission, flags.out)
+        report = show(submission, flags.out, flags.all)
         if world.is_main:
             print(f"Report: {report}")

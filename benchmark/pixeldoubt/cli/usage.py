@@ -13,6 +13,7 @@ def _demo(parser: Parser) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="(default: runs/demo)"
     )
+    parser.add_all()
     parser.add_device()
 
 
@@ -29,6 +30,7 @@ def _eval(parser: Parser) -> None:
     """Score a run, a Hugging Face model or your own class, with a record and a report."""
     parser.add_method()
     parser.add_argument("--out", type=Path, metavar="DIR", help="(default: a folder in RUN/eval)")
+    parser.add_all()
     parser.add_options(*(x for x in options() if x not in options("Background")))
     parser.add_options(*options("Background"), title="for a method that is not a run")
 
@@ -115,6 +117,7 @@ def _score(parser: Parser) -> None:
     )
     parser.add_argument("--dataset", required=True, metavar="NAME|FILE", help="what they are of")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the record")
+    parser.add_all()
     parser.add_device("cpu")
     parser.add_options("root", "split", "protocol", "align", "corruption", "severity")
     parser.add_options("recalibrated", "conformal", "metrics", "examples")
@@ -134,6 +137,46 @@ def _compare(parser: Parser) -> None:
         metavar="FILE",
         help="(default: %(default)s)",
     )
+
+
+def _table(parser: Parser) -> None:
+    """Write evaluations as a table for a paper: LaTeX, Markdown or CSV."""
+    parser.add_argument(
+        "folders", type=Path, nargs="+", metavar="EVALUATION", help="or a folder with several"
+    )
+    parser.add_argument("--columns", metavar="A,B", help="the metrics (default: the main five)")
+    parser.add_argument(
+        "--row",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="print the row of this folder, or of this name, under another name",
+    )
+    parser.add_argument("--digits", metavar="N|N,N", help="decimals, for all columns or for each")
+    parser.add_argument("--percent", action="store_true", help="for the metrics that are shares")
+    parser.add_argument("--caption", metavar="TEXT", help="(default: what was scored)")
+    parser.add_argument("--label", default="tab:results", help="for \\ref (default: %(default)s)")
+    parser.add_argument(
+        "--format", choices=["tex", "md", "csv"], help="(default: the suffix of --out, or tex)"
+    )
+    parser.add_argument("--out", type=Path, metavar="FILE", help="(default: print it)")
+
+
+def _figures(parser: Parser) -> None:
+    """Save an evaluation's panels and plots as PDF or SVG."""
+    parser.add_argument("folder", type=Path, metavar="EVALUATION", help="written by eval or score")
+    parser.add_argument("--format", choices=["pdf", "svg"], default="pdf", help="(default: pdf)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="(default: EVALUATION/figures)")
+
+
+def _site(parser: Parser) -> None:
+    """Join the leaderboard, the findings, their records and some reports into one site."""
+    parser.add_argument("results", type=Path, metavar="RESULTS", help="the folder of records/")
+    parser.add_argument(
+        "reports", type=Path, nargs="*", metavar="EVALUATION", help="to publish too"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the site")
 
 
 def _study(parser: Parser) -> None:
@@ -246,9 +289,12 @@ COMMANDS: dict[str, Usage] = {
     "export": _export,
     "score": _score,
     "compare": _compare,
+    "table": _table,
+    "figures": _figures,
     "study": _study,
     "leaderboard": _leaderboard,
     "findings": _findings,
+    "site": _site,
     "collapse": _collapse,
     "data": _data,
 }

@@ -19,7 +19,8 @@ from pixeldoubt.data.shifts import Corruption, corrupted
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.fitting import mean_doubt, prepare
-from pixeldoubt.evaluation.loop import Predict, Scored, Scorer, suite_for
+from pixeldoubt.evaluation.gallery import Gallery
+from pixeldoubt.evaluation.loop import Predict, Scorer, suite_for
 from pixeldoubt.evaluation.opening import open_files, open_method
 from pixeldoubt.evaluation.options import Options
 from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift, extras_of
@@ -146,7 +147,8 @@ class Evaluation:
     def perform(self) -> Result:
         """Score every valid pixel. All ranks must call this, and all get the result."""
         start, method, setting = time.perf_counter(), self.method, self.setting
-        facts = self._facts()
+        facts, shown = self._facts(), self.options.examples
+        gallery = Gallery(self.split.frames, shown, math.ceil(shown / 5) * setting.labels_apply)
         with ExitStack() as stack:
             placed = method.on(setting.protocol, "scored")
             predict: Predict = placed
@@ -155,7 +157,7 @@ class Evaluation:
             caches = method.use_caches(not (self.world.is_first_on_node and self._keeps_features))
             suite = self._suite(facts["training"])
             scorer = Scorer(self.split, setting.protocol, self.world)
-            scored = scorer.score(predict, self.options.examples, suite.statistics, suite.prepared)
+            scored = scorer.score(predict, suite.statistics, gallery, suite.prepared)
         if placed.alignment and (fault := placed.alignment.fault(self.world.gather)):
             facts |= {"complete": False, "notes": [fault, *facts["notes"]]}
         frames = self.split.frames
@@ -175,7 +177,7 @@ class Evaluation:
             "pavpu_threshold": self._threshold[0],
             "metrics": found.estimates(),
         }
-        sums = _small_sums([frame.statistics for frame in scored])
+        sums = _small_sums(scored)
         return Result(
             self.split.spec,
             Record.of(facts | measured),
@@ -183,7 +185,7 @@ class Evaluation:
             {k: x[:count] for k, x in found.by_block.items() if k.startswith(STRATA)},
             found.replicates,
             *suite.curves(total),
-            [frame.example for frame in scored if frame.example],
+            gallery.gathered(self.world),
             self._log,
             {name: column[: len(frames)] for name, column in table.items()},
         )
@@ -211,16 +213,15 @@ class Evaluation:
         return suite
 
     def _resampled(
-        self, suite: Suite[Any], scored: list[Scored], blocks: list[str]
+        self, suite: Suite[Any], scored: list[Statistics], blocks: list[str]
     ) -> tuple[Resampled, dict[str, Floats]]:
         """With the table of images, in which any that are in distribution come last."""
-        splits, images = [blocks], [frame.statistics for frame in scored]
-        images = suite.completed(images, self.world.gather)
+        splits, images = [blocks], suite.completed(list(scored), self.world.gather)
         if scorer := self.setting.in_distribution:  # which of its pixels count is for it to say
             negatives = suite_for(scorer.split.spec, scorer.protocol, only=self._wants.names)
             negatives.image_measures, reduce = suite.image_measures, negatives.in_distribution
             predict = self.method.on(scorer.protocol, "in_distribution")
-            images += [frame.statistics for frame in scorer.score(predict, 0, reduce)]
+            images += scorer.score(predict, reduce)
             splits.append([frame.block for frame in scorer.split.frames])
         found = resample(suite, images, splits)
         if not self._wants("image_*"):

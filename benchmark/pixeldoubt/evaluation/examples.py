@@ -40,6 +40,10 @@ class Example:
     """Where there are raters: each one's labels, some sampled masks, and the `disagreement`."""
     close_up: "Example | None" = None
     """Likewise: every pixel of the part on which they differ most. It is not stored."""
+    reasons: Sequence[str] = ()
+    """Why it was kept, as a `Gallery` says."""
+    error: float = math.nan
+    """That of its `Faults`, over all its pixels."""
 
 
 def thinned(
@@ -88,6 +92,8 @@ def _most_disputed(plane: Tensor) -> tuple[slice, ...]:
 def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
     arrays = {"format": np.array(FORMAT), "ids": np.array([example.id for example in examples])}
     arrays["steps"] = np.array([example.step for example in examples])
+    arrays["reasons"] = np.array([", ".join(example.reasons) for example in examples])
+    arrays["errors"] = np.array([example.error for example in examples])
     arrays |= {"classes": np.array(spec.classes), "palette": np.array(spec.class_colours)}
     arrays["is_anomaly"] = np.array(spec.is_anomaly)
     for index, example in enumerate(examples):
@@ -110,6 +116,9 @@ def load_examples(path: Path) -> tuple[Spec, list[Example]]:
         stored = below(prefix := f"extra_{index}/", file.headers)
         extras = {name: torch.from_numpy(load(prefix + name)) for name in stored}
         examples.append(Example(str(key), image, Prediction.of(planes), target, int(step), extras))
+    if "errors" in file.headers:
+        known = zip(examples, load("reasons").tolist(), load("errors").tolist(), strict=True)
+        examples = [replace(x, reasons=why.split(", "), error=error) for x, why, error in known]
     classes, palette = load("classes").tolist(), load("palette").tolist()
     is_anomaly = "is_anomaly" in file.headers and bool(load("is_anomaly"))
     task: Task = "segmentation" if classes else "depth"

@@ -96,7 +96,7 @@ def _measure_doubt(method: BaseMethod, data: TrainingData) -> float | None:
     if not (scorer := data.predictable("validation")):
         return None
     scored = scorer.score(method.on(scorer.protocol, "validation"))
-    return finite(scorer.metrics.mean_doubt(summed([frame.statistics for frame in scored])))
+    return finite(scorer.metrics.mean_doubt(summed(scored)))
 
 
 def _variance(method: BaseMethod, scorer: Scorer) -> float:

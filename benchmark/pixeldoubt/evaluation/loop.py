@@ -1,8 +1,8 @@
 """The one loop: each frame of a split is read, predicted, and reduced to its statistics."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,11 +13,11 @@ from pixeldoubt.common.overlap import ahead
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import MISSING, Task
 from pixeldoubt.data import Frame, Photo, Protocol, Sample, Spec, Split
-from pixeldoubt.data.dataset import evenly
 from pixeldoubt.data.survey import Survey, reading_of, survey_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import DivergedError, UserError
-from pixeldoubt.evaluation.examples import Example, thinned
+from pixeldoubt.evaluation.examples import thinned
+from pixeldoubt.evaluation.gallery import Gallery
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics import (
     DepthMetrics,
@@ -30,6 +30,7 @@ from pixeldoubt.metrics import (
     Truth,
 )
 from pixeldoubt.metrics.anomalies import AnomalySuite
+from pixeldoubt.metrics.base import Faults
 from pixeldoubt.metrics.packing import Packed
 from pixeldoubt.metrics.sums import pooled
 
@@ -63,12 +64,6 @@ def metrics_for(spec: Spec, protocol: Protocol) -> Metrics[Any]:
     return suite_for(spec, protocol).metrics
 
 
-@dataclass(frozen=True)
-class Scored:
-    statistics: Statistics
-    example: Example | None
-
-
 class Scorer:
     """Scores a split under a protocol. Each rank takes its share, and all get all the results."""
 
@@ -79,18 +74,18 @@ class Scorer:
     def score(
         self,
         predict: Predict,
-        examples: int = 0,
         reduce: Reduce | None = None,
+        gallery: Gallery | None = None,
         prepare: Callable[[Truth], Truth] = lambda truth: truth,
-    ) -> list[Scored]:
-        """The statistics of every frame, and the maps of some at even steps through the split.
+    ) -> list[Statistics]:
+        """The statistics of every frame.
 
         Args:
             reduce: By default, to the statistics of the task's own `Metrics`.
+            gallery: It is offered each of this rank's frames.
             prepare: Work on the ground truth, for the thread that reads the next frame.
         """
         frames, reduce = self.split.frames, reduce or self._own_statistics
-        shown = {frame.id for frame in evenly(self.split.frames, examples)}
 
         def load(frame: Frame) -> tuple[Sample, Truth]:
             sample = frame.read()
@@ -100,16 +95,16 @@ class Scorer:
             mine = self.world.share(frames)
             tracked = progress.track(mine, description=f"Scoring {self.split.name}")
             results = [
-                self._score(predict, reduce, frame, *loaded, frame.id in shown)
+                self._score(predict, reduce, frame, *loaded, gallery)
                 for frame, loaded in zip(tracked, ahead(load, mine), strict=True)
             ]
         results = self.world.gather(results)
-        if None in results:
+        if failed := [x.id for x, result in zip(frames, results, strict=True) if result is None]:
             raise DivergedError(
-                f"The prediction for '{frames[results.index(None)].id}' is not finite, so training "
+                f"The prediction for '{failed[0]}' is not finite, so training "
                 "has diverged. Train again with a lower train.learning_rate."
             )
-        return [result for result in results if result]
+        return [result for result in results if result is not None]
 
     def _own_statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
         parts = [self.metrics.statistics(prediction, x.target, x.region) for x in truth.by_rater]
@@ -122,8 +117,8 @@ class Scorer:
         frame: Frame,
         sample: Sample,
         truth: Truth,
-        show: bool,
-    ) -> Scored | None:
+        gallery: Gallery | None,
+    ) -> Statistics | None:
         scored, _ = self._scored(truth := truth.to(self.world.device))
         prediction = predict(sample.image, frame.id, scored)
         if not prediction.is_finite:
@@ -131,9 +126,12 @@ class Scorer:
         statistics = reduce(prediction, truth)
         if self.split.spec.is_anomaly:  # what it predicts is of other classes than these
             prediction = replace(prediction, missing=("prediction", *prediction.missing))
-        raters = dict(zip(sample.raters, truth.raters, strict=True))
-        example = thinned(frame.id, sample.image, prediction, scored, raters) if show else None
-        return Scored(statistics, example)
+        if gallery:
+            raters = dict(zip(sample.raters, truth.raters, strict=True))
+            faults = self.metrics.faults(prediction, truth) if gallery.extremes else Faults()
+            example = partial(thinned, frame.id, sample.image, prediction, scored, raters)
+            gallery.offer(frame.id, faults, example)
+        return statistics
 
     @cached_property
     def survey(self) -> Survey:

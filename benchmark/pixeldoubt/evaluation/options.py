@@ -115,7 +115,8 @@ class Options(Background, Scoring):
     """And what is kept."""
 
     examples: int = EXAMPLES
-    """Images to keep for the report (default: 10)."""
+    """Typical images for the report, which adds a fifth as many of the worst, the best and the most
+    confidently wrong (default: 10)."""
     export: str | None = None
     """A folder for the samples, as score reads them."""
     export_coarse: bool = False

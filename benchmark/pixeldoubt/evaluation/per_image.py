@@ -29,6 +29,8 @@ BY_BLOCK = "by_block/"
 _MOST_BYTES = 2**28
 _STEPS = 2047
 """A replicate is stored as its distance from the value, in steps of the greatest distance."""
+_ROUNDING = 1e-5, 1e-7
+"""Relative and absolute. `ece` is a small difference of sums, which may be in single precision."""
 _MEANS = "crps", "width_68", "width_95", "noise_error"
 
 
@@ -78,7 +80,7 @@ def read_replicates(folder: Path, record: Record) -> dict[str, Floats]:
         found = {k: x for k, x in from_sums(file, record).items() if k in values} | found
     require(
         (form == PACKED or found.keys() == values.keys())
-        and all(np.isclose(x[0], values.get(k, np.nan), 1e-5, 1e-9) for k, x in found.items()),
+        and all(np.isclose(x[0], values.get(k, np.nan), *_ROUNDING) for k, x in found.items()),
         f"{file.path} does not belong to the record beside it. Copy both from one evaluation.",
     )
     return {name: found[name][1:] for name in values if name in found}

@@ -1,8 +1,9 @@
 """The contract of a task's own metrics, which are cheap enough to follow training with."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,8 @@ from torch import Tensor
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics.packing import Packed
 from pixeldoubt.metrics.pixels import Choice, Pixels, Reduced, Truth
-from pixeldoubt.metrics.reductions import on_host
-from pixeldoubt.metrics.sums import Statistics, ratios
+from pixeldoubt.metrics.reductions import on_host, total_of
+from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 PredictionT = TypeVar("PredictionT", bound=Prediction)
 
@@ -28,6 +29,15 @@ class Curve:
     observed: NDArray[np.float64]
     counts: NDArray[np.int64]
     """How many values each point rests on. Where it is 0, `observed` is NaN."""
+
+
+class Faults(NamedTuple):
+    """Of one image. Each is NaN where it cannot be known."""
+
+    error: float = math.nan
+    """The share of wrong pixels, or the mean absolute error in metres."""
+    confident: float = math.nan
+    """The share that is wrong at a confidence of over 0.9, or outside its 99% interval."""
 
 
 class Metrics(ABC, Generic[PredictionT]):
@@ -60,6 +70,14 @@ class Metrics(ABC, Generic[PredictionT]):
         if pixels.wants("*_mean", "epistemic_share"):
             sums |= {x: pixels.addends(x).total() for x in _KINDS if x in pixels}
         return sums
+
+    def faults(self, prediction: PredictionT, truth: Truth) -> Faults:
+        if "prediction" in prediction.missing:
+            return Faults()
+        pixels = self.pixels(prediction, truth, Choice())
+        totals = [total_of(x, pixels.valid) for x in (pixels.valid, *self._faults(pixels))]
+        count, *found = on_host(totals)
+        return Faults(*(ratio(total, count) for total in found))
 
     def values(self, total: Statistics) -> dict[str, float]:
         """Every metric, from statistics summed over images. An undefined one is NaN."""
@@ -98,6 +116,10 @@ class Metrics(ABC, Generic[PredictionT]):
 
     @abstractmethod
     def curves(self, total: Statistics) -> list[Curve]: ...
+
+    @abstractmethod
+    def _faults(self, pixels: Any) -> list[Tensor]:
+        """What those of `Faults` that are known are the means of."""
 
     @abstractmethod
     def _sums(self, pixels: Any) -> Reduced: ...

@@ -155,6 +155,12 @@ class DepthMetrics(Metrics[DepthPrediction]):
         counts = np.full(len(_EXPECTED), total["pixels"])
         return [Curve("coverage", _EXPECTED, _coverage(total), counts)] if "levels" in total else []
 
+    def _faults(self, pixels: DepthPixels) -> list[Tensor]:
+        cdf, error = pixels.prediction.cdf, (pixels.mean - pixels.measured).abs()
+        if cdf is None or pixels.prediction.missing:
+            return [error]
+        return [error, (2 * cdf.flatten() - 1).abs() > 0.99]
+
     def _sums(self, pixels: DepthPixels) -> Reduced:
         prediction, wants, valid, sums = pixels.prediction, pixels.wants, pixels.valid, {}
         if prediction.log_density is None or prediction.cdf is None:

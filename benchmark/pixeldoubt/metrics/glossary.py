@@ -42,13 +42,23 @@ def successor_of(metric: str) -> str | None:
 class Meaning(NamedTuple):
     text: str
     better: int = NEITHER
+    best_at: float | None = None
+    """Where neither end is better, but this value is."""
 
     def of(self, ranking: str) -> "Meaning":
         return Meaning(self.text.format(ranking), self.better)
 
     def __str__(self) -> str:
-        advice = {LOWER: " Lower is better.", HIGHER: " Higher is better.", NEITHER: ""}
-        return self.text + advice[self.better]
+        return f"{self.text} {self.advice.capitalize()}." if self.advice else self.text
+
+    @property
+    def advice(self) -> str:
+        ends = {LOWER: "lower is better", HIGHER: "higher is better", NEITHER: ""}
+        return ends[self.better] if self.best_at is None else f"best at {self.best_at}"
+
+    def shortfall(self, value: float) -> float:
+        """What sorts the best first, or else the least."""
+        return abs(value - self.best_at) if self.best_at else value * (-self.better or 1)
 
 
 MEANINGS = {
@@ -57,7 +67,7 @@ MEANINGS = {
     "accuracy": Meaning("Share of pixels that are right.", HIGHER),
     "nll": Meaning("Negative log likelihood of the target, in nats.", LOWER),
     "brier": Meaning("Squared error of the probabilities, summed over classes.", LOWER),
-    "ece": Meaning("Mean gap between confidence and accuracy.", LOWER),
+    "ece": Meaning("Expected calibration error: the gap of confidence from accuracy.", LOWER),
     "ece_by_class": Meaning("The same within each predicted class, averaged over them.", LOWER),
     "calibration_mse": Meaning("Kendall and Gal's mean squared gap from the diagonal.", LOWER),
     "logit_variance_mean": Meaning("Variance of the logits over the weight samples."),
@@ -68,10 +78,10 @@ MEANINGS = {
     "delta1": Meaning("Share of pixels within a factor of 1.25.", HIGHER),
     "delta2": Meaning("The same within 1.25².", HIGHER),
     "delta3": Meaning("The same within 1.25³.", HIGHER),
-    "coverage_68": Meaning("Share of targets in the central 68% interval. Best at 0.68."),
-    "coverage_95": Meaning("Share of targets in the central 95% interval. Best at 0.95."),
-    "auce": Meaning("Mean gap between an interval's probability and its coverage.", LOWER),
-    "crps": Meaning("Ranked probability score of a moment-matched Gaussian, in metres.", LOWER),
+    "coverage_68": Meaning("Share of targets in the central 68% interval.", best_at=0.68),
+    "coverage_95": Meaning("Share of targets in the central 95% interval.", best_at=0.95),
+    "auce": Meaning("Area under the calibration error: of the intervals' coverage.", LOWER),
+    "crps": Meaning("Continuous ranked probability score of a matched Gaussian, in metres.", LOWER),
     "width_68": Meaning("Mean width of the moment-matched 68% interval, in metres."),
     "width_95": Meaning("Mean width of the moment-matched 95% interval, in metres."),
     "conformal_coverage": Meaning("Mean share of an image that its conformal sets hold."),
@@ -84,7 +94,7 @@ MEANINGS = {
     "error_auroc": Meaning(
         "Total uncertainty as a detector of wrong pixels; for depth, σ over depth.", HIGHER
     ),
-    "aurc": Meaning("Area under the share that is wrong, against the share kept.", LOWER),
+    "aurc": Meaning("Area under the risk–coverage curve of wrong pixels.", LOWER),
     "pavpu": Meaning(
         "Share of patches that are right and certain, or wrong and uncertain.", HIGHER
     ),
@@ -101,12 +111,12 @@ MEANINGS = {
     "rater_auroc_logit_sigma": Meaning("rater_auroc of the learnt σ.", HIGHER),
 }
 _OF_A_RANKING = {
-    "ause": Meaning("How far ranking by {} is from ranking by error.", LOWER),
+    "ause": Meaning("Area under the sparsification error: ranking by {}, against by error.", LOWER),
     "error_auroc": Meaning("AUROC of {} as a detector of wrong pixels.", HIGHER),
-    "aurc": Meaning("Area under the share that is wrong, against the share kept by {}.", LOWER),
+    "aurc": Meaning("Area under the risk–coverage curve of wrong pixels, by {}.", LOWER),
     "ood_auroc": Meaning("AUROC of {} on out-of-distribution pixels.", HIGHER),
-    "ood_ap": Meaning("Average precision of {} on them.", HIGHER),
-    "ood_fpr95": Meaning("False alarms when {} finds 95% of them.", LOWER),
+    "ood_ap": Meaning("Average precision of {} on out-of-distribution pixels.", HIGHER),
+    "ood_fpr95": Meaning("False alarms when {} finds 95% of out-of-distribution pixels.", LOWER),
     "ood_siou": Meaning("Mean overlap of an anomaly with what {} flags there (sIoU).", HIGHER),
     "ood_ppv": Meaning("Mean share of a region flagged by {} that is anomalous (PPV).", HIGHER),
     "ood_f1": Meaning("F1 of {} over whole objects, averaged over thresholds.", HIGHER),

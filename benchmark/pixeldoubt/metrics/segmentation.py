@@ -181,6 +181,9 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
             curves.append(Curve("all_classes", _CENTRES, ratios(total["class_hits"], every), every))
         return curves
 
+    def _faults(self, pixels: ClassPixels) -> list[Tensor]:
+        return [pixels.wrong, pixels.wrong & (pixels.confidence > 0.9)]
+
     def _sums(self, pixels: ClassPixels) -> Reduced:
         sums: Reduced = {}
         wants, valid = pixels.wants, pixels.addends("valid")

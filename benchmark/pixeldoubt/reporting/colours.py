@@ -18,6 +18,7 @@ from pixeldoubt.data import Spec
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.examples import DISAGREEMENT
 from pixeldoubt.inference.prediction import NOVELTY, SCORE
+from pixeldoubt.reporting.tables import WORDS
 
 NO_TARGET = "#d9d9d9"
 _ORDER = "truth", "prediction", "error", DISAGREEMENT, "aleatoric", "epistemic", "total"
@@ -84,7 +85,8 @@ class Colouring(ABC):
             return self._scale(title)
         low, high = self._ranges.get(title, (0, 1))
         high = high if high > low else low + max(abs(low), 1)
-        label = "n: as rare as 1 pixel in 10ⁿ" if title == SCORE + NOVELTY else "score"
+        label = f"{title.removeprefix(SCORE)} score"
+        label += ", n: as rare as 1 pixel in 10ⁿ" * (title == SCORE + NOVELTY)
         return Scale(_colour_map("magma"), Normalize(low, high), label)
 
     @abstractmethod
@@ -118,9 +120,7 @@ class SegmentationColouring(Colouring):
             return _categories(self.spec.classes, np.array(self.spec.class_colours) / 255)
         if title == "error":
             return _categories(["right", "wrong"], ["#ffffff", "#c1272d"])
-        return self._linear(
-            "magma", "uncertainty" if self.spec.is_anomaly else "entropy (nats)", title
-        )
+        return self._linear("magma", WORDS[self.spec.kind].uncertainties[title], title)
 
     def _valid(self, target: Tensor) -> Tensor:
         return has_label(target)
@@ -135,7 +135,7 @@ class DepthColouring(Colouring):
             return self._logarithmic("viridis_r", "depth (m)", "truth", "prediction")
         if title == "error":
             return self._linear("Reds", "absolute error (m)", title)
-        return self._logarithmic("magma", "variance (m²)", title)
+        return self._logarithmic("magma", WORDS["depth"].uncertainties[title], title)
 
     def _valid(self, target: Tensor) -> Tensor:
         return has_depth(target)

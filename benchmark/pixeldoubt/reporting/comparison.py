@@ -45,8 +45,8 @@ def comparison_page(folders: Sequence[Path]) -> Generated:
         "comparison.html",
         title="Evaluations side by side",
         columns=list(zip(names, stored, strict=True)),
-        metrics={name: row.meaning for each in stored for name, row in each.rows.items()},
-        explorer=explorer_data(first.spec, names, examples),
+        metrics={name: row for each in stored for name, row in each.rows.items()},
+        explorer=explorer_data(first.spec, names, examples, first.record.images),
     )
 
 

@@ -21,9 +21,13 @@ _DROPPED_BITS = 10
 
 
 def explorer_data(
-    spec: Spec, names: Sequence[str], examples: Sequence[Sequence[Example]]
+    spec: Spec, names: Sequence[str], examples: Sequence[Sequence[Example]], scored: int
 ) -> dict[str, Any] | None:
-    """`examples` has the same images for each of the named evaluations. They share their scales."""
+    """`examples` has the same images for each of the named evaluations. They share their scales.
+
+    Args:
+        scored: How many images the split has.
+    """
     if not examples[0]:
         return None
     colouring = colouring_for(spec, [example for each in examples for example in each])
@@ -34,6 +38,7 @@ def explorer_data(
     images = [
         {
             "id": views[0].id,
+            "reasons": views[0].reasons if len(views) == 1 else [],
             "step": views[0].step,
             "height": views[0].image.shape[0],
             "width": views[0].image.shape[1],
@@ -43,6 +48,7 @@ def explorer_data(
     ]
     return {
         "task": spec.task,
+        "scored": scored,
         "names": list(names),
         "scales": [{"layer": title, **_scale(colouring.scale(title))} for title in titles],
         "images": images,
@@ -59,6 +65,8 @@ def _view(example: Example, colouring: Colouring, blobs: dict[str, int]) -> dict
     valid = np.isfinite(layers["truth"])
     counted = valid if valid.any() else ~valid
     means = {title: float(x[counted].mean()) for title, x in layers.items() if not is_mask(title)}
+    if np.isfinite(example.error):  # the same, but of all its pixels
+        means["error"] = example.error
     return {
         "blobs": {title: blobs.setdefault(blob, len(blobs)) for title, blob in packed.items()},
         "means": {title: mean if np.isfinite(mean) else None for title, mean in means.items()},

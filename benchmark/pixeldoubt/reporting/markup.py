@@ -4,6 +4,7 @@ import base64
 import html
 import re
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,6 +19,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.globals["in_site"] = False
 _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -28,6 +30,10 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "[": "{[}",  # after a line break, this and the star would be options of the break
     "*": "{*}",
     "–": "--",
+    "−": "$-$",
+    "†": r"$^\dagger$",
+    "“": "``",
+    "”": "''",
     "±": r"$\pm$",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
@@ -51,6 +57,15 @@ def render(template: str, **values: Any) -> str:
 def page(template: str, title: str, **values: Any) -> Generated:
     """A page whose title is always the same, and so tells it from a user's own."""
     return Generated(render(template, title=title, **values), f"<title>{title} · pixeldoubt<")
+
+
+def anchors_for(titles: Iterable[str]) -> list[str]:
+    """Distinct, and of ASCII letters, digits and hyphens."""
+    anchors: list[str] = []
+    for title in titles:
+        stem = "-".join(re.findall("[a-z0-9]+", title.lower())) or "table"
+        anchors.append(next(x for n in count(1) if (x := stem + f"-{n}" * (n > 1)) not in anchors))
+    return anchors
 
 
 def data_url(kind: str, content: bytes) -> str:

@@ -1,6 +1,7 @@
 """An image beside its maps, with a legend or a colour bar under each."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -17,7 +18,9 @@ from numpy.typing import NDArray
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.evaluation import Example
+from pixeldoubt.inference.prediction import SCORE
 from pixeldoubt.reporting.colours import NO_TARGET, Colouring, Scale, colouring_for, is_mask
+from pixeldoubt.reporting.fonts import families_for
 
 # In pixels.
 _TILE, _TALLEST_TILE = 384, 640
@@ -82,7 +85,7 @@ class Panel:
         for column, picture in enumerate(pictures):
             yield top, self._left(column) + (self._tile - shown[1]) // 2, picture
 
-    def draw(self, examples: Sequence[Example]) -> Figure:
+    def draw(self, examples: Sequence[Example], is_vector: bool = False) -> Figure:
         tile, scales, titles = self._tile, self._scales, ["image", *self._scales]
         # Neighbours that hold targets have one key between them.
         groups = [list(x) for _, x in groupby(scales, lambda title: is_mask(title) or title)]
@@ -96,10 +99,25 @@ class Panel:
 
         for row, example in enumerate(examples):
             for top, left, picture in self.tiles(example, row):
-                figure.figimage(picture, left, height - top - len(picture))
+                (rows, columns), bottom = picture.shape[:2], height - top - len(picture)
+                if is_vector:  # which has no pixels to place them by. Axes are far slower.
+                    axes = figure.add_axes(
+                        (left / width, bottom / height, columns / width, rows / height)
+                    )
+                    axes.imshow(picture, interpolation="none", aspect="auto")
+                    axes.set_axis_off()
+                else:
+                    figure.figimage(picture, left, bottom)
         for column, title in enumerate(titles):
             middle = (self._left(column) + tile / 2) / width
-            figure.text(middle, 1 - _TITLE / 2 / height, title, ha="center", va="center", size=12)
+            figure.text(
+                middle,
+                1 - _TITLE / 2 / height,
+                title.removeprefix(SCORE),
+                ha="center",
+                va="center",
+                size=12,
+            )
 
         key_left = self._left(1)
         for title, key_width in key_widths.items():
@@ -128,8 +146,12 @@ def draw_key(figure: Figure, scale: Scale, left: int, width: int, top: int) -> N
 
 
 def _columns(scale: Scale, width: int) -> int:
-    longest = max(map(len, scale.names or [""]))
+    longest = max(map(_length, scale.names or [""]))
     return max(int(width / (_SWATCH + _LETTER * longest)), 1)
+
+
+def _length(name: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in name)
 
 
 def _legend(figure: Figure, scale: Scale, left: int, width: int, top: int) -> None:
@@ -141,7 +163,7 @@ def _legend(figure: Figure, scale: Scale, left: int, width: int, top: int) -> No
         loc="upper center",
         bbox_to_anchor=((left + width / 2) / figure.bbox.width, top / figure.bbox.height),
         ncols=_columns(scale, width),
-        fontsize=9,
+        prop={"size": 9, "family": families_for("".join(names))},
         frameon=False,
         borderaxespad=0,
         handlelength=1,

@@ -5,17 +5,19 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from pixeldoubt.data.spec import Kind
+from pixeldoubt.inference.prediction import SCORE
 from pixeldoubt.metrics import Curve, Estimate, Retention
 from pixeldoubt.reporting.charts import Chart, Point, Series
+from pixeldoubt.reporting.metric_names import title_of
 from pixeldoubt.reporting.tables import BREAKDOWNS, WORDS
 
 Estimates = Mapping[str, Estimate]
 
 _RELIABILITY = {  # title, horizontal axis, vertical axis
-    "top_class": ("The predicted class (ece)", "confidence", "accuracy"),
-    "all_classes": ("Every class (calibration_mse)", "probability", "frequency"),
+    "top_class": ("The predicted class (ECE)", "confidence", "accuracy"),
+    "all_classes": ("Every class (calibration MSE)", "probability", "frequency"),
     "coverage": (
-        "Central intervals (auce)",
+        "Central intervals (AUCE)",
         "probability of the interval",
         "share of targets in it",
     ),
@@ -41,7 +43,9 @@ def retention_charts(curves: Sequence[Retention], task: Kind) -> list[Chart]:
     for field, label in ("error", WORDS[task].risk), ("precision", WORDS[task].precision):
         series = [
             Series(
-                "by the true error" if curve.ranking == "oracle" else f"by {curve.ranking}",
+                "by the true error"
+                if curve.ranking == "oracle"
+                else f"by {curve.ranking.removeprefix(SCORE)}",
                 list(map(Point, curve.kept, getattr(curve, field))),
                 "guide" if curve.ranking == "oracle" else "line",
             )
@@ -70,7 +74,7 @@ def breakdown_charts(metrics: Estimates, breakdown: str, task: Kind) -> list[Cha
             Chart(
                 quantity.capitalize(),
                 BREAKDOWNS[breakdown],
-                words.error if quantity == "error" else words.uncertainty,
+                words.error if quantity == "error" else words.uncertainties[quantity],
                 [Series("", [point_at(i, row[quantity]) for i, row in enumerate(strata.values())])],
                 names=list(strata),
                 from_zero=True,
@@ -92,7 +96,7 @@ def severity_charts(
             for name, sweep in sweeps.items()
             if all(metric in found for found in sweep)
         ]
-        charts.append(Chart(metric, "severity (0 is clean)", "", series))
+        charts.append(Chart(title_of(metric), "severity (0 is clean)", "", series))
     return _filled(charts)
 
 

@@ -13,9 +13,11 @@ from pixeldoubt.evaluation import Example, Result
 from pixeldoubt.evaluation.examples import CLOSE_UP, DISAGREEMENT
 from pixeldoubt.evaluation.loop import metrics_for
 from pixeldoubt.evaluation.records import MAPS, REPORT
+from pixeldoubt.reporting.answers import answers_of
 from pixeldoubt.reporting.colours import Colouring, colouring_for, is_mask
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.markup import data_url, render
+from pixeldoubt.reporting.origins import commands_of, description_of
 from pixeldoubt.reporting.panels import Panel, draw_panel
 from pixeldoubt.reporting.plots import (
     breakdown_charts,
@@ -44,8 +46,12 @@ def write_report(folder: Path, result: Result) -> Path:
         "report.html",
         title=heading(record),
         record=record,
-        explorer=explorer_data(result.spec, [record.name], [result.examples]),
+        explorer=explorer_data(result.spec, [record.name], [result.examples], record.images),
         close_ups=_close_ups(result.examples, colouring),
+        answers=answers_of(result),
+        description=description_of(record),
+        commands=commands_of(record),
+        key_rows=metric_rows(record, are_all=False),
         rows=metric_rows(record),
         row_of=row_of,
         reliability=reliability_charts(result.curves),

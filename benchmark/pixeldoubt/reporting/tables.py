@@ -1,5 +1,8 @@
 """Records as a person reads them, in each task's own words."""
 
+import math
+import statistics
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from rich.table import Table
@@ -7,46 +10,44 @@ from rich.text import Text
 
 from pixeldoubt.data.spec import Kind
 from pixeldoubt.evaluation.record import Record, Shift
-from pixeldoubt.inference.prediction import NOVELTY
+from pixeldoubt.inference.prediction import KINDS
 from pixeldoubt.metrics import Estimate
+from pixeldoubt.reporting.metric_names import key_metrics, title_of
 
 
 class Words(NamedTuple):
     risk: str
     precision: str
     error: str
-    uncertainty: str
+    uncertainties: dict[str, str]
+    """What each kind of map holds."""
     under_corruption: tuple[str, ...]
-    on_leaderboard: tuple[str, ...]
 
 
-ON_ANOMALIES = "ap", "fpr95", "auroc", "siou", "ppv", "f1"
 WORDS: dict[Kind, Words] = {
     "segmentation": Words(
         "Brier score",
         "accuracy",
         "share of wrong pixels",
-        "entropy (nats)",
+        {
+            "aleatoric": "expected entropy (nats)",
+            "epistemic": "mutual information (nats)",
+            "total": "predictive entropy (nats)",
+        },
         ("miou", "accuracy", "nll", "ece"),
-        ("miou", "nll", "ece", "calibration_mse", "ause"),
     ),
     "depth": Words(
         "RMSE (m)",
         "share within a factor of 1.25",
-        "abs_rel",
-        "variance (m²)",
+        "absolute relative error",
+        {kind: f"{kind} variance (m²)" for kind in KINDS},
         ("abs_rel", "rmse", "nll", "auce"),
-        ("abs_rel", "rmse", "nll", "auce", "ause"),
     ),
     "anomaly": Words(
-        "",
-        "",
-        "",
-        "uncertainty",
-        ("ood_ap", "ood_fpr95"),
-        (*(f"ood_{x}_{NOVELTY}" for x in ON_ANOMALIES), "ood_ap", "ood_ap_epistemic"),
+        "", "", "", {kind: f"{kind} uncertainty" for kind in KINDS}, ("ood_ap", "ood_fpr95")
     ),
 }
+KEY_ROWS = 10
 BREAKDOWNS = {
     "boundary": "distance to a boundary",
     "size": "the object's share of the image",
@@ -63,14 +64,22 @@ class Row(NamedTuple):
     interval: str
     meaning: str
 
+    @property
+    def title(self) -> str:
+        return title_of(self.name)
+
 
 def row_of(name: str, found: Estimate, meaning: object = "") -> Row:
     interval = "–" if found.low is None else f"{number(found.low)} to {number(found.high)}"
     return Row(name, number(found.value), interval, str(meaning))
 
 
-def metric_rows(record: Record) -> list[Row]:
-    return [row_of(name, record.metrics[name], record.meaning_of(name)) for name in record.overall]
+def metric_rows(record: Record, are_all: bool = True) -> list[Row]:
+    """Or else the few that matter most. If any were chosen, those do."""
+    names = list(record.overall)
+    if not (are_all or record.chosen_metrics):
+        names = key_metrics(record.task, record.overall, KEY_ROWS)
+    return [row_of(name, record.metrics[name], record.meaning_of(name)) for name in names]
 
 
 def setting_of(record: Record) -> str:
@@ -98,10 +107,12 @@ def heading(record: Record, with_size: bool = False) -> str:
     return f"{record.name} on {setting_of(record)}{size * with_size}"
 
 
-def terminal_table(record: Record) -> Table:
-    table = Table("metric", "value", "95% interval", box=None)
-    for row in metric_rows(record):
-        table.add_row(*map(Text, row[:3]))
+def terminal_table(record: Record, are_all: bool) -> Table:
+    table = Table("metric", "value", "95% interval", "", box=None)
+    for row in (rows := metric_rows(record, are_all)):
+        table.add_row(*map(Text, [*row[:3], record.meaning_of(row.name).advice]))
+    if others := len(record.overall) - len(rows):
+        table.caption, table.caption_justify = f" --all prints {others} more.", "left"
     return table
 
 
@@ -116,3 +127,15 @@ def shared_remarks(remarks: dict[str, list[str]]) -> list[str]:
 
 def number(value: float | None, digits: int = 4) -> str:
     return "–" if value is None else f"{value:#.{digits}g}".removesuffix(".")
+
+
+def decimals_for(values: Iterable[float]) -> int:
+    """So many that a column's usual value has three digits, or two if it is very small."""
+    sizes = [abs(value) for value in values if value]
+    power = math.floor(math.log10(statistics.median(sizes))) if sizes else -1
+    return max(2 - power, 0) if power >= -2 else min(1 - power, 8)
+
+
+def listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last

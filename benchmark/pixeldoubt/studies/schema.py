@@ -93,4 +93,6 @@ class StudyFile(PartEntry):
     format: int = FORMAT
     about: Prose = ""
     claim: Prose = ""
+    source: Prose = ""
+    link: Annotated[str, Field(pattern=r"^(https?://[^\s<>]+)?$")] = ""
     parts: dict[str, Annotated[dict[str, Any], _OR_EMPTY]] = field(default_factory=dict)

@@ -32,6 +32,9 @@ class Study(NamedTuple):
     claim: str
     about: str
     parts: list[Part]
+    source: str = ""
+    """The paper whose claim it is. Without one, it is the study's own."""
+    link: str = ""
 
     @property
     def cells(self) -> list[Cell]:
@@ -54,7 +57,7 @@ def load_study(source: str, flags: Mapping[str, Any] | None = None) -> Study:
             check_format(path, parse(int, content.get("format") or FORMAT, "format"), FORMAT)
         given = parse(StudyFile, content)
         parts, claim = list(_parts(path.parent, given, flags or {})), given.claim
-        study = Study(path.stem, claim, given.about, parts)
+        study = Study(path.stem, claim, given.about, parts, given.source, given.link)
         require(
             all(bool(part.criteria.tests) == bool(claim) for part in parts),
             "A `claim` needs `tests` in each part, and tests need a claim. Add what is missing.",

@@ -30,7 +30,7 @@ def constant_error(model: Model, scorer: Scorer) -> float:
     if len(targets := torch.cat(found)):
         output = plain.initial_output(metrics.best_constant(targets)[None])
     scored = scorer.score(model.on_photos(Predictor(_Constant(output), plain)))
-    return metrics.error(metrics.values(summed([frame.statistics for frame in scored])))
+    return metrics.error(metrics.values(summed(scored)))
 
 
 @dataclass(frozen=True)

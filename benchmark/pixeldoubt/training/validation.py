@@ -13,6 +13,7 @@ from pixeldoubt.data import Frame
 from pixeldoubt.data.dataset import evenly
 from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.evaluation import Example
+from pixeldoubt.evaluation.gallery import Gallery
 from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
@@ -45,11 +46,12 @@ class Validator:
         samples = model.recipe.train.validation_samples
         self._world.copy_from_main(model.buffers())  # each rank's BatchNorm has seen its own images
         self.fit_scale(samples)
+        gallery = Gallery(self._scorer.split.frames, examples)
         try:
-            scored = self._scorer.score(model.on_photos(model.predictor(samples)), examples)
+            scored = self._scorer.score(model.on_photos(model.predictor(samples)), gallery=gallery)
         except DivergedError:
             return Validation({}, {"finite": False, "error": None})
-        total = summed([frame.statistics for frame in scored])
+        total = summed(scored)
         values = metrics.values(total)
         health = {
             "finite": True,
@@ -62,7 +64,7 @@ class Validator:
             {name: finite(value) for name, value in values.items()},
             health | self._probe(),
             metrics.curves(total),
-            [frame.example for frame in scored if frame.example],
+            gallery.gathered(self._world),
         )
 
     @property

@@ -9,6 +9,8 @@ from pixeldoubt.metrics.bootstrap import skewed_interval
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.findings.evidence import OF_TRAINING, Measured
 from pixeldoubt.reporting.findings.verdicts import NEAR, Outcome, Tested
+from pixeldoubt.reporting.metric_names import title_of
+from pixeldoubt.reporting.origins import description_of
 from pixeldoubt.reporting.tables import BREAKDOWNS, number, shared_remarks, warnings_in
 from pixeldoubt.studies.claims import Row, Side
 
@@ -22,6 +24,7 @@ METHOD = (
     "in the charts are intervals over the images alone."
 )
 _BESIDE = 0.2  # of the gap between two names, so that points do not hide each other
+_DECIDING = "fails", "undecided", "undefined", "not measured", "holds"
 
 
 class Table(NamedTuple):
@@ -35,6 +38,7 @@ class Table(NamedTuple):
 class Section(NamedTuple):
     name: str
     verdict: str
+    reason: str
     published: str
     charts: list[Chart]
     tables: list[Table]
@@ -44,15 +48,19 @@ class Section(NamedTuple):
 def section_of(tested: Tested) -> Section:
     layout, part = _Layout(tested), tested.part
     if not any(evidence.records for evidence in tested.evidence.values()):
-        return Section(part.name, tested.verdict, part.criteria.published, [], [], [])
+        return Section(
+            part.name, tested.verdict, "It has no records yet.", part.criteria.published, [], [], []
+        )
     tables = [
         layout.outcomes("Tests", tested.tests),
         layout.outcomes("Controls", tested.controls),
         layout.figures(),
+        layout.methods(),
     ]
     return Section(
         part.name,
         tested.verdict,
+        layout.reason(tested.tests),
         part.criteria.published,
         [chart for chart in map(layout.chart, part.criteria.figures) if not chart.is_empty],
         [table for table in tables if table.rows],
@@ -76,6 +84,31 @@ class _Layout:
         columns = "Measure", "Expected", "Left", "Right", "Difference", "95% interval", "Result"
         return Table(title, columns, list(map(self._outcome, outcomes)), range(2, 6))
 
+    def reason(self, tests: Sequence[Outcome]) -> str:
+        """How many tests hold, and the one that decides."""
+        held = sum(test.result == "holds" for test in tests)
+        count = f"{held} of {len(tests)} tests hold{'s' * (held == 1)}. " * (len(tests) > 1)
+        test = min(tests, key=lambda x: _DECIDING.index(x.result))
+        (left, relation, right, _), found = test.comparison, test.difference
+        measure = _measure(left)
+        start = f"{count}{measure[0].upper()}{measure[1:]} of “{self._label(left.row)}”"
+        if not found:
+            return f"{start} is {test.result}."
+        other = number(found.right, 3) if isinstance(right, Side) else f"{right:g}"
+        if isinstance(right, Side):
+            other = f"the {other} of “{self._other(left, right)}”"
+        verb = {"holds": "is", "fails": "is not"}.get(test.result, "is not shown to be")
+        return f"{start}, {number(found.left, 3)}, {verb} {relation} {other}."
+
+    def methods(self) -> Table:
+        first = {
+            row.method: x.records[0].record
+            for row, x in reversed(self._evidence.items())
+            if x.records
+        }
+        rows = [[name, description_of(record)] for name, record in reversed(first.items())]
+        return Table("What the names mean", ["Method", "Meaning"], rows, range(0))
+
     def figures(self) -> Table:
         known = {name for evidence in self._evidence.values() for name in evidence.names}
         names = [name for name in self._figures if name in known]
@@ -91,7 +124,12 @@ class _Layout:
             if evidence.records
         ]
         rows = [row for row in rows if names or row[-1] != "none"]
-        return Table("Figures", ["Method", "T", *names, "Warnings"], rows, range(1, len(names) + 2))
+        return Table(
+            "Figures",
+            ["Method", "T", *map(title_of, names), "Warnings"],
+            rows,
+            range(1, len(names) + 2),
+        )
 
     def chart(self, figure: str) -> Chart:
         """A metric over the rows, or a breakdown over its strata."""
@@ -109,7 +147,7 @@ class _Layout:
             Series("mean over seeds, and its 95% interval over images", means, "marks"),
             Series("each seed", seeds, "marks"),
         ]
-        return Chart(figure, "", "", series, names=list(found))
+        return Chart(title_of(figure), "", "", series, names=list(found))
 
     def remarks(self) -> Iterator[str]:
         rows = {self._label(row): evidence for row, evidence in self._evidence.items()}
@@ -168,7 +206,7 @@ class _Layout:
 
 
 def _measure(side: Side) -> str:
-    return " ÷ ".join(side.metrics)
+    return " ÷ ".join(map(title_of, side.metrics))
 
 
 def _point(x: float, found: Measured) -> Point:

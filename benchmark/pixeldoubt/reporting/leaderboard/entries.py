@@ -1,7 +1,7 @@
 """What the leaderboard takes from a record."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,9 @@ from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_wit
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import Meaning, score_in
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.reporting.tables import ON_ANOMALIES, setting_of, warnings_in
+from pixeldoubt.reporting.metric_names import ON_ANOMALIES
+from pixeldoubt.reporting.origins import commands_of, description_of
+from pixeldoubt.reporting.tables import setting_of, warnings_in
 from pixeldoubt.runs.recipe import in_full
 
 _DECLARED = (
@@ -61,6 +63,9 @@ class Entry:
     seconds: float | None
     hardware: str
     own_metrics: dict[str, Meaning] = field(default_factory=dict)
+    description: str = ""
+    commands: Sequence[str] = ()
+    commit: str | None = None
 
     @property
     def method(self) -> str:
@@ -68,7 +73,12 @@ class Entry:
         return json.dumps([self.name, self.traits], sort_keys=True)
 
 
-def read_entries(results: Path) -> Iterator[Entry]:
+def read_entry(path: Path, name: str) -> Entry:
+    with reading(path) as record:
+        return _entry(path, name, record)
+
+
+def read_entries(results: Path) -> list[Entry]:
     folder = results / RECORDS
     paths = folders_with(RECORD, folder)
     require(
@@ -76,10 +86,7 @@ def read_entries(results: Path) -> Iterator[Entry]:
         f"There are no records in {folder}. Copy the result.json and per_image.npz of an "
         f"evaluation into {folder / 'NAME'}, or name the folder that holds {RECORDS}/.",
     )
-    for path in paths:
-        with reading(path) as record:
-            entry = _entry(path, path.relative_to(folder).as_posix(), record)
-        yield entry
+    return [read_entry(path, path.relative_to(folder).as_posix()) for path in paths]
 
 
 def _entry(path: Path, folder: str, record: Record) -> Entry:
@@ -126,6 +133,9 @@ def _entry(path: Path, folder: str, record: Record) -> Entry:
         if is_timed_here
         else "its author's hardware",
         {name: record.meaning_of(name) for name in record.own_metrics},
+        description_of(record),
+        commands_of(record),
+        record.code.get("commit"),
     )
 
 

@@ -1,13 +1,13 @@
 """The leaderboard as tables of text, which each format then marks up in its own way."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from pixeldoubt.metrics.glossary import HIGHER, LOWER
+from pixeldoubt.metrics.glossary import Meaning, meaning_of
 from pixeldoubt.reporting.charts import Chart, Point, Series
+from pixeldoubt.reporting.leaderboard.answers import answer_of
 from pixeldoubt.reporting.leaderboard.published import Published, published_for
 from pixeldoubt.reporting.leaderboard.standings import (
     Board,
@@ -16,7 +16,8 @@ from pixeldoubt.reporting.leaderboard.standings import (
     Method,
     Standing,
 )
-from pixeldoubt.reporting.tables import number, shared_remarks
+from pixeldoubt.reporting.metric_names import title_of, with_arrow
+from pixeldoubt.reporting.tables import decimals_for, number, shared_remarks
 
 METHOD = (
     "A row is a method: the mean over its seeds, ± their standard deviation, and below them the "
@@ -26,8 +27,7 @@ METHOD = (
     "and one that ties with it is in italics. With one seed, a lead says nothing of how another "
     "training would go; with two, nearly everything ties."
 )
-_FACTS = "Seeds", "Pretrained", "Parameters", "Passes", "Seconds per image"
-_ARROWS = {HIGHER: " ↑", LOWER: " ↓"}
+_MAIN_METRICS, _PLOT_WIDTH = 6, 600
 
 Emphasis = Literal["bold", "italic"]
 
@@ -38,18 +38,22 @@ class Cell:
     below: str = ""
     emphasis: Emphasis | None = None
     order: float | None = None
-    """What the column sorts by, least first, if not by its text."""
+    """What a column of numbers sorts by, best first. One that has none comes last."""
     standing: Sequence["Cell"] = ()
     """The row's place, rank and gap, if the table were ranked by this column."""
 
 
 @dataclass(frozen=True)
 class Column:
+    key: str
+    """Its name in a URL: for a metric, that of the records."""
     title: str
     is_number: bool = True
     is_minor: bool = False
     """Shown only on request."""
-    metric: str = ""
+    meaning: Meaning | None = None
+    answer: str = ""
+    """Who leads, if the table were ranked by this column."""
 
 
 @dataclass(frozen=True)
@@ -72,75 +76,92 @@ def tables_of(leaderboard: Leaderboard) -> Iterator[Table]:
     if leaderboard.unranked:
         titles = "Record", "Method", "Scored on", "Why"
         rows = [list(map(Cell, record)) for record in leaderboard.unranked]
-        caption = "These cannot be compared with the others."
-        yield Table("", "Not ranked", caption, [Column(x, is_number=False) for x in titles], rows)
+        columns = [Column(title.lower(), title, is_number=False) for title in titles]
+        yield Table("", "Not ranked", "These cannot be compared with the others.", columns, rows)
+
+
+def leading(tables: Sequence[Table]) -> list[Table]:
+    """Those that the page opens with: for each data set, the one that has most methods."""
+    by_dataset = groupby((x for x in tables if x.board), lambda table: table.dataset)
+    return [
+        max(each, key=lambda x: (bool(x.board and not x.board.contest.is_shifted), len(x.rows)))
+        for _, each in by_dataset
+    ]
 
 
 def _ranked(board: Board) -> Table:
-    metrics = list(dict.fromkeys([*board.headline, *board.metrics]))
-    columns = [Column("Place"), Column("Method", is_number=False)]
-    columns += [Column("Rank", is_number=False), Column("Gap to the best")]
+    main = board.headline(_MAIN_METRICS)
+    metrics = list(dict.fromkeys([*main, *board.metrics]))
+    columns = [Column("place", "Place"), Column("method", "Method", is_number=False)]
+    columns += [Column("rank", "Rank"), Column("gap", "Gap to the best")]
     for name in metrics:
-        title = name + _ARROWS.get(board.meaning_of(name).better, "")
-        columns.append(Column(title, is_minor=name not in board.headline, metric=name))
-    columns += [*map(Column, _FACTS), Column("Warnings", is_number=False)]
+        meaning, answer = board.meaning_of(name), name in board.standings and answer_of(board, name)
+        title = with_arrow(title_of(name), meaning)
+        columns.append(Column(name, title, True, name not in main, meaning, answer or ""))
+    columns.append(Column("seeds", "Seeds"))
+    for title in "Parameters", "Passes", "Seconds per image":
+        columns.append(Column(title.split()[0].lower(), title, is_minor=True))
 
+    scores = [_scores(board, name) for name in metrics]
     rows = []
-    for method in board.methods:
-        place, rank, gap = _standing(board.standings.get(board.ranked_by, {}).get(method))
-        scores = [_score(board, method, name) for name in metrics]
-        rows.append([place, Cell(method.label), rank, gap, *scores, *_facts(method)])
-    contest = board.contest
-    caption = f"Data fingerprint {contest.fingerprint}."
-    caption += f" Places, ranks and gaps are by {board.ranked_by}." if board.ranked_by else ""
-    times = {
-        x.label: [f"Timed on {' and '.join(x.hardware)}."] for x in board.methods if x.hardware
-    }
-    remarks = {x.label: x.notes + times.get(x.label, []) for x in board.methods}
-    charts = _quality_and_cost(board)
+    for method, *cells in zip(board.methods, *scores, strict=True):
+        place, rank, gap = _standing(board, board.ranked_by, method)
+        name = Cell(method.label, method.entries[0].description)
+        rows.append([place, name, rank, gap, *cells, *_facts(method)])
+    remarks = {x.label: x.notes + _about(x) for x in board.methods}
     return Table(
-        contest.dataset,
-        _title(board),
-        caption,
+        board.contest.dataset,
+        board.title,
+        answer_of(board, board.ranked_by),
         columns,
         rows,
-        shared_remarks(remarks),
+        [*shared_remarks(remarks), f"Data fingerprint {board.contest.fingerprint}."],
         board=board,
-        charts=charts,
+        charts=_quality_and_cost(board, main),
     )
 
 
-def _title(board: Board) -> str:
-    return f"{board.contest.title}, protocol {board.contest.protocol}"
+def _about(method: Method) -> list[str]:
+    stated = {True: "Pretrained.", False: "Not pretrained.", None: "Pretraining is not stated."}
+    times = [f"Timed on {' and '.join(method.hardware)}."] * bool(method.hardware)
+    warnings = [f"Warnings: {', '.join(method.warnings)}."] * bool(method.warnings)
+    return [stated[method.entries[0].pretrained], *warnings, *times]
 
 
-def _standing(standing: Standing | None) -> tuple[Cell, ...]:
-    if standing is None:
-        return (Cell("–", order=math.inf),) * 3
+def _standing(board: Board, metric: str, method: Method) -> tuple[Cell, ...]:
+    if (standing := board.standings.get(metric, {}).get(method)) is None:
+        return (Cell("–"),) * 3
     ranks = "–".join(map(str, dict.fromkeys([standing.best, standing.worst])))
-    gap = f"{'+' if standing.gap >= 0 else ''}{number(standing.gap, 3)}"
-    text, ends = f"tie ({gap})" if standing.is_tie else gap, _ends(standing.interval, 3)
+    digits = _digits(board, metric)
+    gap = f"{'tie, ' * standing.is_tie}{standing.gap:+.{digits}f}"
     texts = (
         (str(standing.place), ""),
         (ranks, ""),
-        ("–", "") if standing.is_leader else (text, ends),
+        ("–", "") if standing.is_leader else (gap, _ends(standing.interval, digits)),
     )
     return tuple(Cell(top, below, order=standing.place) for top, below in texts)
 
 
-def _score(board: Board, method: Method, metric: str) -> Cell:
-    standing = board.standings.get(metric, {}).get(method)
-    ranked = _standing(standing) if metric in board.standings else ()
-    if (score := method.scores.get(metric)) is None:
-        return Cell("–", order=math.inf, standing=ranked)
-    spread = "" if score.spread is None else f" ± {number(score.spread, 2)}"
-    return Cell(
-        number(score.mean) + spread,
-        _ends(score.interval, 4),
-        _emphasis(standing) if standing and len(board.methods) > 1 else None,
-        order=-score.mean if board.meaning_of(metric).better == HIGHER else score.mean,
-        standing=ranked,
-    )
+def _scores(board: Board, metric: str) -> Iterator[Cell]:
+    digits = _digits(board, metric)
+    for method in board.methods:
+        standing = board.standings.get(metric, {}).get(method)
+        ranked = _standing(board, metric, method) if metric in board.standings else ()
+        if (score := method.scores.get(metric)) is None:
+            yield Cell("–", standing=ranked)
+            continue
+        spread = "" if score.spread is None else f" ± {score.spread:.{digits}f}"
+        yield Cell(
+            f"{score.mean:.{digits}f}{spread}",
+            _ends(score.interval, digits),
+            _emphasis(standing) if standing and len(board.methods) > 1 else None,
+            order=board.meaning_of(metric).shortfall(score.mean),
+            standing=ranked,
+        )
+
+
+def _digits(board: Board, metric: str) -> int:
+    return decimals_for(x.scores[metric].mean for x in board.methods if metric in x.scores)
 
 
 def _emphasis(standing: Standing) -> Emphasis | None:
@@ -154,36 +175,50 @@ def _facts(method: Method) -> list[Cell]:
     count, seeds, lost = first.parameters, len(method.entries), len(method.diverged)
     return [
         Cell(f"{seeds} of {seeds + lost}" if lost else str(seeds), order=seeds),
-        Cell({True: "yes", False: "no", None: "not stated"}[first.pretrained]),
-        Cell(f"{count / 1e6:.3g} M" if count else "–", order=count or math.inf),
+        Cell(f"{count / 1e6:.3g} M" if count else "–", order=count),
         Cell(str(first.traits["T"]), order=first.traits["T"]),
-        Cell(number(seconds, 3), order=seconds or math.inf),
-        Cell(", ".join(method.warnings) or "none"),
+        Cell(number(seconds, 3), order=seconds),
     ]
 
 
-def _quality_and_cost(board: Board) -> list[Chart]:
+def _quality_and_cost(board: Board, main: Sequence[str]) -> list[Chart]:
+    """A method has the same number in each: that of its row."""
     charts = []
-    for metric in dict.fromkeys([board.ranked_by, *board.headline[:1]]):
+    for metric in dict.fromkeys([board.ranked_by, *main[:1]]):
         series = [
-            Series(method.label, [Point(method.seconds, score.mean, *(score.interval or ()))])
-            for method in sorted(board.methods, key=lambda x: x.label)  # for the same colours
+            Series(
+                method.label,
+                [Point(method.seconds, score.mean, *(score.interval or ()))],
+                "marks",
+                row,
+            )
+            for row, method in enumerate(board.methods, start=1)
             if method.seconds and (score := method.scores.get(metric))
         ]
-        charts.append(Chart(_title(board), "seconds per image", metric, series, log_x=True))
-    return [chart for chart in charts if not chart.is_empty]
+        label = with_arrow(title_of(metric), board.meaning_of(metric))
+        chart = Chart(
+            board.title, "seconds per image", label, series, log_x=True, width=_PLOT_WIDTH
+        )
+        charts += [chart] * (len(series) > 1)
+    return charts
 
 
 def _published(dataset: str, table: Published) -> Table:
+    meanings = {name: meaning_of(name) or Meaning("") for name in table.metrics}
+    columns = [Column(k, with_arrow(title_of(k), x), meaning=x) for k, x in meanings.items()]
+
+    def cell(meaning: Meaning, text: str) -> Cell:
+        return Cell(text, order=meaning.shortfall(float(text)) if text[-1].isdigit() else None)
+
     return Table(
         dataset,
         f"{dataset}: published figures",
         f"From {table.source}, and not measured here. {table.differences}",
-        [Column("Method", is_number=False), *map(Column, table.metrics)],
-        [[Cell(name), *map(Cell, figures)] for name, figures in table.methods.items()],
+        [Column("method", "Method", is_number=False), *columns],
+        [[Cell(name), *map(cell, meanings.values(), x)] for name, x in table.methods.items()],
         link=table.link,
     )
 
 
 def _ends(ends: Interval, digits: int) -> str:
-    return "" if ends is None else f"[{number(ends[0], digits)}, {number(ends[1], digits)}]"
+    return "" if ends is None else f"[{ends[0]:.{digits}f}, {ends[1]:.{digits}f}]"

@@ -7,23 +7,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pixeldoubt.errors import require, unknown
 from pixeldoubt.evaluation.records import RECORDS, folders_with
+from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.bootstrap import errors_of_mean, interval, skewed_interval, widened
-from pixeldoubt.metrics.glossary import Meaning, headline_extras, meaning_of
+from pixeldoubt.metrics.glossary import Meaning, meaning_of
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
-from pixeldoubt.reporting.tables import WORDS
+from pixeldoubt.reporting.metric_names import key_metrics
 from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
 
 Interval = tuple[float, float] | None
-_OOD = "ood_auroc", "ood_auroc_aleatoric", "ood_auroc_epistemic"
-_RATERS = "dice", "ged", "rater_auroc"
-_CONFORMAL = "conformal_coverage", "conformal_width", "conformal_set_size"
 
 
 class Score(NamedTuple):
@@ -118,15 +116,23 @@ class Board:
         self._own = _own_metrics([entry for method in methods for entry in method.entries])
         signs = {name: self.meaning_of(name).better for name in self.metrics}
         self.standings = {x: _standings(methods, x, sign) for x, sign in signs.items() if sign}
-        usual, is_anomaly = WORDS[contest.task].on_leaderboard, contest.task == "anomaly"
-        choices = ranked_by, *usual[:is_anomaly], "nll", "ood_auroc", "abs_rel", *self.standings
+        is_anomaly = contest.task == "anomaly"
+        of_task = [f"ood_ap_{NOVELTY}"] * is_anomaly
+        choices = ranked_by, *of_task, "nll", "ood_auroc", "abs_rel", *self.standings
         self.ranked_by = next((name for name in choices if name in self.standings), "")
         order = list(self.standings.get(self.ranked_by, ()))
         self.methods = order + [method for method in methods if method not in order]
-        others = () if is_anomaly else (*_OOD, *_CONFORMAL, *headline_extras(self.metrics))
-        of_raters = _RATERS if "ged" in self.metrics else ()
-        wanted = *of_raters, *usual, *others, self.ranked_by
-        self.headline = [name for name in dict.fromkeys(wanted) if name in self.metrics]
+
+    def headline(self, count: int) -> list[str]:
+        """Of the metrics that half the methods have, those that matter most, and the ranks' own."""
+        means = {k: [x.scores[k].mean for x in self.methods if k in x.scores] for k in self.metrics}
+        greatest = {k: max(x) for k, x in means.items() if 2 * len(x) >= len(self.methods)}
+        names = key_metrics(self.contest.task, greatest, count)
+        return names if self.ranked_by in (*names, "") else [*names[: count - 1], self.ranked_by]
+
+    @property
+    def title(self) -> str:
+        return f"{self.contest.title}, protocol {self.contest.protocol}"
 
     def meaning_of(self, metric: str) -> Meaning:
         return self._own.get(metric) or meaning_of(metric) or Meaning("")
@@ -163,12 +169,28 @@ class Leaderboard(NamedTuple):
 
 
 def read_leaderboard(results: Path, ranked_by: str = "nll") -> Leaderboard:
+    entries, records = read_entries(results), results / RECORDS
+    diverged = {x: read_divergence(x) for x in folders_with(DIVERGED, records)}
+    complete = [entry for entry in entries if entry.is_complete]
+    boards, repeats = ranked(complete, ranked_by, list(diverged.values()))
+    unranked = [
+        Unranked.of(entry, " ".join(entry.notes) or "Its data is incomplete.")
+        for entry in entries
+        if not entry.is_complete
+    ]
+    lost = [
+        Unranked(folder.relative_to(records).as_posix(), name, "–", reason)
+        for folder, (name, _, reason) in diverged.items()
+    ]
+    return Leaderboard(boards, unranked + repeats + lost)
+
+
+def ranked(
+    entries: Sequence[Entry], ranked_by: str = "nll", diverged: Sequence[Divergence] = ()
+) -> Leaderboard:
     contests: dict[Contest, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
     unranked = []
-    for entry in read_entries(results):
-        if not entry.is_complete:
-            unranked.append(Unranked.of(entry, " ".join(entry.notes) or "Its data is incomplete."))
-            continue
+    for entry in entries:
         seeds = contests[entry.contest][entry.method]
         if twin := next(
             (x for x in seeds if x.seed == entry.seed or x.sources & entry.sources), None
@@ -179,13 +201,8 @@ def read_leaderboard(results: Path, ranked_by: str = "nll") -> Leaderboard:
             unranked.append(Unranked.of(entry, reason))
         else:
             seeds.append(entry)
-    diverged = {x: read_divergence(x) for x in folders_with(DIVERGED, results / RECORDS)}
-    for folder, (name, _, reason) in diverged.items():
-        unranked.append(
-            Unranked(folder.relative_to(results / RECORDS).as_posix(), name, "–", reason)
-        )
     boards = [
-        Board(contest, _methods(list(groups.values()), list(diverged.values())), ranked_by)
+        Board(contest, _methods(list(groups.values()), diverged), ranked_by)
         for contest, groups in sorted(contests.items())
     ]
     known = {"nll", *(name for board in boards for name in board.metrics)}
@@ -203,15 +220,27 @@ def _methods(groups: Sequence[Sequence[Entry]], diverged: Sequence[Divergence]) 
         name, traits = entries[0].name, entries[0].traits
         others = [group[0].traits for group in groups if group[0].name == name]
         differences = [
-            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
-            for key, value in traits.items()
-            if any(other.get(key) != value for other in others)
+            f"{key}={value if isinstance(value := traits.get(key), str) else json.dumps(value)}"
+            for key in _telling(others)
         ]
         label = f"{name} ({', '.join(differences)})" if differences else name
         lost = {x.seed for x in diverged if x.is_seed_of(entries[0].recipe, entries[0].settings)}
         lost -= {entry.seed for entry in entries}
         methods.append(Method(label, sorted(entries, key=lambda entry: entry.seed), sorted(lost)))
     return sorted(methods, key=lambda method: method.label)
+
+
+def _telling(traits: Sequence[dict[str, Any]]) -> list[str]:
+    """A few keys whose values tell these apart. Names and counts of steps go first."""
+
+    def kinds(keys: list[str]) -> int:
+        return len({json.dumps([each.get(key) for key in keys], sort_keys=True) for each in traits})
+
+    chosen: list[str] = []
+    every = dict.fromkeys(key for each in traits for key in each)
+    for key in sorted(every, key=lambda x: not x.endswith((".name", ".steps"))):
+        chosen += [key] * (kinds([*chosen, key]) > kinds(chosen))
+    return chosen
 
 
 def _standings(methods: Sequence[Method], metric: str, sign: int) -> dict[Method, Standing]:

@@ -1,4 +1,3 @@
-const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("explorer-data").textContent);
 const scales = Object.fromEntries(data.scales.map((scale) => [scale.layer, scale]));
 const NO_TARGET = [217, 217, 217];
@@ -10,20 +9,15 @@ const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.
 const TASK = {
   segmentation: {
     error: (prediction, truth) => Number(prediction !== truth),
+    caption: (error) => `${percent(error)} wrong`,
     quality: (errors) => `accuracy ${percent(1 - mean(errors))}`,
   },
   depth: {
     error: (prediction, truth) => Math.abs(prediction - truth),
+    caption: (error) => `mean error ${error.toPrecision(3)} m`,
     quality: (errors) => `RMSE ${Math.sqrt(mean(errors.map((error) => error ** 2))).toPrecision(3)} m`,
   },
 }[data.task];
-
-/** Text is only ever added as text. */
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 async function unpack(blob) {
   const deflated = Uint8Array.from(atob(blob), (letter) => letter.charCodeAt(0));
@@ -118,10 +112,10 @@ function drawAll() {
 function point(column, row) {
   const isOver = column !== undefined;
   views.forEach((view, index) => {
-    const entries = [["pixel", isOver ? `x ${column * image.step}, y ${row * image.step}` : "point at the image"]];
+    const entries = [["pixel", isOver ? `x ${column * image.step}, y ${row * image.step}` : "none chosen"]];
     for (const { layer, names, unit } of data.scales) {
       const value = view[layer][row * image.width + column];
-      const suffix = unit.match(/\((.*)\)/)?.[1] ?? "";
+      const suffix = unit.match(/\((.*)\)$/)?.[1] ?? "";
       entries.push([layer, isNaN(value) ? "–" : (names?.[value] ?? `${shown(value)} ${suffix}`)]);
     }
     const cells = entries.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]);
@@ -131,55 +125,86 @@ function point(column, row) {
   });
 }
 
-/** The worst first, by the mean over the evaluations. */
+/** The greatest first, by the mean over the evaluations. Gives them in that order. */
 function listImages() {
   const key = $("sort").value;
-  const score = (each) => (key ? mean(each.views.map((view) => view.means[key] ?? NaN)) : NaN);
-  const order = data.images.toSorted((one, other) => (score(other) || 0) - (score(one) || 0));
+  const score = (each) => mean(each.views.map((view) => view.means[key] ?? NaN));
+  const rank = (each) => (isNaN(score(each)) ? -Infinity : score(each));
+  const caption = (value) => (isNaN(value) ? "" : key === "error" ? TASK.caption(value) : `mean ${nameOf(key)} ${shown(value)}`);
+  const order = data.images.toSorted((one, other) => rank(other) - rank(one) || one.id.localeCompare(other.id, "en", { numeric: true }));
+  if ($("images").dataset.sort === key) return order; // or the focus would be lost
   const buttons = order.map((each) =>
     element(
       "button",
-      { title: each.id, ariaPressed: String(each === wanted), onclick: () => choose(each) },
+      { title: each.id, onclick: () => change({ image: each.id, x: null, y: null }) },
       element("img", { src: data.blobs[each.views[0].blobs.photo], alt: "" }),
+      element("b", {}, each.reasons.join(", ")),
       element("span", {}, each.id),
-      element("span", { className: "quiet" }, isNaN(score(each)) ? "" : shown(score(each))),
+      element("span", { className: "quiet" }, caption(score(each))),
     ),
   );
   $("images").replaceChildren(...buttons);
+  $("images").dataset.sort = key;
+  return order;
 }
 
-async function choose(chosen) {
-  wanted = chosen;
+async function show(state) {
+  const order = listImages();
+  const chosen = (wanted = order.find((each) => each.id === state.get("image")) ?? order[0]);
   for (const button of $("images").children) button.ariaPressed = String(button.title === chosen.id);
-  const loaded = await Promise.all(chosen.views.map((view) => load(chosen, view)));
-  if (wanted !== chosen) return; // a later click has overtaken this one
-  [image, views] = [chosen, loaded];
-  drawAll();
-  point();
+  if (chosen !== image) {
+    const loaded = await Promise.all(chosen.views.map((view) => load(chosen, view)));
+    if (wanted !== chosen) return; // a later choice has overtaken this one
+    [image, views] = [chosen, loaded];
+  }
+  const picture = JSON.stringify([image.id, ...["layer", "under", "blend", "kind", "keep"].map((id) => $(id).value)]);
+  if (picture !== drawn) drawAll();
+  drawn = picture;
+  cursor = state.has("x") ? inside(state.get("x") / image.step, state.get("y") / image.step) : [];
+  point(...cursor);
   $("panes").dataset.image = image.id;
 }
 
-let wanted, image;
+function inside(column, row) {
+  const clamp = (value, count) => Math.max(0, Math.min(Math.floor(value) || 0, count - 1));
+  return [clamp(column, image.width), clamp(row, image.height)];
+}
+
+/** The cursor stays where a click or a key leaves it. */
+function moveCursor(column, row) {
+  const [x, y] = inside(column, row).map((index) => index * image.step);
+  change({ x, y }, "cursor");
+}
+
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const nameOf = (layer) => layer.replace(/^score_/, "");
+let wanted, image, drawn, cursor;
 let views = [];
 const panes = data.names.map((name) => {
   const pane = $("pane").content.firstElementChild.cloneNode(true);
   const canvas = pane.querySelector("canvas");
+  const under = ({ offsetX, offsetY }) => inside((offsetX / canvas.clientWidth) * canvas.width, (offsetY / canvas.clientHeight) * canvas.height);
   pane.querySelector("figcaption").textContent = name;
-  canvas.onpointermove = canvas.onpointerdown = ({ offsetX, offsetY }) => {
-    const cell = (offset, extent, count) => Math.max(0, Math.min(Math.floor((offset / extent) * count), count - 1));
-    point(cell(offsetX, canvas.clientWidth, canvas.width), cell(offsetY, canvas.clientHeight, canvas.height));
+  canvas.onpointermove = (event) => image && point(...under(event));
+  canvas.onpointerdown = (event) => image && moveCursor(...under(event));
+  canvas.onpointerleave = () => image && point(...cursor);
+  canvas.onkeydown = (event) => {
+    if (!image || !ARROWS[event.key] || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const [across, down] = ARROWS[event.key].map((step) => (event.shiftKey ? 10 * step : step));
+    if (cursor.length) moveCursor(cursor[0] + across, cursor[1] + down);
+    else moveCursor(image.width / 2, image.height / 2);
   };
   return pane;
 });
 $("panes").append(...panes);
-for (const id of ["layer", "under"]) $(id).append(...data.scales.map(({ layer }) => new Option(layer)));
-const measures = Object.keys(scales).filter((layer) => data.images.some(({ views }) => views.some(({ means }) => layer in means)));
+
+const options = (layers) => layers.map((layer) => new Option(nameOf(layer), layer));
+const measures = Object.keys(scales).filter((layer) => data.images.some(({ views }) => views.some(({ means }) => means[layer] != null)));
 const precedence = (layer) => ["score_novelty", "total"].indexOf(layer);
 const kinds = measures.filter((layer) => !["error", "disagreement"].includes(layer)).toSorted((a, b) => precedence(b) - precedence(a));
-$("sort").append(...measures.map((layer) => new Option(layer)));
-$("kind").append(...kinds.map((layer) => new Option(layer)));
+for (const id of ["layer", "under"]) $(id).append(...options(Object.keys(scales)));
+$("sort").append(...options(measures), new Option("name", "name"));
+$("kind").append(...options(kinds));
 $("layer").value = kinds[0] ?? "error";
-for (const id of ["layer", "under", "blend", "kind", "keep"]) $(id).oninput = drawAll;
-$("sort").oninput = listImages;
-listImages();
-choose(data.images[0]);
+const change = followUrl(show);

@@ -1,0 +1,52 @@
+"""pixeldoubt table"""
+
+import argparse
+from pathlib import Path
+
+from pixeldoubt.common.console import say
+from pixeldoubt.common.files import Generated, check_writable, write_generated
+from pixeldoubt.common.plugins import names_in
+from pixeldoubt.common.schemas import parse
+from pixeldoubt.errors import look_up, require
+from pixeldoubt.evaluation.records import RECORD, folders_with
+from pixeldoubt.reporting.leaderboard.entries import read_entry
+from pixeldoubt.reporting.leaderboard.paper import GENERATED, PaperTable, Style
+from pixeldoubt.reporting.leaderboard.standings import ranked
+from pixeldoubt.reporting.tables import shared_remarks
+
+_FORMATS = {
+    "tex": (PaperTable.latex, f"% {GENERATED}. It needs the package booktabs.\n", GENERATED),
+    "md": (PaperTable.markdown, f"<!-- {GENERATED} -->\n\n", GENERATED),
+    "csv": (PaperTable.csv, "", "^Method,.* is best or tied"),
+}
+
+
+def main(flags: argparse.Namespace) -> None:
+    out: Path | None = flags.out
+    kind = flags.format or (out.suffix.removeprefix(".") if out else "tex")
+    write, header, mark = look_up("--format", kind, _FORMATS)
+    found = {given: folders_with(RECORD, given) for given in flags.folders}
+    for given, folders in found.items():
+        require(bool(folders), f"{given} holds no {RECORD}. Give what eval or score wrote.")
+    entries = [read_entry(x, str(x)) for x in dict.fromkeys(x for y in found.values() for x in y)]
+
+    names = {}
+    for old, new in flags.row:
+        names |= dict.fromkeys(map(str, folders_with(RECORD, Path(old))) if old else (), new)
+        names |= {} if Path(old).is_dir() else {old: new}
+    digits = parse(list[int], names_in(flags.digits or ""), "--digits")
+    columns = names_in(flags.columns or "")
+    style = Style(columns, names, digits, flags.percent, flags.caption, flags.label)
+    boards, repeats = ranked(entries)
+    text = header + write(PaperTable(boards, style, [entry.folder for entry in entries]))
+
+    for repeat in repeats:
+        say(f"{repeat.folder} is left out. {repeat.reason}")
+    for remark in shared_remarks({x.folder: x.notes + x.warnings for x in entries}):
+        say(remark)
+    if not out:
+        print(text, end="")
+        return
+    check_writable(out.parent)
+    write_generated(out.parent, {out.name: Generated(text, mark)})
+    print(f"Table: {out}")

@@ -1,0 +1,73 @@
+"""Choosing the metrics, and the statistics of many images."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from pixeldoubt.cli import main
+from pixeldoubt.metrics import SegmentationMeter, packing, sketches, summed
+from pixeldoubt.metrics.glossary import choice_of
+from submissions import Small, record_in
+from test_devices import image_of, suite_of
+from test_suites import Classes
+
+
+@pytest.mark.parametrize("task", ["segmentation", "depth"])
+def test_each_metric_alone_is_what_it_is_among_all(task):
+    full, image = suite_of(task), image_of(task, (12, 16))
+    expected = full.values(summed([full.statistics(*image)]))
+    for name in set(map(choice_of, expected)):
+        suite = suite_of(task, only=[name])
+        found = suite.values(summed([suite.statistics(*image)]))
+        wanted = {k: x for k, x in expected.items() if choice_of(k) == name}
+        assert found == pytest.approx(wanted, rel=1e-12, nan_ok=True), name
+
+
+@pytest.mark.parametrize(("only", "sorts"), [("miou nll ece", 0), ("aurc", 1), ("ece ause", 2)])
+def test_only_what_is_chosen_is_paid_for(only, sorts, monkeypatch):
+    made, order = [], sketches.Order.__init__
+    monkeypatch.setattr(sketches.Order, "__init__", lambda *x: made.append(order(*x)))
+    meter = SegmentationMeter(3, from_logits=True, only=only.split())
+    meter.update(torch.randn(1, 3, 8, 8), torch.randint(3, (1, 8, 8)))
+    assert len(made) == sorts
+    assert {name for name in meter.compute() if "/" not in name} == set(only.split())
+
+
+def test_a_record_of_a_few_replaces_no_fuller_one_and_is_not_ranked(tmp_path, refused):
+    data, out = Small(tmp_path, "segmentation"), tmp_path / "records/mine"
+    few = data.score(out, data.guessed(), "--metrics=ause,ece,abs_rel", examples=1)
+    assert list(few) == ["ece", "ause"]
+    assert "This method and split have no abs_rel." in record_in(out)["notes"]
+    assert not record_in(out)["complete"]
+    assert main(["leaderboard", str(tmp_path)]) == main(["table", str(out)]) == 0
+
+    assert few.items() < data.score(out, data.guessed()).items()
+    command = data.command(tmp_path / "predictions/mine", out)
+    assert "all metrics too, which would be lost" in refused(*command, "--metrics=ece")
+    assert "Did you mean 'ause'" in refused(*command, "--metrics=aus")
+
+
+@pytest.mark.parametrize("distortion", ["a scale for each image", "mostly zero", "few values"])
+def test_sketches_that_are_merged_in_many_rounds_stay_as_exact(distortion, monkeypatch):
+    monkeypatch.setattr(sketches, "_AT_ONCE", 1)
+    case = Classes(0, distortion)
+    expected = roc_auc_score(case.wrong[case.valid], case.total[case.valid])
+    found = case.suite.values(summed(case.images() * 8))
+    assert found["error_auroc"] == pytest.approx(expected, abs=0.002)
+
+
+def test_statistics_wait_in_files_that_go_with_them(monkeypatch):
+    monkeypatch.setattr(packing, "_IN_MEMORY", 100)
+    monkeypatch.setattr(packing, "_IN_A_FILE", 10_000)
+    monkeypatch.setattr(packing, "_NEWEST", type(packing._NEWEST)())
+    kept = [packing.Packed({"sums": np.full(500, index)}) for index in range(9)]
+    files = {each._store._file for each in kept}
+    assert len(files) == 3
+    assert [each["sums"].sum() for each in pickle.loads(pickle.dumps(kept))] == [
+        *range(0, 4500, 500)
+    ]
+    kept.clear()
+    assert all(file.closed for file in files)
