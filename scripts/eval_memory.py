@@ -29,7 +29,7 @@ class Noise:
 
 def peak_megabytes(arguments: list[str]) -> float:
     with TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "pixeldoubt", "eval", *arguments]
+        command = [sys.executable, "-m", "pixeldoubt", *arguments]
         found_here = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
         process = subprocess.Popen(
             [*command, f"--out={out}"], stdout=subprocess.DEVNULL, env=found_here
@@ -47,5 +47,5 @@ if __name__ == "__main__":
         if given[0].startswith("-")
         else ((2, 50), "--samples={}")
     )
-    few, many = (peak_megabytes([*given, way.format(count)]) for count in counts)
+    few, many = (peak_megabytes(["eval", *given, way.format(count)]) for count in counts)
     print(f"T = 2: {few:.0f} MB; T = {counts[1]}: {many:.0f} MB ({many / few - 1:+.1%})")

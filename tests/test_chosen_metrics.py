@@ -7,11 +7,11 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
+from full_suites import image_of, suite_of
 from pixeldoubt.cli import main
 from pixeldoubt.metrics import SegmentationMeter, packing, sketches, summed
 from pixeldoubt.metrics.glossary import choice_of
 from submissions import Small, record_in
-from test_devices import image_of, suite_of
 from test_suites import Classes
 
 

@@ -13,22 +13,13 @@ from scipy import stats
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from full_suites import image_of, moved_to, suite_of
 from pixeldoubt.common import precision
-from pixeldoubt.common.targets import VOID
-from pixeldoubt.inference import DepthPrediction, SegmentationPrediction, sampling
-from pixeldoubt.inference.conformal import CONFORMAL
+from pixeldoubt.inference import sampling
 from pixeldoubt.likelihoods import LIKELIHOODS, student
 from pixeldoubt.metrics import (
-    DepthMetrics,
-    DepthSuite,
-    SegmentationMetrics,
-    SegmentationSuite,
-    Truth,
     summed,
 )
-from pixeldoubt.metrics.images import ImageScores
-from pixeldoubt.metrics.measures import ConformalMetrics
-from pixeldoubt.metrics.raters import Raters
 from pixeldoubt.metrics.reductions import Addends, Later, on_host
 from pixeldoubt.runs import Model, load_recipe
 from pixeldoubt.scores import SCORES, Activations
@@ -58,41 +49,6 @@ def like_an_apple_gpu(kind="meta"):
         yield
 
 
-def image_of(task, size=SIZE):
-    """With all that any metric needs."""
-    aleatoric, epistemic, score, noise, depth, other = 0.1 + torch.rand(6, *size)
-    known = {"unseen": score > 1, "noise": noise, "true_depth": depth, "region": other > 0.15}
-    scores = {"novelty": score}
-    if task == "depth":
-        prediction = DepthPrediction(
-            depth * (0.5 + other), aleatoric, epistemic, -noise, other - 0.1, scores=scores
-        )
-        return prediction, Truth(depth.where(noise > 0.2, torch.nan), **known)
-    probabilities, masks = torch.randn(4, *size).softmax(0), torch.randint(4, (5, *size)).byte()
-    raters = list(masks[:2].masked_fill(noise < 0.2, VOID))
-    maps = probabilities.argmax(0), aleatoric, epistemic, probabilities
-    prediction = SegmentationPrediction(
-        *maps, scores=scores, masks=masks[2:], diagnostics={"logit_sigma": other}
-    )
-    return prediction, Truth(raters[0], **known, raters=raters)
-
-
-def suite_of(task, only=()):
-    suite = DepthSuite(DepthMetrics(average="image"), 1.5, only)
-    if task == "segmentation":
-        suite = SegmentationSuite(SegmentationMetrics("abcd"), 1.2, [0.9, 0.05, 0.005, 0.045], only)
-        suite.image_measures.append(Raters(suite.metrics))
-    suite.measures.append(ConformalMetrics(CONFORMAL[task](1.0)))
-    suite.image_measures.append(ImageScores({"total": 1.0}))
-    return suite
-
-
-def on_meta(value):
-    if isinstance(value, dict):
-        return {name: on_meta(x) for name, x in value.items()}
-    return value.to(META) if torch.is_tensor(value) else value
-
-
 def fetched(value):
     """The tensors that `on_host` would fetch."""
     if isinstance(value, Later | dict | list):
@@ -111,7 +67,7 @@ def test_metrics_stay_on_the_device_and_send_back_as_much_for_any_image(task):
     for size in SIZE, (480, 640):
         suite, (prediction, truth) = suite_of(task), image_of(task, size)
         prediction, truth = (
-            type(prediction)(**on_meta(vars(prediction))),
+            moved_to(META, prediction),
             suite.prepared(truth).to(META),
         )
         with like_an_apple_gpu():

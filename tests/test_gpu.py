@@ -12,10 +12,13 @@ import pytest
 import torch
 
 from clinic import Clinic
+from full_suites import image_of, moved_to, suite_of
 from helpers import LIGHT, make_camvid, make_nyuv2, read_log, small_recipe, train_command
 from pixeldoubt.distributed import World, choose_device
 from pixeldoubt.evaluation import Evaluation, calibrate
 from pixeldoubt.inference import MCDropout, SinglePass
+from pixeldoubt.metrics import summed
+from pixeldoubt.metrics.reductions import on_host
 from pixeldoubt.runs import load_run, student_recipe
 from pixeldoubt.training import train
 
@@ -108,6 +111,27 @@ def test_depth_scores_on_a_cpu_as_on_its_gpu(world, tmp_path):
 
 def test_cached_dinov2_features_score_on_a_cpu_as_on_their_gpu(trained):
     assert_scores_as_on_a_cpu(trained(**LIGHT, **PLAIN), ["nll"])
+
+
+def test_a_fine_tuned_dinov2_scores_on_a_cpu_as_on_its_gpu(trained):
+    options = {"model__options": {"blocks": [1], "trained_blocks": 1}, "train__backbone_rate": 0.1}
+    assert_scores_as_on_a_cpu(trained(**LIGHT | PLAIN | options), ["nll"])
+
+
+@pytest.mark.parametrize("task", ["segmentation", "depth"])
+def test_every_metric_is_as_on_a_cpu_and_never_waits_for_the_gpu(task, world):
+    suite, (prediction, truth) = suite_of(task), image_of(task, (240, 320))
+    expected = suite.values(summed([suite.statistics(prediction, truth)]))
+    prediction, truth = moved_to(world.device, prediction), suite.prepared(truth).to(world.device)
+    is_watched = world.device.type == "cuda"
+    try:
+        if is_watched:
+            torch.cuda.set_sync_debug_mode("error")
+        reduced = suite.reduced(prediction, truth)
+    finally:
+        if is_watched:
+            torch.cuda.set_sync_debug_mode("default")
+    assert suite.values(summed([on_host(reduced)])) == pytest.approx(expected, 1e-3, 1e-4, True)
 
 
 def test_a_stochastic_network_scores_against_raters_as_on_a_cpu(world, tmp_path):

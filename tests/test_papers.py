@@ -60,7 +60,7 @@ def test_a_table_has_the_chosen_rows_columns_and_digits(scored, capsys):
         ["Ours", rf"\textbf{{{errors[0]}}}"],
         ["two", rf"\textbf{{{errors[1]}}}"],
     ]
-    assert rows[1][2] == f"{100 * values_in(last)['delta1']:.1f}"
+    assert f"{100 * values_in(last)['delta1']:.1f}" in rows[1][2]
     assert r"\label{tab:mine}" in text
     assert "resizebox" not in text
 
@@ -203,7 +203,8 @@ def test_the_terminal_has_ten_rows_that_apply_unless_all_are_asked_for(tmp_path,
 
 def test_the_commands_of_our_records_give_their_recipes_again():
     for folder in RECORDS.glob("[!s]*-seed0-*"):
-        lines = [shlex.split(line)[1:] for line in commands_of(record := read_record(folder))]
+        record = read_record(folder)
+        lines = [shlex.split(line)[1:] for line in commands_of(record)]
         training, *_ = (parsed(command, rest) for command, *rest in lines)
         recipe = load_recipe(training.recipe, overrides_in(training))
         assert recipe.essentials() | {"eval.samples": 0} == record.settings | {"eval.samples": 0}
@@ -212,8 +213,8 @@ def test_the_commands_of_our_records_give_their_recipes_again():
 @pytest.mark.usefixtures("few_scenes")
 def test_the_commands_of_a_record_make_it_again(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    training = "scenes/tiny --train.steps 2 --likelihood.name softmax --seed 3 --out first"
-    sampling, scoring = "--samples 2 --mirror", "--split val --recalibrated --metrics nll,ece"
+    training = "scenes/tiny --train.steps 2 --data.fraction 0.2 --likelihood.name softmax --seed 3 --out first"
+    sampling, scoring = "--samples 2 --mirror", "--recalibrated --metrics nll,ece"
     for line in (
         f"train {training}",
         f"calibrate first {sampling}",

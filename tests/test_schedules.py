@@ -105,6 +105,9 @@ def test_a_recipe_for_a_gpu_trains_when_it_is_made_small(name, tmp_path):
     make(tmp_path, size=(480, 640)) if name == "nyuv2/paper" else make(tmp_path)
     small = {"data.size": [48, 64], "augmentation.crop": [40, 40], "train.batch_size": 2}
     small |= {"train.steps": 3, "train.validation_samples": 1, "data.workers": 0}
+    if name.endswith("best-gpu"):  # three blocks, which are all of them
+        small |= {"model.encoder": "facebook/dinov2-small", "model.options.blocks": [2]}
+        small |= {"model.options.trained_blocks": 3}
     recipe = load_recipe(name, {"data.root": str(tmp_path), "model.pretrained": False, **small})
     train(recipe, tmp_path / "run", stop_at=2)
     assert None not in [entry["loss"] for entry in read_log(tmp_path / "run")]

@@ -44,6 +44,8 @@ def title_of(metric: str) -> str:
     if successor := successor_of(metric):
         return f"{title_of(successor)}, as first defined"
     quantity, *place = metric.split("/", maxsplit=2)
+    if quantity == "training" and place:
+        return place[0].replace("_", " ").capitalize()
     if len(place) == 2:  # a mean within a stratum
         return f"{quantity.replace('_', ' ')} ({place[0]}: {place[1]})"
     if metric in _TITLES or not meaning_of(metric):

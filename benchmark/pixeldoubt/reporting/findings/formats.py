@@ -40,7 +40,8 @@ class Claims(NamedTuple):
         counts = Counter(map(_standing, found))
         parts = [f"{counts[words]} {words}" for words in _STANDINGS if counts[words]]
         whose = f"of {self.source}" if self.source else "of our own"
-        return f"We test {len(found)} claim{'s' * (len(found) > 1)} {whose}. Verdicts: {'; '.join(parts)}."
+        claims = f"{len(found)} claim{'s' * (len(found) > 1)}"
+        return f"We test {claims} {whose}. Verdicts: {'; '.join(parts)}."
 
 
 def _standing(verdicts: Set[str]) -> str:
