@@ -8,8 +8,10 @@ the metrics of the whole split, and the breakdowns and the intervals that the cl
 """
 
 import argparse
+import io
 import json
 import shutil
+import zipfile
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import starmap
@@ -39,6 +41,7 @@ from pixeldoubt.studies.claims import rows_of
 SWEEPS = {"claim3-unfamiliar", "claim4-more-data", "claim5-self-weighting"}
 """The studies whose records are evidence, unless another study has them too."""
 _COARSER = 2047 / 127
+_SMALL = 1500
 _WIDE = 15
 """A sum of so many numbers is kept for each block, and not for each image."""
 _REPLICATES = "replicate_names", "replicate_values", "replicate_units", "replicates"
@@ -152,8 +155,12 @@ def _following(
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
-    with replacing(path) as temporary:
-        np.savez_compressed(temporary, format=PACKED, **arrays)
+    """A .npz whose larger arrays are in LZMA, which saves a tenth. `numpy.load` reads it."""
+    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, array in (arrays | {"format": PACKED}).items():
+            np.save(content := io.BytesIO(), array)
+            how = zipfile.ZIP_LZMA if content.tell() > _SMALL else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), content.getvalue(), how)
 
 
 def _breakdown(metric: str) -> str:

@@ -2,8 +2,8 @@
 
     python scripts/score_memory.py
 
-Scores 500 and then 5,000 random images of 48×64, each time in a process of its own, and prints their
-peak resident memory. Each image is a block of its own. For Linux.
+Scores 500 and then 5,000 random images of 48×64, each time in a process of its own, and prints
+their peak resident memory. Each image is a block of its own. For Linux.
 """
 
 import argparse

@@ -31,7 +31,7 @@ from pixeldoubt.data import open_split
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.resizing import resize_photo, scaled
 from pixeldoubt.distributed import Device, World, choose_device
-from pixeldoubt.inference import SinglePass, combine_classes
+from pixeldoubt.inference import SinglePass, combine_classes, masks
 from pixeldoubt.inference.prediction import KINDS
 from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
 from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
@@ -102,17 +102,17 @@ def sampling(recipe: str, settings: dict[str, Any], size: Size, bench: Bench) ->
     few = added_bytes(partial(shorter, image), bench.device)
     print(f"  {best.median / mine.median:.2f}× the peer. At T = 5 we add {few / 1e6:,.0f} MB.")
 
-    # For the same masks, the peer must take one pass under each of our seeds.
-    for layer in dropout_layers(model):
-        layer.inplace = type(layer) is nn.Dropout  # or a GPU would draw them in a fused kernel
+    # For the same masks, the peer must take one pass under each of our seeds, and draw as we do.
     single = PeerSampler(model.network, on_batch=False, samples=1)
 
     def under_our_seeds(images: Tensor, seed: int) -> Iterator[Tensor]:
         for index in range(bench.samples):
-            with seeded(images.device, seed, index):
+            with masks.sampling(model, layers), seeded(images.device, seed, index):
                 output = next(single(images, seed))
             yield output
 
+    for layer in (layers := dropout_layers(model)):
+        layer.forward = lambda values: values  # or it would drop a second time
     theirs = replace(ours, sampler=under_our_seeds)(image)
     for name in "probabilities", "aleatoric", "epistemic":
         one, other = getattr(mine.answer, name), getattr(theirs, name)

@@ -133,7 +133,7 @@ def test_a_record_has_the_pooled_figures_of_every_image(blotched, protocol, leas
         "fpr95": false_alarms[recall >= 0.95][0],
         **plain_components(images, plain_threshold(images), least),
     }
-    assert len(record.overall) == len(expected)
+    assert len([x for x in record.overall if x.startswith("ood_")]) == len(expected)
     for name, value in expected.items():
         tolerance = 1e-3 if name in ("ap", "auroc") else 1e-9  # those are from histograms
         assert record.overall[f"ood_{name}_red"] == pytest.approx(value, abs=tolerance)

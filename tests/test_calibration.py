@@ -130,7 +130,7 @@ def test_an_interval_holds_just_the_targets_that_conform(logarithmic):
     bounds = intervals.bounds(prediction)
     inside = (bounds["lower"] <= target) & (target <= bounds["upper"])
     assert 0.1 < inside.double().mean() < 0.9
-    assert torch.equal(inside.flatten(), intervals.scores(prediction, target, target > 0) <= 0.8)
+    assert torch.equal(inside, intervals.scores(prediction, target) <= 0.8)
 
 
 def test_a_set_holds_the_prediction_and_the_classes_that_are_likely_enough():
@@ -140,7 +140,7 @@ def test_a_set_holds_the_prediction_and_the_classes_that_are_likely_enough():
     assert sets.bounds(prediction)["sets"][:, 0].tolist() == [[1, 1, 1], [0, 1, 0], [0, 0, 0]]
     for label, holds in enumerate(sets.bounds(prediction)["sets"]):
         target = torch.full((1, 3), label)
-        assert torch.equal(sets.scores(prediction, target, target >= 0) <= sets.threshold, holds[0])
+        assert torch.equal(sets.scores(prediction, target) <= sets.threshold, holds)
 
 
 @pytest.mark.parametrize("dataset", ["scenes", "scenes-depth"])

@@ -43,8 +43,10 @@ def test_the_examples_do_not_write_over_each_other():
 
 
 @pytest.mark.usefixtures("few_scenes")
-@pytest.mark.parametrize("docs", ["docs", "tests/released/f674941/docs"])
-def test_the_python_examples_run(depth_run, docs, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("docs", "of_files"), [("docs", "own-model.md"), ("tests/released/f674941/docs", "scoring.md")]
+)
+def test_the_python_examples_run(depth_run, docs, of_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
     (tmp_path / "runs/demo/depth").symlink_to(depth_run)
@@ -57,7 +59,7 @@ def test_the_python_examples_run(depth_run, docs, tmp_path, monkeypatch):
     assert 0 <= names["scores"]["miou"]["value"] <= 1
     assert 0 <= names["scores"]["ause"]["value"] <= 1
 
-    exec(*snippets(REPOSITORY / docs / "scoring.md"), {})
+    exec(snippets(REPOSITORY / docs / of_files)[-1], {})
     assert main(["score", "my-method", "--dataset=scenes-depth", "--examples=0", "--out=out"]) == 0
     assert values_in(tmp_path / "out")["aleatoric_mean"] == 90
 
@@ -76,7 +78,7 @@ def commands_of(page, start):
 
 @pytest.mark.usefixtures("at_home", "few_scenes")
 def test_the_class_of_ones_own_is_scored_and_predicts(tmp_path):
-    (tmp_path / "my_module.py").write_text(*snippets("own-model.md"))
+    (tmp_path / "my_module.py").write_text(snippets("own-model.md")[0])
     sys.modules.pop("my_module", None)
     save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
     for command in commands_of("own-model.md", "my_module"):

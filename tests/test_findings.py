@@ -230,7 +230,7 @@ def test_yaml_may_merge_one_mapping_into_another(tmp_path):
 
 
 def test_the_example_in_the_docs_is_a_claim(tmp_path):
-    page = (REPOSITORY / "docs/findings.md").read_text()
-    (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    page = (REPOSITORY / "docs/comparing.md").read_text()
+    (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(claim.*?)```", page, re.S)[1])
     (part,) = load_study(str(tmp_path / "mine.yaml")).parts
     assert (len(part.criteria.tests), len(part.criteria.controls)) == (2, 2)

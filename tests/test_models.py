@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import segmentation_models_pytorch as smp
 import torch
@@ -7,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from oracles import whole_passes
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.errors import UserError
-from pixeldoubt.inference import MCDropout
+from pixeldoubt.inference import MCDropout, masks
 from pixeldoubt.models import ModelConfig, build_network
 from pixeldoubt.models.dropout import dropout_layers
 
@@ -40,6 +42,11 @@ def assert_shares_and_changes_no_sample(network, memory):
     found, expected = list(sampler(images, seed=7)), whole_passes(network, images, 7, 3)
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4 * expected[0].abs().max())
     assert sampler.obstacle is None
+
+
+@pytest.fixture(autouse=True)
+def _masks_as_torch_draws_them(monkeypatch):
+    monkeypatch.setattr(masks, "_MANY", math.inf)
 
 
 class TestContract:

@@ -1,5 +1,6 @@
 """A user's own data set."""
 
+import itertools
 import json
 import re
 import shutil
@@ -108,7 +109,7 @@ def test_the_file_as_people_type_it(tmp_path, encoding):
         (f"{TWO}\nlabels: {{0: a, 255: b}}\nignore: 255", "255 has two meanings"),
         (f"task: depth\nformat: 2\n{SPLITS}", "upgrade"),
         (f"task: depth\nname: ../x\n{SPLITS}", "drop the slash"),
-        ("task: depth\nsplits: {train: {images: a, labels: b}}", "images, targets"),
+        ("task: depth\nsplits: {train: {images: a, labels: b}}", "region, targets"),
         ("task: depth\nsplits: {train: {images: a}}", r"splits\.train\.targets is missing"),
         (f"task: segmentation\nclasses: road, car\n{SPLITS}", "Give a list"),
         (f"task: segmentation\nclasses: [a, b, a]\n{SPLITS}", "'a' is listed twice"),
@@ -135,7 +136,7 @@ def test_a_mistyped_validation_folder_is_not_replaced_by_held_out_frames(tmp_pat
     copies.own_depth(tmp_path)
     text = (tmp_path / "mine.yaml").read_text()
     described(tmp_path, text.replace("splits:", "splits:\n  val: {images: vall, targets: vall2}"))
-    with pytest.raises(UserError, match="Check the folders vall and vall2"):
+    with pytest.raises(UserError, match="Check the folders vall/, vall2/"):
         open_split(tmp_path / "mine.yaml", "val")
 
 
@@ -184,19 +185,22 @@ def test_only_large_images_shrink_when_no_size_is_set(tmp_path):
 def test_the_page_takes_a_folder_to_a_report(tmp_path, monkeypatch):
     page = (REPOSITORY / "docs/own-data.md").read_text()
     monkeypatch.chdir(tmp_path)
-    for split, index in (("train", 0), ("train", 1), ("train", 2), ("test", 3)):
-        size = 20 + 7 * index, 50 - 5 * index
-        save(tmp_path / f"streets/{split}/images/{index}.jpg", np.full(size, index, np.uint8))
-        save(tmp_path / f"streets/{split}/labels/{index}.png", np.eye(*size, dtype=np.uint8))
-    (tmp_path / "streets/streets.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    for child, eye in itertools.product(range(7), "LR"):
+        key, size = f"Image_0{child}{eye}", (20 + 7 * child, 50 - 5 * child)
+        save(tmp_path / f"eyes/images/{key}.jpg", np.full(size, 9 * child + ord(eye), np.uint8))
+        save(tmp_path / f"eyes/mask/{key}.png", np.ones(size, bool))
+        for offset, rater in enumerate(["1st", "2nd"]):
+            save(tmp_path / f"eyes/{rater}_label/{key}_{rater}HO.png", np.tri(*size, offset, bool))
+    (tmp_path / "eyes/eyes.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
     commands = re.findall(r"^pixeldoubt (.*)", page, re.M)
     assert [command.split()[0] for command in commands] == ["data", "train", "eval"]
     for command in commands:
-        assert main(command.replace("camvid/quick", "scenes/tiny").split()) == 0
+        assert main(command.replace("chase-db1/quick", "scenes/tiny --train.steps 2").split()) == 0
     (report,) = tmp_path.rglob("report.html")
     record = json.loads(report.with_name("result.json").read_text())
-    assert (record["dataset"], record["images"], record["complete"]) == ("streets", 1, True)
-    assert "1 training frame(s) are held out" in record["notes"][0]
+    assert (record["dataset"], record["images"], record["complete"]) == ("eyes", 4, True)
+    assert "2 training frame(s) are held out" in record["notes"][0]
+    assert record["metrics"]["rater_dice"]["value"] > 0.9
 
 
 def test_classes_that_tell_left_from_right_are_never_mirrored(tmp_path):

@@ -213,7 +213,7 @@ def test_the_commands_of_our_records_give_their_recipes_again():
 @pytest.mark.usefixtures("few_scenes")
 def test_the_commands_of_a_record_make_it_again(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    training = "scenes/tiny --train.steps 2 --data.fraction 0.2 --likelihood.name softmax --seed 3 --out first"
+    training = "scenes/tiny --train.steps 2 --likelihood.name softmax --seed 3 --out first"
     sampling, scoring = "--samples 2 --mirror", "--recalibrated --metrics nll,ece"
     for line in (
         f"train {training}",

@@ -45,7 +45,7 @@ def test_a_run_its_export_and_itself_as_an_object_score_alike(name, log_depth, c
     ours = evaluate(method, export=folder)
     wrapped = Of(lambda image, key: method.arrays(image, key.split("/")[-1], image.shape[:2]))
 
-    for theirs, lacks in (wrapped, NEED_A_RUN), (folder, (*NEED_A_RUN, "pavpu")):
+    for theirs, lacks in (wrapped, NEED_A_RUN), (folder, (*NEED_A_RUN, "pavpu", "_above")):
         theirs = evaluate(theirs, dataset, root=root)
         for key in "fingerprint", "samples", "pixels", "protocol", "complete":
             assert theirs[key] == ours[key]

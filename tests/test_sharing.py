@@ -5,6 +5,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy import stats
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -241,3 +242,17 @@ class TestTiles:
         assert tiled["method"]["variant"] == ["tiles of 128"]
         for name in "nll", "epistemic_mean":
             assert batched["metrics"][name] == pytest.approx(plain["metrics"][name], rel=1e-4)
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.5, 1])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_large_mask_is_of_independent_draws_with_a_mean_of_one(rate, layout):
+    mask = Mask((1, 33, 101, 99), 1 - rate, torch.float32, torch.device("cpu"), layout)
+    found, again = (mask.draw(torch.Generator().manual_seed(0)) for _ in range(2))
+    assert torch.equal(found, again)
+    assert found.is_contiguous(memory_format=layout)
+    dropped = (found == 0).permute(0, 2, 3, 1).flatten()
+    pairs = dropped[:-1:2] & dropped[1::2]
+    for events, chance in (dropped, rate), (pairs, rate**2):
+        assert stats.binomtest(int(events.sum()), len(events), chance).pvalue > 0.001
+    assert found.max().item() == pytest.approx(0 if rate == 1 else 1 / (1 - rate), rel=1e-4)

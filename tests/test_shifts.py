@@ -121,7 +121,7 @@ def predicted(monkeypatch):
 def test_pavpu_takes_its_threshold_from_training(dataset, fixture, request):
     run, root = (request.getfixturevalue(name) for name in (f"{fixture}_run", dataset))
     run, predicted = load_run(run), request.getfixturevalue("predicted")
-    record = Evaluation(run, examples=0).perform().record
+    record = Evaluation(run, examples=0, metrics="pavpu").perform().record
     validation = open_split(dataset, "val", root)
     assert not {frame.id for frame in validation.frames} & set(predicted)
 
@@ -144,7 +144,11 @@ def test_a_variants_threshold_is_measured_once(segmentation_run, camvid, tmp_pat
         min((root / folder).iterdir()).unlink()
 
     def scored(root):
-        return Evaluation(run, root=str(root), samples=2, mirror=True).perform().record
+        return (
+            Evaluation(run, root=str(root), samples=2, mirror=True, metrics="pavpu")
+            .perform()
+            .record
+        )
 
     assert any("pavpu needs" in note for note in scored(root)["notes"])
     assert scored(camvid)["metrics"]["pavpu"] == scored(camvid)["metrics"]["pavpu"]

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from lzma import LZMAError
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from pixeldoubt.errors import UserError, require
 
-_DAMAGE = ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error
+_DAMAGE = ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error, LZMAError
 
 
 class Header(NamedTuple):

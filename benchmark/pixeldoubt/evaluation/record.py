@@ -1,4 +1,4 @@
-"""What an evaluation finds. docs/evaluation.md says what each field of a record means."""
+"""What an evaluation finds. docs/formats.md says what each field of a record means."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

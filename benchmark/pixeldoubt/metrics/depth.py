@@ -32,6 +32,8 @@ class DepthPixels(Pixels):
 
     def __init__(self, metrics: "DepthMetrics", prediction: DepthPrediction, *rest: Any) -> None:
         super().__init__(prediction, *rest)
+        if "total" in self.maps:  # in float32, a constant variance would swallow a small spread
+            self.maps["total"] = widened(self["aleatoric"]) + self["epistemic"]
         self.measured = widened(self.target).where(self.valid, 1)
         self.mean = widened(prediction.prediction.detach()).flatten()
         ends = metrics.nearest, metrics.farthest

@@ -1,4 +1,4 @@
-"""The keys of a study's file. docs/studies.md and docs/findings.md say what they mean."""
+"""The keys of a study's file. docs/comparing.md says what they mean."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any
