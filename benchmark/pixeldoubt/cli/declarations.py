@@ -38,7 +38,7 @@ def _fields(module: str, name: str) -> dict[str, Field]:
 
 
 def _own(module: str, node: ast.ClassDef) -> dict[str, Field]:
-    found = {}
+    found: dict[str, Field] = {}
     for line, following in pairwise([*node.body, ast.Pass()]):
         if not isinstance(line, ast.AnnAssign):
             continue

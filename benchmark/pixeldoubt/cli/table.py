@@ -30,7 +30,7 @@ def main(flags: argparse.Namespace) -> None:
         require(bool(folders), f"{given} holds no {RECORD}. Give what eval or score wrote.")
     entries = [read_entry(x, str(x)) for x in dict.fromkeys(x for y in found.values() for x in y)]
 
-    names = {}
+    names: dict[str, str] = {}
     for old, new in flags.row:
         names |= dict.fromkeys(map(str, folders_with(RECORD, Path(old))) if old else (), new)
         names |= {} if Path(old).is_dir() else {old: new}

@@ -269,8 +269,9 @@ def reading_of(spec: Spec, frame: Frame, sample: Sample) -> Reading:
     summary = _SURVEYS[spec.task].summarise(spec, np.concatenate(sample.targets))
     size, raters = sample.target.shape, len(sample.targets)
     area = raters * int(math.prod(size) if sample.region is None else sample.region.sum())
-    of_raters = area, raters, any(starmap(_are_at_odds, combinations(sample.targets, 2)))
-    return Reading(frame.id, found, size, sample.stray_pixels, sample.looks, *summary, *of_raters)
+    is_disputed = any(starmap(_are_at_odds, combinations(sample.targets, 2)))
+    looks = sample.stray_pixels, sample.looks
+    return Reading(frame.id, found, size, *looks, *summary, area, raters, is_disputed)
 
 
 def _are_at_odds(one: NDArray[Any], other: NDArray[Any]) -> bool:

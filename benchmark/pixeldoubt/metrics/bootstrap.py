@@ -56,7 +56,9 @@ class Resampled:
         parts = [metrics(some[:, self.groups]) for some in draws]
         for name, (value,) in metrics(np.ones((1, len(self.groups)))).items():
             values[name] = float(value)
-            replicates[name] = np.concatenate([x[name] for x in parts] or [[np.nan] * RESAMPLES])
+            replicates[name] = np.concatenate(
+                [x[name] for x in parts] or [np.full(RESAMPLES, np.nan)]
+            )
         return replace(self, values=values, replicates=replicates)
 
     def estimates(self) -> dict[str, Estimate]:

@@ -210,7 +210,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
         return sums | {name: pixels.addends(name).total() for name in found}
 
     def _arrays(self, total: Statistics) -> dict[str, NDArray[Any]]:
-        pixels, overall, by_class = total["pixels"], {}, {}
+        pixels, overall, by_class = total["pixels"], {}, dict[str, NDArray[Any]]()
         if "class_correct" in total:
             correct, labelled = total["class_correct"], total["class_labelled"]
             union = (labelled + total["class_predicted"] - correct) * self._scored

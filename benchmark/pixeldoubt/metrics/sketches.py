@@ -104,7 +104,7 @@ class Ranked(Sketch):
     @classmethod
     def of(cls, order: Order, weights: Sequence[Addends | None], parts: Sequence[int]) -> Later:
         """A run holds about 1/`parts[i]` of `weights[i]` at most, or one key. None weighs 1."""
-        running, device = [x and order.running(x) for x in weights], order.count.device
+        running, device = [order.running(x) if x else None for x in weights], order.count.device
         ranks = [order.count.new_zeros(1), order.count[None]]
         for sums, count in zip(running, parts, strict=True):
             shares = torch.arange(1, count, dtype=widest(device), device=device) / count

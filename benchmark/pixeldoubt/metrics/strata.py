@@ -26,18 +26,20 @@ _SIGMAS = 0.25, 1
 class Strata(NamedTuple):
     names: Sequence[str]
     source: Source
-    index: Callable[[Map], Map]
-    """Of each pixel's stratum, from what the source gives."""
+    of: Callable[[Map], Map]
+    """The index of each pixel's stratum, from what the source gives."""
 
 
 def cells_of(truth: Truth, breakdowns: Mapping[str, Strata]) -> Cells:
-    arrays = {k: x.numpy(force=True) for k, x in vars(truth).items() if torch.is_tensor(x)}
+    arrays: dict[str, Any] = {
+        k: x.numpy(force=True) for k, x in vars(truth).items() if torch.is_tensor(x)
+    }
     known, index, sizes = Truth(**vars(truth) | arrays), np.zeros(truth.target.shape, np.int32), {}
     for name, strata in breakdowns.items():
         if (values := strata.source(known)) is not None:
             sizes[name] = len(strata.names)
             index *= sizes[name]
-            index += strata.index(values)
+            index += strata.of(values)
     return Cells(torch.from_numpy(index), sizes)
 
 

@@ -71,7 +71,8 @@ def _drawn(chart: Chart) -> Figure:
     axes = figure.subplots()
     for series in chart.series:
         x, y, low, high = np.array(series.points, float).T
-        style = {"color": next(colours), "markersize": 3, "linewidth": 1.2} | _LINES[series.style]
+        style: dict[str, Any] = {"color": next(colours), "markersize": 3, "linewidth": 1.2}
+        style |= _LINES[series.style]
         axes.plot(x, y, label=series.label, **style)
         axes.vlines(x, low, high, style["color"], linewidth=1)
     if chart.names:

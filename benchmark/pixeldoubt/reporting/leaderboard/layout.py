@@ -106,8 +106,8 @@ def _ranked(board: Board) -> Table:
     rows = []
     for method, *cells in zip(board.methods, *scores, strict=True):
         place, rank, gap = _standing(board, board.ranked_by, method)
-        name = Cell(method.label, method.entries[0].description)
-        rows.append([place, name, rank, gap, *cells, *_facts(method)])
+        label = Cell(method.label, method.entries[0].description)
+        rows.append([place, label, rank, gap, *cells, *_facts(method)])
     remarks = {x.label: x.notes + _about(x) for x in board.methods}
     return Table(
         board.contest.dataset,
