@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from helpers import save, snapshot, train_command
-from pixeldoubt.cli import COMMANDS, demo, main
+from pixeldoubt.cli import COMMANDS, demo, demo_task, main
 from pixeldoubt.cli.declarations import options, recipe_keys
 from pixeldoubt.evaluation.options import Options
 from pixeldoubt.runs import load_recipe
@@ -123,8 +123,9 @@ def test_the_demo_works_offline_and_says_where_its_reports_are(tmp_path, monkeyp
     attempts = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])
     brief = {"train.steps": 2, "data.size": [32, 48], "eval.samples": 2}
-    monkeypatch.setattr(demo, "load_recipe", lambda name: load_recipe(name, brief))
-    monkeypatch.setattr(demo, "Evaluation", partial(demo.Evaluation, examples=1))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(demo_task, "load_recipe", lambda name: load_recipe(name, brief))
+    monkeypatch.setattr(demo_task, "Evaluation", partial(demo_task.Evaluation, examples=1))
     assert main(["demo", "--out", str(tmp_path)]) == 0
     reports, printed = list(tmp_path.rglob("report.html")), capsys.readouterr().out
     assert len(reports) == 4
@@ -145,3 +146,10 @@ def test_help_and_mistyped_flags_do_not_wait_for_torch(line):
 def test_the_flags_that_are_read_from_the_source_are_the_fields():
     assert list(options()) == [field.name for field in fields(Options)]
     assert set(recipe_keys()) == set(flattened(Recipe().as_json()))
+
+
+def test_the_demo_gives_each_task_a_process_and_fails_with_either(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    (tmp_path / "file").touch()
+    assert main(["demo", f"--out={tmp_path / 'file'}"]) == 1
+    assert "".join(capfd.readouterr()).count("is not a folder") == 2

@@ -1,31 +1,39 @@
-"""pixeldoubt demo"""
+"""pixeldoubt demo. Its networks are too small to keep many threads busy, so each has a process."""
 
 import argparse
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
 
-from pixeldoubt.cli.eval import show
-from pixeldoubt.distributed import joined
-from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.runs import RunFolder, load_recipe, load_run
-from pixeldoubt.training import train
+from pixeldoubt.errors import UnfinishedError
 
 RECIPES = {"segmentation": "scenes/quick", "depth": "scenes-depth/quick"}
-SPLITS = {"test": "", "ood": " with objects that training never shows"}
+_MOST_THREADS = 4
 
 
 def main(flags: argparse.Namespace) -> None:
-    recipes = {task: load_recipe(name) for task, name in RECIPES.items()}
-    for task, recipe in recipes.items():
-        RunFolder(flags.out / task).check_free_for(recipe)
+    threads = min(int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1) // 2, _MOST_THREADS)
+    if flags.task or not threads or "RANK" in os.environ:
+        from pixeldoubt.cli.demo_task import perform  # the others need not wait for torch
 
-    lines = []
-    with joined(flags.device) as world:
-        for task, recipe in recipes.items():
-            train(recipe, flags.out / task, world)
-            run = load_run(flags.out / task, world.device)
-            for split, remark in SPLITS.items():
-                evaluation = Evaluation(run, split, world=world)
-                report = show(evaluation, run.folder / "eval" / evaluation.name, flags.all)
-                if world.is_main:
-                    lines.append(f"Report on {task}{remark}:\n  {report.resolve()}")
-    if lines:
-        print("", *lines, sep="\n")
+        return perform({k: x for k, x in RECIPES.items() if flags.task in (k, None)}, flags)
+
+    command = [sys.executable, "-m", "pixeldoubt", "demo", f"--out={flags.out}"]
+    command += [f"--device={flags.device}", *["--all"] * flags.all]
+    variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    with ExitStack() as stack:
+        jobs = []
+        for index, task in enumerate(RECIPES):
+            errors = subprocess.STDOUT if index else None  # only the first shows its progress
+            job = subprocess.Popen(
+                [*command, f"--task={task}"], stdout=subprocess.PIPE, stderr=errors, env=variables
+            )
+            jobs.append(stack.enter_context(job))
+            stack.callback(job.terminate)
+        for job in jobs:
+            sys.stdout.buffer.write(job.communicate()[0])
+            sys.stdout.flush()
+    if any(job.returncode for job in jobs):
+        raise UnfinishedError("A task of the demo did not finish, as is said above.")
+    return None

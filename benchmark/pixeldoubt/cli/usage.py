@@ -13,6 +13,7 @@ def _demo(parser: Parser) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="(default: runs/demo)"
     )
+    parser.add_argument("--task", choices=["segmentation", "depth"], help="(default: both)")
     parser.add_all()
     parser.add_device()
 

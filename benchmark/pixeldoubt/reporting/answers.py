@@ -17,7 +17,7 @@ _CLOSE = 0.02
 """An ECE or an AUCE up to which a model counts as calibrated."""
 _WEAK = 0.75
 """An AUROC under which uncertainty is a poor guide to the errors."""
-_LEAST_SHARE = 0.01
+_LEAST_SHARE, _UNLEARNT = 0.01, 0.3
 
 
 class Answer(NamedTuple):
@@ -90,7 +90,7 @@ def _on_recalibrating(record: Record) -> str:
 
 
 def _failures(result: Result) -> Iterator[Answer]:
-    record, sentences = result.record, []
+    record, sentences, advice = result.record, [], ""
     is_depth = record.task == "depth"
 
     def errors(breakdown: str) -> dict[str, float]:
@@ -104,6 +104,8 @@ def _failures(result: Result) -> Iterator[Answer]:
     if len(ious) > 2:
         weakest = min(ious, key=ious.__getitem__)
         sentences.append(f"Its weakest class is {weakest}, with an IoU of {ious[weakest]:.2f}.")
+        if ious[weakest] < _UNLEARNT:
+            advice = f"For {weakest}, train longer, on larger images or on more examples of it."
     if is_depth and len(by_depth := errors("depth")) > 1:
         worst = max(by_depth, key=by_depth.__getitem__)
         sentences.append(
@@ -120,7 +122,9 @@ def _failures(result: Result) -> Iterator[Answer]:
         )
         sentences.append(f"Its worst image, {example.id}, is {error}.")
     if sentences:
-        yield Answer("Where it fails", " ".join(sentences), "#explorer" if example else "#where")
+        yield Answer(
+            "Where it fails", " ".join(sentences), "#explorer" if example else "#where", advice
+        )
 
 
 def _errors(record: Record) -> Iterator[Answer]:

@@ -32,8 +32,8 @@ _LEAST_HEIGHT, _ROW, _SWATCH, _LETTER = 76, 17, 36, 6.5
 
 def draw_maps(spec: Spec, examples: Sequence[Example]) -> dict[str, Photo]:
     """A panel for each example, by id, as pixels and on shared scales."""
-    colouring = colouring_for(spec, examples)
-    return {example.id: pixels_of(draw_panel([example], colouring)) for example in examples}
+    pictures = pictures_of(examples, colouring_for(spec, examples))
+    return {example.id: picture for example, picture in zip(examples, pictures, strict=True)}
 
 
 def pixels_of(figure: Figure) -> Photo:
@@ -49,13 +49,15 @@ def draw_panel(examples: Sequence[Example], colouring: Colouring, tile: int = _T
     return Panel(examples[0], colouring, tile).draw(examples)
 
 
-def film_of(frames: Iterable[Example], colouring: Colouring) -> Iterator[Photo]:
-    """A panel for each. The titles and the keys are drawn only once."""
-    panel = picture = None
-    for frame in frames:
-        panel = panel or Panel(frame, colouring)
-        picture = pixels_of(panel.draw([frame])) if picture is None else picture.copy()
-        for top, left, tile in panel.tiles(frame):
+def pictures_of(examples: Iterable[Example], colouring: Colouring) -> Iterator[Photo]:
+    """A panel for each. The titles and the keys, which take the time, are drawn once for a run of
+    examples that are alike."""
+    layout, picture = None, np.empty(0, np.uint8)
+    for example in examples:
+        panel = Panel(example, colouring)
+        picture = picture.copy() if panel.layout == layout else pixels_of(panel.draw([example]))
+        layout = panel.layout
+        for top, left, tile in panel.tiles(example):
             picture[top : top + len(tile), left : left + tile.shape[1]] = tile
         yield picture
 
@@ -72,6 +74,10 @@ class Panel:
         height, width = like.image.shape[:2]
         factor = min(tile / width, _TALLEST_TILE / height)
         self._shown = max(round(height * factor), 1), max(round(width * factor), 1)
+
+    @property
+    def layout(self) -> object:
+        return self._shown, list(self._scales)
 
     def tiles(self, example: Example, row: int = 0) -> Iterator[tuple[int, int, NDArray[Any]]]:
         """The top, the left and the RGB pixels of the photo and of each map."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from PIL import Image
 
 from pixeldoubt.common.files import replacing, write_text
 from pixeldoubt.evaluation import Example, Result
@@ -18,7 +19,7 @@ from pixeldoubt.reporting.colours import Colouring, colouring_for, is_mask
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.markup import data_url, render
 from pixeldoubt.reporting.origins import commands_of, description_of
-from pixeldoubt.reporting.panels import Panel, draw_panel
+from pixeldoubt.reporting.panels import Panel, pictures_of
 from pixeldoubt.reporting.plots import (
     breakdown_charts,
     by_stratum,
@@ -34,9 +35,11 @@ _CLOSE_UPS = 4
 def write_report(folder: Path, result: Result) -> Path:
     record, task, metrics = result.record, result.spec.task, result.record.metrics
     colouring = colouring_for(result.spec, result.examples)
-    for example in result.examples:
-        shown = example if result.per_image["pixels"].any() else replace(example, target=None)
-        save_png(folder / MAPS / f"{example.id}.png", draw_panel([shown], colouring))
+    has_targets = result.per_image["pixels"].any()
+    shown = [x if has_targets else replace(x, target=None) for x in result.examples]
+    for example, picture in zip(shown, pictures_of(shown, colouring), strict=True):
+        with replacing(folder / MAPS / f"{example.id}.png") as temporary:
+            Image.fromarray(picture).save(temporary, "PNG", compress_level=3)
     breakdowns = [
         (title, [] if name == "class" else breakdown_charts(metrics, name, task), strata)
         for name, title in BREAKDOWNS.items()

@@ -30,7 +30,7 @@ from pixeldoubt.evaluation.training_data import TrainingData
 from pixeldoubt.inference import Prediction
 from pixeldoubt.methods import BaseMethod, FileMethod
 from pixeldoubt.reporting import colouring_for, draw_panel, save_png
-from pixeldoubt.reporting.panels import film_of
+from pixeldoubt.reporting.panels import pictures_of
 from pixeldoubt.runs import Method
 
 T = TypeVar("T")
@@ -194,7 +194,7 @@ class _Job:
     def _film(self, key: str, video: Video, frames: Iterator[Example]) -> Iterator[Photo]:
         chosen = set(np.linspace(0, video.count - 1, _SCALE_FRAMES, dtype=int).tolist())
         some = (Example(key, x, self._maps(x, key)) for _, x in video.frames(chosen))
-        return film_of(frames, colouring_for(self._method.data.spec, some))
+        return pictures_of(frames, colouring_for(self._method.data.spec, some))
 
 
 def _frame_id(key: str, index: int) -> str:
