@@ -177,6 +177,13 @@ def test_a_set_of_anomalies_only_tests(blotched, segmentation_run, tmp_path, ref
     )
 
 
+def test_chosen_metrics_are_those_of_the_whole_suite(blotched, segmentation_run):
+    whole = evaluate(segmentation_run, blotched[0], samples=2).overall
+    few = evaluate(segmentation_run, blotched[0], samples=2, metrics=["ood_ap"]).overall
+    assert "ood_ap_novelty" in few
+    assert few.items() < whole.items()
+
+
 @pytest.mark.parametrize(("make", "name", "layout"), copies.ANOMALY_MAKERS)
 def test_each_layout_gives_the_labels_that_were_saved(make, name, layout, tmp_path):
     expected = make(tmp_path)["test"]

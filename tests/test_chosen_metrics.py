@@ -36,7 +36,7 @@ def test_only_what_is_chosen_is_paid_for(only, sorts, monkeypatch):
     assert {name for name in meter.compute() if "/" not in name} == set(only.split())
 
 
-def test_a_record_of_a_few_replaces_no_fuller_one_and_is_not_ranked(tmp_path, refused):
+def test_a_record_of_a_few_replaces_no_fuller_one_and_is_not_ranked(tmp_path, refused, capsys):
     data, out = Small(tmp_path, "segmentation"), tmp_path / "records/mine"
     few = data.score(out, data.guessed(), "--metrics=ause,ece,abs_rel", examples=1)
     assert list(few) == ["ece", "ause"]
@@ -44,10 +44,23 @@ def test_a_record_of_a_few_replaces_no_fuller_one_and_is_not_ranked(tmp_path, re
     assert not record_in(out)["complete"]
     assert main(["leaderboard", str(tmp_path)]) == main(["table", str(out)]) == 0
 
+    data.score(other := tmp_path / "full/mine", data.guessed())
+    capsys.readouterr()
+    assert main(["table", str(out), str(other)]) == 0
+    assert "NLL" in capsys.readouterr().out
+
     assert few.items() < data.score(out, data.guessed()).items()
     command = data.command(tmp_path / "predictions/mine", out)
     assert "all metrics too, which would be lost" in refused(*command, "--metrics=ece")
     assert "Did you mean 'ause'" in refused(*command, "--metrics=aus")
+
+
+@pytest.mark.parametrize("name", ["miou", "ece_by_class", "breakdowns", "image_aurc_mean", "aurc"])
+def test_any_choice_has_a_report_that_gives_no_all_clear(name, tmp_path):
+    data = Small(tmp_path, "segmentation")
+    assert data.score(tmp_path / "out", data.guessed(), f"--metrics={name}")
+    assert "for a full answer" in (tmp_path / "out/report.html").read_text()
+    assert main(["figures", str(tmp_path / "out")]) == 0
 
 
 @pytest.mark.parametrize("distortion", ["a scale for each image", "mostly zero", "few values"])

@@ -1,6 +1,7 @@
 """What goes into a paper: tables, figures, a report's verdicts, and a record's commands."""
 
 import csv
+import json
 import shlex
 import shutil
 import subprocess
@@ -87,11 +88,42 @@ def test_a_mistake_in_a_table_is_named(scored, refused, flags, told):
     assert told in refused("table", *scored, *flags)
 
 
+def test_bold_is_for_each_row_that_is_not_shown_to_be_worse(capsys):
+    folders = [*RECORDS.glob("camvid-best-cpu-*"), *RECORDS.glob("camvid-quick-[dn]*-test-T6-*")]
+    folders += [RECORDS / "camvid-quick", RECORDS / "camvid-quick-distilled"]
+
+    def bold(*some):
+        rows = csv.reader(table(capsys, *some, "--columns=ause", "--format=csv").splitlines())
+        return {row[0]: row[3] for row in rows}["camvid/quick"]
+
+    pair = *RECORDS.glob("camvid-best-cpu-short-*"), RECORDS / "camvid-quick"
+    assert (
+        bold(*pair)
+        == bold(*(x for x in folders if "nyuv2" not in x.name and "cars" not in x.name))
+        == "True"
+    )
+
+
+def test_a_row_that_lost_a_seed_is_marked_and_never_bold(tmp_path, capsys, refused):
+    for folder in RECORDS.glob("scenes-quick-[ab][lo]*-seed[01]-test"):
+        shutil.copytree(folder, tmp_path / folder.name)
+    record = read_record(first := tmp_path / "scenes-quick-aleatoric-seed0-test")
+    (tmp_path / "lost").mkdir()
+    lost = {"recipe": record.recipe, "settings": record.settings | {"seed": 2}, "reason": "NaN"}
+    (tmp_path / "lost/diverged.json").write_text(json.dumps({"format": 1, **lost}))
+    (row,) = (x for x in table(capsys, tmp_path, "--format=md").splitlines() if "aleatoric" in x)
+    assert "aleatoric† |" in row
+    assert "**" not in row
+    rows = "--row", first, "A", "--row", str(first).replace("seed0", "seed1"), "B"
+    assert "seeds of one row" in refused("table", tmp_path, *rows)
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_tables_compile_and_fit_the_page(scored, tmp_path):
     ours = [*RECORDS.glob("scenes*-quick-b*-seed?-test")]
     names = (("--row", x, x.name.split("-")[-3]) for x in ours)
-    commands = [*scored, "--row", "two", HOSTILE], [*ours, *(x for y in names for x in y)]
+    seeds = [*RECORDS.glob("nyuv2-quick-b*-seed[01]-test")]
+    commands = seeds, [*scored, "--row", "two", HOSTILE], [*ours, *(x for y in names for x in y)]
     for index, command in enumerate(commands):
         assert (
             main(
@@ -101,7 +133,7 @@ def test_tables_compile_and_fit_the_page(scored, tmp_path):
         )
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs}"
-        r"\begin{document}\input{0}\input{1}\end{document}"
+        r"\begin{document}\input{0}\input{1}\input{2}\end{document}"
     )
     command = "pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"
     printed = subprocess.check_output(command, cwd=tmp_path, stdin=subprocess.DEVNULL, text=True)
@@ -210,19 +242,27 @@ def test_the_commands_of_our_records_give_their_recipes_again():
         assert recipe.essentials() | {"eval.samples": 0} == record.settings | {"eval.samples": 0}
 
 
-@pytest.mark.usefixtures("few_scenes")
-def test_the_commands_of_a_record_make_it_again(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["calibrate first --samples 1 --mirror", "eval first --samples 1 --mirror --recalibrated"],
+        ["eval first/snapshots/step-000000001"],
+        ["ensemble first/snapshots/step-000000001 first --out both", "eval both --samples 2"],
+    ],
+    ids=["recalibrated", "a snapshot", "an ensemble"],
+)
+def test_the_commands_of_a_record_make_it_again(lines, camvid, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    training = "scenes/tiny --train.steps 2 --likelihood.name softmax --seed 3 --out first"
-    sampling, scoring = "--samples 2 --mirror", "--recalibrated --metrics nll,ece"
-    for line in (
-        f"train {training}",
-        f"calibrate first {sampling}",
-        f"eval first {sampling} {scoring}",
-    ):
-        assert main([*line.split(), *["--examples=0", "--out=a"] * line.startswith("eval")]) == 0
-    for line in commands_of(read_record(tmp_path / "a")):
+    monkeypatch.setenv("PIXELDOUBT_DATA", str(tmp_path))
+    (tmp_path / "camvid").symlink_to(camvid)
+    flags = "--dataset camvid --data.size [24,32] --train.steps 2 --train.snapshots 2 --seed 3"
+    quick = {"train": ["--eval.novelty=null"], "eval": ["--examples=0", "--metrics=nll"]}
+    for command, *rest in map(str.split, [f"train scenes/tiny {flags} --out first", *lines]):
         assert (
-            main([*shlex.split(line)[1:], *["--examples=0", "--out=b"] * (" eval " in line)]) == 0
+            main([command, *rest, *quick.get(command, ()), *["--out=a"] * (command == "eval")]) == 0
+        )
+    for _, command, *rest in map(shlex.split, commands_of(read_record(tmp_path / "a"))):
+        assert (
+            main([command, *rest, *quick.get(command, ()), *["--out=b"] * (command == "eval")]) == 0
         )
     assert values_in(tmp_path / "b") == values_in(tmp_path / "a")

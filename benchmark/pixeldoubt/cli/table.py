@@ -13,6 +13,7 @@ from pixeldoubt.reporting.leaderboard.entries import read_entry
 from pixeldoubt.reporting.leaderboard.paper import GENERATED, PaperTable, Style
 from pixeldoubt.reporting.leaderboard.standings import ranked
 from pixeldoubt.reporting.tables import shared_remarks
+from pixeldoubt.studies.divergence import DIVERGED, read_divergence
 
 _FORMATS = {
     "tex": (PaperTable.latex, f"% {GENERATED}. It needs the package booktabs.\n", GENERATED),
@@ -27,9 +28,13 @@ def main(flags: argparse.Namespace) -> None:
     write, header, mark = look_up("--format", kind, _FORMATS)
     found = {given: folders_with(RECORD, given) for given in flags.folders}
     for given, folders in found.items():
-        require(bool(folders), f"{given} holds no {RECORD}. Give what eval or score wrote.")
+        require(
+            bool(folders) or (given / DIVERGED).exists(),
+            f"{given} holds no {RECORD}. Give what eval or score wrote.",
+        )
     entries = [read_entry(x, str(x)) for x in dict.fromkeys(x for y in found.values() for x in y)]
 
+    require(bool(entries), "Every one of these has diverged, so there is no table.")
     names: dict[str, str] = {}
     for old, new in flags.row:
         names |= dict.fromkeys(map(str, folders_with(RECORD, Path(old))) if old else (), new)
@@ -37,7 +42,9 @@ def main(flags: argparse.Namespace) -> None:
     digits = parse(list[int], names_in(flags.digits or ""), "--digits")
     columns = names_in(flags.columns or "")
     style = Style(columns, names, digits, flags.percent, flags.caption, flags.label)
-    boards, repeats = ranked(entries)
+    diverged = [read_divergence(x) for given in found for x in folders_with(DIVERGED, given)]
+    fullest_first = sorted(entries, key=lambda entry: (not entry.is_complete, -len(entry.values)))
+    boards, repeats = ranked(fullest_first, diverged=diverged)
     text = header + write(PaperTable(boards, style, [entry.folder for entry in entries]))
 
     for repeat in repeats:

@@ -14,6 +14,7 @@ import numpy as np
 
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked_by
+from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data.dataset import evenly
 from pixeldoubt.data.shifts import Corruption, corrupted
 from pixeldoubt.distributed import World
@@ -41,7 +42,7 @@ from pixeldoubt.metrics.suite import checked_choice
 from pixeldoubt.runs import Method, Run
 from pixeldoubt.runs.provenance import code_version, hardware
 
-_MOST_TIMED = 5
+_MOST_TIMED, _MOST_NAMED = 5, 3
 _FAR_OFF = 0.25
 """A `delta1` under which a depth is likely to be of another scale."""
 
@@ -142,7 +143,8 @@ class Evaluation:
         name = "{dataset}-{split}-{protocol}-T{samples}".format(**self.identity)
         words = ("".join(x for x in word if x not in " /\\") for word in self.method.variant.words)
         damage, chosen = [str(self._corruption)] * bool(self._corruption), self._wants.names
-        return "-".join([name, *words, *damage, *["chosen"] * bool(chosen)])
+        few = list(chosen) if len(chosen) <= _MOST_NAMED else [name_of(*chosen)[:8]]
+        return "-".join([name, *words, *damage, *few])
 
     def perform(self) -> Result:
         """Score every valid pixel. All ranks must call this, and all get the result."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Required, Self
+from typing import Any, NotRequired, Required, Self
 
 from pydantic import with_config
 from typing_extensions import TypedDict
@@ -64,6 +64,7 @@ class Training(_Open):
     images: int
     fingerprint: str
     kept_step: int | None
+    is_snapshot: NotRequired[bool]
     started_from: dict[str, Any] | None
 
 

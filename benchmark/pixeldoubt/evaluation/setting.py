@@ -137,7 +137,11 @@ class Setting:
     def _check(self, spec: Spec, options: Scoring) -> None:
         method, name = self._method, self._method.data.spec.name
         if spec.is_anomaly:
-            options.refuse("a set of anomalies", "align", "conformal", "metrics")
+            options.refuse("a set of anomalies", "align", "conformal")
+            require(
+                not any(":" in name for name in options.metrics or ()),
+                "Your own metric does not apply to a set of anomalies. Take it out of --metrics.",
+            )
             return
         require(
             self.labels_apply or self.is_foreign,

@@ -47,7 +47,7 @@ _SCORES_ALONE = "scores/alone"
 
 def checked_choice(names: Collection[str]) -> Choice:
     for name in names:
-        if name != BREAKDOWNS and not meaning_of(name):
+        if name != BREAKDOWNS and not (name.isidentifier() and meaning_of(name)):
             raise unknown("metric", name, [*MEANINGS, BREAKDOWNS])
     return Choice(names)
 

@@ -39,9 +39,9 @@ def answers_of(result: Result) -> list[Answer]:
         *_training(record),
     ]
     advice = " ".join(dict.fromkeys(answer.advice for answer in found if answer.advice))
-    return found + [Answer("What to try", advice or "These scores point to no change.")] * bool(
-        found
-    )
+    if record.chosen_metrics:
+        advice += " Only some metrics were chosen: leave out --metrics for a full answer."
+    return [*found, Answer("What to try", advice.strip() or "These scores point to no change.")]
 
 
 def _accuracy(record: Record) -> Iterator[Answer]:
@@ -95,8 +95,9 @@ def _failures(result: Result) -> Iterator[Answer]:
 
     def errors(breakdown: str) -> dict[str, float]:
         strata = by_stratum(record.metrics, breakdown).items()
-        large = ((k, x) for k, x in strata if (x["share"].value or 0) >= _LEAST_SHARE)
-        return {name: row["error"].value or 0 for name, row in large if "error" in row}
+        return {
+            k: x["error"].value or 0 for k, x in strata if (x["share"].value or 0) >= _LEAST_SHARE
+        }
 
     ious = {
         k[4:]: x.value for k, x in record.metrics.items() if k[:4] == "iou/" and x.value is not None

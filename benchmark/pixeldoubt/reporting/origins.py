@@ -3,14 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from pixeldoubt.common.shipped import shipped_recipes
 from pixeldoubt.data.spec_files import dataset_names
 from pixeldoubt.errors import command_line
 from pixeldoubt.evaluation.record import Record, Shift
-from pixeldoubt.runs import load_recipe
+from pixeldoubt.runs import RunFolder, load_recipe
 from pixeldoubt.runs.recipe import in_full
 
 _LIKELIHOODS = {
@@ -63,38 +64,47 @@ def description_of(record: Record) -> str:
 
 def commands_of(record: Record) -> list[str]:
     """Words in capitals stand for folders and files, which a record does not know."""
-    if record.training:
-        return [*_training(record), command_line("eval", "RUN", *_scoring(record))]
-    source = record.method.get("source")
-    start = ["eval", source] if source else ["score", "PREDICTIONS"]
-    flags = [*_scoring(record), "--name", record.recipe, "--seed", record.seed]
-    return [command_line(*start, *flags, "--out", "DIR")]
+    if not record.training:
+        source = record.method.get("source")
+        start = ["eval", source] if source else ["score", "PREDICTIONS"]
+        flags = [*_scoring(record), "--name", record.recipe, "--seed", record.seed]
+        return [command_line(*start, *flags, "--out", "DIR")]
+    run = _weights("RUN", record.training.get("is_snapshot"), record.training["kept_step"])
+    calibrating = [command_line("calibrate", run, *_sampling(record))]
+    calibrating *= "calibrated_on" in record.method
+    return [*_training(record), *calibrating, command_line("eval", run, *_scoring(record))]
+
+
+def _weights(run: str, is_snapshot: object, step: int | None) -> str:
+    return str(RunFolder(Path(run)).snapshot(step or 0).path) if is_snapshot else run
 
 
 def _training(record: Record) -> Iterator[str]:
     assert record.training
     settings, origin = record.settings, record.training["started_from"] or {}
     if members := record.method.get("members"):
-        runs = [f"RUN{index}" for index in range(len(members))]
-        for run, member in zip(runs, members, strict=True):
-            yield _train(record.recipe, settings | member["settings"], member["seed"], run)
-        plain = ["--no-dropout"] * (record.method["weight_samples"] == "ensemble")
-        yield command_line("ensemble", *runs, *plain, "--out", "RUN")
+        runs, weights = dict[str, str](), []  # snapshots share a training
+        for member in members:
+            train = partial(_train, record.recipe, settings | member["settings"], member["seed"])
+            if train("") not in runs:
+                yield train(runs.setdefault(train(""), f"RUN{len(runs)}"))
+            weights.append(_weights(runs[train("")], member["is_snapshot"], member["kept_step"]))
+        plain = ["--no-dropout"] * ("mc_dropout" not in str(record.method["weight_samples"]))
+        yield command_line("ensemble", *weights, *plain, "--out", "RUN")
     elif teacher := origin.get("teacher"):
         theirs = in_full(teacher["settings"])
         yield _train(origin["recipe"], theirs, record.seed, "TEACHER")
-        yield command_line(
-            "distill", "TEACHER", *_flags(_differing(settings, theirs)), "--out", "RUN"
-        )
+        changes = _flags(_differing(settings, theirs))
+        yield command_line("distill", "TEACHER", *changes, "--out", "RUN")
     else:
         yield _train(record.recipe, settings, record.seed, "RUN")
-    if "calibrated_on" in record.method:
-        yield command_line("calibrate", "RUN", *_sampling(record))
 
 
 def _train(name: str, settings: Mapping[str, Any], seed: int, out: str) -> str:
     base = _base_of(name) or _ANY_RECIPE
     changes, dataset = _changes(settings, base), settings["data.name"]
+    if "train.start_from" in changes:
+        changes["train.start_from"] = "EARLIER_RUN"
     if any(key.startswith(("augmentation.", "model.encoder", "model.module")) for key in changes):
         changes["model.cache_features"] = False
     data = ["--dataset", _dataset(dataset)] * (dataset != _essentials(base)["data.name"])
@@ -106,7 +116,9 @@ def _sampling(record: Record) -> list[object]:
     if not record.training:
         return ["--mirror"] * bool(method.get("mirrored") and method.get("source"))
     passes = record.samples // len(method.get("members", [0])) // (1 + method.get("mirrored", 0))
-    flags: list[object] = ["--samples", passes] * (passes > 1)
+    flags: list[object] = ["--samples", passes] * (
+        method["weight_samples"] not in (None, "ensemble")
+    )
     usual = (base := _base_of(record.recipe)) and load_recipe(base).eval.sampler
     if sampler := method.get("sampler") or (usual and "dropout"):
         flags += ["--sampler", sampler]

@@ -56,7 +56,7 @@ def retention_charts(curves: Sequence[Retention], task: Kind) -> list[Chart]:
 
 
 def by_stratum(metrics: Estimates, breakdown: str) -> dict[str, dict[str, Estimate]]:
-    """Each quantity in each stratum that holds any pixel."""
+    """Each quantity in each stratum that is not known to be empty."""
     strata: dict[str, dict[str, Estimate]] = defaultdict(dict)
     for name, found in metrics.items():
         quantity, _, rest = name.partition("/")
@@ -64,7 +64,7 @@ def by_stratum(metrics: Estimates, breakdown: str) -> dict[str, dict[str, Estima
             rest = f"class/{rest}"
         if rest.startswith(f"{breakdown}/"):
             strata[rest.removeprefix(f"{breakdown}/")][quantity] = found
-    return {name: row for name, row in strata.items() if row["share"].value}
+    return {name: row for name, row in strata.items() if "share" not in row or row["share"].value}
 
 
 def breakdown_charts(metrics: Estimates, breakdown: str, task: Kind) -> list[Chart]:

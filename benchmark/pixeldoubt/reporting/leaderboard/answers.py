@@ -11,17 +11,16 @@ _NAMED = 2
 def answer_of(board: Board, metric: str) -> str:
     if not (standings := board.standings.get(metric)):
         return "No method here has a metric to be ranked by."
-    (leader, standing), *others = standings.items()
+    (leader, _), *others = standings.items()
     title, value = title_of(metric), number(leader.scores[metric].mean, 3)
     if not others:
         return f"Only “{leader.label}” is ranked here, and its {title} is {value}."
     lead = f"“{leader.label}” has the best {title}, at {value}."
-    if standing.worst > 1:
-        rivals = [f"“{method.label}”" for method, found in others if found.is_tie]
-        if not rivals:
-            return f"{lead} Its own seeds differ too much to show that the lead is real."
+    if any(found.interval is None for _, found in others):
+        return f"{lead} There are too few images to test the lead."
+    if rivals := [f"“{method.label}”" for method, found in others if found.is_unbeaten]:
         names = listed(rivals) if len(rivals) <= _NAMED else f"{len(rivals)} other methods"
-        return f"{lead} The lead is not shown to be real: it ties with {names}."
+        return f"{lead} The lead may not be real: it is not shown to beat {names}."
     doubts = []
     if any(len(method.entries) == 1 for method in (leader, others[0][0])):
         doubts.append("With one seed, that holds for these trained models only.")

@@ -66,13 +66,18 @@ class PaperTable:
 
     def _name(self, method: Method) -> str:
         names = self._style.names
-        name = next((names[key] for key in _keys(method) if key in names), method.label)
-        return name + _INCOMPLETE * any(not entry.is_complete for entry in method.entries)
+        name, *others = dict.fromkeys(names[x] for x in _keys(method) if x in names) or [
+            method.label
+        ]
+        require(not others, f"'{name}' and '{', '.join(others)}' name seeds of one row. Keep one.")
+        is_amiss = method.diverged or not all(entry.is_complete for entry in method.entries)
+        return name + _INCOMPLETE * bool(is_amiss)
 
     def _columns_of(self, board: Board) -> Iterator[_Column]:
         style, methods = self._style, {self._name(method): method for method in board.methods}
         require(len(methods) == len(board.methods), "Two rows have one name. Change a --row.")
-        names = style.columns or board.headline(max(_COLUMNS // len(self._boards), 2))
+        room = _COLUMNS - any(len(method.entries) > 1 for method in board.methods)  # for spreads
+        names = style.columns or board.headline(max(room // len(self._boards), 2))
         require(
             len(style.digits) in (0, 1, len(names)),
             f"--digits takes one number, or one for each of the {len(names)} columns.",
@@ -87,7 +92,7 @@ class PaperTable:
                 name: _Value(
                     f"{factor * score.mean:.{digits}f}",
                     "" if score.spread is None else f"{factor * score.spread:.{digits}f}",
-                    methods[name] in standings and standings[methods[name]].is_tie,
+                    methods[name] in standings and standings[methods[name]].is_unbeaten,
                 )
                 for name, score in scores.items()
             }
@@ -99,25 +104,23 @@ class PaperTable:
         if self._style.caption is not None:
             return self._style.caption
         values = [value for column in self._columns for value in column.values.values()]
+        titles = dict.fromkeys(column.board.short_title for column in self._columns)
         sentences = {
-            f"Results on {listed(dict.fromkeys(map(self._heading, self._boards)))}.": True,
+            f"Results on {listed(titles)}.": True,
             "Means over seeds, ± their standard deviation.": any(x.spread for x in values),
-            "Bold marks the best, and what ties with it by a paired 95% bootstrap interval.": any(
+            "Bold marks the best, and any whose paired 95% interval against it holds 0.": any(
                 x.is_bold for x in values
             ),
-            f"{_INCOMPLETE} Not comparable with other work: see the notes of its record.": any(
+            f"{_INCOMPLETE} Its record is not complete, or a seed of it diverged.": any(
                 row.endswith(_INCOMPLETE) for row in self._rows
             ),
         }
         return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
-    def _heading(self, board: Board) -> str:
-        return board.contest.title if board.contest.protocol == "full" else board.title
-
     def _titles(self) -> list[str]:
         """For a format without a row of groups."""
         is_grouped = len(self._boards) > 1
-        return [f"{self._heading(x.board)}: " * is_grouped + x.title for x in self._columns]
+        return [f"{x.board.short_title}: " * is_grouped + x.title for x in self._columns]
 
     def _cells(self, row: str) -> list[_Value]:
         return [column.values.get(row, _Value("–")) for column in self._columns]
@@ -131,7 +134,7 @@ class PaperTable:
         header = ["Method", *(latex_text(column.title) for column in self._columns)]
         rows = ([latex_text(row), *map(cell, self._cells(row))] for row in self._rows)
         lines = [
-            "\\begin{table}[tb]\n\\centering\n\\small",
+            "\\begin{table}[tb]\n\\centering\n\\small\n\\setlength{\\tabcolsep}{4pt}",
             f"\\caption{{{latex_text(self.caption)}}}\n\\label{{{self._style.label}}}",
             f"\\begin{{tabular}}{{l{'r' * len(self._columns)}}}\n\\toprule",
             *(self._groups() if len(self._boards) > 1 else ()),
@@ -145,7 +148,7 @@ class PaperTable:
         titles, rules, first = "", "", 2
         for board in self._boards:
             if count := sum(column.board is board for column in self._columns):
-                titles += rf" & \multicolumn{{{count}}}{{c}}{{{latex_text(self._heading(board))}}}"
+                titles += rf" & \multicolumn{{{count}}}{{c}}{{{latex_text(board.short_title)}}}"
                 rules += rf"\cmidrule(lr){{{first}-{first + count - 1}}}"
                 first += count
         return titles + r" \\", rules

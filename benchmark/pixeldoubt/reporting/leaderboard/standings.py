@@ -56,8 +56,13 @@ class Standing(NamedTuple):
 
     @property
     def is_tie(self) -> bool:
-        """With that method, and so true of the leader itself."""
+        """With that method, by the ranks, which no spread of its own seeds improves."""
         return self.best == 1
+
+    @property
+    def is_unbeaten(self) -> bool:
+        """Whether the interval of its gap holds 0. Unlike a tie, noisy seeds may cause that."""
+        return not self.gap or bool(self.interval and self.interval[0] <= 0 <= self.interval[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +138,10 @@ class Board:
     @property
     def title(self) -> str:
         return f"{self.contest.title}, protocol {self.contest.protocol}"
+
+    @property
+    def short_title(self) -> str:
+        return self.contest.title if self.contest.protocol == "full" else self.title
 
     def meaning_of(self, metric: str) -> Meaning:
         return self._own.get(metric) or meaning_of(metric) or Meaning("")
