@@ -179,9 +179,8 @@ def test_a_set_of_anomalies_only_tests(blotched, segmentation_run, tmp_path, ref
 
 def test_chosen_metrics_are_those_of_the_whole_suite(blotched, segmentation_run):
     whole = evaluate(segmentation_run, blotched[0], samples=2).overall
-    few = evaluate(segmentation_run, blotched[0], samples=2, metrics=["ood_ap"]).overall
-    assert "ood_ap_novelty" in few
-    assert few.items() < whole.items()
+    few = evaluate(segmentation_run, blotched[0], samples=2, metrics=["ood_ap_novelty"]).overall
+    assert few == {"ood_ap_novelty": whole["ood_ap_novelty"]}
 
 
 @pytest.mark.parametrize(("make", "name", "layout"), copies.ANOMALY_MAKERS)

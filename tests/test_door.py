@@ -125,7 +125,7 @@ def test_the_entropy_as_a_score_gets_the_entropys_figures(classes):
         assert found[f"{name}_h"] == pytest.approx(found[name], abs=1e-3)
 
 
-def test_scores_alone_get_what_they_allow_and_a_row(classes, tmp_path):
+def test_scores_alone_get_what_they_allow_and_a_row(classes, tmp_path, refused):
     method, out = Of(lambda image: {"score_red": image[..., 0] % 3}), tmp_path / "records/a"
     found = evaluate(method, classes.file, held_out="person", out=out, examples=1)
     assert found.overall == {"ood_auroc_red": 1, "ood_ap_red": 1, "ood_fpr95_red": 0}
@@ -133,7 +133,8 @@ def test_scores_alone_get_what_they_allow_and_a_row(classes, tmp_path):
     assert not plain.metrics
     assert "scores alone" in plain.notes[-1]
     assert main(["leaderboard", str(tmp_path)]) == 0
-    assert "ood_ap_red" in (tmp_path / "leaderboard.md").read_text()
+    assert "OOD AP (red)" in (tmp_path / "leaderboard.md").read_text()
+    assert "hold no metric" in refused("table", tmp_path / "records/b")
 
 
 def test_a_depth_without_a_variance_gets_the_one_that_validation_shows(depths, tmp_path):

@@ -194,13 +194,13 @@ def test_predictions_in_another_family_are_another_row(tmp_path):
     assert set(standings(tmp_path)) == {"mine (family=gaussian)", "mine (family=laplace)"}
 
 
-def test_only_the_best_is_bold(results):
+def test_the_best_and_its_ties_are_marked(results):
     files = texts(results)
-    best, tied, worse = (f"{errors.mean():.4f}" for errors in ERRORS.values())
+    best, tied, worse = (f"{errors.mean():.3f}" for errors in ERRORS.values())
     for name, cells in {
         "md": [f"| **{best}**<", f"| *{tied}*<", f"| {worse}<"],
         "html": [f"<b>{best}</b>", f"<i>{tied}</i>", f'">{worse}<small>'],
-        "tex": [f"textbf{{{best}}}", f"textit{{{tied}}}", f"[r]{{{worse}"],
+        "tex": [f"textbf{{{best}}}", f"textbf{{{tied}}}", f"& {worse} &"],
     }.items():
         assert all(cell in files[f"leaderboard.{name}"] for cell in cells), name
 

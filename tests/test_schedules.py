@@ -102,7 +102,7 @@ def test_a_learnt_floor_is_trained_saved_and_passed_on(nyuv2, tmp_path):
 @pytest.mark.parametrize("name", [x for x in shipped_recipes() if x.endswith(("paper", "gpu"))])
 def test_a_recipe_for_a_gpu_trains_when_it_is_made_small(name, tmp_path):
     make = next(maker for maker, (dataset, _) in MAKERS.items() if name.startswith(f"{dataset}/"))
-    make(tmp_path, size=(480, 640)) if name == "nyuv2/paper" else make(tmp_path)
+    make(tmp_path, size=(480, 640)) if name.startswith("nyuv2/") else make(tmp_path)
     small = {"data.size": [48, 64], "augmentation.crop": [40, 40], "train.batch_size": 2}
     small |= {"train.steps": 3, "train.validation_samples": 1, "data.workers": 0}
     if name.endswith("best-gpu"):  # three blocks, which are all of them

@@ -117,7 +117,7 @@ def _sampling(record: Record) -> list[object]:
         return ["--mirror"] * bool(method.get("mirrored") and method.get("source"))
     passes = record.samples // len(method.get("members", [0])) // (1 + method.get("mirrored", 0))
     flags: list[object] = ["--samples", passes] * (
-        method["weight_samples"] not in (None, "ensemble")
+        method.get("weight_samples") not in (None, "ensemble")
     )
     usual = (base := _base_of(record.recipe)) and load_recipe(base).eval.sampler
     if sampler := method.get("sampler") or (usual and "dropout"):

@@ -10,7 +10,7 @@ _NAMED = 2
 
 def answer_of(board: Board, metric: str) -> str:
     if not (standings := board.standings.get(metric)):
-        return "No method here has a metric to be ranked by."
+        return "No method here can be ranked."
     (leader, _), *others = standings.items()
     title, value = title_of(metric), number(leader.scores[metric].mean, 3)
     if not others:

@@ -69,7 +69,8 @@ def _latex(leaderboard: Leaderboard) -> Iterator[str]:
     yield f"% {_GENERATED}\n% It needs the package booktabs. `pixeldoubt table` gives the choice.\n"
     labels = anchors_for(board.title for board in leaderboard.boards)
     for board, label in zip(leaderboard.boards, labels, strict=True):
-        yield PaperTable([board], Style(label=f"tab:{label}")).latex()
+        if board.metrics:
+            yield PaperTable([board], Style(label=f"tab:{label}")).latex()
 
 
 def _csv(leaderboard: Leaderboard) -> str:

@@ -63,6 +63,7 @@ class PaperTable:
         self._columns = [column for board in boards for column in self._columns_of(board)]
         for name in set(style.columns).difference(*(board.metrics for board in boards)):
             raise unknown("metric of these records", name, {x for y in boards for x in y.metrics})
+        require(bool(self._columns), "These records hold no metric. Their notes say why.")
 
     def _name(self, method: Method) -> str:
         names = self._style.names
