@@ -4,11 +4,6 @@ data:
   name: camvid
   size: [504, 672]
   in_memory: true
-augmentation:
-  zoom: [0.9, 1.2]
-  crop: [448, 252]  # tall, since height says much of the class
-  colour: 0.2
-  views: 6
 model:
   encoder: facebook/dinov2-small
   decoder: light
@@ -18,7 +13,6 @@ model:
     detail: 16
     residuals: [1, 1, 1]
     bfloat16: true
-    trained_blocks: 4
   pretrained: true
   cache_features: true
   stride: 4
@@ -27,17 +21,15 @@ likelihood:
   name: logit_noise
   draws: 8
 train:
-  steps: 2400
-  batch_size: 4
-  learning_rate: 0.004
-  backbone_rate: 0.04
-  layer_decay: 0.8
-  frozen_norm: 0.25  # four crops are too few for BatchNorm
+  steps: 8800
+  batch_size: 2
+  learning_rate: 0.005
+  frozen_norm: 0.25  # two frames are too few for BatchNorm
   class_balance: 0.25
   precision: bfloat16
-  validate_every: 1200
+  validate_every: 4400
   validation_samples: 2
-  checkpoint_every: 200
+  checkpoint_every: 1100
 eval:
   sampler: tta  # of the four, it has the least nll on validation data
   samples: 6

@@ -13,7 +13,6 @@ model:
     detail: 8
     residuals: [3, 1, 0]
     bfloat16: true
-    trained_blocks: 4
   pretrained: true
   cache_features: true
   stride: 4
@@ -23,16 +22,14 @@ likelihood:
   beta: 1
   log_depth: true
 train:
-  steps: 1300
-  batch_size: 4
-  learning_rate: 0.001
-  backbone_rate: 0.05
-  layer_decay: 0.8
+  steps: 2400
+  batch_size: 8
+  learning_rate: 0.0015
   frozen_norm: 0.9  # a batch's own statistics would hide how deep its rooms are
   precision: bfloat16
-  validate_every: 325
-  validation_samples: 2
-  checkpoint_every: 325
+  validate_every: 800
+  validation_samples: 4
+  checkpoint_every: 800
 eval:
   sampler: tta  # of the four, it has the least nll on validation data
   samples: 6
