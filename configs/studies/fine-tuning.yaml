@@ -1,18 +1,20 @@
 about: The best recipes for a CPU with DINOv2's last four blocks trained, in about an hour on one core.
-settings: {model.options.trained_blocks: 4, train.batch_size: 4, train.layer_decay: 0.8}
 seeds: [0]
 parts:
   CamVid:
     recipes: [camvid/best-cpu]
     methods:
       fine-tuned:
+        model.options.trained_blocks: 4
         augmentation.zoom: [0.9, 1.2]
         augmentation.crop: [448, 252]  # tall, since height says much of the class
         augmentation.colour: 0.2
         augmentation.views: 6
         train.steps: 2400
+        train.batch_size: 4
         train.learning_rate: 0.004
         train.backbone_rate: 0.04
+        train.layer_decay: 0.8
         train.validate_every: 1200
         train.checkpoint_every: 200
     evaluations:
@@ -20,10 +22,14 @@ parts:
   NYUv2:
     recipes: [nyuv2/best-cpu]
     methods:
+      frozen: {}
       fine-tuned:
+        model.options.trained_blocks: 4
         train.steps: 1300
+        train.batch_size: 4
         train.learning_rate: 0.001
         train.backbone_rate: 0.05
+        train.layer_decay: 0.8
         train.validate_every: 325
         train.validation_samples: 2
         train.checkpoint_every: 325
