@@ -1,4 +1,4 @@
-about: The best recipes for a CPU with DINOv2's last four blocks trained, in about an hour on one core.
+about: The best recipes for a CPU with DINOv2's last four blocks trained, or with a larger backbone.
 seeds: [0]
 parts:
   CamVid:
@@ -22,7 +22,6 @@ parts:
   NYUv2:
     recipes: [nyuv2/best-cpu]
     methods:
-      frozen: {}
       fine-tuned:
         model.options.trained_blocks: 4
         train.steps: 1300
