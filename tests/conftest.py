@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -22,6 +23,10 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 # No test needs a score that is fitted on all the generated scenes.
 scoring._TRAINING_IMAGES, scoring._VALIDATION_IMAGES["knots"] = 16, 8
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would go through all of torch
 
 
 @pytest.fixture(autouse=True)

@@ -37,8 +37,9 @@ def image_of(task, size=(48, 64)):
 
 
 def suite_of(task, only=()):
-    suite = DepthSuite(DepthMetrics(average="image"), 1.5, only)
-    if task == "segmentation":
+    if task == "depth":
+        suite = DepthSuite(DepthMetrics(average="image"), 1.5, only)
+    else:
         suite = SegmentationSuite(SegmentationMetrics("abcd"), 1.2, [0.9, 0.05, 0.005, 0.045], only)
         suite.image_measures.append(Raters(suite.metrics))
     suite.measures.append(ConformalMetrics(CONFORMAL[task](1.0)))

@@ -1,6 +1,7 @@
 """Choosing the metrics, and the statistics of many images."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,9 +9,13 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from full_suites import image_of, suite_of
+from pixeldoubt import evaluate
 from pixeldoubt.cli import main
-from pixeldoubt.metrics import SegmentationMeter, packing, sketches, summed
+from pixeldoubt.evaluation import Evaluation, Submission
+from pixeldoubt.metrics import SegmentationMeter, Suite, packing, sketches, summed
 from pixeldoubt.metrics.glossary import choice_of
+from pixeldoubt.reporting.leaderboard.standings import read_leaderboard
+from pixeldoubt.runs import load_run
 from submissions import Small, record_in
 from test_suites import Classes
 
@@ -19,7 +24,7 @@ from test_suites import Classes
 def test_each_metric_alone_is_what_it_is_among_all(task):
     full, image = suite_of(task), image_of(task, (12, 16))
     expected = full.values(summed([full.statistics(*image)]))
-    for name in set(map(choice_of, expected)):
+    for name in set(map(choice_of, expected)):  # so none is taken to be of the other task
         suite = suite_of(task, only=[name])
         found = suite.values(summed([suite.statistics(*image)]))
         wanted = {k: x for k, x in expected.items() if choice_of(k) == name}
@@ -30,7 +35,7 @@ def test_each_metric_alone_is_what_it_is_among_all(task):
 def test_only_what_is_chosen_is_paid_for(only, sorts, monkeypatch):
     made, order = [], sketches.Order.__init__
     monkeypatch.setattr(sketches.Order, "__init__", lambda *x: made.append(order(*x)))
-    meter = SegmentationMeter(3, from_logits=True, only=only.split())
+    meter = SegmentationMeter(3, from_logits=True, only=only.split() if sorts != 1 else only)
     meter.update(torch.randn(1, 3, 8, 8), torch.randint(3, (1, 8, 8)))
     assert len(made) == sorts
     assert {name for name in meter.compute() if "/" not in name} == set(only.split())
@@ -41,8 +46,10 @@ def test_a_record_of_a_few_replaces_no_fuller_one_and_is_not_ranked(tmp_path, re
     few = data.score(out, data.guessed(), "--metrics=ause,ece,abs_rel", examples=1)
     assert list(few) == ["ece", "ause"]
     assert "This method and split have no abs_rel." in record_in(out)["notes"]
-    assert not record_in(out)["complete"]
+    assert read_leaderboard(tmp_path).unranked[0].folder == "mine"
     assert main(["leaderboard", str(tmp_path)]) == main(["table", str(out)]) == 0
+    assert "†" not in capsys.readouterr().out
+    assert f"There is no nll in {out}." in refused("table", out, "--columns=nll")
 
     data.score(other := tmp_path / "full/mine", data.guessed())
     capsys.readouterr()
@@ -53,6 +60,35 @@ def test_a_record_of_a_few_replaces_no_fuller_one_and_is_not_ranked(tmp_path, re
     command = data.command(tmp_path / "predictions/mine", out)
     assert "all metrics too, which would be lost" in refused(*command, "--metrics=ece")
     assert "Did you mean 'ause'" in refused(*command, "--metrics=aus")
+    assert "Did you mean 'novelty'" in refused(*command, "--metrics=ece,ause_novlety")
+    assert "no abs_rel in segmentation" in refused(*command, "--metrics=abs_rel")
+
+
+def test_a_choice_of_metrics_leaves_a_record_and_its_export_complete(tmp_path):
+    data, export = Small(tmp_path, "segmentation"), tmp_path / "export"
+    method = SimpleNamespace(predict=lambda image: {"logits": image.transpose(2, 0, 1) / 9})
+    few = evaluate(method, data.file, metrics="miou", export=export, out=tmp_path / "few")
+    assert few.complete
+    assert Submission(export, data.file, examples=0).perform().record.complete
+
+
+def test_the_split_in_distribution_is_predicted_only_for_its_metrics(
+    segmentation_run, nyuv2, monkeypatch
+):
+    def scored(**flags):
+        run = load_run(segmentation_run)
+        flags |= {"dataset": "nyuv2", "root": str(nyuv2), "samples": 2, "examples": 0}
+        return Evaluation(run, **flags).perform().record["metrics"]
+
+    full = scored()
+    assert scored(metrics="epistemic_ratio") == {"epistemic_ratio": full["epistemic_ratio"]}
+    monkeypatch.delattr(Suite, "in_distribution")
+    assert scored(metrics="epistemic_mean") == {"epistemic_mean": full["epistemic_mean"]}
+
+
+def test_a_mistyped_metric_does_not_wait_for_the_end_of_training(tmp_path, refused):
+    flags = "--eval.metrics=[mioo]", f"--out={tmp_path}"
+    assert "Did you mean 'miou'" in refused("train", "scenes/tiny", *flags)
 
 
 @pytest.mark.parametrize("name", ["miou", "ece_by_class", "breakdowns", "image_aurc_mean", "aurc"])

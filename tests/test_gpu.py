@@ -92,10 +92,10 @@ def torchrun(*arguments):
     return subprocess.check_output(command, text=True)
 
 
-def assert_scores_as_on_a_cpu(run, names):
+def assert_scores_as_on_a_cpu(run, names, tolerance=1e-3):
     there, here = (Evaluation(load_run(run, x)).perform().record for x in (DEVICE, "cpu"))
     for name in names:
-        expected = pytest.approx(here["metrics"][name]["value"], rel=1e-3)
+        expected = pytest.approx(here["metrics"][name]["value"], rel=tolerance)
         assert there["metrics"][name]["value"] == expected, name
 
 
@@ -113,9 +113,12 @@ def test_cached_dinov2_features_score_on_a_cpu_as_on_their_gpu(trained):
     assert_scores_as_on_a_cpu(trained(**LIGHT, **PLAIN), ["nll"])
 
 
-def test_a_fine_tuned_dinov2_scores_on_a_cpu_as_on_its_gpu(trained):
-    options = {"model__options": {"blocks": [1], "trained_blocks": 1}, "train__backbone_rate": 0.1}
-    assert_scores_as_on_a_cpu(trained(**LIGHT | PLAIN | options), ["nll"])
+@pytest.mark.parametrize(("blocks", "bfloat16"), [(1, False), (2, False), (1, True), (2, True)])
+def test_a_fine_tuned_dinov2_scores_on_a_cpu_as_on_its_gpu(blocks, bfloat16, trained):
+    """Two blocks are all that it has, and then the embeddings learn too."""
+    options = {"blocks": [1], "trained_blocks": blocks, "bfloat16": bfloat16}
+    run = trained(**LIGHT | PLAIN | {"model__options": options, "train__backbone_rate": 0.1})
+    assert_scores_as_on_a_cpu(run, ["nll"], 1e-2 if bfloat16 else 1e-3)
 
 
 @pytest.mark.parametrize("task", ["segmentation", "depth"])

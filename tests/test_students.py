@@ -101,14 +101,15 @@ def test_a_lesson_from_few_samples_is_on_average_the_teachers_map(depth_run):
     assert Lesson.unpacked(lessons[1:]).epistemic.mean() == pytest.approx(usual, rel=0.25)
 
 
-@pytest.mark.parametrize(("views", "fewest", "most"), [(2, 4, 4), (None, 15, 30)])
+@pytest.mark.parametrize(("views", "fewest", "most"), [(2, 2, 2), (None, 12, 28)])
 def test_half_of_the_images_are_altered_in_so_many_ways(views, fewest, most):
     sample = open_split("scenes", "train").frames[0].read()
     alter = Alteration("segmentation", 0.5, views)
     augment = Augmentation(AugmentationConfig(), "segmentation")
-    images = [alter(augment, sample, 0, epoch, "a").image.tobytes() for epoch in range(40)]
-    plain = sample.image.tobytes(), sample.image[:, ::-1].tobytes()
-    assert 12 <= sum(image in plain for image in images) <= 28
+    found = [alter(augment, sample, 0, epoch, "a") for epoch in range(40)]
+    images = [altered.image.tobytes() for altered in found if altered]
+    assert 12 <= len(images) <= 28
+    assert not {sample.image.tobytes(), sample.image[:, ::-1].tobytes()} & set(images)
     assert fewest <= len(set(images)) <= most
 
 

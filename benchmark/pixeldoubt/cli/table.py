@@ -45,10 +45,10 @@ def main(flags: argparse.Namespace) -> None:
     diverged = [read_divergence(x) for given in found for x in folders_with(DIVERGED, given)]
     fullest_first = sorted(entries, key=lambda entry: (not entry.is_complete, -len(entry.values)))
     boards, repeats = ranked(fullest_first, diverged=diverged)
-    text = header + write(PaperTable(boards, style, [entry.folder for entry in entries]))
-
     for repeat in repeats:
         say(f"{repeat.folder} is left out. {repeat.reason}")
+    text = header + write(PaperTable(boards, style, [entry.folder for entry in entries]))
+
     for remark in shared_remarks({x.folder: x.notes + x.warnings for x in entries}):
         say(remark)
     if not out:

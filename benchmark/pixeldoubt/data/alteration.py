@@ -28,11 +28,11 @@ class Alteration:
 
     def __call__(
         self, augment: Augmentation, sample: Sample, seed: int, epoch: int, name: str
-    ) -> Sample:
-        """The sample under the usual augmentation, and perhaps more."""
+    ) -> Sample | None:
+        """The sample under the usual augmentation and more, or None if this is not its turn."""
         choice = np.random.default_rng(seed_of("altered", seed, epoch, name))
         if choice.random() >= self._share:
-            return augment(sample, seed, epoch, name)
+            return None
         view = int(choice.integers(self._views)) if self._views else epoch
         key = name_of("view", seed, view, name)
         sample = self._strong(augment(sample, key), key, "strong")

@@ -142,8 +142,10 @@ class TrainingSet(Dataset[Batch]):
         sample, name = self.sample(index), self._frames[index].id
         rater = seed_of("rater", self._seed, epoch, name) % len(sample.targets)
         sample, alter = Sample(sample.image, sample.targets[rater]), self._alteration
-        key = self._seed, epoch % self._views if self._views else epoch, name
-        return alter(self._augment, sample, *key) if alter else self._augment(sample, *key)
+        if alter and (altered := alter(self._augment, sample, self._seed, epoch, name)):
+            return altered
+        view = epoch % self._views if self._views else epoch
+        return self._augment(sample, self._seed, view, name)
 
     def _index_at(self, position: int) -> int:
         epoch, offset = divmod(position, len(self))

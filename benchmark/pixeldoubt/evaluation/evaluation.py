@@ -18,7 +18,7 @@ from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data.dataset import evenly
 from pixeldoubt.data.shifts import Corruption, corrupted
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import require
+from pixeldoubt.errors import look_up, require
 from pixeldoubt.evaluation.fitting import mean_doubt, prepare
 from pixeldoubt.evaluation.gallery import Gallery
 from pixeldoubt.evaluation.loop import Predict, Scorer, suite_for
@@ -27,12 +27,13 @@ from pixeldoubt.evaluation.options import Options
 from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift, extras_of
 from pixeldoubt.evaluation.setting import Setting
 from pixeldoubt.evaluation.thresholds import thresholds_of
+from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods import BaseMethod, FileMethod
 from pixeldoubt.methods.export import Exporting
 from pixeldoubt.metrics import SegmentationMetrics, Statistics, Suite, stacked
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS, Resampled, resample
 from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.glossary import DEFINITIONS, choice_of
+from pixeldoubt.metrics.glossary import DEFINITIONS, choice_of, score_in
 from pixeldoubt.metrics.images import ImageScores, columns_in, ranking_metrics
 from pixeldoubt.metrics.measures import ConformalMetrics
 from pixeldoubt.metrics.plugins import Checked
@@ -76,7 +77,8 @@ class Evaluation:
         usual = run.recipe.eval.metrics if run and not self.split.spec.is_anomaly else ()
         metrics = usual if options.metrics is None else options.metrics
         self._plugins = [Checked(name) for name in metrics if ":" in name]
-        self._wants = checked_choice(sorted({name for name in metrics if ":" not in name}))
+        ours = sorted({name for name in metrics if ":" not in name})
+        self._wants = checked_choice(ours, self.split.spec.task)
         names = [name for plugin in self._plugins for name in plugin.better]
         require(len(set(names)) == len(names), "Two of --metrics share a name. Keep one.")
 
@@ -84,6 +86,8 @@ class Evaluation:
         self.method.meets_raters = self.split.has_raters and self._wants("ged*", "rater_*")
         self.method.takes(self.split, "scored")
         self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
+        for score in filter(None, map(score_in, ours)):
+            look_up("score of this method", score, dict.fromkeys([NOVELTY, *self.method.scores]))
         self._source = self.world.gather([self.method.id])[0]
         self._threshold: list[float | None] = []  # shared with the copies that `under` makes
         self._thresholds = lru_cache(partial(thresholds_of, self.method, setting.training_data))
@@ -219,7 +223,8 @@ class Evaluation:
     ) -> tuple[Resampled, dict[str, Floats]]:
         """With the table of images, in which any that are in distribution come last."""
         splits, images = [blocks], suite.completed(list(scored), self.world.gather)
-        if scorer := self.setting.in_distribution:  # which of its pixels count is for it to say
+        scorer = self.setting.in_distribution  # which of its pixels count is for it to say
+        if scorer and self._wants("ood_*", "image_*", "*_seen", "*_ratio"):
             negatives = suite_for(scorer.split.spec, scorer.protocol, only=self._wants.names)
             negatives.image_measures, reduce = suite.image_measures, negatives.in_distribution
             predict = self.method.on(scorer.protocol, "in_distribution")
@@ -265,9 +270,7 @@ class Evaluation:
             **vars(facts),
             "task": self.split.spec.kind,
             "copy": self.split.copy,
-            "complete": all(x.complete for x in parts)
-            and setting.is_complete
-            and not leaks + chosen,
+            "complete": all(x.complete for x in parts) and setting.is_complete and not leaks,
             "notes": [*notes, *self.split.notes, *setting.notes],
             "method": facts.method | setting.origin,
             "familiar": negatives

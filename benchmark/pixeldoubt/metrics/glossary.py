@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from pixeldoubt.common.targets import Task
 from pixeldoubt.data.spec import Kind
 from pixeldoubt.inference.prediction import KINDS
 
@@ -147,6 +148,14 @@ for _map in "aleatoric", "epistemic", "logit_variance", "logit_sigma":
         f"{_map}_seen": Meaning("The same on the others."),
         f"{_map}_ratio": Meaning("The first over the second."),
     }
+_OF_THE_OTHER_TASK: dict[Task, str] = {
+    "segmentation": "abs_rel|rmse|log10|delta|coverage|auce|crps|width|conformal_width|poggi",
+    "depth": "miou|dice|accuracy|brier|ece|logit|conformal_(set|empty)|ged|rater",
+}
+
+
+def is_of_task(metric: str, task: Task) -> bool:
+    return not re.match(_OF_THE_OTHER_TASK[task], metric)
 
 
 def meaning_of(metric: str) -> Meaning | None:

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixeldoubt.errors import unknown
+from pixeldoubt.common.targets import Task
+from pixeldoubt.errors import require, unknown
 from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
 from pixeldoubt.metrics.base import Curve, Metrics, PredictionT
 from pixeldoubt.metrics.breakdowns import BREAKDOWNS, Breakdowns
 from pixeldoubt.metrics.depth import DepthMetrics
-from pixeldoubt.metrics.glossary import MEANINGS, choice_of, meaning_of
+from pixeldoubt.metrics.glossary import MEANINGS, choice_of, is_of_task, meaning_of
 from pixeldoubt.metrics.measures import (
     ClassCalibration,
     Means,
@@ -45,10 +46,16 @@ from pixeldoubt.metrics.sums import Statistics, pooled, ratio
 _SCORES_ALONE = "scores/alone"
 
 
-def checked_choice(names: Collection[str]) -> Choice:
+def checked_choice(names: Collection[str], task: Task) -> Choice:
+    """Some may be of the other task, so that one list can serve both."""
+    names = [names] if isinstance(names, str) else names
     for name in names:
         if name != BREAKDOWNS and not (name.isidentifier() and meaning_of(name)):
             raise unknown("metric", name, [*MEANINGS, BREAKDOWNS])
+    require(
+        not names or any(is_of_task(name, task) for name in names),
+        f"There is no {', '.join(names)} in {task}. Choose another metric.",
+    )
     return Choice(names)
 
 
@@ -59,6 +66,7 @@ class Suite(Generic[PredictionT]):
         only: The metrics that are wanted, by name. No work is done for the others.
     """
 
+    task: ClassVar[Task]
     doubt: ClassVar[str]
     """The value of the `Pixels` that is set against a pixel's being wrong."""
 
@@ -72,11 +80,8 @@ class Suite(Generic[PredictionT]):
         only: Collection[str],
     ) -> None:
         self.metrics, self.sparsification = metrics, Sparsification(power, self.doubt)
-        self.wants, self._ood, self._breakdowns = (
-            checked_choice(only),
-            OutOfDistribution(),
-            breakdowns,
-        )
+        self.wants = checked_choice(only, self.task)
+        self._ood, self._breakdowns = OutOfDistribution(), breakdowns
         self.measures = [
             self.sparsification,
             PAvPU(threshold, self.doubt),
@@ -188,6 +193,7 @@ class SegmentationSuite(Suite[SegmentationPrediction]):
     """
 
     metrics: SegmentationMetrics
+    task = "segmentation"
     doubt = "total"
 
     def __init__(
@@ -217,6 +223,7 @@ class DepthSuite(Suite[DepthPrediction]):
     """`threshold`, for `pavpu`, is the mean relative σ on validation data."""
 
     metrics: DepthMetrics
+    task = "depth"
     doubt = "relative_sigma"
 
     def __init__(

@@ -40,7 +40,7 @@ def answers_of(result: Result) -> list[Answer]:
     ]
     advice = " ".join(dict.fromkeys(answer.advice for answer in found if answer.advice))
     if record.chosen_metrics:
-        advice += " Only some metrics were chosen: leave out --metrics for a full answer."
+        advice += " Only some metrics were chosen: score all of them for a full answer."
     return [*found, Answer("What to try", advice.strip() or "These scores point to no change.")]
 
 

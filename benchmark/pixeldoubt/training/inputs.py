@@ -21,6 +21,7 @@ from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.inference.sampling import Seeded
 from pixeldoubt.inference.swag import Swag
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
+from pixeldoubt.metrics.suite import checked_choice
 from pixeldoubt.runs import Model, Recipe, RunFolder, load_run
 from pixeldoubt.runs.folder import Seen
 from pixeldoubt.runs.model import SAMPLERS
@@ -33,6 +34,8 @@ from pixeldoubt.training.preparation import rehearse, start_near_targets, take_w
 from pixeldoubt.training.rates import rate_shares
 from pixeldoubt.training.schedule import Stage, stages
 from pixeldoubt.training.teaching import Teacher
+
+_HARSH_RATE = 0.001
 
 
 class Inputs:
@@ -66,6 +69,7 @@ class Inputs:
         self.model = Model(recipe, download)  # the other ranks get their weights from this one
         self._check_evaluation()
         rate_shares(self.model)
+        self._advise_on_rate()
         say(f"Reading {len(self.split.frames)} training frames of {recipe.spec.name}.")
         views = distill.views if recipe.model.cache_features else None
         alteration = Alteration(recipe.spec.task, distill.altered, views) if self.teacher else None
@@ -105,6 +109,15 @@ class Inputs:
             say(note)
         self._world = world
 
+    def _advise_on_rate(self) -> None:
+        model, config = self.recipe.model, self.recipe.train
+        rate = config.learning_rate * config.backbone_rate
+        if model.pretrained and model.options.get("trained_blocks") and rate > _HARSH_RATE:
+            say(
+                f"DINOv2 learns at a rate of {rate:g}, which is likely to undo its pretraining. "
+                "Try --train.backbone_rate 0.01."
+            )
+
     def _advise_on_size(self) -> None:
         data, height = self.recipe.data, self.data.survey.readings[0].size[0]
         if not (data.size or data.spec.size) and len(self.data.sample(0).image) < height:
@@ -116,6 +129,7 @@ class Inputs:
     def _check_evaluation(self) -> None:
         """A mistake in what is fitted at the end must not wait for the last step."""
         config = self.recipe.eval
+        checked_choice([x for x in config.metrics if ":" not in x], self.recipe.spec.task)
         Scores(self.model, [x for x in config.scores if x != NOVELTY], config.novelty).check_names()
         if config.sampler not in (None, "dropout"):
             found = Seeded(str(config.sampler), self.model.network, 1, SAMPLERS).sampler

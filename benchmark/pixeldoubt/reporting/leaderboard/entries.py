@@ -66,6 +66,11 @@ class Entry:
     description: str = ""
     commands: Sequence[str] = ()
     commit: str | None = None
+    has_all_metrics: bool = True
+
+    @property
+    def is_rankable(self) -> bool:
+        return self.is_complete and self.has_all_metrics
 
     @property
     def method(self) -> str:
@@ -136,6 +141,7 @@ def _entry(path: Path, folder: str, record: Record) -> Entry:
         description_of(record),
         commands_of(record),
         record.code.get("commit"),
+        not record.chosen_metrics,
     )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pixeldoubt.common.files import csv_text
 from pixeldoubt.errors import require, unknown
+from pixeldoubt.metrics.glossary import meaning_of
 from pixeldoubt.reporting.leaderboard.standings import Board, Method
 from pixeldoubt.reporting.markup import latex_text, markdown_table, markdown_text
 from pixeldoubt.reporting.metric_names import is_share, title_of, with_arrow
@@ -62,6 +63,8 @@ class PaperTable:
         self._rows = list(dict.fromkeys(map(self._name, methods)))
         self._columns = [column for board in boards for column in self._columns_of(board)]
         for name in set(style.columns).difference(*(board.metrics for board in boards)):
+            lacking = (x.folder for each in methods for x in each.entries if name not in x.values)
+            require(not meaning_of(name), f"There is no {name} in {listed(lacking)}.")
             raise unknown("metric of these records", name, {x for y in boards for x in y.metrics})
         require(bool(self._columns), "These records hold no metric. Their notes say why.")
 

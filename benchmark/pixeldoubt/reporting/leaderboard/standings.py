@@ -180,12 +180,12 @@ class Leaderboard(NamedTuple):
 def read_leaderboard(results: Path, ranked_by: str = "nll") -> Leaderboard:
     entries, records = read_entries(results), results / RECORDS
     diverged = {x: read_divergence(x) for x in folders_with(DIVERGED, records)}
-    complete = [entry for entry in entries if entry.is_complete]
-    boards, repeats = ranked(complete, ranked_by, list(diverged.values()))
+    rankable = [entry for entry in entries if entry.is_rankable]
+    boards, repeats = ranked(rankable, ranked_by, list(diverged.values()))
     unranked = [
         Unranked.of(entry, " ".join(entry.notes) or "Its data is incomplete.")
         for entry in entries
-        if not entry.is_complete
+        if not entry.is_rankable
     ]
     lost = [
         Unranked(folder.relative_to(records).as_posix(), name, "–", reason)
