@@ -5,7 +5,7 @@ data:
   size: [504, 672]
   in_memory: true
 model:
-  encoder: facebook/dinov2-small
+  encoder: facebook/dinov2-base
   decoder: light
   options:
     blocks: [2, 5, 8, 11]
@@ -21,13 +21,13 @@ likelihood:
   name: logit_noise
   draws: 8
 train:
-  steps: 8800
+  steps: 3200
   batch_size: 2
   learning_rate: 0.005
   frozen_norm: 0.25  # two frames are too few for BatchNorm
   class_balance: 0.25
   precision: bfloat16
-  validate_every: 4400
+  validate_every: 4400  # so only at the end
   validation_samples: 2
   checkpoint_every: 1100
 eval:

@@ -1,10 +1,11 @@
-about: The best recipes for a CPU with DINOv2's last four blocks trained, or with a larger backbone.
+about: The best recipes for a CPU on a frozen DINOv2-base, and with a backbone's last four blocks trained.
 seeds: [0]
 parts:
   CamVid:
     recipes: [camvid/best-cpu]
     methods:
       fine-tuned:
+        model.encoder: facebook/dinov2-small
         model.options.trained_blocks: 4
         augmentation.zoom: [0.9, 1.2]
         augmentation.crop: [448, 252]  # tall, since height says much of the class
@@ -17,11 +18,14 @@ parts:
         train.layer_decay: 0.8
         train.validate_every: 1200
         train.checkpoint_every: 200
+      base: {eval.novelty: null}
     evaluations:
       - {split: val, sampler: dropout, samples: 2}
+      - {methods: [base], sampler: dropout, samples: 3, mirror: true, recalibrated: true}
   NYUv2:
     recipes: [nyuv2/best-cpu]
     methods:
+      frozen: {}
       fine-tuned:
         model.options.trained_blocks: 4
         train.steps: 1300
@@ -34,3 +38,4 @@ parts:
         train.checkpoint_every: 325
     evaluations:
       - {split: val, sampler: dropout, samples: 2}
+      - {methods: [frozen], recalibrated: true, protocol: laina}

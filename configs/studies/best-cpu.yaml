@@ -1,4 +1,4 @@
-about: The most accurate combined models that we have trained on a CPU, mirrored and recalibrated.
+about: Two seeds of the best recipes for a CPU, mirrored and recalibrated. CamVid's is on DINOv2-small.
 settings: {eval.sampler: null, eval.samples: 50}  # its records are of dropout
 methods:
   both: {}
@@ -6,6 +6,7 @@ seeds: [0, 1]
 parts:
   CamVid:
     recipes: [camvid/best-cpu]
+    settings: {model.encoder: facebook/dinov2-small, train.steps: 8800}
     evaluations:
       - {samples: 3, mirror: true, recalibrated: true}
   NYUv2:
