@@ -35,6 +35,7 @@ from pixeldoubt.metrics.sums import Statistics
 class AnomalySuite(Suite[Any]):
     """For the component metrics, the maps come to the host and wait in a temporary folder."""
 
+    task = "segmentation"
     doubt = "total"
 
     def __init__(self, least_components: Sequence[int], only: Collection[str] = ()) -> None:
