@@ -89,7 +89,7 @@ def test_a_mistake_in_a_table_is_named(scored, refused, flags, told):
 
 
 def test_bold_is_for_each_row_that_is_not_shown_to_be_worse(capsys):
-    folders = [*RECORDS.glob("camvid-best-*-test-*"), *RECORDS.glob("camvid-quick-[dn]*-test-T6-*")]
+    folders = [*RECORDS.glob("camvid-*-T3-mirr*"), *RECORDS.glob("camvid-quick-[dn]*-test-T6-*")]
     folders += [RECORDS / "camvid-quick", RECORDS / "camvid-quick-distilled"]
 
     def bold(*some):

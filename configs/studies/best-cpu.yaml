@@ -6,7 +6,8 @@ seeds: [0, 1]
 parts:
   CamVid:
     recipes: [camvid/best-cpu]
-    settings: {model.encoder: facebook/dinov2-small, train.steps: 8800}
+    methods:
+      both: {model.encoder: facebook/dinov2-small, train.steps: 8800}
     evaluations:
       - {samples: 3, mirror: true, recalibrated: true}
   NYUv2:

@@ -31,7 +31,7 @@ _STEPS = 2047
 """A replicate is stored as its distance from the value, in steps of the greatest distance."""
 _ROUNDING = 1e-5, 1e-7
 """Relative and absolute. `ece` is a small difference of sums, which may be in single precision."""
-_MEANS = "crps", "width_68", "width_95", "noise_error"
+_MEANS = "nll", "crps", "width_68", "width_95", "noise_error"
 
 
 def write_per_image(folder: Path, result: Result) -> None:
