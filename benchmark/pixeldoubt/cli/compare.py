@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from pixeldoubt.common.files import check_writable, write_generated
+from pixeldoubt.common.files import check_writable
+from pixeldoubt.common.generated import write_generated
 from pixeldoubt.errors import require
 from pixeldoubt.reporting.comparison import comparison_page
 

@@ -3,7 +3,7 @@
 import argparse
 
 from pixeldoubt.cli.parser import overrides_in
-from pixeldoubt.common.files import check_current, write_generated
+from pixeldoubt.common.generated import check_current, write_generated
 from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import require
 from pixeldoubt.reporting.findings import findings_files, read_findings

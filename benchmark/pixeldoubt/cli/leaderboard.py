@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from pixeldoubt.common.console import say
-from pixeldoubt.common.files import Generated, check_current, write_generated
+from pixeldoubt.common.generated import Generated, check_current, write_generated
 from pixeldoubt.evaluation.records import RECORDS
 from pixeldoubt.reporting.leaderboard import Leaderboard, leaderboard_files, read_leaderboard
 

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from pixeldoubt.common.console import say
-from pixeldoubt.common.files import Generated, check_writable, write_generated
+from pixeldoubt.common.files import check_writable
+from pixeldoubt.common.generated import Generated, write_generated
 from pixeldoubt.common.plugins import names_in
 from pixeldoubt.common.schemas import parse
 from pixeldoubt.errors import look_up, require

@@ -5,18 +5,16 @@ import io
 import json
 import math
 import os
-import re
 import tomllib
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from pixeldoubt.errors import UnfinishedError, UserError, require
+from pixeldoubt.errors import UserError
 
-_HEAD = 2000
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 CHECKOUT = None if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
@@ -108,46 +106,6 @@ def check_writable(folder: Path, flag: str = "--out") -> None:
     nearest = next(ancestor for ancestor in (path, *path.parents) if ancestor.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UserError(f"{nearest} is not a folder that can be written to. Choose another {flag}.")
-
-
-class Generated(NamedTuple):
-    """A file that follows from records."""
-
-    text: str
-    mark: str
-    """A pattern near the start of every such file that a release has written, and of no other."""
-
-
-def check_replaceable(folder: Path, marks: Mapping[str, str]) -> None:
-    """Refuse if one of these files is the user's own."""
-    for name, mark in marks.items():
-        if (path := folder / name).exists():
-            with path.open("rb") as file:
-                require(
-                    bool(re.search(mark.encode(), file.read(_HEAD))),
-                    f"{path} exists, and is not one that pixeldoubt wrote. Move it, or choose "
-                    "another --out.",
-                )
-
-
-def write_generated(folder: Path, files: Mapping[str, Generated]) -> None:
-    check_replaceable(folder, {name: file.mark for name, file in files.items()})
-    for name, file in files.items():
-        write_text(folder / name, file.text)
-
-
-def check_current(folder: Path, files: Mapping[str, Generated]) -> None:
-    """Fail unless the Markdown and its pictures are as these, and so are any of the others."""
-    stale = [
-        str(path)
-        for name, file in files.items()
-        if (path := folder / name).exists() or path.suffix in (".md", ".svg")
-        if not path.is_file() or path.read_bytes() != file.text.encode()
-    ]
-    if stale:
-        raise UnfinishedError(
-            f"Out of date: {', '.join(stale)}. Give the same command without --check."
-        )
 
 
 def check_format(path: Path, found: object, supported: int) -> None:

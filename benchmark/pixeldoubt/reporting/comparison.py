@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pixeldoubt.common.files import Generated
+from pixeldoubt.common.generated import Generated
 from pixeldoubt.data import Spec
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Example, Record

@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pixeldoubt.common.files import Generated
+from pixeldoubt.common.generated import Generated
 
 _TEMPLATES = Environment(
     loader=PackageLoader("pixeldoubt.reporting"),

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from pixeldoubt.common.files import Generated, csv_text, write_generated
+from pixeldoubt.common.files import csv_text
+from pixeldoubt.common.generated import Generated, write_generated
 from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation import Record
 from pixeldoubt.metrics.glossary import headline_extras

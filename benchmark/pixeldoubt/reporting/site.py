@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from pixeldoubt.common.files import Generated, write_generated
+from pixeldoubt.common.generated import Generated, write_generated
 from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.per_image import PER_IMAGE

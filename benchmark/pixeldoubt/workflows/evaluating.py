@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from pixeldoubt.common.console import say
-from pixeldoubt.common.files import check_replaceable, check_writable
+from pixeldoubt.common.files import check_writable
+from pixeldoubt.common.generated import check_replaceable
 from pixeldoubt.common.locking import locked_by
 from pixeldoubt.data.shifts import ALL, corruptions_named
 from pixeldoubt.distributed import Device, joined

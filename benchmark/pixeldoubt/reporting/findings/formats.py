@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
-from pixeldoubt.common.files import Generated
+from pixeldoubt.common.generated import Generated
 from pixeldoubt.reporting.charts import SHEET_MARK, sheet
 from pixeldoubt.reporting.findings.layout import METHOD, Section, Table, section_of
 from pixeldoubt.reporting.findings.verdicts import Finding

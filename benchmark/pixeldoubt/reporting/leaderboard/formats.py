@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from pixeldoubt.common.files import Generated, csv_text
+from pixeldoubt.common.files import csv_text
+from pixeldoubt.common.generated import Generated
 from pixeldoubt.evaluation.records import RECORDS
 from pixeldoubt.reporting.charts import SHEET_MARK, sheet
 from pixeldoubt.reporting.leaderboard.layout import METHOD, Cell, Table, leading, tables_of
