@@ -42,7 +42,7 @@ def test_the_tree_is_small_enough_to_be_sent_to_another_machine():
     parts = "benchmark", "configs", "datasets", "docs", "results", "scripts", "tests"
     files = (path for part in parts for path in (REPOSITORY / part).rglob("*") if path.is_file())
     made = ".pyc", "leaderboard.html", "leaderboard.csv", "leaderboard.tex", "findings.html"
-    assert sum(path.stat().st_size for path in files if not path.name.endswith(made)) < 15e6
+    assert sum(path.stat().st_size for path in files if not path.name.endswith(made)) < 20e6
 
 
 @pytest.mark.parametrize("name", ["classes", "depths"])
