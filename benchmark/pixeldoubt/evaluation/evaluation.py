@@ -14,6 +14,7 @@ import numpy as np
 
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked_by
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data.dataset import evenly
 from pixeldoubt.data.shifts import Corruption, corrupted
@@ -22,7 +23,7 @@ from pixeldoubt.errors import look_up, require
 from pixeldoubt.evaluation.fitting import mean_doubt, prepare
 from pixeldoubt.evaluation.gallery import Gallery
 from pixeldoubt.evaluation.loop import Predict, Scorer, suite_for
-from pixeldoubt.evaluation.opening import open_files, open_method
+from pixeldoubt.evaluation.opening import open_files, open_method, plugin_hashes
 from pixeldoubt.evaluation.options import Options
 from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift, extras_of
 from pixeldoubt.evaluation.setting import Setting
@@ -71,6 +72,8 @@ class Evaluation:
         self.method, self._code = self._open(method), code_version()
         run = self.method.run if isinstance(self.method, Method) else None
         self._log = run.log() if run else []
+        if plugins := plugin_hashes(method, options, run.recipe if run else None):
+            self._code["plugins"] = plugins
         self.setting = setting = Setting(self.method, options, self.world)
         self.split, first = setting.split, setting.split.frames[0]
 
@@ -113,6 +116,15 @@ class Evaluation:
         self._keeps_features = keep_features
 
     @property
+    def has_users_code(self) -> bool:
+        """Whether the figures may change though the `identity` does not."""
+        return self.method.is_opaque or "plugins" in self._code
+
+    @property
+    def _view(self) -> str:
+        return str(self._corruption or "")
+
+    @property
     def shift(self) -> Shift:
         shift, damage = self.setting.shift, self._corruption
         return (
@@ -139,13 +151,14 @@ class Evaluation:
         """As a record has them."""
         novelty = self.method.novelty if isinstance(self.method, Method) else None
         plugins = (plugin.name for plugin in self._plugins)
-        return extras_of(self.method.scores, plugins, novelty, self._wants.names)
+        return without_secrets(extras_of(self.method.scores, plugins, novelty, self._wants.names))
 
     @property
     def name(self) -> str:
         """For its folder."""
         name = "{dataset}-{split}-{protocol}-T{samples}".format(**self.identity)
-        words = ("".join(x for x in word if x not in " /\\") for word in self.method.variant.words)
+        shown = without_secrets(self.method.variant.words)
+        words = ("".join(x for x in word if x not in " /\\*") for word in shown)
         damage, chosen = [str(self._corruption)] * bool(self._corruption), self._wants.names
         few = list(chosen) if len(chosen) <= _MOST_NAMED else [name_of(*chosen)[:8]]
         return "-".join([name, *words, *damage, *few])
@@ -156,7 +169,7 @@ class Evaluation:
         facts, shown = self._facts(), self.options.examples
         gallery = Gallery(self.split.frames, shown, math.ceil(shown / 5) * setting.labels_apply)
         with ExitStack() as stack:
-            placed = method.on(setting.protocol, "scored")
+            placed = method.on(setting.protocol, "scored").viewing(self._view)
             predict: Predict = placed
             if self.options.export:
                 predict = self._exporting(placed, facts["complete"], stack)
@@ -175,10 +188,10 @@ class Evaluation:
         cost = {"seconds": round(time.perf_counter() - start, 1)}
         for cache in caches:
             cache.bypassed = True
+        notes = list(dict.fromkeys([*facts["notes"], *self._remarks(found, count)]))
         measured = {
             "pixels": int(total["pixels"] or total.get("ood_pixels", [0, 0])[1]),
             "blocks": count,
-            "notes": list(dict.fromkeys([*facts["notes"], *self._remarks(found, count)])),
             "cost": cost | {"features_computed": computed if caches else None} | self._timing(),
             "pavpu_threshold": self._threshold[0],
             "metrics": found.estimates(),
@@ -186,7 +199,7 @@ class Evaluation:
         sums = _small_sums(scored)
         return Result(
             self.split.spec,
-            Record.of(facts | measured),
+            Record.of(without_secrets(facts) | measured | {"notes": without_secrets(notes)}),
             {"ids": [frame.id for frame in frames], "blocks": blocks, **sums},
             {k: x[:count] for k, x in found.by_block.items() if k.startswith(STRATA)},
             found.replicates,
@@ -244,7 +257,7 @@ class Evaluation:
         check_writable(folder := Path(self.options.export or ""), "--export")
         stack.enter_context(locked_by(self.world, folder, "--export"))
         options, variant = self.options, self.method.variant._replace(conformal=None)
-        carried = {"variant": variant.words, "notes": self._notes}
+        carried = without_secrets({"variant": variant.words, "notes": self._notes})
         origin = self.identity | {"complete": is_complete} | {k: x for k, x in carried.items() if x}
         return Exporting(
             method, folder, self.split, origin, options.export_coarse, options.export_half
@@ -336,9 +349,10 @@ class Evaluation:
         if isinstance(self.method, FileMethod):
             return {"seconds_per_image": self.method.declared.seconds_per_image}
         frames, times = self.split.frames, []
+        method = self.method.viewing(self._view)
         for frame in evenly(frames, min(math.ceil(len(frames) / 20), _MOST_TIMED)):
             sample, start = frame.read(), time.perf_counter()
-            self.method(sample.image, frame.id, size=sample.target.shape[:2]).total.cpu()
+            method(sample.image, frame.id, size=sample.target.shape[:2]).total.cpu()
             times.append(time.perf_counter() - start)
         return {"seconds_per_image": float(f"{statistics.median(times):.3g}")}
 

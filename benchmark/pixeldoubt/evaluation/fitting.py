@@ -14,7 +14,7 @@ from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.calibrating import fit_calibration
 from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
-from pixeldoubt.inference.accumulators import RunningMean
+from pixeldoubt.inference.accumulators import RunningVariance
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
 from pixeldoubt.likelihoods.distributions import modelled
 from pixeldoubt.methods import BaseMethod
@@ -22,6 +22,9 @@ from pixeldoubt.metrics import summed
 from pixeldoubt.metrics.glossary import DEFINITIONS
 from pixeldoubt.runs import Method
 from pixeldoubt.runs.folder import finite
+
+_LEAST_UNEXPLAINED = 0.01
+"""The share of the error that is kept as variance where the samples spread more than they err."""
 
 
 def prepare(method: BaseMethod, data: TrainingData, image: Photo, key: str) -> list[str]:
@@ -100,19 +103,26 @@ def _measure_doubt(method: BaseMethod, data: TrainingData) -> float | None:
 
 
 def _variance(method: BaseMethod, scorer: Scorer) -> float:
-    """The mean squared error of the samples' mean. Their spread is left to count as epistemic."""
+    """Return the constant variance with which the mean total variance is the mean squared error.
+
+    The spread of the samples already counts as epistemic, so the constant is the rest of the error.
+    """
     method = method.on(scorer.protocol, "validation")
 
-    def squares(frame: Frame) -> tuple[float, int]:
-        (sample, target, valid), mean = scorer.read(frame), RunningMean()
+    def squares(frame: Frame) -> tuple[float, float, int]:
+        sample, target, valid = scorer.read(frame)
+        locations = RunningVariance()
         outputs = method.outputs(sample.image, frame.id)
         for each in method.distributions(outputs, frame.id, size_of(target), target):
-            mean.add(modelled(each).location[0][valid])
+            locations.add(modelled(each).location[:, valid])
         truth = target[valid].log() if each.family.logarithmic else target[valid]
-        return float((truth - mean.mean).square().sum()), len(truth)
+        error = float((truth - locations.mean).square().sum())
+        return error, float(locations.variance.sum()), len(truth)
 
     with progress_bar() as progress:
         frames = progress.track(scorer.world.share(scorer.split.frames), description="Fitting σ")
-        totals, counts = zip(*scorer.world.gather(list(map(squares, frames))), strict=True)
-    require(math.isfinite(sum(totals)), "Its error on validation data overflows. Check its units.")
-    return max(sum(totals) / sum(counts), math.exp(2 * LOG_SCALE_BOUNDS[0]))
+        per_image = scorer.world.gather(list(map(squares, frames)))
+    error, spread, pixels = (sum(column) for column in zip(*per_image, strict=True))
+    require(math.isfinite(error), "Its error on validation data overflows. Check its units.")
+    unexplained = max(error - spread, _LEAST_UNEXPLAINED * error)
+    return max(unexplained / pixels, math.exp(2 * LOG_SCALE_BOUNDS[0]))

@@ -9,14 +9,16 @@ from typing import Any
 import torch
 
 from pixeldoubt.common.plugins import Plugin, search_working_folder
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import seeded
+from pixeldoubt.common.user_code import code_hash
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.evaluation.options import Background, Options, Sampling, names_of
+from pixeldoubt.evaluation.options import Background, Options, Sampling, Scoring, names_of
 from pixeldoubt.methods import BaseMethod, FileMethod, ObjectMethod
 from pixeldoubt.methods.base import Use
 from pixeldoubt.methods.huggingface import PREFIX, HuggingFaceMethod, name_of_model
-from pixeldoubt.runs import Method, Run, RunFolder, load_run
+from pixeldoubt.runs import Method, Recipe, Run, RunFolder, load_run
 
 _OF_RUNS = "sampler", "scores", "memory", "tile"
 _OF_FILES = "seconds_per_image", "validation", "in_distribution"
@@ -54,6 +56,7 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
         name = options.name or str(plugin).partition(":")[2]
         method = ObjectMethod(plugin.build(kind), replace(options, name=name), *common)
     method.origin = str(plugin)
+    method.code = code_hash(given)
     return method
 
 
@@ -76,8 +79,24 @@ def open_files(folder: Path, options: Options, device: torch.device) -> FileMeth
 
 def origin_of(text: str) -> str:
     """The `source` in the record of the method that `hf:ID` or `module:Class` names."""
-    is_model = text.startswith(PREFIX)
-    return PREFIX + name_of_model(text[len(PREFIX) :]) if is_model else str(Plugin.named(text))
+    if text.startswith(PREFIX):
+        return PREFIX + name_of_model(text.removeprefix(PREFIX))
+    return without_secrets(str(Plugin.named(text)))
+
+
+def plugin_hashes(method: object, options: Scoring, recipe: Recipe | None) -> dict[str, str]:
+    """Return a hash of the code of each `module:Class` that an evaluation uses, by its name."""
+    names = [options.sampler, *(options.scores or ()), *(options.metrics or ())]
+    if _names_code(method) and not str(method).startswith(PREFIX):
+        names.append(str(method))
+    if any(":" in name for name in names if name):
+        search_working_folder()
+    if recipe:
+        config = recipe.eval
+        names += [config.sampler, config.novelty, *config.scores, *config.metrics]
+    plugins = (str(Plugin.named(name)) for name in names if name and ":" in name)
+    hashes = {without_secrets(plugin): code_hash(plugin) for plugin in plugins}
+    return {plugin: code for plugin, code in hashes.items() if code}
 
 
 def names_a_run(given: str | os.PathLike[str]) -> bool:

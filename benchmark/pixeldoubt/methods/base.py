@@ -105,6 +105,8 @@ class BaseMethod(ABC):
     """Or else it may save itself their work."""
     meets_raters = False
     """Whether the split that is scored has raters. Only they give sampled masks a use."""
+    view = ""
+    """How the images differ from the clean ones of the same ids, such as `fog3`."""
     keeps_masks = False
     """Whether those are wanted now. Only then may its `outputs` hold any."""
 
@@ -184,12 +186,23 @@ class BaseMethod(ABC):
         additions = self.additions
         return name_of(self.source, json.dumps(additions)) if additions else self.source
 
+    @property
+    def definition(self) -> str:
+        """A hash of the method that, unlike `id`, is the same whichever image it started on."""
+        return self.id
+
     def on(self, protocol: Protocol, use: Use) -> Self:
         """The same method, as it is scored on a split that it `takes`."""
         other, farthest = copy.copy(self), protocol.depth_range and protocol.depth_range[1]
         other.alignment = protocol.align and Alignment(protocol.align, farthest or None)
         other._use, other.keeps_masks = use, self.meets_raters and use == "scored"
         other.gives_scores = use != "validation"
+        return other
+
+    def viewing(self, view: str) -> Self:
+        """Return the same method, for images that differ from the clean ones in this way."""
+        other = copy.copy(self)
+        other.view = view
         return other
 
     def distributions(

@@ -2,7 +2,7 @@
 
 import importlib.util
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pixeldoubt.common.resampling import Size, interpolated
-from pixeldoubt.common.seeding import seed_of
+from pixeldoubt.common.seeding import name_of, seed_of
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Photo
 from pixeldoubt.data.config import DataConfig
@@ -99,6 +99,13 @@ class HuggingFaceMethod(OutsideMethod):
         return replace(
             facts, method=facts.method | ({"classes": self._matched} if self._matched else {})
         )
+
+    @property
+    def definition(self) -> str:
+        return name_of(super().definition, repr(self._groups), self._processor.to_json_string())
+
+    def _weights(self) -> Iterable[Tensor]:
+        return self._network.parameters()
 
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
         read = self._depth if self.task == "depth" else self._labels

@@ -1,6 +1,7 @@
 """Methods that were not trained here. They give named arrays, and each of those is checked."""
 
 import inspect
+import json
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pixeldoubt.common.plugins import users_code
 from pixeldoubt.common.precision import moved
 from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import name_of, seeded
 from pixeldoubt.data import Frame, Photo, Split
 from pixeldoubt.data.config import DataConfig
@@ -63,6 +65,8 @@ class OutsideMethod(BaseMethod):
     """The class or the model that it was named by, which no reader of a record imports."""
     inputs: str | None = None
     """A hash of the files that it is made from, where a study must notice that they change."""
+    code: str | None = None
+    """A hash of the user's code, if it was named as `module:Class`."""
     form: Form
 
     def __init__(
@@ -92,7 +96,8 @@ class OutsideMethod(BaseMethod):
             self.form = form
             hashes.append(digest(*arrays.values()))
         self.samples = len(hashes)
-        self._source = name_of(self.name, self.origin or "", str(self.form), *hashes)
+        names = without_secrets([self.name, self.origin or ""])
+        self._source = name_of(*names, str(self.form), *hashes)
         self.missing = self.form.missing(self.samples)
         require(
             not (self.data.spec.is_anomaly and self._classes == 2)
@@ -104,6 +109,17 @@ class OutsideMethod(BaseMethod):
     @property
     def source(self) -> str:
         return self._source
+
+    @property
+    def definition(self) -> str:
+        names = without_secrets([self.name, self.origin or ""])
+        weights = digest(*self._weights())
+        additions = json.dumps(self.additions)
+        return name_of(*names, self.code or "", weights, self.seed, str(self.form), additions)
+
+    def _weights(self) -> Iterable[Tensor]:
+        """Return the tensors of its networks."""
+        return ()
 
     def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
         count = 0
@@ -206,11 +222,17 @@ class ObjectMethod(OutsideMethod):
         with seeded(self.device, self.seed, "fit"), users_code(f"The fit of {self.name}"):
             self._object.fit(pairs)
 
+    def _weights(self) -> Iterator[Tensor]:
+        for part in self._object, *getattr(self._object, "__dict__", {}).values():
+            if isinstance(part, nn.Module):
+                yield from part.parameters()
+
     def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
+        # A method that caches by key must never meet two different images under one key.
+        parts = [self._own(key), self.view, "mirrored" if side else ""]
+        arguments = {"key": "+".join(filter(None, parts))} if self._takes_key else {}
         with seeded(self.device, self.seed, key, side), users_code("Its predict"):
-            found = self._object.predict(
-                image, **{"key": self._own(key)} if self._takes_key else {}
-            )
+            found = self._object.predict(image, **arguments)
             is_several = isinstance(found, Iterable) and not isinstance(found, _SINGLE)
             for each in found if is_several else [found]:
                 require(

@@ -1,6 +1,5 @@
 """The units of a study's work."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.user_code import file_hash
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation.options import Scoring
@@ -66,5 +66,4 @@ class OutsideCell(Cell):
 def _hash(path: Path) -> str:
     if path.suffix == ".npz":  # which states its own checksums
         return repr([path.name, ArrayFile(path, 2**62).checksums])
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "blake2b").hexdigest()
+    return file_hash(path)

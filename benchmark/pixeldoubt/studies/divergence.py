@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pixeldoubt.common.files import reading_json, write_json
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.runs import Recipe
 from pixeldoubt.runs.recipe import changed_keys
 
@@ -26,7 +27,7 @@ class Divergence(NamedTuple):
 
 def write_divergence(folder: Path, recipe: Recipe, reason: str) -> None:
     facts = Divergence(recipe.name, recipe.essentials(), reason)._asdict()
-    write_json(folder / DIVERGED, {"format": FORMAT, **facts})
+    write_json(folder / DIVERGED, {"format": FORMAT, **without_secrets(facts)})
 
 
 def read_divergence(folder: Path) -> Divergence:

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from pixeldoubt.common.plugins import Plugin
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.data import Dataset, Split, load_spec
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Record
-from pixeldoubt.evaluation.opening import origin_of
+from pixeldoubt.evaluation.opening import origin_of, plugin_hashes
 from pixeldoubt.evaluation.options import Scoring
 from pixeldoubt.runs.recipe import changed_keys
 from pixeldoubt.studies.cells import Cell, OutsideCell, RunCell
@@ -27,13 +28,25 @@ def changed_settings(record: Record, cell: Cell) -> Iterator[str]:
     elif not record.training:
         yield "it is not of a run"
     elif isinstance(cell, RunCell):
-        yield from changed_keys(record.settings, cell.recipe.essentials())
+        yield from changed_keys(record.settings, without_secrets(cell.recipe.essentials()))
         novelty = cell.recipe.eval.novelty
-        if novelty and record.method.get("novelty") not in (None, str(Plugin.named(novelty))):
+        if novelty and record.method.get("novelty") not in (
+            None,
+            without_secrets(str(Plugin.named(novelty))),
+        ):
             yield "eval.novelty"
         seeds = [member["seed"] for member in record.method.get("members", ())]
         if seeds != [member.seed for member in cell.members]:
             yield "the members"
+
+
+def has_other_code(record: Record, cell: Cell, options: Scoring) -> bool:
+    """Whether any of the user's code that a cell runs is not the code that made its record."""
+    method = cell.entry.method if isinstance(cell, OutsideCell) else None
+    recipe = cell.recipe if isinstance(cell, RunCell) else None
+    stored = record.code.get("plugins", {})
+    current = plugin_hashes(method, options, recipe)
+    return any(stored.get(plugin) != code for plugin, code in current.items())
 
 
 class Staleness:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import write_text
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
 from pixeldoubt.runs import Recipe
@@ -71,7 +72,7 @@ class Tracker:
                 dir=self._folder,
                 id=id_file.read_text(encoding="utf-8").strip(),
                 name=self._folder.resolve().name,
-                config=self._recipe.essentials(),
+                config=without_secrets(self._recipe.essentials()),
                 resume="allow",  # offline too, or `wandb sync` puts each piece over the last
                 allow_val_change=True,
                 reinit="create_new",

@@ -1,5 +1,6 @@
 """An evaluation with its record and report, or a sweep of them over a corruption's severities."""
 
+import math
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ from pixeldoubt.data.shifts import ALL, corruptions_named
 from pixeldoubt.distributed import Device, joined
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Evaluation, Record
-from pixeldoubt.evaluation.records import REPORT, check_free_for, read_record, write_record
+from pixeldoubt.evaluation.records import RECORD, REPORT, check_free_for, read_record, write_record
 from pixeldoubt.methods import BaseMethod
 from pixeldoubt.reporting import write_report
 from pixeldoubt.reporting.severity import CLEAN, MARKS, write_severity
@@ -51,14 +52,24 @@ def evaluate(
         return told(perform(evaluation, folder))
 
 
-def perform(evaluation: Evaluation, out: Path | None) -> Record:
-    """All ranks must call this, and the first writes the files."""
+def perform(evaluation: Evaluation, out: Path | None, replace: bool = False) -> Record:
+    """Evaluate the method, and write its record and report.
+
+    Every rank must call this; rank 0 writes.
+
+    Args:
+        replace: Write over the record in `out`, even if that is of another evaluation.
+    """
     if not out:
         return evaluation.perform().record
     check_writable(out)
     with locked_by(evaluation.world, out):
-        check_free_for(out, evaluation.identity, evaluation.extras)
+        if not replace:
+            check_free_for(out, evaluation.identity, evaluation.extras)
+        stored = read_record(out) if (out / RECORD).exists() else None
         result = evaluation.perform()
+        if stored and evaluation.has_users_code and not replace:
+            _require_same_figures(result.record, stored, out)
         if evaluation.world.is_main:
             write_record(out, result)
             write_report(out, result)
@@ -82,12 +93,8 @@ def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
         return record if record and not record.outdated and record.extras == clean.extras else None
 
     records = {}
-    if clean.method.is_opaque and (stored := world.gather([finished(CLEAN)])[0]):
-        require(
-            clean.perform().record.overall == stored.overall,
-            f"{out} holds the records of a method that scored otherwise. Choose another --out, or "
-            "delete this one.",
-        )
+    if clean.has_users_code and (stored := world.gather([finished(CLEAN)])[0]):
+        _require_same_figures(clean.perform().record, stored, out)
     for name in wanted:
         stored = world.gather([finished(name) if world.is_main else None])[0]
         records[name] = stored or told(perform(evaluations[name], out / name))
@@ -97,6 +104,19 @@ def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
         whole = {x: record for x, record in found.items() if record and x.name not in unfinished}
         write_severity(out, records[CLEAN], whole)
     return records
+
+
+def _require_same_figures(record: Record, stored: Record, out: Path) -> None:
+    """Refuse to replace the work of a method that only looks like this one.
+
+    No hash can tell for sure that a user's code is the same as before. Its figures can.
+    """
+    for name in record.overall.keys() & stored.overall.keys():
+        require(
+            math.isclose(record.overall[name], stored.overall[name], rel_tol=1e-6, abs_tol=1e-9),
+            f"{out} holds a different evaluation: another method of the name {record.name} scored "
+            "otherwise. Choose another --out, or delete this one.",
+        )
 
 
 def told(record: Record) -> Record:

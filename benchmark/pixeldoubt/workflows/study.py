@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import replacing, write_text
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import DivergedError, UserError, explain, look_up, require
 from pixeldoubt.evaluation import Evaluation, Record, calibrate
@@ -21,7 +22,7 @@ from pixeldoubt.reporting import draw_maps
 from pixeldoubt.runs import RunFolder, load_run, make_ensemble
 from pixeldoubt.studies import Cell, OutsideCell, RunCell, Study
 from pixeldoubt.studies.divergence import DIVERGED, write_divergence
-from pixeldoubt.studies.staleness import Staleness
+from pixeldoubt.studies.staleness import Staleness, has_other_code
 from pixeldoubt.training import train
 from pixeldoubt.workflows.evaluating import perform, told
 
@@ -95,19 +96,27 @@ class Job(ABC):
             evaluation = clean(options)
             if corruption:  # the study's other runs will meet the same damaged images
                 evaluation = evaluation.under(corruption, keep_features=True)
-            told(
-                perform(evaluation, folder := self.out / self.cell.name / "eval" / evaluation.name)
-            )
+            folder = self.out / self.cell.name / "eval" / evaluation.name
+            told(perform(evaluation, folder, replace=self._holds_older_code(folder, options)))
             if world.is_main:
                 for file in PER_IMAGE, RECORD:  # the record last, as it marks the work as done
                     with replacing(self._records[name] / file) as temporary:
                         shutil.copyfile(folder / file, temporary)
                 (self._records[name] / DIVERGED).unlink(missing_ok=True)
 
+    def _holds_older_code(self, folder: Path, options: Scoring) -> bool:
+        """Whether a folder holds this cell's record, as an earlier state of its code made it."""
+        if not (folder / RECORD).exists():
+            return False
+        record = read_record(folder)
+        is_of_this_cell = not any(self.staleness.changes(record, self.cell, options))
+        return is_of_this_cell and has_other_code(record, self.cell, options)
+
     def _missing(self) -> list[str]:
         """The records that are not there yet. One that is there must be of this very cell.
 
-        One that lacks a metric, or has it by an earlier definition, is scored again if it can be.
+        A record is scored again, if it can be, when it lacks a metric, has one by an earlier
+        definition, or was made by code that the user has changed since.
         """
         missing = []
         for name, (options, *_) in self.cell.scorings.items():
@@ -121,9 +130,11 @@ class Job(ABC):
                 f"{folder} holds a record that differs from this cell ({', '.join(changes)}). "
                 "Choose another --out or --results, or delete it and its run.",
             )
-            lacks = {*(options.scores or ()), *(options.metrics or ())} - record.extras
+            asked = without_secrets({*(options.scores or ()), *(options.metrics or ())})
+            lacks = asked - record.extras
             wants_novelty = isinstance(self.cell, RunCell) and self.cell.recipe.eval.novelty
             is_behind = record.outdated or (wants_novelty and "novelty" not in record.method)
+            is_behind = is_behind or has_other_code(record, self.cell, options)
             if lacks or (is_behind and self._can_repeat(record)):
                 missing.append(name)
         return missing
