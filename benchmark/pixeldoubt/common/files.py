@@ -1,14 +1,18 @@
 """The files that ship with the package, and writing that cannot leave half a file."""
 
 import csv
+import fcntl
 import io
 import json
 import math
 import os
+import socket
+import time
 import tomllib
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,6 +26,13 @@ CHECKOUT = None if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
 
 SHIPPED = CHECKOUT or _PACKAGE / "shipped"
 """The folder that holds `configs/` and `datasets/`."""
+
+_UNFINISHED = ".pixeldoubt-"
+"""How the name of a file begins while it is being written, and the name of its lock."""
+_THIS_HOST = f"{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
+_GRACE_SECONDS = 60
+"""Another host's files are left alone for this long. Some mounts do not share their locks."""
+_tidied_folders: set[Path] = set()
 
 
 def cache_folder() -> Path:
@@ -42,26 +53,51 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds.
 
+    A process's first write to a folder also removes what killed processes have left there.
+
     Args:
         durable: Wait until it is on the disk first, so that it outlasts a crash of the machine.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    if path.parent.absolute() not in _tidied_folders:
+        _tidied_folders.add(path.parent.absolute())
+        remove_leftovers(path.parent)
+    with writing(path), _temporary_beside(path) as temporary:
+        yield temporary
+        if durable:
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+        temporary.replace(path)
+
+
+@contextmanager
+def _temporary_beside(path: Path) -> Iterator[Path]:
+    """Yield an unused hidden path, and hold a lock that shows that its writer is alive.
+
+    The lock is on a file of its own, because on SMB a lock also keeps out the writer.
+    """
+    lock = path.with_name(f"{_UNFINISHED}{_THIS_HOST}-{uuid.uuid4().hex}.lock")
+    temporary = lock.with_suffix(f".part{path.suffix}")
     try:
-        with writing(path):
+        with lock.open("xb") as file:
+            with suppress(OSError):  # a file system without locks
+                fcntl.flock(file, fcntl.LOCK_EX)
             yield temporary
-            if durable:
-                with temporary.open("rb+") as file:
-                    os.fsync(file.fileno())
-            temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+        lock.unlink(missing_ok=True)
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Delete what a killed process was `replacing`. Nothing else may be writing to the folder."""
-    for path in folder.glob(f".{'[0-9a-f]' * 32}.*"):
-        path.unlink()
+    """Delete what killed processes were `replacing` in a folder. A live writer's files stay."""
+    for lock in folder.glob(f"{_UNFINISHED}*.lock"):
+        with suppress(OSError), lock.open("rb+") as file:
+            is_local = lock.name.startswith(_UNFINISHED + _THIS_HOST)
+            if is_local or time.time() - lock.stat().st_mtime > _GRACE_SECONDS:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises if the writer is alive
+                for temporary in folder.glob(f"{lock.stem}.part*"):
+                    temporary.unlink()
+                lock.unlink()
 
 
 def write_text(path: Path, text: str, durable: bool = False) -> None:

@@ -1,19 +1,20 @@
 """A photo's maps at its own size, exactly as they are scored, in memory that the maps bound.
 
 All the class probabilities of a camera's photo would fill gigabytes, and an entropy cannot be
-resized after the fact. So the samples wait in temporary files, and are read a band of rows at a
+resized after the fact. So the samples wait in a temporary file, and are read a band of rows at a
 time.
 """
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pixeldoubt.common.resampling import Band, Size, size_of
+from pixeldoubt.common.spooling import Spool
 from pixeldoubt.inference.arrays import Arrays
 
 _ON_A_CPU, _ON_A_GPU = 2**22, 2**26
@@ -33,18 +34,25 @@ def bands(outputs: Iterator[Arrays], size: Size) -> Iterator[tuple[slice, Size, 
     if step >= size[0]:
         yield slice(None), size, outputs
         return
-    with TemporaryDirectory() as folder:
-        paths, grids = [], set()
-        for index, arrays in enumerate(outputs):
-            paths.append({name: Path(folder, f"{index}-{name}.npy") for name in arrays})
+    with Spool[NDArray[Any]]() as stored_rows:
+        # For each sample, the indices in the spool of each array's rows.
+        samples: list[dict[str, range]] = []
+        grids: set[Size] = set()
+        for arrays in outputs:
+            samples.append({})
             for name, values in arrays.items():
-                np.save(paths[-1][name], values.cpu().contiguous().numpy())
+                first_row = len(stored_rows)
+                stored_rows.extend(np.moveaxis(values.cpu().contiguous().numpy(), -2, 0))
+                samples[-1][name] = range(first_row, len(stored_rows))
                 grids.add(size_of(values))
 
+        def joined(indices: range) -> torch.Tensor:
+            values = np.stack([stored_rows[index] for index in indices], axis=-2)
+            return torch.from_numpy(values).to(device)
+
         def parts(rows: slice) -> Iterator[Arrays]:
-            for sample in paths:
-                stored = {name: np.load(path, "r")[..., rows, :] for name, path in sample.items()}
-                yield {name: torch.tensor(values, device=device) for name, values in stored.items()}
+            for sample in samples:
+                yield {name: joined(indices[rows]) for name, indices in sample.items()}
 
         (height, width), *others = grids
         if others or height > size[0] or width > size[1]:

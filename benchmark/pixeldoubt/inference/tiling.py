@@ -4,17 +4,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.common.resampling import resample, size_of
+from pixeldoubt.common.spooling import Spool
 from pixeldoubt.errors import require
 from pixeldoubt.inference.sampling import WeightSampler
+from pixeldoubt.likelihoods.distributions import at_least_single
 
 _GRID = 32
 """Tiles start at its multiples, so that they are pooled as the whole image would be."""
@@ -33,7 +34,7 @@ class Tiled:
 
     The outer eighth of a tile, on each side that has a neighbour, only gives context. The tiles of
     a sample have one seed, and so lose the same channels. One tile gives all its samples before
-    the next begins, and they wait in temporary files.
+    the next begins, and they wait in a temporary file.
 
     Args:
         stride: How many times coarser than its input the network's output is.
@@ -60,15 +61,15 @@ class Tiled:
             resample(images, (height, width)),
             *map(self._spans, (height, width)),
         )
-        with TemporaryDirectory() as folder:
-            paths = [Path(folder, str(index)) for index in range(self.samples)]
+        with Spool[NDArray[Any]]() as tiles:
+            indices_by_sample: list[list[int]] = [[] for _ in range(self.samples)]
             for row, column in product(rows, columns):
-                for path, output in zip(paths, self._kept(images, seed, row, column), strict=True):
-                    with path.open("ab") as file:
-                        np.save(file, output.float().cpu().numpy())
-            for path in paths:
-                with path.open("rb") as file:
-                    whole = np.block([[np.load(file) for _ in columns] for _ in rows])
+                outputs = self._kept(images, seed, row, column)
+                for indices, output in zip(indices_by_sample, outputs, strict=True):
+                    indices.append(tiles.append(at_least_single(output).cpu().numpy()))
+            for indices in indices_by_sample:
+                grid = np.reshape(indices, (len(rows), len(columns)))
+                whole = np.block([[tiles[index] for index in grid_row] for grid_row in grid])
                 yield torch.from_numpy(whole).to(images.device)
 
     @property

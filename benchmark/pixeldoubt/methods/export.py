@@ -3,17 +3,18 @@
 import json
 import zipfile
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.common.array_files import stored_text
 from pixeldoubt.common.files import replacing
 from pixeldoubt.common.resampling import size_of
+from pixeldoubt.common.spooling import Spool
 from pixeldoubt.data import Photo, Split
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
@@ -60,33 +61,45 @@ class Exporting:
         return prediction
 
     def _write(self, path: Path, samples: Iterable[dict[str, Any]], masks: Tensor | None) -> None:
-        with replacing(path) as temporary, TemporaryDirectory(dir=self._folder) as parts:
-            shared: dict[str, Any] = {"format": FORMAT, "evaluation": self._mark}
-            shared |= {} if masks is None else {MASKS: masks.cpu().numpy()}
+        shared: dict[str, Any] = {"format": FORMAT, "evaluation": self._mark}
+        if masks is not None:
+            shared[MASKS] = masks.cpu().numpy()
+        with replacing(path) as temporary, ExitStack() as stack:
+            spools: dict[str, Spool[NDArray[Any]]] = {}
             for sample in samples:
                 for name, value in sample.items():
                     if name.startswith(SCORE) or not isinstance(value, Tensor):
                         shared[name] = value.cpu().numpy() if isinstance(value, Tensor) else value
-                    elif self._half and name == "probs":  # small ones would become 0
-                        self._append(Path(parts, f"{LOG_PROBS}.npy"), value.log().clamp(min=-100))
-                    else:
-                        self._append(Path(parts, f"{name}.npy"), value)
+                        continue
+                    stored_name, array = self._as_stored(name, value)
+                    if stored_name not in spools:
+                        spools[stored_name] = stack.enter_context(Spool(self._folder))
+                    spools[stored_name].append(array)
             np.savez(temporary, **shared)
             with zipfile.ZipFile(temporary, "a") as archive:
-                for part in sorted(Path(parts).iterdir()):
-                    archive.write(part, part.name)
+                for name in sorted(spools):
+                    _add_stacked(archive, name, spools[name])
 
-    def _append(self, path: Path, values: Tensor) -> None:
-        """Add to a .npy of all the samples, which together may not fit in memory."""
-        if self._half and path.stem != "dof":  # which must stay above 2
-            least = _LEAST_HALF if path.stem == "variance" else -torch.inf
-            values = values.clamp(min=least).half()
-            require(
-                bool(values.isfinite().all()), f"A {path.stem} overflows. Leave out --export-half."
-            )
-        array = values.cpu().numpy()
-        header = {"descr": array.dtype.str, "shape": (self._method.samples, *array.shape)}
-        with path.open("ab") as file:
-            if not file.tell():
-                np.lib.format.write_array_header_1_0(file, header | {"fortran_order": False})
-            file.write(array.tobytes())
+    def _as_stored(self, name: str, values: Tensor) -> tuple[str, NDArray[Any]]:
+        """Return the name and the values under which one array of a sample is written."""
+        if not self._half or name == "dof":  # which must stay above 2
+            return name, values.cpu().numpy()
+        if name == "probs":  # small ones would become 0
+            name = LOG_PROBS
+            values = values.log().clamp(min=-100)
+        if name == "variance":
+            values = values.clamp(min=_LEAST_HALF)
+        values = values.half()
+        require(bool(values.isfinite().all()), f"A {name} overflows. Leave out --export-half.")
+        return name, values.cpu().numpy()
+
+
+def _add_stacked(archive: zipfile.ZipFile, name: str, samples: Spool[NDArray[Any]]) -> None:
+    """Add one .npy of all the samples, which together may not fit in memory."""
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        for index, sample in enumerate(samples):
+            if index == 0:
+                shape = (len(samples), *sample.shape)
+                header = {"descr": sample.dtype.str, "shape": shape, "fortran_order": False}
+                np.lib.format.write_array_header_1_0(member, header)
+            member.write(sample.tobytes())

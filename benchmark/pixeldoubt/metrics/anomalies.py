@@ -3,12 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from pixeldoubt.common.spooling import Spool
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data.dataset import Mapped
 from pixeldoubt.data.spec import ANOMALY_CLASSES
@@ -33,7 +32,7 @@ from pixeldoubt.metrics.sums import Statistics
 
 
 class AnomalySuite(Suite[Any]):
-    """For the component metrics, the maps come to the host and wait in a temporary folder."""
+    """For the component metrics, the maps come to the host and wait in a temporary file."""
 
     task = "segmentation"
     doubt = "total"
@@ -44,8 +43,9 @@ class AnomalySuite(Suite[Any]):
         )
         self._least = least_components
         self._has_components = self.wants("ood_siou*", "ood_ppv*", "ood_f1*")
-        self._waiting: list[Path] = []
-        self._folder: TemporaryDirectory[str] | None = None
+        self._spool = Spool[Any]()
+        self._waiting: list[dict[str, int]] = []
+        """For each image, the indices in the spool of its labels and its maps."""
 
     def _of_one_rater(self, prediction: Prediction, truth: Truth) -> Reduced:
         labels = truth.target
@@ -57,21 +57,19 @@ class AnomalySuite(Suite[Any]):
         return found | self._ood.statistics(self._maps_alone(prediction, known))
 
     def _keep(self, labels: Labels, maps: dict[str, Any]) -> int:
-        self._folder = self._folder or TemporaryDirectory()
-        self._waiting.append(Path(self._folder.name, f"{len(self._waiting)}.npz"))
-        np.savez(self._waiting[-1], labels=labels, **maps)
+        arrays = {"labels": labels, **maps}
+        self._waiting.append({name: self._spool.append(x) for name, x in arrays.items()})
         return too_small(labels, self._least)
 
     def completed(self, images: list[Statistics], gather: Gather) -> list[Statistics]:
         added = {}
         for ranking in below("ood/", images[0]) if self._has_components else ():
-            maps = Mapped(partial(_load, ranking), self._waiting)
+            maps = Mapped(partial(self._load, ranking), self._waiting)
             threshold = best_threshold(maps, gather)
             mine = [component_sums(x >= threshold, labels, self._least) for x, labels in maps]
             added[f"components/{ranking}"] = gather(mine)
-        if self._folder:
-            self._folder.cleanup()
-        self._folder, self._waiting = None, []
+        self._spool = Spool()
+        self._waiting = []
         return [Packed({**x, **{k: added[k][i] for k in added}}) for i, x in enumerate(images)]
 
     def _values(self, total: Statistics) -> dict[str, float]:
@@ -81,7 +79,5 @@ class AnomalySuite(Suite[Any]):
             values |= {f"ood_{name}{suffix_of(ranking)}": x for name, x in found.items()}
         return values
 
-
-def _load(ranking: str, path: Path) -> tuple[Map, Labels]:
-    with np.load(path) as arrays:
-        return arrays[ranking].astype(np.float64), arrays["labels"]
+    def _load(self, ranking: str, indices: dict[str, int]) -> tuple[Map, Labels]:
+        return self._spool[indices[ranking]].astype(np.float64), self._spool[indices["labels"]]

@@ -1,39 +1,18 @@
 """Where the statistics of many images wait."""
 
 import os
-import pickle
-import threading
 import weakref
 from array import array
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import accumulate
-from tempfile import SpooledTemporaryFile
 from typing import Any
+
+from pixeldoubt.common.spooling import Spool
 
 _IN_MEMORY, _IN_A_FILE = 2**24, 2**28
 """In bytes. A file is gone when the last statistics in it are."""
 
-
-class _Store:
-    def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        self._lock, self.size = threading.Lock(), 0
-        weakref.finalize(self, self._file.close)
-
-    def append(self, block: bytes) -> int:
-        with self._lock:
-            start = self._file.seek(self.size)
-            self.size += self._file.write(block)
-        return start
-
-    def read(self, start: int, end: int) -> bytes:
-        with self._lock:
-            self._file.seek(start)
-            return self._file.read(end - start)
-
-
-_NEWEST = weakref.WeakValueDictionary[int, _Store]()
+_NEWEST = weakref.WeakValueDictionary[int, Spool[Any]]()
 """By process, so that a forked one does not write into its parent's."""
 
 
@@ -44,19 +23,19 @@ class Packed(Mapping[str, Any]):
     between the large ones that made them, would keep the allocator from using that room again.
     """
 
-    __slots__ = "_indices", "_offsets", "_store"
+    __slots__ = "_indices", "_places", "_store"
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        store, parts = _NEWEST.get(os.getpid()), list(map(pickle.dumps, values.values()))
-        if store is None or store.size > _IN_A_FILE:
-            store = _NEWEST[os.getpid()] = _Store()
-        start = store.append(b"".join(parts))
-        self._offsets = array("q", accumulate(map(len, parts), initial=start))
-        self._store, self._indices = store, _indices_of(tuple(values))
+        store = _NEWEST.get(os.getpid())
+        if store is None or store.size_in_bytes > _IN_A_FILE:
+            store = Spool(bytes_in_memory=_IN_MEMORY)
+            _NEWEST[os.getpid()] = store
+        self._store: Spool[Any] = store
+        self._places = array("q", store.extend(values.values()))
+        self._indices = _indices_of(tuple(values))
 
     def __getitem__(self, name: str) -> Any:
-        index = self._indices[name]
-        return pickle.loads(self._store.read(*self._offsets[index : index + 2]))
+        return self._store[self._places[self._indices[name]]]
 
     def __contains__(self, name: object) -> bool:
         return name in self._indices
