@@ -17,4 +17,7 @@ def main(flags: argparse.Namespace) -> None:
         run, options = load_run(flags.run, world.device), Options.of(**options_in(flags))
         check_writable(flags.run, "place for the run")
         fit(run, options.scores, options.sampler, flags.dataset, flags.root, world)
+        for name in *(options.scores or ()), options.sampler or "":
+            if ":" in name:
+                say(f"{name} is left out: a plug-in is fitted each time that it is used.")
         say(f"Stored with the run. Next: {command_line('eval', flags.run)}")

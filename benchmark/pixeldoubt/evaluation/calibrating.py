@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields, is_dataclass, replace
-from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +12,14 @@ from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import seed_of
+from pixeldoubt.common.spooling import Spool
 from pixeldoubt.data import Dataset, Frame, Split
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.loop import Scorer
 from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
-from pixeldoubt.inference.accumulators import COMBINE, Spool
+from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
 from pixeldoubt.inference.recalibration import RECALIBRATIONS
 from pixeldoubt.likelihoods import ClassDistribution
@@ -77,6 +77,8 @@ def calibrate(
     check_writable(path.parent, "place for the run")
     if method.variant.sampler:
         fit_if_needed(method, TrainingData(method, world, dataset=found))
+        for model in run.models:
+            model.fitted.store()
     method.use_caches(read_only=not world.is_first_on_node)
     calibration = fit_calibration(method, scorer)
     if world.is_main:
@@ -184,8 +186,8 @@ def _look(
             yield each
 
     # Held in memory, each small excerpt would pin the heap that a whole sample has just freed.
-    with TemporaryFile() as file:
-        prediction = COMBINE[method.task](passing(spool := Spool[Any](file)), None)
+    with Spool[Any]() as spool:
+        prediction = COMBINE[method.task](passing(spool), None)
         kept = list(spool)
     require(
         prediction.is_finite,

@@ -97,6 +97,8 @@ def fit(
     method = Method(run, None, variant, scores=stored, fit_novelty=config.stores_novelty)
     found = run.recipe.data.open(dataset, root, run.levels) if dataset or root else None
     fit_if_needed(method, TrainingData(method, world or World(run.device), dataset=found))
+    for model in run.models:
+        model.fitted.store()
 
 
 def fit_if_needed(method: BaseMethod, data: TrainingData) -> None:

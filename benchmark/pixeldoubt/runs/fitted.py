@@ -27,6 +27,7 @@ class Fitted:
     def __init__(self, folder: Path | None = None, run: str = "") -> None:
         self.folder, self._run = folder, run
         self._states: dict[str, State] = {}
+        self._unstored: dict[str, Mapping[str, Tensor]] = {}
 
     def state(self, name: str, device: torch.device) -> State:
         """Always the same dictionary, which is empty until it is fitted."""
@@ -42,15 +43,24 @@ class Fitted:
         return self._states[name]
 
     def keep(self, name: str, found: Mapping[str, Tensor], world: World) -> None:
+        """Use this state from now on, and store it if the run's folder can be written to."""
         self._states.setdefault(name, {}).update(
             {k: moved(x, world.device) for k, x in found.items()}
         )
         if (path := self._path(name)) and world.is_main:
+            self._unstored[name] = found
             try:
-                save_tensors(path, found, {"run": self._run, "name": name})
+                self.store()
             except OSError as error:
                 say(f"Cannot store {name} in {path.parent} ({error.strerror}), so it is not kept.")
         world.barrier()
+
+    def store(self) -> None:
+        """Write every state that is not on the disk yet, or raise an `OSError`."""
+        for name, state in list(self._unstored.items()):
+            if path := self._path(name):
+                save_tensors(path, state, {"run": self._run, "name": name})
+            del self._unstored[name]
 
     def iterates(self, count: int) -> list[State]:
         """Of SWAG, as many as training left."""
