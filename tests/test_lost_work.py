@@ -1,17 +1,25 @@
 """Nothing is overwritten or skipped in silence, input has limits, and advice works."""
 
+import resource
 import shlex
 import shutil
+import signal
 import sys
+import tempfile
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import torch
 
 import copies
 import jobs
 from helpers import OWN_MODULE, save, small_recipe, snapshot
 from pixeldoubt.cli import main
+from pixeldoubt.common.files import remove_leftovers, replacing
+from pixeldoubt.data.videos import write_video
+from pixeldoubt.errors import UserError
+from pixeldoubt.inference import Tiled
 from pixeldoubt.reporting.leaderboard import read_leaderboard
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
@@ -39,6 +47,96 @@ def test_one_job_at_a_time_writes_to_a_folder(segmentation_run, camvid, tmp_path
         ):
             assert f"Another job is writing to {out}" in refused(*command, out)
     assert [path.name for path in tmp_path.rglob("*")] == ["out", ".lock"]
+
+
+KILLED_WHILE_SAVING = """
+import os, sys, numpy
+from pixeldoubt.cli import main
+
+def save_and_die(path, **arrays):
+    path.write_bytes(b"half a file")
+    os.kill(os.getpid(), int(sys.argv[1]))
+
+numpy.savez = save_and_die
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize(("name", "stop"), [("eval", signal.SIGKILL), ("predict", signal.SIGTERM)])
+def test_a_killed_command_leaves_nothing_once_it_has_run_again(
+    segmentation_run, camvid, tmp_path, name, stop
+):
+    inputs = ["--export", tmp_path / "samples", "--examples=0", "--metrics=miou"]
+    if name == "predict":
+        inputs = [min(camvid.glob("test/*"))]
+    command = [name, segmentation_run, *inputs, "--samples=2", "--out", tmp_path / "out"]
+    jobs.run(sys.executable, "-c", KILLED_WHILE_SAVING, int(stop), *command, status=-stop)
+    assert b"half a file" in snapshot(tmp_path).values()
+    assert main([str(part) for part in command]) == 0
+    assert list(tmp_path.rglob(".*")) == []
+    assert list(tmp_path.rglob("tmp*")) == []
+
+
+def test_tidying_spares_a_live_writer_and_a_users_hidden_files(tmp_path):
+    mine = tmp_path / f".{'0' * 32}.txt"
+    mine.write_text("My own")
+    with replacing(tmp_path / "new.txt") as temporary:
+        temporary.write_text("New")
+        remove_leftovers(tmp_path)
+    assert snapshot(tmp_path) == {mine: b"My own", tmp_path / "new.txt": b"New"}
+
+
+def test_waiting_tiles_have_no_name_that_a_kill_could_leave(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def identity(images, seed):
+        assert list(tmp_path.iterdir()) == []
+        yield images
+
+    identity.samples = 1
+    images = torch.rand(1, 3, 150, 200)
+    (output,) = Tiled(identity, 128)(images)
+    assert torch.equal(output, images)
+
+
+@contextmanager
+def full_disk(room):
+    """No file can grow beyond so many bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_temporary_folder_is_named(segmentation_run, tmp_path, monkeypatch, refused):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    command = "eval", segmentation_run, "--samples=2", "--out", tmp_path / "out"
+    with full_disk(1000):
+        message = refused(*command, "--export", tmp_path / "samples")
+    assert f"temporary data to {tmp_path} " in message
+    assert "TMPDIR" in message
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("command", [["fit", "--scores=knn"], ["calibrate", "--samples=1"]])
+def test_what_cannot_be_stored_with_a_run_is_a_failure(
+    segmentation_run, tmp_path, refused, command
+):
+    ignored = shutil.ignore_patterns("calibration*", "knn-*", "eval")
+    run = shutil.copytree(segmentation_run, tmp_path / "run", ignore=ignored)
+    before = snapshot(run)
+    with full_disk(1000):
+        assert "File too large" in refused(command[0], run, *command[1:])
+    assert snapshot(run) == before
+
+
+def test_a_video_that_did_not_fit_is_not_kept(tmp_path):
+    frames = np.random.default_rng(0).integers(256, size=(20, 64, 64, 3), dtype=np.uint8)
+    with full_disk(5000), pytest.raises((OSError, UserError), match=r"panels\.mp4"):
+        write_video(tmp_path / "panels.mp4", frames, 10)
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.fixture(scope="module")

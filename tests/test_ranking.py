@@ -165,10 +165,63 @@ def test_a_video_gives_a_video_and_a_row_for_each_frame(segmentation_run, clip, 
 
     written = Video(out / f"{path.stem}.mp4")
     frames = np.array([frame for _, frame in written.frames()], float)
-    assert (len(frames), written.rate) == (4, 10)
+    assert (len(frames), written.timing.rate) == (4, 10)
     assert np.abs(frames[0] - frames[3]).mean() < np.abs(frames[0] - frames[1]).mean() / 3
     assert frames[:, -60:].std(0).mean() < 1  # the colour bars stand still
     assert np.abs(frames[1, 30:318, 8:392].mean((0, 1)) - scenes[1].mean((0, 1))).max() < 5
+
+
+def write_webm(path, milliseconds):
+    """As a browser records one: each frame has its time, and no rate or length is stated."""
+
+    def element(code, *parts):
+        content = b"".join(x.to_bytes(4) if isinstance(x, int) else x for x in parts)
+        return bytes.fromhex(code) + b"\x01" + len(content).to_bytes(7) + content
+
+    size = element("e0", element("b0", 64), element("ba", 48))
+    track = element("ae", element("d7", 1), element("83", 1), element("86", b"V_MJPEG"), size)
+    parts = [element("1549a966", element("2ad7b1", 10**6)), element("1654ae6b", track)]
+    for index, time in enumerate(milliseconds):
+        _, jpeg = cv2.imencode(".jpg", np.full((48, 64, 3), 40 * index, np.uint8))
+        block = element("a3", b"\x81\0\0\x80", jpeg.tobytes())
+        parts.append(element("1f43b675", element("e7", time), block))
+    path.write_bytes(element("1a45dfa3", element("4282", b"webm")) + element("18538067", *parts))
+
+
+def test_panels_keep_the_times_of_uneven_frames(segmentation_run, tmp_path):
+    starts = [0, 41, 83, 617, 1357, 1399]
+    write_webm(tmp_path / "call.webm", starts)
+    predict(segmentation_run, tmp_path / "call.webm", "--out", tmp_path)
+    assert sorted(1000 * float(row["seconds"]) for row in rows_in(tmp_path / "ranking.csv")) == (
+        pytest.approx(starts)
+    )
+    panels = cv2.VideoCapture(str(tmp_path / "call.mp4"))
+    rate = panels.get(cv2.CAP_PROP_FPS)
+    shades = [panels.retrieve()[1][100:200, 100:200].mean() for _ in iter(panels.grab, False)]
+    assert len(shades) / rate == pytest.approx(1.44, abs=0.01)
+    shown, first_panels = np.unique(np.round(np.array(shades) / 40), return_index=True)
+    assert shown.tolist() == [0, 1, 2, 3, 4, 5]
+    np.testing.assert_allclose(first_panels / rate, np.array(starts) / 1000, atol=0.025)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate"),
+    [("camcorder.ts", "mpg2", 25), ("fast.avi", "MJPG", 71.429), ("lapse.avi", "MJPG", 0.25)],
+)
+def test_a_video_of_any_format_and_rate_keeps_its_length(
+    segmentation_run, clip, tmp_path, name, codec, rate
+):
+    path = tmp_path / name
+    writer = cv2.VideoWriter(
+        str(path), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*codec), rate, (64, 48)
+    )
+    for frame in clip[1]:
+        writer.write(frame)
+    writer.release()
+    predict(segmentation_run, path, "--out", tmp_path)
+    panels = cv2.VideoCapture(str(path.with_suffix(".mp4")))
+    seconds = panels.get(cv2.CAP_PROP_FRAME_COUNT) / panels.get(cv2.CAP_PROP_FPS)
+    assert seconds == pytest.approx(3 / rate, rel=0.01)
 
 
 def test_a_video_replaces_nothing_and_a_bad_one_is_named(segmentation_run, clip, tmp_path, refused):

@@ -3,7 +3,7 @@
 import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -16,8 +16,9 @@ from pixeldoubt.common.locking import locked
 from pixeldoubt.common.overlap import ahead
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.spooling import SpoolError
 from pixeldoubt.data import Photo
-from pixeldoubt.data.videos import VIDEOS, Video, has_mark, write_video
+from pixeldoubt.data.videos import Video, has_mark, is_video, write_video
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation import Example, photos
@@ -54,7 +55,7 @@ def predict(
     Gives the number of photos and frames.
     """
     paths = photos.find_photos(sources, out)
-    videos = {key: Video(x) for key, x in paths.items() if x.suffix.lower() in VIDEOS}
+    videos = {key: Video(x) for key, x in paths.items() if is_video(x)}
     require(
         output != "labels" or not (videos or rank_by or region),
         "--label-ids writes only a PNG for each photo. Leave out videos, --rank-by and --region.",
@@ -133,7 +134,7 @@ class _Job:
             frames = self._frames(key, video, ranking, marks[key])
             if with_maps:
                 film = self._film(key, video, frames)
-                write_video(self._out / f"{key}.mp4", film, video.rate, marks[key])
+                write_video(self._out / f"{key}.mp4", film, video.timing.rate, marks[key])
             else:
                 deque(frames, maxlen=0)
             ranking.write()
@@ -172,6 +173,7 @@ class _Job:
         """A video's mark, unless its files would replace anything but themselves."""
         with video.path.open("rb") as file:
             mark = name_of(hashlib.file_digest(file, "sha256").hexdigest(), identity)
+        video.warn_if_cut_off()
         for index in range(video.count):
             ranking.check_free_for(_frame_id(key, index), mark, video.path)
         self._regions.of(key, video.size, video.path)
@@ -194,7 +196,9 @@ class _Job:
     def _film(self, key: str, video: Video, frames: Iterator[Example]) -> Iterator[Photo]:
         chosen = set(np.linspace(0, video.count - 1, _SCALE_FRAMES, dtype=int).tolist())
         some = (Example(key, x, self._maps(x, key)) for _, x in video.frames(chosen))
-        return pictures_of(frames, colouring_for(self._method.data.spec, some))
+        panels = pictures_of(frames, colouring_for(self._method.data.spec, some))
+        for panel, repeats in zip(panels, video.timing.repeats, strict=True):
+            yield from repeat(panel, repeats)
 
 
 def _frame_id(key: str, index: int) -> str:
@@ -207,12 +211,16 @@ def _tracked(items: Iterable[T], count: int, description: str) -> Iterator[T]:
 
 
 def _thresholds(method: BaseMethod, data: TrainingData, has_region: bool) -> dict[str, float]:
-    with suppress(UserError):  # a fault in that data is no reason to stop
+    try:
         known = data.validation and data.validation.split.frames[0].read()
         if known and known.region is not None and not has_region:
             say("It has learnt only a region of each image. To rank by that alone, give --region.")
         if found := thresholds_of(method, data):
             return found
+    except SpoolError:
+        raise
+    except UserError:
+        pass  # a fault in that data is no reason to stop
     say("The ranking has no `above` columns, which need the validation data of this method.")
     return {}
 
