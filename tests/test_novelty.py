@@ -20,8 +20,10 @@ from pixeldoubt import evaluate, load_run, open_split, train
 from pixeldoubt.cli import main
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.evaluation import Evaluation
+from pixeldoubt.methods import Variant
 from pixeldoubt.models.dinov2 import Dinov2
-from pixeldoubt.runs import make_ensemble
+from pixeldoubt.models.network import Network
+from pixeldoubt.runs import Method, make_ensemble
 from pixeldoubt.scores import Activations, Combined, Mahalanobis, NearestNeighbours
 from pixeldoubt.scores.patches import Patches
 from pixeldoubt.scores.rarity import knots_of, rarity
@@ -142,6 +144,26 @@ def test_the_backbone_runs_once_more_only_for_a_photo_with_more_pixels(
         maps = run.predict(np.zeros(size, np.uint8), samples=2)
         assert maps.scores["novelty"].shape == size[:2]
     assert sizes == [(48, 64), (48, 64), (77, 102)]
+
+
+def test_the_novelty_map_keeps_to_the_tiles(camvid, tmp_path, monkeypatch):
+    train(small_recipe("camvid", camvid, **OWN_MODULE, eval__novelty="knn"), tmp_path)
+    run = load_run(tmp_path)
+    run.recipe.data.size = (160, 224)
+    image = np.random.default_rng(0).integers(256, size=(10, 14, 3), dtype=np.uint8)
+    image = image.repeat(16, axis=0).repeat(16, axis=1)
+    whole = Method(run, samples=1).predict(image).scores["novelty"]
+
+    sides, features = [], Network.features
+
+    def noting_the_size(network, images, layer):
+        sides.extend(images.shape[2:])
+        return features(network, images, layer)
+
+    monkeypatch.setattr(Network, "features", noting_the_size)
+    tiled = Method(run, samples=1, variant=Variant(tile=128)).predict(image).scores["novelty"]
+    assert max(sides) == 128
+    assert stats.pearsonr(whole.flatten(), tiled.flatten()).statistic > 0.95
 
 
 def test_one_command_fits_a_released_run(tmp_path, capsys):

@@ -107,7 +107,7 @@ class Method(BaseMethod):
         """Over the members, each of which has its own."""
         members = RunningScores(None)
         room = 1 if self.is_compared else self.run.models[0].room_to_zoom(image)
-        deque(members(each(image, key, room) for each in self._scores), maxlen=0)
+        deque(members(each(image, key, room, self.variant.tile) for each in self._scores), maxlen=0)
         return {name: plane[None, None] for name, plane in members.planes.items()}
 
     def read(self, outputs: Iterable[Arrays], key: str, size: Size | None) -> Iterator[Any]:

@@ -73,13 +73,18 @@ class Model(nn.Module):
             sampler = self.sampler(plugin, samples)
         elif dropout and self.recipe.model.dropout:
             sampler = MCDropout(self.network, samples, memory)
-        if tile is None and self.recipe.data.full_resolution:
-            tile = _LARGEST_PASS
+        tile = self.tile_side(tile)
         if tile is not None:
             sampler = Tiled(sampler, tile, self.network.stride)
         return Predictor(
             Mirrored(sampler) if mirror else sampler, self.likelihood, self.recipe.seed
         )
+
+    def tile_side(self, asked: int | None) -> int | None:
+        """Return the longest side that the network sees in one pass, or None for no limit."""
+        if asked is None and self.recipe.data.full_resolution:
+            return _LARGEST_PASS
+        return asked
 
     def sampler(self, name: str, samples: int) -> Seeded:
         """One of ours or a plug-in, with all that the run has for it."""
@@ -111,9 +116,13 @@ class Model(nn.Module):
         self, image: Photo, layer: str | None = None, zoom: float = 1
     ) -> tuple[Tensor, Tensor]:
         """As `Network.features`, with dropout off."""
+        return self.features_of(self.input(image, zoom)[None], layer)
+
+    def features_of(self, images: Tensor, layer: str | None) -> tuple[Tensor, Tensor]:
+        """As `features`, for a batch that is the network's input already."""
         network = self.network
         with sampling(network), seeded(self.device, "features", held=generators_of(network)):
-            return network.features(self.input(image, zoom)[None], layer)
+            return network.features(images, layer)
 
     def activations(self, image: Photo, layer: str | None = None, zoom: float = 1) -> Activations:
         return self.activations_of(*self.features(image, layer, zoom))

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
@@ -18,6 +19,7 @@ from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.errors import blaming, look_up, require
 from pixeldoubt.inference.arrays import Arrays, unstacked
 from pixeldoubt.inference.prediction import NOVELTY, SCORE
+from pixeldoubt.inference.tiling import Tiled
 from pixeldoubt.models.network import BACKBONE
 from pixeldoubt.runs.fitted import Fitted
 from pixeldoubt.runs.model import Model
@@ -80,9 +82,9 @@ class Scores:
             scales = {x: self._knots(data, x) for x in [_COARSE, _FINE][: 1 + has_two]}
             self._fitted.keep(self._scale_name, scales, data.world)
 
-    def __call__(self, image: Photo, key: str, room: float = 1) -> Arrays:
+    def __call__(self, image: Photo, key: str, room: float = 1, tile: int | None = None) -> Arrays:
         require(not self.needs_fit, "A score must be fitted first, as evaluate and predict do.")
-        maps = self.maps(image, key, list(self._scores), room)
+        maps = self.maps(image, key, list(self._scores), room, tile)
         found = {SCORE + self._scores[name].name: maps[name] for name in self._names}
         if self.novelty:
             knots = self._scale[_FINE if self._is_finer(self.novelty, room) else _COARSE]
@@ -97,17 +99,38 @@ class Scores:
     def novelty_layer(self) -> str | None:
         return self._scores[self.novelty or ""].layer
 
-    def maps(self, image: Photo, key: str, names: Sequence[str], room: float) -> Arrays:
-        """Unscaled. A score has its finer pass if its `zoom` is at most `room`."""
-        model, maps = self.model, {}
-        activations = cache(partial(model.activations, image))
-        for name in names:
-            score = self._scores[name]
-            maps[name] = _checked(score, activations(score.layer, 1), key)
-            if self._is_finer(name, room):
-                finer = _checked(score, activations(score.layer, score.zoom), key)
+    def maps(
+        self, image: Photo, key: str, names: Sequence[str], room: float, tile: int | None = None
+    ) -> Arrays:
+        """Return the unscaled map of each of these scores.
+
+        Args:
+            room: A score has its finer pass if its `zoom` is at most this.
+            tile: The longest side that the network may see at once, as `--tile` gives it.
+        """
+        maps = self._maps_at(1, image, key, names, tile)
+        finer_names = [name for name in names if self._is_finer(name, room)]
+        for zoom in {self._scores[name].zoom for name in finer_names}:
+            zoomed_names = [name for name in finer_names if self._scores[name].zoom == zoom]
+            for name, finer in self._maps_at(zoom, image, key, zoomed_names, tile).items():
                 maps[name] = (finer + resample(maps[name], size_of(finer))) / 2
         return maps
+
+    def _maps_at(
+        self, zoom: float, image: Photo, key: str, names: Sequence[str], tile: int | None
+    ) -> Arrays:
+        """Return the scores' maps of the photo at one zoom, put together from tiles if need be."""
+        if not names:
+            return {}
+        scores = [self._scores[name] for name in names]
+        images = self.model.input(image, zoom)[None]
+        side = self.model.tile_side(tile)
+        if side is None or max(size_of(images)) <= side:
+            maps = _score_maps(self.model, scores, images, key)
+        else:
+            sampler = _TileScores(self.model, scores, key)
+            maps = Tiled(sampler, side, self.model.network.stride)(images)
+        return dict(zip(names, maps, strict=True))
 
     def _is_finer(self, name: str, room: float) -> bool:
         return self.model.network.takes_any_scale and 1 < self._scores[name].zoom <= room
@@ -145,6 +168,36 @@ class Scores:
         found = torch.cat(data.all(some, frames, NOVELTY))
         require(bool(len(found)), "The validation split has no pixel with a target. Check it.")
         return knots_of(found)
+
+
+@dataclass(frozen=True)
+class _TileScores:
+    """A sampler for `Tiled`, whose samples are the maps of some scores on the output's grid."""
+
+    model: Model
+    scores: Sequence[Score]
+    key: str
+
+    @property
+    def samples(self) -> int:
+        return len(self.scores)
+
+    def __call__(self, images: Tensor, seed: int = 0) -> Iterator[Tensor]:
+        height, width = size_of(images)
+        stride = self.model.network.stride
+        for score_map in _score_maps(self.model, self.scores, images, self.key):
+            yield resample(score_map, (height // stride, width // stride))
+
+
+def _score_maps(
+    model: Model, scores: Sequence[Score], images: Tensor, key: str
+) -> Iterator[Tensor]:
+    """Yield each score's (1, 1, h, w) map of one input. Scores of one layer share a pass."""
+    by_layer: dict[str | None, Activations] = {}
+    for score in scores:
+        if score.layer not in by_layer:
+            by_layer[score.layer] = model.activations_of(*model.features_of(images, score.layer))
+        yield _checked(score, by_layer[score.layer], key)
 
 
 def _built(name: str, model: Model) -> Score:
