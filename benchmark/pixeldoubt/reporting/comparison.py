@@ -1,5 +1,6 @@
 """Several evaluations side by side, on the same images and colour scales."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,7 @@ def comparison_page(folders: Sequence[Path]) -> Generated:
     names = [f"{each.title} ({each.details})" for each in stored]
     if len(set(names)) < len(names):
         names = [f"{name}, in {each.folder}" for name, each in zip(names, stored, strict=True)]
+    stored = _with_plugins_apart(stored)
     examples = [[each.examples[key] for key in ids] for each in stored]
     return page(
         "comparison.html",
@@ -48,6 +50,22 @@ def comparison_page(folders: Sequence[Path]) -> Generated:
         metrics={name: row for each in stored for name, row in each.rows.items()},
         explorer=explorer_data(first.spec, names, examples, first.record.images),
     )
+
+
+def _with_plugins_apart(stored: Sequence[_Stored]) -> list[_Stored]:
+    """Give separate rows to plug-in metrics that share a name, but not their code or settings."""
+    meanings: dict[str, set[str]] = defaultdict(set)
+    for evaluation in stored:
+        for name, row in evaluation.rows.items():
+            meanings[name].add(row.meaning)
+    separated = []
+    for evaluation in stored:
+        rows = {}
+        for name, row in evaluation.rows.items():
+            key = name if len(meanings[name]) == 1 else f"{name}: {row.meaning}"
+            rows[key] = row
+        separated.append(evaluation._replace(rows=rows))
+    return separated
 
 
 def _read(folder: Path) -> _Stored:

@@ -1,10 +1,9 @@
 """The leaderboard, the findings and some reports, as one site that needs no server."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from pixeldoubt.common.generated import Generated, write_generated
+from pixeldoubt.common.generated import Generated
 from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.per_image import PER_IMAGE
@@ -15,6 +14,7 @@ from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
 from pixeldoubt.reporting.leaderboard.formats import leaderboard_page
 from pixeldoubt.reporting.leaderboard.layout import leading, tables_of
 from pixeldoubt.reporting.markup import anchors_for, page, render
+from pixeldoubt.reporting.publishing import publish
 from pixeldoubt.reporting.tables import heading
 from pixeldoubt.studies import load_study
 
@@ -45,18 +45,10 @@ def write_site(results: Path, evaluations: Sequence[Path], out: Path) -> Path:
         require((folder / REPORT).is_file(), f"{folder} has no {REPORT}. Score it again.")
         text = (folder / REPORT).read_text("utf-8")
         files[name] = Generated(text.replace("<body>", "<body>" + render("nav.html"), 1), _MARK)
-    copies = {
-        Path(RECORDS, folder.relative_to(results / RECORDS)): folder
-        for folder in folders_with(RECORD, results / RECORDS)
-    }
-    require(
-        (out / "index.html").exists() or not (out / RECORDS).exists(),
-        f"{out} holds records, and is no site. Choose another --out.",
-    )
-    require(out.resolve() != results.resolve(), "The site needs a folder of its own. Change --out.")
-    write_generated(out, files)
-    for place, folder in copies.items():
-        (out / place).mkdir(parents=True, exist_ok=True)
+    copies = {}
+    for folder in folders_with(RECORD, results / RECORDS):
         for name in RECORD, PER_IMAGE:
-            shutil.copyfile(folder / name, out / place / name)
+            copies[Path(RECORDS, folder.relative_to(results / RECORDS), name)] = folder / name
+    require(out.resolve() != results.resolve(), "The site needs a folder of its own. Change --out.")
+    publish(out, files, copies)
     return out / "index.html"

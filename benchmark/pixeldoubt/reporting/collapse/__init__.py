@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.common.files import write_text
+from pixeldoubt.common.generated import Generated, write_generated
 from pixeldoubt.reporting.collapse import mapped, reported
 from pixeldoubt.reporting.report import save_png
 
@@ -14,6 +14,7 @@ def write_collapse(folder: Path, record: dict[str, Any]) -> Path:
     """Gives the Markdown page."""
     name = record["experiment"]
     page, draw = _PAGES[name]
-    write_text(folder / f"{name}.md", page(record))
+    mark = f"Generated from `{name}.json`"
+    write_generated(folder, {f"{name}.md": Generated(page(record), mark)})
     save_png(folder / f"{name}.png", draw(record))
     return folder / f"{name}.md"
