@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import copies
+from clinic import Clinic
 from helpers import save, snapshot
 from pixeldoubt.cli import main
 
@@ -99,3 +100,8 @@ def test_list_says_what_is_here_and_how_to_get_the_rest(tmp_path, monkeypatch, c
     assert "data download nyuv2 [--copy lossy]" in rows["nyuv2"]
     assert "login" in rows["cityscapes"]
     assert "yes" in rows["scenes"]
+
+
+def test_a_set_that_only_tests_is_told_nothing_of_training(tmp_path, check):
+    file = Clinic(tmp_path).describe(test={}).file
+    assert check(file)["warnings"] == []

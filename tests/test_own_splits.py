@@ -93,6 +93,12 @@ def test_a_group_in_two_splits_is_a_leak(clinic, capsys):
         ("ids.txt", "./Image_03L.png\nImage_03R.PNG\n"),
         ("top.txt", "id,total_mean\nImage_03L,0.5\nImage_03R,0.1\n"),
         ("ids.csv", '"ID"\n"Image_03L"\n"Image_03R"\n'),
+        ("ids.csv", "id;score\r\nImage_03L;0,5\r\nImage_03R;0,1\r\n;\r\n;\r\n"),
+        ("ids.csv", "id,score\nImage_03L,0.5\nImage_03R,0.1\n,\n,\n"),
+        ("ids.txt", "Image_03L\tleft\nImage_03R\tright\n"),
+        ("ids.csv", ',note,File name\n0,"two\nlines",Image_03L.png\n1,,Image_03R.png\n'),
+        ("ids.csv", "0,Image_03L,image\n1,Image_03R,image\n"),
+        ("ids.csv", "Test set;\n;\nimage_id;partner\nImage_03L;Image_04L\nImage_03R;Image_04R\n"),
     ],
 )
 def test_a_list_of_ids_as_people_save_it(clinic, name, text):
@@ -100,6 +106,22 @@ def test_a_list_of_ids_as_people_save_it(clinic, name, text):
     shares = clinic.describe(train={}, test={"ids": name}).shares()
     assert shares["test"] == ["Image_03L", "Image_03R"]
     assert_apart(shares, clinic.ids)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"Image_03L;Image_04L\nImage_03R;Image_04R\n", "Two columns"),
+        (b"Bild;Auge\nImage_03L;links\n", "If 'Bild' is a heading"),
+        (b"id;eye\n;\n", "lists no id"),
+        (b"", "lists no id"),
+        ("id\nImage_03L\n".encode("utf-16"), "in UTF-8"),
+    ],
+)
+def test_a_list_of_ids_that_is_unclear_is_refused(clinic, text, cause):
+    (clinic.folder / "ids.csv").write_bytes(text)
+    with pytest.raises(UserError, match=cause):
+        clinic.describe(train={}, test={"ids": "ids.csv"}).shares()
 
 
 def test_a_list_of_ids_chooses_the_training_frames(clinic):

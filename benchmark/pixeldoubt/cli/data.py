@@ -102,7 +102,9 @@ def _print(inspection: Inspection, sheet: Path | None) -> None:
     dataset, splits = inspection.dataset, inspection.splits
     place = f", in {dataset.folder}" if dataset.folder else ""
     print(f"{dataset.spec.name}: layout '{dataset.layout}'{place}")
-    columns = [_column(dataset.spec, figures) for figures in splits.values()]
+    has_subfolders = any(split.keeps_subfolders for split in dataset.splits.values())
+    has_groups = has_subfolders or bool(dataset.spec.groups)
+    columns = [_column(dataset.spec, figures, has_groups) for figures in splits.values()]
     titles = dict.fromkeys(title for column in columns for title in column)
     rich.print(_table(["", *splits], ([t, *(c.get(t, "–") for c in columns)] for t in titles)))
     if levels := inspection.levels:
@@ -115,7 +117,7 @@ def _print(inspection: Inspection, sheet: Path | None) -> None:
         print("Nothing is amiss.")
 
 
-def _column(spec: Spec, figures: dict[str, Any]) -> dict[str, str]:
+def _column(spec: Spec, figures: dict[str, Any], has_groups: bool) -> dict[str, str]:
     official, sizes = figures["official_images"], figures["sizes"]
     column = {
         "images": f"{figures['images']}{f' of {official}' if official else ''}",
@@ -123,7 +125,7 @@ def _column(spec: Spec, figures: dict[str, Any]) -> dict[str, str]:
         "valid pixels": f"{figures['valid_share']:.2%}",
         "fingerprint": figures["fingerprint"] or "–",
     }
-    if spec.groups:
+    if has_groups:
         column["groups"] = str(figures["blocks"])
     if figures["raters"] > 1:
         column["raters"] = str(figures["raters"])

@@ -48,7 +48,11 @@ def open_split(
 
 
 def open_dataset(
-    dataset: str | Path, root: Path | str | None = None, levels: Levels | None = None, fold: int = 0
+    dataset: str | Path,
+    root: Path | str | None = None,
+    levels: Levels | None = None,
+    fold: int = 0,
+    keep_subfolders: bool = True,
 ) -> Dataset:
     """Find the frames of every split, without reading them.
 
@@ -57,6 +61,7 @@ def open_dataset(
         root: Its folder; by default `$PIXELDOUBT_DATA/<name>`, or the folder of that file.
         levels: For its 16-bit photos, those that a run was trained with.
         fold: From 0, for a data set whose file gives one split `folds`.
+        keep_subfolders: False gives the splits of a run whose `data.keep_subfolders` is false.
     """
     spec = load_spec(dataset)
     check_fold(spec, fold)
@@ -72,7 +77,9 @@ def open_dataset(
     given = default_folder(spec) if root is None else Path(root).expanduser()
     require(given.exists(), f"The folder {given} does not exist. {_how_to_point_at(spec)}")
     layouts = (
-        [own.layout_of(spec, levels, fold)] if isinstance(spec, OwnSpec) else LAYOUTS[spec.name]
+        [own.layout_of(spec, levels, fold, keep_subfolders)]
+        if isinstance(spec, OwnSpec)
+        else LAYOUTS[spec.name]
     )
     is_exact = isinstance(spec, OwnSpec) and root is None
     folder = _root_below(given, spec, layouts, 0 if is_exact else _LEVELS_TOO_HIGH)

@@ -32,6 +32,8 @@ class DataConfig:
     """Where no size is set, keep large images as they are. Train on an augmentation.crop."""
     fold: int = 0
     """Which one, where the data set's file gives a split `folds`."""
+    keep_subfolders: bool = True
+    """Keep each subfolder of your own images in one split. Older runs have false, and keep it."""
     ids: str | None = None
     """A file that lists the training frames to use: one id on each line, or predict's CSV."""
     fraction: float = 1.0
@@ -74,10 +76,15 @@ class DataConfig:
     def open(
         self, dataset: str | None = None, root: str | None = None, levels: Levels | None = None
     ) -> Dataset:
-        """The one that is `located` so. The fold is for this data set alone, wherever it is."""
+        """Open the data set that is `located` so.
+
+        The fold and `keep_subfolders` apply to this configuration's own data set alone, wherever
+        that is now.
+        """
         dataset, root = self.located(dataset, root)
-        is_own = load_spec(dataset).name == self.spec.name
-        return open_dataset(dataset, root, levels, self.fold if is_own else 0)
+        if load_spec(dataset).name != self.spec.name:
+            return open_dataset(dataset, root, levels)
+        return open_dataset(dataset, root, levels, self.fold, self.keep_subfolders)
 
     def training_split(self, dataset: Dataset, seed: int) -> Split:
         """The frames and the classes that are learnt from."""
@@ -111,9 +118,10 @@ class DataConfig:
 
 def _listed(path: Path, dataset: Dataset) -> set[str]:
     """Of the training frames, and of any that are held out of them."""
-    spec, entries = dataset.spec, read_ids(path)
+    spec = dataset.spec
     suffix = spec.sources["train"].images.suffix if isinstance(spec, OwnSpec) else ""
     ids = {name: {frame.id for frame in split.frames} for name, split in dataset.splits.items()}
+    entries = read_ids(path, set().union(*ids.values()), suffix)
     for name, theirs in ((name, each - ids["train"]) for name, each in ids.items()):
         found = [x for x in entries if meant(x, theirs, suffix) in theirs]
         require(

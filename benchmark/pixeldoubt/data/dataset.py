@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pixeldoubt.data.partition import REGROUPING
 from pixeldoubt.data.photo_files import Photo, PhotoSet
 from pixeldoubt.data.spec import OwnSpec, Spec
 from pixeldoubt.errors import UserError, look_up, require
@@ -60,6 +61,8 @@ class Frame:
     read: Callable[[], Sample]
     raters: int = 1
     """How many have a file for it."""
+    subfolder: str | None = None
+    """Its subfolder, where that is taken for a patient or a video that belongs in one split."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ class Split:
     neighbours: Sequence[Frame] = ()
     """A few frames of those other splits, whose masks must mean what its own do."""
     has_raters: bool = False
+    keeps_subfolders: bool = False
+    """Whether its blocks are subfolders, which holding out validation frames must not part."""
 
     def __post_init__(self) -> None:
         for frame_id, count in Counter(frame.id for frame in self.frames).most_common(1):
@@ -150,12 +155,13 @@ class Dataset:
 
     def relatives(self, split: Split) -> list[Frame]:
         """The frames of the other splits that are of one of this one's groups."""
-        if not self.spec.groups:
-            return []
-        groups = {frame.block for frame in split.frames}
+        groups = {self._group_of(frame) for frame in split.frames} - {None}
         origin = split.name if split.name in self.splits else "train"  # if it is held out of that
         others = (x for name, each in self.splits.items() if name != origin for x in each.frames)
-        return [frame for frame in others if frame.block in groups]
+        return [frame for frame in others if self._group_of(frame) in groups]
+
+    def _group_of(self, frame: Frame) -> str | None:
+        return frame.block if self.spec.groups else frame.subfolder
 
     def _stored(self, name: str) -> Split:
         look_up(f"{self.spec.name} split", name, self.spec.splits)
@@ -177,8 +183,8 @@ class Dataset:
         train = self._stored("train")
         frames, blocks = train.frames, sorted({frame.block for frame in train.frames})
         require(len(frames) > 1, "One frame cannot both train and validate. Add more.")
-        if self.spec.groups or 10 <= len(blocks) < len(frames):
-            require(len(blocks) > 1, "One group cannot both train and validate. Check `groups`.")
+        if self.spec.groups or train.keeps_subfolders or 10 <= len(blocks) < len(frames):
+            require(len(blocks) > 1, f"One group cannot both train and validate. {REGROUPING}")
             chosen = set(blocks[9::10] or blocks[-1:])
             held = {frame.id for frame in frames if frame.block in chosen}
         else:

@@ -1,26 +1,86 @@
-"""Lists of ids, as people keep them: one on each line, or in the first column of a CSV."""
+"""Lists of ids, as people keep them: one on each line, or in a column of a spreadsheet."""
 
 import csv
+import re
 import unicodedata
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
+from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from pixeldoubt.data.finding import IMAGES
 from pixeldoubt.errors import UserError, require, some
 
-_HEADERS = "id", "image", "image_id", "file", "filename", "name"
+_HEADING = re.compile(r"id|name|path|(image|file)[ _-]?(id|name|path)?", re.IGNORECASE)
+_DELIMITERS = ",;\t"
 
 
-def read_ids(path: Path) -> list[str]:
+class _Column(NamedTuple):
+    """A column that may be the list of ids."""
+
+    has_heading: bool
+    known_count: int
+    """How many of its entries are ids of the data set."""
+    entries: list[str]
+
+    @property
+    def evidence(self) -> tuple[bool, int]:
+        """A heading such as `id` counts for more than any number of known ids."""
+        return self.has_heading, self.known_count
+
+
+def read_ids(path: Path, ids: Container[str] = (), suffix: str = "") -> list[str]:
+    """Return the entries of a file that has an id on each line, or a column of ids.
+
+    The column is the one with a heading such as `id`, or else the one that holds the data set's
+    `ids`. An entry may be the name of an image's file, which adds `suffix` to its id.
+    """
+
+    def is_known(entry: str) -> bool:
+        return meant(entry, ids, suffix) in ids
+
     require(path.is_file(), f"There is no file of ids {path}. Check the path.")
     try:
-        lines = [x for x in map(str.strip, path.read_text("utf-8-sig").splitlines()) if x]
-        if path.suffix.lower() != ".csv" and not "".join(lines[:1]).startswith("id,"):
-            return lines
-        ids = [row[0].strip() for row in csv.reader(lines)]
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+        tables = [[[line] for line in lines]]
+        for delimiter in _DELIMITERS:
+            tables.append(list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)))
     except (UnicodeDecodeError, csv.Error) as error:
         raise UserError(f"Cannot read {path} ({error}). Save it as text, in UTF-8.") from error
-    return ids[1:] if ids and ids[0].lower() in _HEADERS else ids
+
+    readings = [_id_columns(table, is_known) for table in tables]
+    best, *others = max(readings, key=lambda columns: columns[0].evidence)
+    best_ids = {meant(entry, ids, suffix) for entry in best.entries}
+    for other in others:
+        other_ids = {meant(entry, ids, suffix) for entry in other.entries}
+        if 2 * other.known_count > len(other.entries) and other_ids != best_ids:
+            raise UserError(
+                f"Two columns of {path} could be its ids: {some(best.entries)}; and "
+                f"{some(other.entries)}. Give the heading `id` to the right one, or keep it alone."
+            )
+    return best.entries
+
+
+def _id_columns(table: list[list[str]], is_known: Callable[[str], bool]) -> list[_Column]:
+    """Return the columns that may hold the ids, likeliest first. There is at least one."""
+    rows = [[cell.strip() for cell in row] for row in table]
+    headings: list[int] = []
+    for number, row in enumerate(rows):
+        if any(map(is_known, row)):
+            break
+        headings = [index for index, cell in enumerate(row) if _HEADING.fullmatch(cell)]
+        if headings:
+            rows = rows[number:]  # any rows above it are a title
+            break
+
+    columns = []
+    for index, cells in enumerate(zip_longest(*rows, fillvalue="")):
+        if headings and index not in headings:
+            continue
+        entries = [cell for cell in (cells[1:] if headings else cells) if cell]
+        columns.append(_Column(bool(headings), sum(map(is_known, entries)), entries))
+    columns.sort(key=lambda column: column.evidence, reverse=True)
+    return columns or [_Column(False, 0, [])]
 
 
 def meant(entry: str, ids: Container[str], suffix: str = "") -> str:
@@ -40,5 +100,8 @@ def among(
     require(bool(found), f"{what} lists no id. Add some, or remove it.")
     if strangers := [entry for entry in found if entry not in ids]:
         example = f" Its ids are like '{min(ids)}'." if ids else ""
-        raise UserError(f"{what} lists {some(strangers)}, which {where} does not have.{example}")
+        message = f"{what} lists {some(strangers)}, which {where} does not have.{example}"
+        if strangers[0] == found[0] and len(strangers) < len(found):
+            message += f" If '{found[0]}' is a heading, change it to `id`."
+        raise UserError(message)
     return set(found)

@@ -12,6 +12,7 @@ import torch
 
 from pixeldoubt.common.console import progress_bar
 from pixeldoubt.data.dataset import Dataset, Frame, Split
+from pixeldoubt.data.partition import REGROUPING
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.data.spec import Spec
 from pixeldoubt.data.survey import Reading, Survey, reading_of, survey_of
@@ -110,7 +111,8 @@ def _about_missing_splits(dataset: Dataset) -> Iterator[str]:
                 yield from dataset.split(name).notes[-1:]  # held out, if that raises nothing
         except UserError as error:
             yield str(error)
-    if dataset.holds_out and dataset.spec.validation_split not in dataset.spec.splits:
+    trains = "train" in dataset.splits
+    if trains and dataset.holds_out and dataset.spec.validation_split not in dataset.spec.splits:
         yield "There is no validation split, so training will hold out a tenth of its frames."
 
 
@@ -131,5 +133,5 @@ def _about_groups(dataset: Dataset, splits: list[Split]) -> Iterator[str]:
     if groups := sorted({frame.block for split in splits for frame in dataset.relatives(split)}):
         yield (
             f"{len(groups)} group(s) occur in two splits, a leak that flatters a model's scores: "
-            f"{some(groups)}. Keep each in one."
+            f"{some(groups)}. Keep each in one. {REGROUPING}"
         )

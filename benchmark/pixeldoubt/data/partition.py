@@ -11,12 +11,33 @@ from pixeldoubt.errors import UserError, require
 
 BlockOf = Callable[[str], str]
 
+REGROUPING = (
+    "A group is what `groups` captures in an id, or else a subfolder. If the images in a subfolder "
+    "are independent of each other, write `blocks: images` in the data set's file."
+)
+
 
 def group_of(pattern: str, frame_id: str) -> str:
     """What the pattern captures, or else all that it matches."""
     if not (found := re.search(pattern, frame_id)):
         raise UserError(f"groups does not match the id '{frame_id}'. Correct the pattern.")
     return "/".join(filter(None, found.groups())) or found[0]
+
+
+def subfolders_of(ids: Collection[str]) -> dict[str, str]:
+    """Return the subfolder of each id, or nothing if all the images lie side by side.
+
+    This is the outermost level at which the ids differ, so all the visits of a patient stay
+    together, and a folder that wraps all the images does not count. An image that lies beside
+    the subfolders stands alone.
+    """
+    paths = {frame_id: frame_id.split("/") for frame_id in ids}
+    deepest = max(map(len, paths.values()), default=0)
+    for depth in range(1, deepest):
+        subfolders = {frame_id: "/".join(parts[:depth]) for frame_id, parts in paths.items()}
+        if len(set(subfolders.values())) > 1:
+            return subfolders
+    return {}
 
 
 def partition(
@@ -31,7 +52,8 @@ def partition(
     for name, source in sources.items():
         if (listed := source.ids) is not None:
             what = str(root / listed) if isinstance(listed, Path) else f"splits.{name}.ids"
-            listed = read_ids(root / listed) if isinstance(listed, Path) else listed
+            if isinstance(listed, Path):
+                listed = read_ids(root / listed, ids, source.images.suffix)
             shares[name] = among(
                 listed, ids, what, str(root / source.images.path), source.images.suffix
             )
@@ -42,12 +64,14 @@ def partition(
         require(
             bool(chosen),
             f"The {len(set(map(block_of, ids)))} group(s) of images leave none for the split "
-            f"{name}. Change its share, or check `groups`.",
+            f"{name}. Change its share, or the groups. {REGROUPING}",
         )
         shares[name] = {key for key, block in free.items() if block in chosen}
 
     for name, folds in ((name, x.folds) for name, x in sources.items() if x.folds):
-        require(len(blocks) >= folds, f"{len(blocks)} group(s) cannot fill {folds} folds.")
+        require(
+            len(blocks) >= folds, f"{len(blocks)} group(s) cannot fill {folds} folds. {REGROUPING}"
+        )
         take(name, chosen := set(blocks[fold::folds]))
         blocks = [block for block in blocks if block not in chosen]
 

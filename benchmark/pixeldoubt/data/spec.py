@@ -159,7 +159,8 @@ class OwnSpec(Spec):
     file: Path
     sources: dict[str, Source]
     """Of each split, relative to the file."""
-    blocks: Literal["images", "folders"] = "images"
+    blocks: Literal["images", "folders"] | None = None
+    """What is independent of the rest: each image, or each innermost folder. None if not said."""
     labels: dict[int | str, int] = field(default_factory=dict)
     """If given, the index of a class, or VOID, for each stored value or "#rrggbb"."""
     max_depth: float | None = None

@@ -88,7 +88,7 @@ class _OwnFile(_Files):
     name: str = ""
     size: tuple[PositiveInt, PositiveInt] | None = None
     target_suffix: str = ""
-    blocks: Literal["images", "folders"] = "images"
+    blocks: Literal["images", "folders"] | None = None
     groups: str | None = None
     photo_range: tuple[int, int] | None = None
     ignore: Listed[str] = field(default_factory=list)
@@ -204,7 +204,7 @@ def _folder(entry: _Folder, usual_suffix: str = "") -> Folder:
 def _groups(given: _OwnFile) -> str | None:
     if given.groups is None:
         return None
-    require(given.blocks == "images", "groups and blocks both say what goes together. Keep one.")
+    require(given.blocks != "folders", "groups and blocks both say what goes together. Keep one.")
     try:
         return re.compile(given.groups).pattern
     except re.error as error:

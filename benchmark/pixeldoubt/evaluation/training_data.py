@@ -42,10 +42,11 @@ class TrainingData:
             not data.spec.is_anomaly,
             f"{data.spec.name} only tests. Name the data set to fit on with --trained-on.",
         )
+        levels = self._method.levels
         with suppress(UserError):  # it may have moved to where data sets are kept
             if data.root and not Path(data.root).exists():
-                return open_dataset(data.name, None, self._method.levels, data.fold)
-        return open_dataset(data.name, data.root, self._method.levels, data.fold)
+                return open_dataset(data.name, None, levels, data.fold, data.keep_subfolders)
+        return open_dataset(data.name, data.root, levels, data.fold, data.keep_subfolders)
 
     def scorer(self, name: str) -> Scorer:
         split = without_classes(self.dataset.split(name), self._method.data.held_out)

@@ -18,7 +18,7 @@ from pixeldoubt.runs.fitted import FITTED, SWAG
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import probe
 from pixeldoubt.runs.recipe import Recipe
-from pixeldoubt.runs.recipe_files import load_stored_recipe
+from pixeldoubt.runs.recipe_files import changed_recipe, load_stored_recipe
 from pixeldoubt.runs.tensor_files import DamagedError, load_tensors, save_tensors
 
 Warnings = list[dict[str, Any]]
@@ -105,6 +105,15 @@ class RunFolder:
             if value != stored.get(key)
         ]
         require(not changes, f"{self.path} holds a different run: {'; '.join(changes)}. {fix}")
+
+    def with_own_splits(self, recipe: Recipe) -> Recipe:
+        """Return `recipe`, changed if need be so that it splits the data as the run here does."""
+        if not self.config.exists():
+            return recipe
+        keep_subfolders = load_stored_recipe(self.config).data.keep_subfolders
+        if keep_subfolders == recipe.data.keep_subfolders:
+            return recipe
+        return changed_recipe(recipe, {"data.keep_subfolders": keep_subfolders})
 
     def save_model(
         self,

@@ -20,6 +20,7 @@ from pixeldoubt.models import ModelConfig
 _CIRCUMSTANTIAL = {
     "name",
     "data.root",
+    "data.keep_subfolders",  # a run keeps its own, and training checks that its data is the same
     "data.in_memory",
     "data.workers",
     "model.cache_features",

@@ -112,6 +112,8 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
     settings = flattened({k: v for k, v in given.items() if not (k in _SECTIONS and is_null(v))})
     if is_yaml(dataset := str(settings.get("data.name"))):  # as seen from the recipe
         settings["data.name"] = str(path.parent / Path(dataset).expanduser())
+    if facts:  # a run on a user's own data, which parted subfolders if it predates this key
+        settings.setdefault("data.keep_subfolders", False)
     return settings, facts
 
 

@@ -36,6 +36,7 @@ def train(
     world, folder, steps = world or World(), RunFolder(Path(out)), recipe.train.steps
     require(stop_at is None or stop_at > 0, f"--stop-at must be positive, not {stop_at}.")
     folder.check_free_for(recipe)
+    recipe = folder.with_own_splits(recipe)
     inputs = Inputs(recipe, folder, world)  # for a finished run too, to check its data
 
     with ExitStack() as stack:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, combinations
@@ -16,13 +16,16 @@ from pixeldoubt.data.adapters.pairs import ReadTarget, check_same_size
 from pixeldoubt.data.dataset import Frame, Sample, Split
 from pixeldoubt.data.finding import IMAGES, TARGETS, Files, find_files, matching
 from pixeldoubt.data.label_files import Mask
-from pixeldoubt.data.partition import BlockOf, partition
+from pixeldoubt.data.partition import REGROUPING, BlockOf, partition, subfolders_of
 from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
-from pixeldoubt.data.spec import Folder, Source, Spec
+from pixeldoubt.data.spec import Folder, OwnSpec, Source, Spec
 from pixeldoubt.data.target_files import read_region
 from pixeldoubt.errors import UserError, require
 
 FindRegion = Callable[[Photo], NDArray[np.bool_]]
+
+_FEW_SUBFOLDERS = 10
+"""Fewer than this may well be kinds of image, such as day and night, and not patients."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,13 @@ class _Listing:
 
 @dataclass(frozen=True)
 class Folders:
-    """`find_region` serves a split that has no files for its regions."""
+    """The splits of a data set that lies in folders.
+
+    Args:
+        find_region: Serves a split that has no files for its regions.
+        keep_subfolders: Where a folder of images is divided between splits, its subfolders are
+            the blocks. Otherwise `block_of` decides, and a subfolder in two splits is a leak.
+    """
 
     spec: Spec
     root: Path
@@ -55,23 +64,83 @@ class Folders:
     read_target: ReadTarget
     block_of: BlockOf
     find_region: FindRegion | None = None
+    keep_subfolders: bool = True
 
     def splits(self, levels: Levels | None, fold: int = 0) -> list[Split]:
         listings = self._listings()
         paths = dict.fromkeys(path for x in listings.values() for path in x.images.values())
-        photos, shares, splits = PhotoSet(list(paths), levels), self._shares(listings, fold), []
-        for name, listing in listings.items():
-            source = self.sources[name]
-            read = partial(self._read, source, listing, photos)
-            frames = [
-                Frame(key, self.block_of(key), partial(read, key), listing.raters_of(key))
-                for key in listing.images
-                if key in shares[name]
-            ]
+        photos = PhotoSet(list(paths), levels)
+        splits = {}
+        for sources in self._sources_by_image_folder():
+            splits |= self._share_out(sources, listings, photos, fold)
+        return [splits[name] for name in self.sources]
+
+    def _sources_by_image_folder(self) -> list[dict[str, Source]]:
+        sharing: dict[tuple[Path, str], dict[str, Source]] = defaultdict(dict)
+        for name, source in self.sources.items():
+            sharing[(self.root / source.images.path).resolve(), source.images.suffix][name] = source
+        return list(sharing.values())
+
+    def _share_out(
+        self,
+        sources: Mapping[str, Source],
+        listings: Mapping[str, _Listing],
+        photos: PhotoSet,
+        fold: int,
+    ) -> dict[str, Split]:
+        """Return the splits that take their images from one folder."""
+        ids = set(chain.from_iterable(listings[name].labelled for name in sources))
+        subfolders = self._subfolders(sources, ids)
+        keeps_subfolders = self.keep_subfolders and bool(subfolders)
+        block_of = subfolders.__getitem__ if keeps_subfolders else self.block_of
+        shares = partition(sources, ids, block_of, self.root, fold) if ids else {}
+
+        notes = []
+        subfolder_count = len(set(subfolders.values()))
+        is_presumed = isinstance(self.spec, OwnSpec) and self.spec.blocks is None
+        if keeps_subfolders and is_presumed and subfolder_count < _FEW_SUBFOLDERS:
+            notes.append(f"The images are split as {subfolder_count} groups. {REGROUPING}")
+
+        splits = {}
+        for name, source in sources.items():
+            listing = listings[name]
+            frames = []
+            for key in listing.labelled:
+                if key in shares[name]:
+                    read = partial(self._read, source, listing, photos, key)
+                    raters = listing.raters_of(key)
+                    frames.append(Frame(key, block_of(key), read, raters, subfolders.get(key)))
             unpaired = listing.unpaired if source.ids is None else []
-            split = Split(self.spec, name, frames, unpaired, not unpaired, photos=photos)
-            splits.append(replace(split, has_raters=source.has_raters))
+            splits[name] = Split(
+                self.spec,
+                name,
+                frames,
+                unpaired,
+                complete=not unpaired,
+                notes=list(notes),
+                photos=photos,
+                has_raters=source.has_raters,
+                keeps_subfolders=keeps_subfolders,
+            )
         return splits
+
+    def _subfolders(self, sources: Mapping[str, Source], ids: Collection[str]) -> dict[str, str]:
+        """Return the subfolder of each id, or nothing if subfolders are not this folder's groups.
+
+        They are its groups if it is divided between splits, unless the data set's file gives
+        `groups` or `blocks: images`.
+        """
+        spec = self.spec
+        if not isinstance(spec, OwnSpec) or spec.groups or spec.blocks == "images":
+            return {}
+        holds_out = "train" in sources and spec.validation_split not in self.sources
+        has_shares = any(x.ids or x.fraction or x.folds for x in sources.values())
+        if not (holds_out or has_shares):
+            return {}
+        subfolders = subfolders_of(ids)
+        if spec.blocks == "folders":
+            return {key: self.block_of(key) for key in subfolders}
+        return subfolders
 
     def _listings(self) -> dict[str, _Listing]:
         listed = cache(find_files)
@@ -111,17 +180,6 @@ class Folders:
                 f"No file in {path}{example} is named as an image is, with the suffix "
                 f"'{folder.suffix}'. Check the folder, or write {{folder: ..., suffix: ...}}.",
             )
-
-    def _shares(self, listings: Mapping[str, _Listing], fold: int) -> dict[str, set[str]]:
-        sharing: dict[object, dict[str, Source]] = defaultdict(dict)
-        for name, source in self.sources.items():
-            sharing[(self.root / source.images.path).resolve(), source.images.suffix][name] = source
-        shares: dict[str, set[str]] = {}
-        for sources in sharing.values():
-            ids = set(chain.from_iterable(listings[name].labelled for name in sources))
-            found = partition(sources, ids, self.block_of, self.root, fold) if ids else {}
-            shares |= {x: found.get(x, ids).intersection(listings[x].labelled) for x in sources}
-        return shares
 
     def _read(self, source: Source, listing: _Listing, photos: PhotoSet, key: str) -> Sample:
         image, targets, looks = photos.read(listing.images[key]), {}, dict[int, str]()

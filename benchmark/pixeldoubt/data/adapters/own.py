@@ -15,23 +15,33 @@ from pixeldoubt.data.spec import OwnSpec
 from pixeldoubt.errors import blaming
 
 _NEIGHBOURS = 8
-_BLOCKS = {"images": str, "folders": lambda frame_id: frame_id.rpartition("/")[0] or frame_id}
 
 
-def layout_of(spec: OwnSpec, levels: Levels | None, fold: int) -> Layout:
+def layout_of(spec: OwnSpec, levels: Levels | None, fold: int, keep_subfolders: bool) -> Layout:
     """`levels` are for 16-bit photos, unless the file declares its own."""
     sources = spec.sources.values()
     return Layout(
         "own",
         ", ".join(dict.fromkeys(map(str, sources))),
         lambda root: any((root / source.images.path).is_dir() for source in sources),
-        lambda _, root: _splits(spec, root, spec.photo_range or levels, fold),
+        lambda _, root: _splits(spec, root, spec.photo_range or levels, fold, keep_subfolders),
     )
 
 
-def _splits(spec: OwnSpec, root: Path, levels: Levels | None, fold: int) -> list[Split]:
-    block_of = partial(group_of, spec.groups) if spec.groups else _BLOCKS[spec.blocks]
-    folders = Folders(spec, root, spec.sources, _target_reader(spec), block_of)
+def _block_of(spec: OwnSpec, frame_id: str) -> str:
+    if spec.groups:
+        return group_of(spec.groups, frame_id)
+    if spec.blocks == "folders":
+        return frame_id.rpartition("/")[0] or frame_id
+    return frame_id
+
+
+def _splits(
+    spec: OwnSpec, root: Path, levels: Levels | None, fold: int, keep_subfolders: bool
+) -> list[Split]:
+    reader = _target_reader(spec)
+    block_of = partial(_block_of, spec)
+    folders = Folders(spec, root, spec.sources, reader, block_of, keep_subfolders=keep_subfolders)
     with blaming(str(spec.file)):
         splits = folders.splits(levels, fold)
     few = {split.name: evenly(split.frames, _NEIGHBOURS) for split in splits}
