@@ -16,6 +16,7 @@ Labels = NDArray[np.uint8]
 
 _GREY = 0x010101
 _WHITES = 255, 65535
+_MANY_SHADES = 4
 
 
 class Mask(NamedTuple):
@@ -49,6 +50,13 @@ class LabelTable:
         labels, stray = self.translate(values)
         if stray.any():
             found = np.unique(values[stray]).tolist()
+            if self.classes == 2 and len(found) > _MANY_SHADES:
+                raise UserError(
+                    f"{source} holds the label {some(found)}, which is neither a class nor "
+                    f"ignored: the declared values are {_spans(self.values)}. A mask that was once "
+                    "a JPEG, or was resized smoothly, has so many shades. Save it with one value "
+                    "for each class. If they are all labels, give each its class in `labels`."
+                )
             raise UserError(
                 f"{source} holds the label {some(found)}, which is neither a class nor ignored: "
                 f"the declared values are {_spans(self.values)}. Correct the file. Or, in a data "

@@ -9,7 +9,12 @@ from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
 from pixeldoubt.data.images import check_size, is_negative, opened, reading, stored_bits
-from pixeldoubt.errors import require
+from pixeldoubt.errors import UserError, require
+
+_FAINT = 1 / 8
+"""The share of a mask's brightest value up to which another value may be noise."""
+_FEW_CLASSES = 32
+"""A mask whose whole numbers all lie below this holds classes, and not shades of grey."""
 
 
 class Stored(NamedTuple):
@@ -43,11 +48,36 @@ def read_values(path: Path) -> Stored:
 
 
 def read_region(path: Path) -> NDArray[np.bool_]:
-    """The pixels that are not 0. In a palette, that is black; or else, among colours, the first."""
+    """Return the (H, W) pixels of a mask that are not 0.
+
+    In a palette, 0 is black. In a palette of colours with no black, it is the first entry.
+    """
     stored = read_values(path)
-    lit = np.count_nonzero(np.atleast_3d(np.nan_to_num(stored.shown)), axis=2) > 0
-    by_index = stored.palette is not None and stored.shown.ndim == 3 and lit.all()
-    return stored.values != 0 if by_index else lit
+    brightness = np.abs(np.atleast_3d(np.nan_to_num(stored.shown))).max(axis=2)
+    if stored.palette is not None and stored.shown.ndim == 3 and brightness.all():
+        return stored.values != 0
+    _check_no_fringe(path, brightness)
+    return brightness != 0
+
+
+def _check_no_fringe(path: Path, mask: NDArray[Any]) -> None:
+    """Refuse a mask with faint values beside bright ones, as a JPEG or a smooth resize leaves.
+
+    Such values may be noise around the edge, or labels such as 1 beside 255, so neither a
+    threshold nor "not 0" is safe.
+    """
+    levels = np.unique(mask[mask > 0])
+    if not levels.size:
+        return
+    brightest = levels[-1]
+    are_class_numbers = brightest < _FEW_CLASSES and (levels == levels.astype(int)).all()
+    faint = levels[levels <= _FAINT * brightest]
+    if faint.size and not are_class_numbers:
+        raise UserError(
+            f"{path} holds faint values, such as {faint[0]:g}, beside {brightest:g}. A mask that "
+            "was once a JPEG, or was resized smoothly, has such a fringe, and it would count as "
+            "part of the mask. Save it with two values: 0 outside, and 255 inside."
+        )
 
 
 def packed(colours: Any) -> Any:
