@@ -107,3 +107,8 @@ def test_real_camvid(real_data):
     assert targets.shape[1:] == (360, 480)
     assert set(np.unique(targets)) == {*range(11), VOID}
     assert split.spec.classes[np.bincount(targets[:, -20:].ravel())[:11].argmax()] == "Road"
+
+
+def test_fishyscapes_has_the_component_sizes_that_the_official_evaluator_gives_it():
+    protocol = load_spec("fishyscapes-laf").protocol()
+    assert (protocol.name, protocol.least_components) == ("anomaly-track", [500, 100])

@@ -1,6 +1,6 @@
 format: 1
 task: anomaly
-track: obstacle-track
+track: anomaly-track
 splits: {test: 100}
 label_ids: {normal: [0], anomaly: [1]}
 ignore: [255]
