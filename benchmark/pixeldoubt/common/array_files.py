@@ -26,7 +26,7 @@ class Header(NamedTuple):
 class ArrayFile:
     """`limit` is the most bytes that its arrays may declare together."""
 
-    def __init__(self, path: Path, limit: int) -> None:
+    def __init__(self, path: Path, limit: float) -> None:
         self.path = path
         with self._opened() as archive:
             members = [x for x in archive.infolist() if x.filename.endswith(".npy")]

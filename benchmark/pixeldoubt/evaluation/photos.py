@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
 from pixeldoubt.common.array_files import stored_text
@@ -95,7 +96,7 @@ def photo_set(paths: list[Path], method: BaseMethod) -> PhotoSet:
 
 def source_of(photo: Photo, method: BaseMethod) -> str:
     """A hash of all that a photo's maps are made from."""
-    return name_of(digest_of(photo), method.id, method.samples, *method.scores)
+    return name_of(digest_of(photo), method.definition, method.samples, *method.scores)
 
 
 def check_free_for(out: Path, key: str, photo: Path, source: str, labels: bool) -> None:
@@ -129,16 +130,29 @@ def load_maps(path: Path) -> Prediction:
 
 def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source: str) -> None:
     """Write the labels as the values that the publisher gives them."""
+    text = PngImagePlugin.PngInfo()
+    text.add_text(_RUN, run_id)
+    text.add_text(_SOURCE, source)
+    with replacing(path) as temporary:
+        Image.fromarray(_label_ids(maps, spec)).save(temporary, pnginfo=text)
+
+
+def check_same_labels(path: Path, maps: Prediction, spec: Spec) -> None:
+    """Refuse to replace a PNG of label ids by other labels."""
+    if path.exists():
+        with Image.open(path) as stored:
+            require(
+                np.array_equal(stored, _label_ids(maps, spec)),
+                f"{path} holds other labels, so the method has changed. Choose another --out.",
+            )
+
+
+def _label_ids(maps: Prediction, spec: Spec) -> NDArray[np.uint8]:
     # Only where each class is one value: NYUv2's 40 are groups, and go by their index.
     values = [ids[0] for ids in spec.label_ids.values() if len(ids) == 1]
     if len(values) != len(spec.classes):
         values = list(range(len(spec.classes)))
-    text = PngImagePlugin.PngInfo()
-    text.add_text(_RUN, run_id)
-    text.add_text(_SOURCE, source)
-    labels = np.array(values, np.uint8)[maps.prediction.numpy()]
-    with replacing(path) as temporary:
-        Image.fromarray(labels).save(temporary, pnginfo=text)
+    return np.array(values, np.uint8)[maps.prediction.numpy()]
 
 
 def _labelled_from(path: Path) -> str | None:

@@ -23,11 +23,19 @@ class Ranking:
     Args:
         method: A hash of all that decides a photo's maps.
         by: The column that ranks; by default the one that did before, or else the first.
+        may_change: Whether the method may have changed though its hash has not. A row is then
+            never replaced by one with other values.
     """
 
     def __init__(
-        self, folder: Path, method: str, thresholds: Mapping[str, float], by: str | None
+        self,
+        folder: Path,
+        method: str,
+        thresholds: Mapping[str, float],
+        by: str | None,
+        may_change: bool = False,
     ) -> None:
+        self._may_change = may_change
         self.path, self._method, self._thresholds = folder / RANKING, method, thresholds
         self._rows = {row["id"]: row for row in self._stored()} if self.path.exists() else {}
         self._by = by or next((x for row in self._rows.values() for x in row if x != "id"), "")
@@ -45,6 +53,8 @@ class Ranking:
         self._by = self._by or next(iter(values), "")
         if self._by:
             look_up("column to rank by", self._by, values)
+        if self._may_change:
+            self._check_unchanged(key, values)
         row = {"id": key, **values, **more, "source": source, "method": self._method}
         self._rows[key] = self._rows.get(key, {}) | row
 
@@ -58,6 +68,15 @@ class Ranking:
         others = dict.fromkeys(name for row in rows for name in row if name not in _TEXT)
         header = ["id", *({self._by: None} | others), "source", "method"]
         write_text(self.path, csv_text(header, ([row.get(x) for x in header] for row in rows)))
+
+    def _check_unchanged(self, key: str, values: Mapping[str, float]) -> None:
+        stored = self._rows.get(key, {})
+        for name in values.keys() & stored.keys():
+            require(
+                math.isclose(values[name], stored[name], rel_tol=1e-4, abs_tol=1e-9),
+                f"{self.path} has other values for '{key}', so the method or the region has "
+                "changed. Choose another --out.",
+            )
 
     def _stored(self) -> list[dict[str, Any]]:
         with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:

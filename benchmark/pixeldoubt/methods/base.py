@@ -25,6 +25,7 @@ from pixeldoubt.inference.alignment import Alignment
 from pixeldoubt.inference.arrays import Arrays, arrays_of
 from pixeldoubt.inference.bands import bands
 from pixeldoubt.inference.conformal import CONFORMAL, Conformal
+from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.inference.recalibration import RECALIBRATIONS
 from pixeldoubt.likelihoods.distributions import modelled, with_moments
 from pixeldoubt.methods.calibration import Calibration, check_level
@@ -147,9 +148,17 @@ class BaseMethod(ABC):
     def start(self, image: Photo, key: str) -> None:  # noqa: B027
         """Find on one image what would go wrong on all."""
 
+    @property
+    def score_names(self) -> list[str]:
+        """The scores whose metrics may be chosen, once it has been started."""
+        return [NOVELTY, *self.scores]
+
     def takes(self, split: Split, use: Use) -> bool:
         """Whether it can predict a split. It may refuse it, too."""
         return True
+
+    def will_predict(self, keys: Iterable[str]) -> None:  # noqa: B027
+        """Announce the ids of photos that are of no split."""
 
     def use_caches(self, read_only: bool) -> list[FeatureCache]:
         return []

@@ -1,6 +1,7 @@
 """Writing a method's weight samples as the files that `score` reads."""
 
 import json
+import math
 import zipfile
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.array_files import stored_text
+from pixeldoubt.common.array_files import ArrayFile, stored_text
 from pixeldoubt.common.files import replacing
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.spooling import Spool
@@ -79,6 +80,11 @@ class Exporting:
             with zipfile.ZipFile(temporary, "a") as archive:
                 for name in sorted(spools):
                     _add_stacked(archive, name, spools[name])
+            if self._method.is_opaque and path.exists():  # it may only look like the same method
+                require(
+                    ArrayFile(temporary, math.inf).checksums == ArrayFile(path, math.inf).checksums,
+                    f"{path} exists, and holds other predictions. Choose another --export.",
+                )
 
     def _as_stored(self, name: str, values: Tensor) -> tuple[str, NDArray[Any]]:
         """Return the name and the values under which one array of a sample is written."""

@@ -121,6 +121,10 @@ class OutsideMethod(BaseMethod):
         """Return the tensors of its networks."""
         return ()
 
+    @property
+    def score_names(self) -> list[str]:
+        return [name.removeprefix(SCORE) for name in self.form.names if name.startswith(SCORE)]
+
     def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
         count = 0
         for form, arrays in self._samples(image, key):
@@ -168,7 +172,7 @@ class OutsideMethod(BaseMethod):
                         self._classes = classes_in(given)
                         self.task = "segmentation" if self._classes else "depth"
                     used = {k: x for k, x in given.items() if k != MASKS or self.meets_raters}
-                    form, samples = unstacked(used, self._classes)
+                    form, samples = unstacked(used, self._classes, image.shape[:2])
                     for arrays in samples:
                         count += 1
                         require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
@@ -207,11 +211,17 @@ class ObjectMethod(OutsideMethod):
         self._object, self.origin = given, f"{type(given).__module__}:{name}"
         self.needs_fit = callable(getattr(given, "fit", None))
         self._takes_key = "key" in inspect.signature(given.predict).parameters
-        self._splits: dict[Use, tuple[Split, set[str]]] = {}
+        self._splits: dict[Use, str] = {}
+        self._scored_ids: set[str] = set()
 
     def takes(self, split: Split, use: Use) -> bool:
-        self._splits[use] = split, {frame.id for frame in split.frames}
+        self._splits[use] = f"{split.spec.name}/{split.name}"
+        if use == "scored":
+            self.will_predict(frame.id for frame in split.frames)
         return True
+
+    def will_predict(self, keys: Iterable[str]) -> None:
+        self._scored_ids = set(keys)
 
     def fit(self, data: FitData) -> None:
         def pair(place: tuple[Frame, int]) -> tuple[Photo, Any]:
@@ -244,11 +254,10 @@ class ObjectMethod(OutsideMethod):
 
     def _own(self, key: str) -> str:
         """An id that no other image has, for a method that looks things up by it."""
-        if self._use == "scored" or "scored" not in self._splits:
+        split = self._splits.get(self._use)
+        if split == self._splits.get("scored") or key not in self._scored_ids:
             return key
-        (split, _), (scored, ids) = self._splits[self._use], self._splits["scored"]
-        is_same = (split.spec.name, split.name) == (scored.spec.name, scored.name)
-        return key if is_same or key not in ids else f"{split.spec.name}/{split.name}/{key}"
+        return f"{split}/{key}"
 
 
 _SINGLE = Mapping, Tensor, np.ndarray

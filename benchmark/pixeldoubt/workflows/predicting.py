@@ -67,6 +67,7 @@ def predict(
     stills = {key: path for key, path in paths.items() if key not in videos}
     job = _Job(method, stills, videos, regions, out)
     data, (key, image) = TrainingData(method, world), job.first()
+    method.will_predict(paths)
     for note in prepare(method, data, image, key):
         say(note)
     with locked(out):
@@ -106,14 +107,17 @@ class _Job:
         def save(found: tuple[str, Prediction]) -> None:
             key, maps = found
             path = self._out / f"{key}.png"
-            photos.save_label_ids(path, maps, method.data.spec, method.id, marks[key])
+            if method.is_opaque:
+                photos.check_same_labels(path, maps, method.data.spec)
+            photos.save_label_ids(path, maps, method.data.spec, method.definition, marks[key])
 
         list(ahead(save, self._predictions()))
 
     def write(self, thresholds: Mapping[str, float], rank_by: str | None, with_maps: bool) -> None:
         method, marks = self._method, self._marks("maps" if with_maps else "ranking")
-        identity = name_of(method.id, method.samples, *method.scores, bool(self._regions.place))
-        ranking = Ranking(self._out, identity, thresholds, rank_by)
+        has_region = bool(self._regions.place)
+        identity = name_of(method.definition, method.samples, *method.scores, has_region)
+        ranking = Ranking(self._out, identity, thresholds, rank_by, may_change=method.is_opaque)
         for key, path in self._paths.items():
             ranking.check_free_for(key, marks[key], path)
         for key, video in self._videos.items():
@@ -124,7 +128,7 @@ class _Job:
             region = self._regions.of(key, size_of(maps.prediction), self._paths[key])
             ranking.add(key, marks[key], maps, region)
             if with_maps:
-                photos.save_maps(self._out / f"{key}.npz", maps, method.id, marks[key])
+                photos.save_maps(self._out / f"{key}.npz", maps, method.definition, marks[key])
 
         list(ahead(save, self._predictions()))
         ranking.write()
@@ -150,6 +154,10 @@ class _Job:
 
     def _maps(self, image: Photo, key: str) -> Prediction:
         return self._method.predict(image, key, probabilities=False)
+
+    def _frame_maps(self, image: Photo, key: str, seconds: float) -> Prediction:
+        """The frames of a video share its id, and so its draws. Their time tells them apart."""
+        return self._method.viewing(f"{seconds:.3f}s").predict(image, key, probabilities=False)
 
     def _predictions(self) -> Iterator[tuple[str, Prediction]]:
         keys = _tracked(self._paths, len(self._paths), "Predicting")
@@ -189,13 +197,16 @@ class _Job:
         """All have the same draws, so that only a change in the picture changes the maps."""
         region = self._regions.of(key, video.size, video.path)
         for index, (seconds, image) in enumerate(_tracked(video.frames(), video.count, key)):
-            maps = self._maps(image, key)
+            maps = self._frame_maps(image, key, seconds)
             ranking.add(_frame_id(key, index), mark, maps, region, seconds=round(seconds, 3))
             yield Example(key, image, maps)
 
     def _film(self, key: str, video: Video, frames: Iterator[Example]) -> Iterator[Photo]:
         chosen = set(np.linspace(0, video.count - 1, _SCALE_FRAMES, dtype=int).tolist())
-        some = (Example(key, x, self._maps(x, key)) for _, x in video.frames(chosen))
+        some = (
+            Example(key, image, self._frame_maps(image, key, seconds))
+            for seconds, image in video.frames(chosen)
+        )
         panels = pictures_of(frames, colouring_for(self._method.data.spec, some))
         for panel, repeats in zip(panels, video.timing.repeats, strict=True):
             yield from repeat(panel, repeats)
