@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from scipy import stats
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -21,9 +22,12 @@ from pixeldoubt.metrics import (
     summed,
 )
 from pixeldoubt.metrics.reductions import Addends, Later, on_host
+from pixeldoubt.models.network import _joined
+from pixeldoubt.models.smp import SmpNetwork
 from pixeldoubt.runs import Model, load_recipe
 from pixeldoubt.scores import SCORES, Activations
 from pixeldoubt.scores.distances import Distance
+from pixeldoubt.scores.patches import Patches
 from pixeldoubt.scores.rarity import rarity
 
 META, SIZE = torch.device("meta"), (48, 64)
@@ -134,3 +138,38 @@ def test_students_distribution_is_scipys(kind, near):
     tensors = [torch.tensor(x, dtype=kind) for x in (values, dof)]
     assert student.cdf(*tensors).numpy() == pytest.approx(stats.t.cdf(values, dof), abs=near)
     assert student.log_peak(tensors[1]).numpy() == pytest.approx(stats.t.logpdf(0, dof), abs=near)
+
+
+class RefusingUnevenPooling(TorchDispatchMode):
+    """Fails, as `mps` does, on adaptive pooling to a size that does not divide the input's."""
+
+    def __torch_dispatch__(self, function, _types, arguments=(), keywords=None):
+        if "adaptive_avg_pool2d" in str(function):
+            maps, (height, width) = arguments
+            assert maps.shape[-2] % height == maps.shape[-1] % width == 0
+        return function(*arguments, **keywords or {})
+
+
+@pytest.mark.parametrize("grid", [(5, 7), (13, 3), (1, 1), (20, 40)])
+def test_patches_are_labelled_as_by_adaptive_pooling(grid):
+    target = (torch.rand(13, 22) < 0.5).long()
+    shares = F.adaptive_avg_pool2d(torch.stack([1 - target, target]).float(), grid).flatten(1)
+    places = torch.arange(shares.shape[1]).float().view(1, *grid)
+    with RefusingUnevenPooling():
+        patches = Patches.of(Activations(places, torch.zeros(2, *grid)), target, 1000)
+    assert len(patches.labels) == shares.shape[1]
+    assert torch.equal(patches.labels, shares.argmax(0)[patches.features[:, 0].long()])
+
+
+def test_levels_of_features_are_joined_as_by_adaptive_pooling():
+    level = torch.randn(1, 4, 13, 22)
+    with RefusingUnevenPooling():
+        joined = _joined([level], (40, 56))
+    torch.testing.assert_close(joined, F.normalize(F.adaptive_avg_pool2d(level, (5, 7))))
+
+
+@pytest.mark.parametrize("decoder", ["pspnet", "upernet"])
+def test_a_pooling_pyramid_takes_sizes_that_do_not_divide(decoder):
+    network = SmpNetwork("resnet18", decoder, 3).to(META).eval()
+    with RefusingUnevenPooling():
+        assert network.decode(network.encode(torch.empty(1, 3, 64, 160, device=META))).is_meta

@@ -15,6 +15,7 @@ from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.models.dropout import dropout_layers
 from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.models.pooling import adaptive_average_pool
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -217,10 +218,14 @@ def _joined(levels: list[Tensor], size: Size) -> Tensor:
     height, width = size_of(levels[0])
     rows, columns = (math.ceil(side / _BACKBONE_STRIDE) for side in size)
     grid = min(height, rows), min(width, columns)
-    parts = [
-        F.interpolate(x, grid, mode="area" if x.shape[2] > grid[0] else "bilinear") for x in levels
-    ]
-    return torch.cat([F.normalize(x.float(), dim=1) for x in parts], dim=1)
+    parts = []
+    for level in levels:
+        if level.shape[2] > grid[0]:
+            resized = adaptive_average_pool(level, grid)
+        else:
+            resized = F.interpolate(level, grid, mode="bilinear")
+        parts.append(F.normalize(resized.float(), dim=1))
+    return torch.cat(parts, dim=1)
 
 
 def _last_layer(head: nn.Module) -> nn.Conv2d:

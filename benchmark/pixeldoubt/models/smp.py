@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.errors import UserError, look_up, unknown
 from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD, Network
+from pixeldoubt.models.pooling import replace_adaptive_pooling
 
 _LEAST_CELLS = {"pan": 8}
 """The least side of the coarsest feature map. PAN halves it three more times."""
@@ -56,6 +57,7 @@ class SmpNetwork(Network):
             stride, statistics.get("mean", IMAGENET_MEAN), statistics.get("std", IMAGENET_STD)
         )
         self.encoder, self.decoder = model.encoder, model.decoder
+        replace_adaptive_pooling(self.decoder)
         if decoder == "fpn" and model.decoder.merge.policy == "add":
             self.decoder.merge = _Sum()
         # Without the head's own upsampling, whose corners are aligned and ours are not.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.common.targets import VOID, has_depth
+from pixeldoubt.models.pooling import adaptive_average_pool
 from pixeldoubt.scores.base import Activations
 
 MOST_PATCHES = 32768
@@ -29,12 +29,12 @@ class Patches(NamedTuple):
         """Up to `count` of one image's, at random. A class's share goes as the root of its area."""
         grid, max_logits = size_of(found.features), found.features.new_zeros(())
         if found.logits is None:
-            shares = F.adaptive_avg_pool2d(has_depth(target)[None].float(), grid)
+            shares = adaptive_average_pool(has_depth(target)[None].float(), grid)
         else:
             present = [label for label in target.unique().tolist() if label != VOID]
             shares = found.features.new_zeros(len(found.logits), *grid)
             for label in present:
-                shares[label] = F.adaptive_avg_pool2d((target == label)[None].float(), grid)[0]
+                shares[label] = adaptive_average_pool((target == label).float(), grid)
             max_logits = resample(found.logits.amax(0)[None, None], grid)[0, 0]
         shares = shares.flatten(1).cpu()
         labelled = shares.sum(0)
