@@ -32,9 +32,9 @@ from pixeldoubt.evaluation.per_image import (
     from_sums,
     read_replicates,
 )
+from pixeldoubt.evaluation.record import names_today
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
 from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.glossary import name_today
 from pixeldoubt.studies import load_study
 from pixeldoubt.studies.claims import rows_of
 
@@ -94,7 +94,7 @@ def pack(folder: Path, need: Need) -> None:
         wanted = replicates.keys() - _following(packed, record, replicates, folder)
         _coarsen(arrays)
     stored = arrays["replicate_names"].tolist()
-    kept = [name_today(name, record.task, record.definitions) in wanted for name in stored]
+    kept = [name in wanted for name in names_today(record, stored)]
     _save(folder / PER_IMAGE, packed | {name: arrays[name][kept] for name in _REPLICATES})
     _rewrite(folder / RECORD, need)
 

@@ -133,7 +133,7 @@ def test_a_record_from_before_a_key_or_a_definition_is_not_current(study, tmp_pa
     rewrite(folder, lambda record: record.pop("definitions"))
     assert states(study(), capsys) == ["to do: 1 evaluation(s)"]
     assert main(["study", study(), "--examples=0"]) == 0
-    assert record_in(folder)["definitions"] == 2
+    assert record_in(folder)["definitions"] == 3
 
     rewrite(folder, lambda record: record.pop("definitions"))
     shutil.rmtree(tmp_path / "runs/mine/scenes-tiny-seed0")

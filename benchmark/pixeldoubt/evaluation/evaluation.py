@@ -28,7 +28,6 @@ from pixeldoubt.evaluation.options import Options
 from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift, extras_of
 from pixeldoubt.evaluation.setting import Setting
 from pixeldoubt.evaluation.thresholds import thresholds_of
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods import BaseMethod, FileMethod
 from pixeldoubt.methods.export import Exporting
 from pixeldoubt.metrics import SegmentationMetrics, Statistics, Suite, stacked
@@ -90,7 +89,7 @@ class Evaluation:
         self.method.takes(self.split, "scored")
         self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
         for score in filter(None, map(score_in, ours)):
-            look_up("score of this method", score, dict.fromkeys([NOVELTY, *self.method.scores]))
+            look_up("score of this method", score, dict.fromkeys(self.method.score_names))
         self._source = self.world.gather([self.method.id])[0]
         self._threshold: list[float | None] = []  # shared with the copies that `under` makes
         self._thresholds = lru_cache(partial(thresholds_of, self.method, setting.training_data))
@@ -295,6 +294,7 @@ class Evaluation:
             "hardware": hardware(self.world),
             "scores": list(method.scores),
             "chosen_metrics": chosen,
+            "dice_classes": setting.dice_classes,
             "own_metrics": {
                 name: {"plugin": plugin.name, "better": better}
                 for plugin in self._plugins

@@ -12,11 +12,10 @@ import numpy as np
 from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.files import check_format, replacing
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.record import Record, Result
+from pixeldoubt.evaluation.record import Record, Result, names_today
 from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
 from pixeldoubt.metrics.bootstrap import RESAMPLES, draw_blocks
 from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.glossary import name_today
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
 
@@ -71,7 +70,7 @@ def read_replicates(folder: Path, record: Record) -> dict[str, Floats]:
     if (form := file.load("format").item()) != WHOLE:
         check_format(file.path, form, PACKED)
     stored = file.load("replicate_names").tolist()
-    names = [name_today(name, record.task, record.definitions) for name in stored]
+    names = names_today(record, stored)
     steps, stated = file.load("replicates"), file.load("replicate_values")
     steps = np.where(steps == np.iinfo(steps.dtype).min, np.nan, steps)
     distances = file.load("replicate_units")[:, None] * steps.reshape(len(names), RESAMPLES)
@@ -103,7 +102,7 @@ def from_sums(file: ArrayFile, record: Record) -> dict[str, Floats]:
     aleatoric, epistemic = found["aleatoric_mean"], found["epistemic_mean"]
     found["epistemic_share"] = ratios(epistemic, aleatoric + epistemic)
     if "patches" in totals:
-        pavpu = name_today("pavpu", record.task, record.definitions)
+        (pavpu,) = names_today(record, ["pavpu"])
         found[pavpu] = ratios(*totals["patches"].T)
     return found
 

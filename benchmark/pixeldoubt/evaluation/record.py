@@ -8,10 +8,11 @@ from pydantic import with_config
 from typing_extensions import TypedDict
 
 from pixeldoubt.common.schemas import parse
+from pixeldoubt.common.targets import background_in, named_background_in
 from pixeldoubt.data.spec import Kind, Spec
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.metrics import Curve, Estimate, Retention, Statistics
-from pixeldoubt.metrics.glossary import HIGHER, LOWER, Meaning, meaning_of, successor_of
+from pixeldoubt.metrics.glossary import HIGHER, LOWER, Meaning, meaning_of, name_today, successor_of
 from pixeldoubt.metrics.plugins import Better
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.runs.folder import Entry
@@ -125,6 +126,8 @@ class Record(dict[str, Any]):
     scores: list[str] = field(default_factory=list)
     own_metrics: dict[str, OwnMetric] = field(default_factory=dict)
     chosen_metrics: list[str] = field(default_factory=list)
+    dice_classes: list[str] | None = None
+    """The classes that count in `dice` and `ged`. None without classes, and in older records."""
 
     def __post_init__(self) -> None:
         self.update(vars(self), metrics={name: dict(vars(x)) for name, x in self.metrics.items()})
@@ -184,6 +187,24 @@ class Result:
     """Of a run's training."""
     table: dict[str, Floats]
     """Each image's error, and then one number for each of its maps and each aggregation."""
+
+
+def names_today(record: Mapping[str, Any], stored: Iterable[str]) -> list[str]:
+    """Return today's names of metrics that were stored with a record, or with its plain JSON."""
+    task, definitions = record["task"], record.get("definitions", 1)
+    has_same_background = _has_same_background(record)
+    return [name_today(name, task, definitions, has_same_background) for name in stored]
+
+
+def _has_same_background(record: Mapping[str, Any]) -> bool:
+    """Whether the class named just `background`, or no class, is its background today as well."""
+    for prefix in "iou/", "dice/":
+        classes = [x.removeprefix(prefix) for x in record["metrics"] if x.startswith(prefix)]
+        if classes:
+            return background_in(classes) == named_background_in(classes)
+    # The chosen metrics do not show its classes. Any other record without them is a packed one,
+    # of a built-in data set.
+    return not record.get("chosen_metrics")
 
 
 def extras_of(

@@ -12,9 +12,9 @@ from pixeldoubt.data.spec import Kind
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
-from pixeldoubt.evaluation.record import ALL_METRICS, FORMAT, Record, Result
+from pixeldoubt.evaluation.record import ALL_METRICS, FORMAT, Record, Result, names_today
 from pixeldoubt.inference.prediction import NOVELTY
-from pixeldoubt.metrics.glossary import DEFINITIONS, name_today
+from pixeldoubt.metrics.glossary import DEFINITIONS
 from pixeldoubt.runs.recipe import in_full
 
 RECORD, EXAMPLE_MAPS = "result.json", "examples.npz"
@@ -97,7 +97,8 @@ def _in_todays_terms(path: Path, content: dict[str, Any]) -> Record:
         definitions <= DEFINITIONS and task in get_args(Kind),
         f"{path} is of a task, or of metrics, that this pixeldoubt does not know. Upgrade it.",
     )
-    metrics = {name_today(name, task, definitions): x for name, x in content["metrics"].items()}
+    stored = content["metrics"]
+    metrics = dict(zip(names_today(content, stored), stored.values(), strict=True))
     settings = in_full(content["settings"]) if content["training"] else content["settings"]
     try:
         return Record.of(content | {"metrics": metrics, "settings": settings})

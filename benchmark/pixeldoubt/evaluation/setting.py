@@ -17,6 +17,7 @@ from pixeldoubt.evaluation.options import Scoring
 from pixeldoubt.evaluation.record import Shift
 from pixeldoubt.evaluation.training_data import TrainingData
 from pixeldoubt.methods import BaseMethod
+from pixeldoubt.metrics import SegmentationMetrics
 from pixeldoubt.runs import Method
 
 _CHANGED_DATA = (
@@ -108,6 +109,14 @@ class Setting:
         found = Shift(trained_on=data.spec.name) if self.is_foreign else Shift()
         is_held_out = data.held_out and not self.split.spec.is_anomaly
         return {**found, "held_out": data.held_out} if is_held_out else found
+
+    @property
+    def dice_classes(self) -> list[str] | None:
+        """The classes that count in `dice` and `ged`, where the split's labels are scored."""
+        spec = self.split.spec
+        if not (self.labels_apply and spec.classes):
+            return None
+        return SegmentationMetrics(spec.classes, spec.void_classes).dice_classes
 
     def leaks(self) -> list[str]:
         """What the method has met before, though the name of the split says otherwise."""

@@ -9,7 +9,7 @@ from pixeldoubt.common.targets import Task
 from pixeldoubt.data.spec import Kind
 from pixeldoubt.inference.prediction import KINDS
 
-DEFINITIONS = 2
+DEFINITIONS = 3
 """Every record states the version that it was scored under. One that states none is of 1."""
 
 _REDEFINED: dict[int, dict[Kind, tuple[str, ...]]] = {
@@ -17,8 +17,11 @@ _REDEFINED: dict[int, dict[Kind, tuple[str, ...]]] = {
         "segmentation": ("pavpu", "conformal_coverage", "conformal_set_size", "conformal_empty"),
         "depth": ("pavpu", "error_auroc", "aurc"),
     },
+    3: {"segmentation": ("dice", "ged", "ged_dice", "rater_dice", "image_aurc")},
 }
-"""By the version that brought the change."""
+"""By the version that brought the change. `image_aurc` stands for every metric that begins so."""
+_BACKGROUND_VERSION = 3
+"""It changed only which class is the background, and so nothing for most data sets."""
 _FORMER = {
     f"{name}_v{version - 1}"
     for version, tasks in _REDEFINED.items()
@@ -28,15 +31,26 @@ _FORMER = {
 LOWER, HIGHER, NEITHER = -1, 1, 0
 
 
-def name_today(metric: str, task: Kind, definitions: int) -> str:
-    """A metric that has been redefined since goes by a name of its own, as in `aurc_v1`."""
-    later = (version for version in _REDEFINED if version > definitions)
-    ends = [version - 1 for version in later if metric in _REDEFINED[version].get(task, ())]
-    return f"{metric}_v{min(ends)}" if ends else metric
+def name_today(metric: str, task: Kind, definitions: int, has_same_background: bool) -> str:
+    """Return a stored metric's name, which is one such as `aurc_v1` if it has been redefined.
+
+    Args:
+        definitions: The version that it was scored under.
+        has_same_background: Whether that version took the same class for the background.
+    """
+    family = "image_aurc" if metric.startswith("image_aurc_") else metric
+    for version, tasks in _REDEFINED.items():
+        if version <= definitions or (version == _BACKGROUND_VERSION and has_same_background):
+            continue
+        if family in tasks.get(task, ()):
+            return f"{family}_v{version - 1}{metric.removeprefix(family)}"
+    return metric
 
 
 def successor_of(metric: str) -> str | None:
     """Today's metric, if this name is of an earlier definition of one."""
+    if former := re.fullmatch(r"image_aurc_v\d+(_.+)", metric):
+        return f"image_aurc{former[1]}"
     return metric.rpartition("_v")[0] if metric in _FORMER else None
 
 

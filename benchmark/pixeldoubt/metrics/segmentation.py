@@ -147,6 +147,11 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
         self.foreground = self._scored & (np.arange(len(classes)) != background_in(classes))
         """Which classes count in `dice` and `ged`."""
 
+    @property
+    def dice_classes(self) -> list[str]:
+        """The names of the classes that count in `dice` and `ged`."""
+        return [self.classes[index] for index in np.flatnonzero(self.foreground)]
+
     def error(self, values: dict[str, float]) -> float:
         return 1 - values["miou"]
 

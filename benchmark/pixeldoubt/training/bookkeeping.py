@@ -7,7 +7,9 @@ from typing import Any
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import write_text
 from pixeldoubt.common.resampling import size_of
+from pixeldoubt.common.targets import named_background_in
 from pixeldoubt.errors import DivergedError, require
+from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.runs import RunFolder
 from pixeldoubt.runs.provenance import hardware
 from pixeldoubt.runs.recipe_files import dump_recipe
@@ -36,10 +38,15 @@ class Bookkeeping:
         """Set when the run has finished."""
 
         stored = self.checkpoints.restore()
-        state = stored or Checkpoint(Progress(inputs.content_hash, inputs.started_from))
+        start = Progress(inputs.content_hash, inputs.started_from, knows_background_spellings=True)
+        state = stored or Checkpoint(start)
         self.progress, self._best = state.progress, state.best
         if stored:
             inputs.check_same(self.progress.content_hash, self.progress.started_from)
+        if self.config.dice_weight and not self.progress.knows_background_spellings:
+            assert isinstance(self.model.likelihood, SegmentationLikelihood)
+            background = named_background_in(inputs.recipe.spec.classes)
+            self.model.likelihood.add_dice(self.config.dice_weight, background)
         if self.progress.lineage:
             inputs.lineage = Lineage(**self.progress.lineage)
         self.progress.lineage = asdict(inputs.lineage)

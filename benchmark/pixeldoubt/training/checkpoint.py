@@ -31,6 +31,8 @@ class Progress:
     features_computed: int = 0
     jobs: list[dict[str, Any]] = field(default_factory=list)
     """The code and hardware of each stretch of steps, where they differ from the one before."""
+    knows_background_spellings: bool = False
+    """False in a run that began when only the name `background` was left out of the Dice loss."""
 
 
 @dataclass
