@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from scipy import stats
+from PIL import Image
+from scipy import special, stats
 from sklearn.metrics import jaccard_score, log_loss, roc_auc_score
 
 from pixeldoubt.errors import UserError
@@ -94,3 +95,120 @@ def test_only_images_of_one_kind_add_up():
         other.update(batch, depth, unseen)
         with pytest.raises(UserError, match="unlike the images before it"):
             meter.merge_state(other)
+
+
+def shifted_square():
+    """Labels, and the (2, H, W) probabilities of the same square 3 pixels on: a Dice of 0.75."""
+    labels = np.zeros((24, 32), np.uint8)
+    labels[4:16, 4:16] = 1
+    foreground = np.where(np.roll(labels, 3, axis=1), 0.9, 0.1)
+    return labels, np.stack([1 - foreground, foreground])
+
+
+def test_two_classes_in_a_volume_of_one_slice_are_not_two_sigmoids():
+    labels, probabilities = shifted_square()
+    meter = SegmentationMeter(["background", "square"])
+    meter.update(probabilities[None, :, None], labels[None])
+    assert meter.compute()["dice"] == pytest.approx(0.75)
+    with pytest.raises(UserError, match="If they are two classes"):
+        meter.update({"logits": np.log(probabilities)[None, :, None]}, labels[None])
+
+    sigmoids = np.stack([probabilities[1], 0.8 * probabilities[1]])[None, :, None]
+    for batch in {"probs": sigmoids}, {"logits": special.logit(sigmoids)}:
+        meter.reset()
+        meter.update(batch, labels[None])
+        assert meter.compute()["dice"] == pytest.approx(0.75)
+        assert meter.compute()["epistemic_mean"] > 0
+
+
+def test_axes_that_are_not_of_samples_are_refused():
+    depth = 2 + torch.rand(3, 6, 8)
+    with_variance = torch.stack([depth, depth / 100], dim=1)
+    samples = depth + torch.randn(3, 3, 6, 8) / 100
+    shares = torch.randn(3, 2, 6, 8).softmax(1)
+    for batch, message in [
+        (with_variance, "a mean and a variance"),
+        ({"mean": with_variance}, "not samples of one depth"),
+        ({"mean": with_variance.log(), "family": "log_gaussian"}, "not samples of one depth"),
+        (with_variance.movedim(1, -1), r"must be \(h, w\)"),
+        (depth[..., None].expand(3, 6, 8, 10), "last two axes"),
+        (samples, "stack the samples with dim=1"),
+        ({"score_anomaly": shares}, "classes and not samples"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            DepthMeter().update(batch, depth)
+    meter = DepthMeter()
+    meter.update(samples.transpose(0, 1), depth)
+    assert meter.compute()["rmse"] < 0.01
+
+    logits = torch.randn(1, 3, 1, 6, 8) + torch.randn(1, 3, 3, 6, 8) / 10
+    with pytest.raises(UserError, match=r"must be \(T, C, h, w\)"):
+        SegmentationMeter(3, from_logits=True).update(logits, torch.zeros(1, 6, 8))
+
+
+def test_a_mask_must_have_the_shape_of_the_target():
+    depth = 1 + torch.rand(2, 4, 6)
+    with pytest.raises(UserError, match=r"unseen has the shape \(6, 4\)"):
+        DepthMeter().update(depth, depth, (depth > 1.5).transpose(1, 2))
+    with pytest.raises(UserError, match="unseen has 1 images"):
+        DepthMeter().update(depth, depth, depth[:1] > 1.5)
+
+
+@pytest.mark.parametrize(
+    "classes", [2, ["_background_", "a"], ["BG", "a"], ["Background", "a"], ["__background__", "a"]]
+)
+def test_the_background_is_left_out_of_dice_however_it_is_spelt(classes):
+    labels, probabilities = shifted_square()
+    meter = SegmentationMeter(classes)
+    meter.update(probabilities[None], labels[None])
+    assert meter.compute()["dice"] == pytest.approx(0.75)
+    assert meter.dice_classes == ["1" if classes == 2 else "a"]
+
+
+def read_only(array):
+    return np.broadcast_to(array, array.shape)
+
+
+LAYOUTS = {
+    "bool": lambda x: x.astype(bool),
+    "uint16": lambda x: x.astype(np.uint16),
+    "uint32": lambda x: x.astype(np.uint32),
+    "uint64": lambda x: x.astype(np.uint64),
+    "big-endian": lambda x: x.astype(">u2"),
+    "big-endian floats": lambda x: x.astype(">f4"),
+    "float16": lambda x: x.astype(np.float16),
+    "negative strides": lambda x: x[:, ::-1].copy()[:, ::-1],
+    "Fortran order": np.asfortranarray,
+    "read-only": read_only,
+    "channel first": lambda x: x[:, None],
+    "channel last": lambda x: x[..., None],
+    "list of arrays": list,
+    "list of tensors": lambda x: list(torch.tensor(x)),
+    "torch uint16": lambda x: torch.tensor(x).to(torch.uint16),
+    "torch bfloat16": lambda x: torch.tensor(x).bfloat16(),
+    "torch strided": lambda x: torch.tensor(x).mT.contiguous().mT,
+    "palette image": lambda x: Image.fromarray(x[0]).convert("P"),
+    "16-bit images": lambda x: [Image.fromarray(x[0].astype(np.uint16))],
+    "bilevel images": lambda x: [Image.fromarray(x[0] > 0)],
+    "bilevel tensor": lambda x: torch.from_numpy(np.array(Image.fromarray(x[0] > 0)))[None],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_targets_and_masks_may_have_any_common_type_and_layout(layout):
+    labels, probabilities = shifted_square()
+    given = LAYOUTS[layout](labels[None])
+    meter = SegmentationMeter(["background", "square"], only=["dice", "ood_auroc_x"])
+    meter.update({"probs": probabilities[None], "score_x": labels[None]}, given, given)
+    assert meter.compute()["dice"] == pytest.approx(0.75)
+    assert meter.compute()["ood_auroc_x"] == 1
+
+    depth = DepthMeter(only=["rmse"])
+    depth.update(torch.full((1, 24, 32), 1.5), given)
+    assert depth.compute()["rmse"] == pytest.approx(0.5)
+
+
+def test_a_mark_of_holes_is_found_in_the_targets_own_precision():
+    meter = DepthMeter(ignore_index=99.9, only=["rmse"])
+    meter.update(torch.full((1, 1, 2), 2.5), torch.tensor([[[2, 99.9]]]))
+    assert meter.compute()["rmse"] == pytest.approx(0.5)

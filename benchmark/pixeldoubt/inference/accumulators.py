@@ -1,14 +1,11 @@
 """Weight samples, folded one by one into a prediction and its two kinds of uncertainty."""
 
 import math
-import os
-import pickle
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from tempfile import TemporaryFile
-from typing import IO, Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +13,7 @@ from torch import Tensor
 
 from pixeldoubt.common.pieces import pieces
 from pixeldoubt.common.resampling import Size, interpolated, resample, size_of
+from pixeldoubt.common.spooling import Spool
 from pixeldoubt.common.targets import Task, has_depth
 from pixeldoubt.inference.prediction import (
     MASKS,
@@ -28,6 +26,11 @@ from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import at_least_single, entropy
 
 _Sample = TypeVar("_Sample")
+
+
+def _widened_to_hold(total: Tensor, value: Tensor) -> Tensor:
+    """A very sure sample comes in float64, though the samples before it may not have."""
+    return total.to(torch.promote_types(total.dtype, value.dtype))
 
 
 class RunningMean:
@@ -43,7 +46,8 @@ class RunningMean:
         if self.count == 1:
             self.mean = value.clone()
         else:
-            self.mean.lerp_(value, 1 / self.count)
+            self.mean = _widened_to_hold(self.mean, value)
+            self.mean.lerp_(value.to(self.mean.dtype), 1 / self.count)
 
 
 class RunningVariance(RunningMean):
@@ -56,6 +60,8 @@ class RunningVariance(RunningMean):
             self._squares = torch.zeros_like(value)
             return super().add(value)
         self.count += 1
+        self.mean = _widened_to_hold(self.mean, value)
+        self._squares = _widened_to_hold(self._squares, value)
         for new, mean, squares in pieces(value, self.mean, self._squares):
             deviation = new - mean
             squares.addcmul_(deviation, deviation, value=1 - 1 / self.count)
@@ -115,32 +121,15 @@ class SampledMasks:
         return torch.cat(self._drawn or self._likeliest)
 
 
-class Spool(Generic[_Sample]):
-    """A list in a temporary file."""
-
-    def __init__(self, file: IO[bytes], samples: Iterable[_Sample] = ()) -> None:
-        self._file, self._starts = file, list[int]()
-        for sample in samples:
-            self.append(sample)
-
-    def append(self, sample: _Sample) -> None:
-        self._starts.append(self._file.seek(0, os.SEEK_END))
-        pickle.dump(sample, self._file)
-
-    def __iter__(self) -> Iterator[_Sample]:
-        for start in self._starts:
-            self._file.seek(start)
-            yield pickle.load(self._file)
-
-
 @contextmanager
 def spooled(samples: Iterable[_Sample]) -> Iterator[Iterable[_Sample]]:
     """For going through a stream twice in flat memory. It waits in a file that has no name."""
     if isinstance(samples, Sequence):
         yield samples
     else:
-        with TemporaryFile() as file:
-            yield Spool(file, samples)
+        with Spool[_Sample]() as spool:
+            spool.extend(samples)
+            yield spool
 
 
 def _aleatoric(uncertainty: Tensor, epistemic: Tensor | None) -> Tensor:

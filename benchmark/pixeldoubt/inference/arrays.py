@@ -13,7 +13,9 @@ from torch import Tensor
 from pixeldoubt.common.precision import widest
 from pixeldoubt.common.resampling import Size, interpolated, size_of
 from pixeldoubt.errors import UserError, look_up, require
+from pixeldoubt.inference import axes
 from pixeldoubt.inference.prediction import KINDS, MAPS, MASKS, SCORE
+from pixeldoubt.inference.underflow import RULED_OUT, widened_if_sure
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import entropy, modelled, with_moments
 from pixeldoubt.likelihoods.families import FAMILIES, Family
@@ -69,15 +71,19 @@ def classes_in(given: Mapping[str, Any]) -> int:
     return 0 if "mean" in given else max([2, *(x[-3] for x in shapes if len(x) > 2)])
 
 
-def unstacked(given: Mapping[str, Any], classes: int) -> tuple[Form, Iterator[Arrays]]:
+def unstacked(
+    given: Mapping[str, Any], classes: int, size: Size | None = None
+) -> tuple[Form, Iterator[Arrays]]:
     """One image's arrays, with or without a leading axis of samples, checked.
 
     Args:
         classes: How many there are; 0 for depth.
+        size: The image's, if it is known.
     """
     given = {str(name): value for name, value in given.items() if value is not None}
     form = _form_of(given, classes)
     stacks = {name: _stack(name, given[name], classes) for name in form.names if name != MASKS}
+    _check_axes(stacks, form, size)
     count = max(len(x) for k, x in stacks.items() if not (form.predicts and k.startswith(SCORE)))
     require(count <= MOST_SAMPLES, f"There are {count} samples. Give at most {MOST_SAMPLES}.")
     for name, stack in stacks.items():
@@ -191,18 +197,34 @@ def _stack(name: str, value: Any, classes: int) -> Any:
     shape = tuple(array.shape)
     if name == "dof" and shape in ((), (1,)):
         return array.reshape(1, 1, 1, 1)
+    if name == "probs" and len(shape) == 4 and min(shape) > 0:
+        array = axes.with_classes_as_channels(array, classes)
+        shape = tuple(array.shape)
     if name in ("probs", "logits"):
         is_right = len(shape) in (3, 4) and shape[-3] in (classes, 1 if classes == 2 else classes)
-        axes, channels = f"{classes}, h, w", shape[-3] if is_right else 0
+        layout, channels = f"{classes}, h, w", shape[-3] if is_right else 0
     else:
-        has_channels_last = len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > 4
+        has_channels_last = len(shape) == 3 and shape[2] <= 4 < min(shape[:2])
         is_right = len(shape) in (2, 3) or (len(shape) == 4 and shape[1] == 1)
-        is_right, axes, channels = is_right and not has_channels_last, "h, w", 1
+        is_right, layout, channels = is_right and not has_channels_last, "h, w", 1
     require(
         is_right and min(shape) > 0,
-        f"'{name}' has the shape {shape}. It must be ({axes}) or (T, {axes}).",
+        f"'{name}' has the shape {shape}. It must be ({layout}) or (T, {layout}).",
     )
     return array.reshape(-1, channels, *shape[-2:])
+
+
+def _check_axes(stacks: Mapping[str, Any], form: Form, size: Size | None) -> None:
+    """Refuse a leading axis that is not of weight samples."""
+    for name, stack in stacks.items():
+        if size is not None:
+            axes.check_samples_first(name, stack, size)
+        if name == "logits":
+            axes.check_logits(stack)
+        elif name == "mean" and form.lacks_variance:
+            axes.check_depth_samples(stack, str(form.family).startswith("log_"))
+        elif name.startswith(SCORE):
+            axes.check_score_samples(name, stack)
 
 
 def _masks(value: Any, classes: int) -> Tensor:
@@ -239,7 +261,7 @@ def _checked(arrays: Arrays) -> Arrays:
                 + fix.get(name, "If rounding made it, clip it at 0.")
             )
     if "logits" in arrays:
-        arrays["logits"] = _logits(arrays["logits"])
+        arrays["logits"] = widened_if_sure(_logits(arrays["logits"]))
     if "probs" in arrays:
         arrays["probs"] = _probabilities(arrays["probs"])
     if "dof" in arrays:
@@ -255,7 +277,7 @@ def _logits(logits: Tensor) -> Tensor:
     fault = "'logits' holds probabilities: {}. Give them as 'probs', from 0 to 1."
     if logits.shape[1] == 1:
         require(not 0 <= least < 0.1 < 0.9 < most <= 1, fault.format("they span just 0 to 1"))
-        return torch.cat([torch.zeros_like(logits), logits], dim=1).clamp(min=-1e30)
+        return torch.cat([torch.zeros_like(logits), logits], dim=1).clamp(min=RULED_OUT)
     require(not logits.amax(1).isneginf().any(), "At one pixel, all 'logits' are −infinity.")
     for whole, rounding in ((1, 0.1), (100, 0.03), (255, 0.03)) if least >= 0 else ():
         require(
@@ -264,7 +286,7 @@ def _logits(logits: Tensor) -> Tensor:
             or bool((logits / whole - logits.softmax(1)).abs().max() < _SINGLE_PRECISION),
             fault.format(f"they are never negative, and sum to about {whole} at a pixel"),
         )
-    return logits.clamp(min=-1e30)  # infinity cannot be interpolated
+    return logits.clamp(min=RULED_OUT)
 
 
 def _probabilities(probabilities: Tensor) -> Tensor:

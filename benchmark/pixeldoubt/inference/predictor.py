@@ -16,6 +16,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.prediction import Prediction
 from pixeldoubt.inference.sampling import WeightSampler
+from pixeldoubt.inference.underflow import widened_if_sure
 from pixeldoubt.likelihoods import Likelihood
 
 
@@ -75,6 +76,8 @@ class Predictor(BasePredictor):
 
     def read(self, outputs: Iterable[Tensor], key: str, size: Size | None) -> Iterator[Any]:
         for output in outputs:
+            if self.task == "segmentation":
+                output = widened_if_sure(output)
             # The same noise for every sample, or its sampling error would pass for epistemic.
             with seeded(output.device, self.seed, key, "noise"), torch.no_grad():
                 distribution = self.likelihood.distribution(output, size)

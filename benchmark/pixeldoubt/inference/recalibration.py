@@ -15,6 +15,7 @@ from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.targets import Task
 from pixeldoubt.inference.accumulators import RunningMean, spooled
 from pixeldoubt.inference.predictor import BasePredictor
+from pixeldoubt.inference.underflow import widened_if_sure
 from pixeldoubt.likelihoods.base import DistributionT
 from pixeldoubt.likelihoods.distributions import (
     ClassDistribution,
@@ -70,7 +71,8 @@ class Temperature(Recalibration[ClassDistribution]):
 
     def __call__(self, samples: Iterable[ClassDistribution]) -> Iterator[ClassDistribution]:
         for sample in samples:
-            probabilities = (_log(sample.probabilities) / self.temperature).softmax(1)
+            scaled = widened_if_sure(_log(sample.probabilities) / self.temperature)
+            probabilities = scaled.softmax(1)
             logits, sigma = (
                 None if x is None else x / self.temperature
                 for x in (sample.logits, sample.logit_sigma)
@@ -144,4 +146,6 @@ class Recalibrated(BasePredictor):
 
 
 def _log(probabilities: Tensor) -> Tensor:
-    return probabilities.clamp(min=torch.finfo(torch.float32).tiny).log()
+    """A probability of 0 has the same floor in every type. Float64 keeps any smaller ones."""
+    floored = probabilities.where(probabilities > 0, torch.finfo(torch.float32).tiny)
+    return floored.clamp(min=torch.finfo(floored.dtype).tiny).log()

@@ -42,7 +42,7 @@ def entropy(probabilities: Tensor) -> Tensor:
     """(B, C, H, W) to (B, H, W), in nats."""
     total = torch.zeros_like(probabilities[:, 0], memory_format=torch.contiguous_format)
     for (piece,) in pieces(probabilities):
-        logs = piece.clamp(min=1e-30).log_()
+        logs = piece.clamp(min=torch.finfo(piece.dtype).tiny).log_()
         for plane, log in zip(piece.unbind(1), logs.unbind(1), strict=True):
             total.addcmul_(plane, log, value=-1)
     return total

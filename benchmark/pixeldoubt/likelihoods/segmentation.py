@@ -171,7 +171,9 @@ class LogitNoise(SegmentationLikelihood):
         if self.fixed_draws is not None:
             return self.fixed_draws
         shape = self.draws // 2, images, self.classes
-        half = torch.randn(shape, dtype=like.dtype, device=like.device).permute(1, 2, 0)
+        # Drawn in one type, so that a seed gives a sample in float64 the same noise as the others.
+        half = torch.randn(shape, dtype=torch.float32, device=like.device)
+        half = half.to(like.dtype).permute(1, 2, 0)
         return torch.cat([half, -half], dim=2)
 
     def sample_logits(self, output: Tensor, count: int) -> Iterator[Tensor]:

@@ -19,6 +19,7 @@ from pixeldoubt.data import Photo
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference import MCDropout, SinglePass, WeightSampler
+from pixeldoubt.inference.underflow import widened_if_sure
 from pixeldoubt.methods.base import Facts, Variant
 from pixeldoubt.methods.class_matching import matched_classes
 from pixeldoubt.methods.outside import Declared, OutsideMethod
@@ -150,7 +151,7 @@ class HuggingFaceMethod(OutsideMethod):
             parts = [part.clamp(min=1e-30).log() for part in parts]
         merged, never = iter(parts), torch.full_like(parts[0][:, 0], -torch.inf)
         logits = [next(merged).logsumexp(1) if group else never for group in self._groups]
-        return {"probs": torch.stack(logits, dim=1).softmax(1)}
+        return {"probs": widened_if_sure(torch.stack(logits, dim=1)).softmax(1)}
 
 
 class _Network(nn.Module):

@@ -14,6 +14,8 @@ from pixeldoubt.common.targets import HOLE, VOID, Task
 from pixeldoubt.errors import blaming, require
 from pixeldoubt.inference.accumulators import fold
 from pixeldoubt.inference.arrays import check_upright, distribution_of, unstacked
+from pixeldoubt.inference.axes import has_misplaced_samples
+from pixeldoubt.metrics.batches import planes_of
 from pixeldoubt.metrics.bootstrap import estimate
 from pixeldoubt.metrics.depth import DepthMetrics
 from pixeldoubt.metrics.pixels import Truth
@@ -61,19 +63,26 @@ class Meter(ABC):
 
         Args:
             batch: One array or a mapping of arrays, as a method gives them, after an axis of B.
-            target: (B, H, W) or (B, 1, H, W).
+            target: (B, H, W) or (B, 1, H, W), or a list of B maps or Pillow images.
             unseen: A mask of that shape, of the positives of the `ood_*` metrics. Give one with
                 every batch, or with none.
         """
-        arrays = dict(batch) if isinstance(batch, Mapping) else {self._key: batch}
-        targets = self._targets(_planes(target))
+        arrays = dict(batch) if isinstance(batch, Mapping) else self._named(batch)
+        targets = [self._target(plane) for plane in planes_of(target, "The target")]
         stacks = {name: x for name, x in arrays.items() if getattr(x, "ndim", 0)}
         for name, stack in stacks.items():
             require(
                 len(stack) == len(targets),
                 f"'{name}' has {len(stack)} images, and the target has {len(targets)}.",
             )
-        masks = [None] * len(targets) if unseen is None else _mask(_planes(unseen))
+            _check_images_first(name, stack)
+        masks: Sequence[Tensor | None] = [None] * len(targets)
+        if unseen is not None:
+            masks = [_mask(plane) for plane in planes_of(unseen, "unseen")]
+        require(
+            len(masks) == len(targets),
+            f"unseen has {len(masks)} images, and the target has {len(targets)}.",
+        )
         found = []
         for index, (truth, mask) in enumerate(zip(targets, masks, strict=True)):
             with blaming(f"image {index} of the batch"):
@@ -95,12 +104,17 @@ class Meter(ABC):
         """The same as `estimate` gives them, with images that count as independent."""
         return estimate(self._suite, self._gathered())
 
+    def _named(self, batch: Any) -> dict[str, Any]:
+        """Return a bare array under the name that a method would give it."""
+        return {self._key: batch}
+
     @abstractmethod
-    def _targets(self, given: Tensor) -> Tensor:
-        """As `common.targets` has them."""
+    def _target(self, given: Tensor) -> Tensor:
+        """Return one image's target as `common.targets` has it."""
 
     def _image(self, given: Mapping[str, Any], truth: Truth) -> _Image:
-        (form, stream), size = unstacked(given, self._classes), size_of(truth.target)
+        size = size_of(truth.target)
+        form, stream = unstacked(given, self._classes, size)
         samples = [{k: moved(x, truth.target.device) for k, x in each.items()} for each in stream]
         missing = form.missing(len(samples))
         check_upright(samples[0], size)
@@ -127,7 +141,7 @@ class SegmentationMeter(Meter):
     """For (B, C, h, w), or (B, T, C, h, w) with weight samples. Of two classes, C may be 1.
 
     Args:
-        classes: Their number, or their names.
+        classes: Their number, or their names. Of two unnamed classes, 0 is the background.
         from_logits: Whether a bare array holds logits, or else probabilities. It is never guessed.
         ignore_index: The label of the pixels that do not count.
         bins: Of `ece`.
@@ -149,13 +163,16 @@ class SegmentationMeter(Meter):
         names = list(map(str, range(classes) if isinstance(classes, int) else classes))
         require(2 <= len(names) <= VOID, f"There must be 2 to {VOID} classes. A sigmoid has 2.")
         unscored = [name for index, name in enumerate(names) if index == ignore_index]
-        suite = SegmentationSuite(SegmentationMetrics(names, unscored, bins), only=only)
+        metrics = SegmentationMetrics(names, unscored, bins)
+        suite = SegmentationSuite(metrics, only=only)
         key = "logits" if from_logits else "probs"
         settings = {"names": names, "unscored": unscored, "bins": bins}
         super().__init__(suite, key, len(names), sync_on_compute, settings)
         self._ignored = ignore_index
+        self.dice_classes = metrics.dice_classes
+        """The names of the classes that `dice` is the mean of."""
 
-    def _targets(self, given: Tensor) -> Tensor:
+    def _target(self, given: Tensor) -> Tensor:
         labels = given.long()
         ignored = torch.zeros_like(given, dtype=torch.bool) | (labels == self._ignored)
         is_right = ignored | ((labels == given) & (labels >= 0) & (labels < self._classes))
@@ -191,8 +208,29 @@ class DepthMeter(Meter):
         super().__init__(suite, "mean", 0, sync_on_compute, settings)
         self._ignored = HOLE if ignore_index is None else ignore_index
 
-    def _targets(self, given: Tensor) -> Tensor:
-        return widened(given).masked_fill(widened(given) == self._ignored, HOLE)
+    def _named(self, batch: Any) -> dict[str, Any]:
+        shape = tuple(getattr(batch, "shape", ()))
+        require(
+            len(shape) != 4 or shape[1] != 2,
+            f"A batch of the shape {shape} may be a mean and a variance, or two samples. Give "
+            "{'mean': batch[:, 0], 'variance': batch[:, 1]} or {'mean': batch}.",
+        )
+        return super()._named(batch)
+
+    def _target(self, given: Tensor) -> Tensor:
+        # The mark is compared in the target's own type, to which it was rounded.
+        return widened(given).masked_fill(given == self._ignored, HOLE)
+
+
+def _check_images_first(name: str, stack: Any) -> None:
+    """Refuse a (T, B, ...) stack, which has the shape of (B, T, ...) if T equals B."""
+    axes_with_samples = {"probs": (5,), "logits": (5,), "mean": (4, 5)}
+    if stack.ndim in axes_with_samples.get(name, ()):
+        require(
+            not has_misplaced_samples(stack, sample_axis=1),
+            f"'{name}' has the shape {tuple(stack.shape)}, and its samples seem to lie along the "
+            "first axis. It must be (B, T, ...): stack the samples with dim=1.",
+        )
 
 
 def _check_alike(images: Sequence[_Image]) -> None:
@@ -210,10 +248,3 @@ def _mask(given: Tensor) -> Tensor:
         "ignore_index in the target.",
     )
     return given.bool()
-
-
-def _planes(given: Any) -> Tensor:
-    planes = torch.as_tensor(given)
-    planes = planes[:, 0] if planes.ndim == 4 and planes.shape[1] == 1 else planes
-    require(planes.ndim == 3, f"A target or a mask is (B, H, W), not {tuple(planes.shape)}.")
-    return planes

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.common.precision import moved
+from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import KINDS, SCORE
 from pixeldoubt.metrics.reductions import Addends, Later
@@ -48,6 +49,15 @@ class Truth:
     """The labels of each who covered the image, where the data set has raters."""
     cells: Sequence[Cells] = ()
     """For each of `by_rater`, once a suite has `prepared` it."""
+
+    def __post_init__(self) -> None:
+        for name, mask in {"region": self.region, "unseen": self.unseen}.items():
+            if mask is not None:
+                require(
+                    mask.shape == self.target.shape,
+                    f"{name} has the shape {tuple(mask.shape)}, and the target has "
+                    f"{tuple(self.target.shape)}. Transpose or resize it.",
+                )
 
     @property
     def by_rater(self) -> list["Truth"]:
@@ -125,6 +135,9 @@ class Pixels:
 class Measure(ABC):
     """A family of metrics. Its statistics have names of their own, with a slash in those of the
     large ones, which are not stored. It finds only those of the metrics that `pixels.wants`."""
+
+    needs_prediction = True
+    """Whether it is skipped for a method that gives scores alone."""
 
     @abstractmethod
     def statistics(self, pixels: Pixels) -> Reduced: ...

@@ -25,7 +25,9 @@ class MaxSoftmax(_OfLogits):
     name = "max_softmax"
 
     def _of(self, logits: Tensor) -> Tensor:
-        return 1 - logits.softmax(0).amax(0)
+        # The sum of the other classes, since 1 − p rounds to 0 at a lead of 37.
+        likeliest = logits.max(0, keepdim=True).indices
+        return logits.softmax(0).scatter_(0, likeliest, 0).sum(0)
 
 
 class MaxLogit(_OfLogits):
