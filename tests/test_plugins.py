@@ -209,3 +209,23 @@ def test_statistics_of_other_shapes_are_not_broadcast(tmp_path, monkeypatch):
         evaluate(
             Classifier(), Legible(tmp_path, "segmentation").file, metrics="outsiders:SureAndWrong"
         )
+
+
+def test_the_metrics_of_a_methods_own_score_can_be_chosen(tmp_path):
+    data = Legible(tmp_path, "segmentation")
+    method = Of(lambda x: {"logits": logits_of(x), "score_max_logit": x[..., 0] % 3 == 2})
+    record = evaluate(method, data.file, held_out="person", metrics="ood_ap_max_logit", examples=0)
+    assert record.overall == {"ood_ap_max_logit": 1}
+    with pytest.raises(UserError, match="max_logit"):
+        evaluate(method, data.file, metrics="ood_ap_max_logits")
+
+
+def test_a_metric_sees_a_method_of_scores_alone(tmp_path, monkeypatch):
+    def statistics(_, pixels):
+        score = pixels.values["score_red"]
+        return {"both": score.sum(), "pixels": score.size}
+
+    monkeypatch.setattr("outsiders.SureAndWrong.statistics", statistics)
+    data, method = Legible(tmp_path, "segmentation"), Of(lambda x: {"score_red": x[..., 0]})
+    record = evaluate(method, data.file, metrics="outsiders:SureAndWrong", examples=0)
+    assert record.overall["sure_and_wrong"] == pytest.approx(data.images["test"][..., 0].mean())

@@ -39,9 +39,10 @@ class PixelArrays:
 
     @cached_property
     def values(self) -> dict[str, NDArray[Any]]:
-        """Over the valid pixels."""
+        """Over the valid pixels. A method of scores alone has only its maps here."""
         pixels = self._pixels
-        own = {"prediction": pixels["predicted"]} | {x: pixels[x] for x in _VALUES if x in pixels}
+        own = {"prediction": pixels["predicted"]} if "predicted" in pixels else {}
+        own |= {name: pixels[name] for name in _VALUES if name in pixels}
         planes = self.maps | {name: self._plane(x) for name, x in own.items()}
         return {name: plane[self.valid] for name, plane in planes.items()}
 
@@ -67,6 +68,8 @@ class Metric(ABC):
 
 class Checked(Measure):
     """A plug-in, with its statistics kept apart from all others and its faults put down to it."""
+
+    needs_prediction = False
 
     def __init__(self, name: str) -> None:
         plugin = Plugin.named(name)

@@ -128,6 +128,8 @@ def _aurc(count: Floats, wrong: Floats) -> float:
 class OutOfDistribution(Measure):
     """The unseen pixels are the positives, and other valid ones the negatives. It may have none."""
 
+    needs_prediction = False
+
     def statistics(self, pixels: Pixels) -> Reduced:
         unseen, region, wants = flat(pixels.truth.unseen), flat(pixels.truth.region), pixels.wants
         if unseen is None or not wants("*ood_*", "*seen", "*_ratio", "*_mean", "epistemic_share"):

@@ -138,13 +138,18 @@ class Suite(Generic[PredictionT]):
     def _of_one_rater(self, prediction: PredictionT, truth: Truth) -> Reduced | Later:
         if "prediction" in prediction.missing:
             pixels = self._maps_alone(prediction, truth)
-            counts = {"pixels": pixels.valid.count_nonzero(), _SCORES_ALONE: np.int64(1)}
-            return counts | self._ood.statistics(pixels)
+            sums: Reduced = {"pixels": pixels.valid.count_nonzero(), _SCORES_ALONE: np.int64(1)}
+            for measure in self._measures_of_scores():
+                sums |= measure.statistics(pixels)
+            return sums
         pixels = self.metrics.pixels(prediction, truth, self.wants)
         checks, found = pixels.checks(), self.metrics.sums(pixels)
         for measure in self.measures:
             found |= measure.statistics(pixels)
         return later(lambda _, sums: sums, checks, found)
+
+    def _measures_of_scores(self) -> list[Measure]:
+        return [measure for measure in self.measures if not measure.needs_prediction]
 
     def _maps_alone(self, prediction: PredictionT, truth: Truth) -> Pixels:
         return Pixels(
@@ -168,7 +173,10 @@ class Suite(Generic[PredictionT]):
 
     def _values(self, total: Statistics) -> dict[str, float]:
         if _SCORES_ALONE in total:
-            return self._ood.values(total)
+            of_scores: dict[str, float] = {}
+            for measure in self._measures_of_scores():
+                of_scores |= measure.values(total)
+            return of_scores
         values = self.metrics.values(total)
         for measure in self.measures:
             values |= measure.values(total)
