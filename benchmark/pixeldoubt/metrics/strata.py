@@ -19,6 +19,8 @@ Source = Callable[[Any], Map | None]
 _DISTANCES = 1, 2, 4, 8, 16
 SHARES, SHARE_NAMES = (0.001, 0.01, 0.1), ("under 0.1%", "0.1-1%", "1-10%", "from 10%")
 _DEPTHS = 1, 2, 4, 8, 16, 32, 64
+FARTHEST = "from 64 m"
+"""The last stratum of depth. It includes the infinite depth of a generated scene's sky."""
 _DEPTH_JUMP = 1.1
 _SIGMAS = 0.25, 1
 
@@ -70,7 +72,7 @@ def by_size(labels: Source) -> Strata:
 
 
 def by_depth(depth: Source) -> Strata:
-    names = "under 1 m", *(f"{near}-{far} m" for near, far in pairwise(_DEPTHS)), "from 64 m"
+    names = "under 1 m", *(f"{near}-{far} m" for near, far in pairwise(_DEPTHS)), FARTHEST
     return Strata(names, depth, _binned(_DEPTHS))
 
 

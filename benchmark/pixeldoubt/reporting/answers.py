@@ -10,14 +10,15 @@ from pixeldoubt.evaluation.gallery import WORST
 from pixeldoubt.metrics import Curve
 from pixeldoubt.metrics.glossary import score_in
 from pixeldoubt.reporting.metric_names import key_metrics, title_of
-from pixeldoubt.reporting.plots import by_stratum
+from pixeldoubt.reporting.plots import SKY, by_stratum
 from pixeldoubt.reporting.tables import listed, number
 
 _CLOSE = 0.02
 """An ECE or an AUCE up to which a model counts as calibrated."""
 _WEAK = 0.75
 """An AUROC under which uncertainty is a poor guide to the errors."""
-_LEAST_SHARE, _UNLEARNT = 0.01, 0.3
+_UNLEARNT = 0.3
+"""An IoU under which a class counts as not learnt."""
 
 
 class Answer(NamedTuple):
@@ -93,12 +94,6 @@ def _failures(result: Result) -> Iterator[Answer]:
     record, sentences, advice = result.record, [], ""
     is_depth = record.task == "depth"
 
-    def errors(breakdown: str) -> dict[str, float]:
-        strata = by_stratum(record.metrics, breakdown).items()
-        return {
-            k: x["error"].value or 0 for k, x in strata if (x["share"].value or 0) >= _LEAST_SHARE
-        }
-
     ious = {
         k[4:]: x.value for k, x in record.metrics.items() if k[:4] == "iou/" and x.value is not None
     }
@@ -107,12 +102,10 @@ def _failures(result: Result) -> Iterator[Answer]:
         sentences.append(f"Its weakest class is {weakest}, with an IoU of {ious[weakest]:.2f}.")
         if ious[weakest] < _UNLEARNT:
             advice = f"For {weakest}, train longer, on larger images or on more examples of it."
-    if is_depth and len(by_depth := errors("depth")) > 1:
-        worst = max(by_depth, key=by_depth.__getitem__)
-        sentences.append(
-            f"Its relative error is greatest at depths of {worst}: {by_depth[worst]:.1%}."
-        )
-    if len(by_distance := errors("boundary")) > 1 and "0 px" in by_distance:
+    if is_depth:
+        sentences.extend(_worst_depths(record))
+    by_distance = _in_strata(record, "boundary", "error")
+    if len(by_distance) > 1 and "0 px" in by_distance:
         (_, near), *_, (distance, far) = by_distance.items()
         what = "Its relative error is" if is_depth else "It is wrong on"
         sentences.append(f"{what} {near:.1%} at a boundary, against {far:.1%} {distance} away.")
@@ -126,6 +119,35 @@ def _failures(result: Result) -> Iterator[Answer]:
         yield Answer(
             "Where it fails", " ".join(sentences), "#explorer" if example else "#where", advice
         )
+
+
+def _in_strata(record: Record, breakdown: str, quantity: str) -> dict[str, float]:
+    """Return one quantity in each stratum that the report's charts show."""
+    strata = by_stratum(record.metrics, breakdown, record.task)
+    return {name: row[quantity].value or 0 for name, row in strata.items() if quantity in row}
+
+
+def _worst_depths(record: Record) -> Iterator[str]:
+    """Yield sentences on the highest points of the chart of error by depth."""
+    errors = _in_strata(record, "depth", "error")
+    shares = _in_strata(record, "depth", "share")
+
+    def figures(stratum: str) -> str:
+        return f"{errors[stratum]:.1%}, on {number(100 * shares[stratum], 2)}% of the pixels"
+
+    depths = [stratum for stratum in errors if stratum != SKY]
+    if len(depths) < 2:
+        return
+    worst = max(depths, key=errors.__getitem__)
+    where = f"depths {worst}" if worst.startswith(("under", "from")) else f"depths of {worst}"
+    if errors.get(SKY, 0) > errors[worst]:
+        yield (
+            "Its relative error is greatest at the edge of the sky, which is measured as what "
+            f"lies beside it: {figures(SKY)}."
+        )
+        yield f"Elsewhere it is greatest at {where}: {figures(worst)}."
+    else:
+        yield f"Its relative error is greatest at {where}: {figures(worst)}."
 
 
 def _errors(record: Record) -> Iterator[Answer]:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from pixeldoubt.data.spec_files import dataset_names
 from pixeldoubt.errors import command_line
 from pixeldoubt.evaluation.record import Record, Shift
 from pixeldoubt.runs import RunFolder, load_recipe
-from pixeldoubt.runs.recipe import in_full
+from pixeldoubt.runs.recipe import Recipe, in_full
 
 _LIKELIHOODS = {
     "softmax": "plain softmax",
@@ -38,6 +38,12 @@ _ANY_RECIPE = "scenes/tiny"
 _SAID_OTHERWISE = "seed", "data.name", "data.classes"
 _UNSAID = "likelihood.name", "model.dropout", "model.encoder", "train.validate_every", "train.keep"
 _LONGEST = 70
+_NOVELTY = "eval.novelty"
+_NOT_INHERITED = (
+    *("train.steps", "train.learning_rate", "train.schedule", "train.frozen_norm"),
+    *("train.keep", "train.snapshots", "train.swag"),
+)
+"""The keys that `distill` gives a default of its own, whatever the teacher has."""
 
 
 def description_of(record: Record) -> str:
@@ -62,53 +68,117 @@ def description_of(record: Record) -> str:
     return f"{text[0].upper() if text[0].isascii() else text[0]}{text[1:]}."
 
 
-def commands_of(record: Record) -> list[str]:
-    """Words in capitals stand for folders and files, which a record does not know."""
+def commands_of(record: Record, suffix: str = "") -> list[str]:
+    """Return the commands that make the record again with today's shipped recipes.
+
+    Words in capitals stand for folders and files, which a record does not know. `suffix` is added
+    to the folders that belong to one seed, so that the commands of several seeds can all be run.
+    """
     if not record.training:
         source = record.method.get("source")
-        start = ["eval", source] if source else ["score", "PREDICTIONS"]
+        start = ["eval", source] if source else ["score", f"PREDICTIONS{suffix}"]
         flags = [*_scoring(record), "--name", record.recipe, "--seed", record.seed]
-        return [command_line(*start, *flags, "--out", "DIR")]
-    run = _weights("RUN", record.training.get("is_snapshot"), record.training["kept_step"])
-    calibrating = [command_line("calibrate", run, *_sampling(record))]
-    calibrating *= "calibrated_on" in record.method
-    return [*_training(record), *calibrating, command_line("eval", run, *_scoring(record))]
+        return [command_line(*start, *flags, "--out", f"DIR{suffix}")]
+
+    run = f"RUN{suffix}"
+    commands = list(_training(record, run))
+    weights = _weights(run, record.training.get("is_snapshot"), record.training["kept_step"])
+    if calibrated_on := record.method.get("calibrated_on"):
+        split = calibrated_on["split"]
+        commands.append(command_line("calibrate", weights, "--split", split, *_sampling(record)))
+    commands.append(command_line("eval", weights, *_scoring(record)))
+    return commands
+
+
+def revisions_of(record: Record) -> list[str]:
+    """Return a sentence for each revision of the code that trained or scored the record."""
+    training: Mapping[str, Any] = record.training or {}
+    sentences = []
+    for job in training.get("jobs", ()):
+        if revision := _revision(job["code"]):
+            sentences.append(f"Trained at {revision}.")
+    if revision := _revision(record.code):
+        sentences.append(f"Scored at {revision}.")
+    return list(dict.fromkeys(sentences))
+
+
+def _revision(code: Mapping[str, Any]) -> str | None:
+    """Return the commit in words, or None if the code did not run from a git checkout."""
+    if not code.get("commit"):
+        return None
+    revision = f"commit {code['commit'][:7]}"
+    if code.get("modified"):
+        revision += ", with uncommitted changes"
+    return revision
 
 
 def _weights(run: str, is_snapshot: object, step: int | None) -> str:
     return str(RunFolder(Path(run)).snapshot(step or 0).path) if is_snapshot else run
 
 
-def _training(record: Record) -> Iterator[str]:
+def _training(record: Record, out: str) -> Iterator[str]:
+    """Yield the commands that leave the record's run in the folder `out`."""
     assert record.training
-    settings, origin = record.settings, record.training["started_from"] or {}
-    if members := record.method.get("members"):
-        runs, weights = dict[str, str](), []  # snapshots share a training
-        for member in members:
-            train = partial(_train, record.recipe, settings | member["settings"], member["seed"])
-            if train("") not in runs:
-                yield train(runs.setdefault(train(""), f"RUN{len(runs)}"))
-            weights.append(_weights(runs[train("")], member["is_snapshot"], member["kept_step"]))
-        plain = ["--no-dropout"] * ("mc_dropout" not in str(record.method["weight_samples"]))
-        yield command_line("ensemble", *weights, *plain, "--out", "RUN")
-    elif teacher := origin.get("teacher"):
-        theirs = in_full(teacher["settings"])
-        yield _train(origin["recipe"], theirs, record.seed, "TEACHER")
-        changes = _flags(_differing(settings, theirs))
-        yield command_line("distill", "TEACHER", *changes, "--out", "RUN")
+    settings = record.settings | {_NOVELTY: record.method.get("novelty")}
+    origin = record.training["started_from"] or {}
+    if record.method.get("members"):
+        yield from _ensembling(record, settings, out)
+    elif origin.get("teacher"):
+        yield from _distilling(record, settings, origin, out)
     else:
-        yield _train(record.recipe, settings, record.seed, "RUN")
+        yield _train(record.recipe, settings, record.seed, out)
 
 
-def _train(name: str, settings: Mapping[str, Any], seed: int, out: str) -> str:
+def _ensembling(record: Record, settings: dict[str, Any], out: str) -> Iterator[str]:
+    name = record.recipe.partition(", ensemble of ")[0]
+    runs: dict[str, str] = {}  # by training, which the snapshots of one run share
+    weights = []
+    for member in record.method["members"]:
+        training = json.dumps([member["settings"], member["seed"]], sort_keys=True)
+        if training not in runs:
+            runs[training] = f"{out}_MEMBER{len(runs)}"
+            yield _train(name, settings | member["settings"], member["seed"], runs[training])
+        weights.append(_weights(runs[training], member["is_snapshot"], member["kept_step"]))
+    flags = ["--out", out]
+    if "mc_dropout" not in str(record.method["weight_samples"]):
+        flags.insert(0, "--no-dropout")
+    yield command_line("ensemble", *weights, *flags)
+
+
+def _distilling(
+    record: Record, settings: Mapping[str, Any], origin: Mapping[str, Any], out: str
+) -> Iterator[str]:
+    teacher_settings = in_full(origin["teacher"]["settings"])
+    if origin["teacher"]["run"] == origin["run"]:
+        teacher = f"{out}_TEACHER"
+        novelty = {_NOVELTY: settings[_NOVELTY]}
+        # A student learns the epistemic uncertainty that its teacher has at this many samples.
+        samples = "--eval.samples", teacher_settings["eval.samples"]
+        yield _train(origin["recipe"], teacher_settings | novelty, record.seed, teacher, *samples)
+    else:  # a student's record knows only the first member of the ensemble that taught it
+        teacher = f"{out}_TEACHER_ENSEMBLE"
+    changes = _differing(settings, teacher_settings)
+    changes |= {key: settings[key] for key in _NOT_INHERITED}
+    flags = [*_flags(changes), "--name", record.recipe, "--seed", record.seed]
+    yield command_line("distill", teacher, *flags, "--out", out)
+
+
+def _train(name: str, settings: Mapping[str, Any], seed: int, out: str, *flags: object) -> str:
     base = _base_of(name) or _ANY_RECIPE
-    changes, dataset = _changes(settings, base), settings["data.name"]
+    changes = _changes(settings, base)
     if "train.start_from" in changes:
         changes["train.start_from"] = "EARLIER_RUN"
+    if "train.optimiser" in changes:  # or else the decay would follow the optimiser
+        changes["train.weight_decay"] = settings["train.weight_decay"]
     if any(key.startswith(("augmentation.", "model.encoder", "model.module")) for key in changes):
         changes["model.cache_features"] = False
-    data = ["--dataset", _dataset(dataset)] * (dataset != _essentials(base)["data.name"])
-    return command_line("train", base, *data, *_flags(changes), "--seed", seed, "--out", out)
+    if settings[_NOVELTY] != _recipe(base).eval.novelty:
+        changes[_NOVELTY] = settings[_NOVELTY]
+    if name != base:
+        changes["name"] = name
+    if settings["data.name"] != _essentials(base)["data.name"]:
+        changes = {"dataset": _dataset(settings["data.name"])} | changes
+    return command_line("train", base, *_flags(changes), *flags, "--seed", seed, "--out", out)
 
 
 def _sampling(record: Record) -> list[object]:
@@ -119,7 +189,7 @@ def _sampling(record: Record) -> list[object]:
     flags: list[object] = ["--samples", passes] * (
         method.get("weight_samples") not in (None, "ensemble")
     )
-    usual = (base := _base_of(record.recipe)) and load_recipe(base).eval.sampler
+    usual = (base := _base_of(record.recipe)) and _recipe(base).eval.sampler
     if sampler := method.get("sampler") or (usual and "dropout"):
         flags += ["--sampler", sampler]
     return flags + ["--mirror"] * bool(method.get("mirrored"))
@@ -159,8 +229,13 @@ def _dataset(name: str) -> str:
 
 
 @cache
+def _recipe(name: str) -> Recipe:
+    return load_recipe(name)
+
+
+@cache
 def _essentials(recipe: str) -> dict[str, Any]:
-    return load_recipe(recipe).essentials()
+    return _recipe(recipe).essentials()
 
 
 def _changes(settings: Mapping[str, Any], base: str) -> dict[str, Any]:

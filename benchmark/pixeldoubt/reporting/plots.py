@@ -7,11 +7,15 @@ from collections.abc import Mapping, Sequence
 from pixeldoubt.data.spec import Kind
 from pixeldoubt.inference.prediction import SCORE
 from pixeldoubt.metrics import Curve, Estimate, Retention
+from pixeldoubt.metrics.strata import FARTHEST
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.metric_names import title_of
 from pixeldoubt.reporting.tables import BREAKDOWNS, WORDS
 
 Estimates = Mapping[str, Estimate]
+
+SKY = "sky"
+"""What the farthest stratum of a generated scene is shown as. Nothing else there is that far."""
 
 _RELIABILITY = {  # title, horizontal axis, vertical axis
     "top_class": ("The predicted class (ECE)", "confidence", "accuracy"),
@@ -55,8 +59,11 @@ def retention_charts(curves: Sequence[Retention], task: Kind) -> list[Chart]:
     return _filled(charts)
 
 
-def by_stratum(metrics: Estimates, breakdown: str) -> dict[str, dict[str, Estimate]]:
-    """Each quantity in each stratum that is not known to be empty."""
+def by_stratum(metrics: Estimates, breakdown: str, task: Kind) -> dict[str, dict[str, Estimate]]:
+    """Return each quantity in each stratum that is not known to be empty.
+
+    A report's text, charts and tables all take their strata from here, and so agree.
+    """
     strata: dict[str, dict[str, Estimate]] = defaultdict(dict)
     for name, found in metrics.items():
         quantity, _, rest = name.partition("/")
@@ -64,11 +71,18 @@ def by_stratum(metrics: Estimates, breakdown: str) -> dict[str, dict[str, Estima
             rest = f"class/{rest}"
         if rest.startswith(f"{breakdown}/"):
             strata[rest.removeprefix(f"{breakdown}/")][quantity] = found
+    if breakdown == "depth" and FARTHEST in strata and _is_generated(metrics, task):
+        strata[SKY] = strata.pop(FARTHEST)
     return {name: row for name, row in strata.items() if "share" not in row or row["share"].value}
 
 
+def _is_generated(metrics: Estimates, task: Kind) -> bool:
+    """Whether a breakdown by depth is by the noiseless depth, which only generated scenes have."""
+    return task != "depth" or f"true_error/depth/{FARTHEST}" in metrics
+
+
 def breakdown_charts(metrics: Estimates, breakdown: str, task: Kind) -> list[Chart]:
-    strata, words = by_stratum(metrics, breakdown), WORDS[task]
+    strata, words = by_stratum(metrics, breakdown, task), WORDS[task]
     return _filled(
         [
             Chart(

@@ -18,7 +18,7 @@ from pixeldoubt.reporting.answers import answers_of
 from pixeldoubt.reporting.colours import Colouring, colouring_for, is_mask
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.markup import data_url, render
-from pixeldoubt.reporting.origins import commands_of, description_of
+from pixeldoubt.reporting.origins import commands_of, description_of, revisions_of
 from pixeldoubt.reporting.panels import Panel, pictures_of
 from pixeldoubt.reporting.plots import (
     breakdown_charts,
@@ -43,7 +43,7 @@ def write_report(folder: Path, result: Result) -> Path:
     breakdowns = [
         (title, [] if name == "class" else breakdown_charts(metrics, name, task), strata)
         for name, title in BREAKDOWNS.items()
-        if (strata := by_stratum(metrics, name))
+        if (strata := by_stratum(metrics, name, task))
     ]
     page = render(
         "report.html",
@@ -54,6 +54,7 @@ def write_report(folder: Path, result: Result) -> Path:
         answers=answers_of(result),
         description=description_of(record),
         commands=commands_of(record),
+        revisions=revisions_of(record),
         key_rows=metric_rows(record, are_all=False),
         rows=metric_rows(record),
         row_of=row_of,

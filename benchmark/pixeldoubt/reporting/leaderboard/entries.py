@@ -15,7 +15,7 @@ from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import Meaning, score_in
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.metric_names import ON_ANOMALIES
-from pixeldoubt.reporting.origins import commands_of, description_of
+from pixeldoubt.reporting.origins import commands_of, description_of, revisions_of
 from pixeldoubt.reporting.tables import setting_of, warnings_in
 from pixeldoubt.runs.recipe import in_full
 
@@ -65,7 +65,8 @@ class Entry:
     own_metrics: dict[str, Meaning] = field(default_factory=dict)
     description: str = ""
     commands: Sequence[str] = ()
-    commit: str | None = None
+    revisions: Sequence[str] = ()
+    """Sentences that name the commits at which it was trained and scored."""
     has_all_metrics: bool = True
 
     @property
@@ -139,8 +140,8 @@ def _entry(path: Path, folder: str, record: Record) -> Entry:
         else "its author's hardware",
         {name: record.meaning_of(name) for name in record.own_metrics},
         description_of(record),
-        commands_of(record),
-        record.code.get("commit"),
+        commands_of(record, suffix=f"_SEED{record.seed}"),
+        revisions_of(record),
         not record.chosen_metrics,
     )
 
