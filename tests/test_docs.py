@@ -13,10 +13,14 @@ from pixeldoubt.training import train
 from submissions import values_in
 
 PAGES = *REPOSITORY.glob("*.md"), *REPOSITORY.glob("d*/**/*.md")
+RELEASED = REPOSITORY / "tests/released"
+each_manual = pytest.mark.parametrize(
+    "docs", [REPOSITORY / "docs", RELEASED / "031dea1/docs"], ids=["today", "031dea1"]
+)
 
 
 def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def commands(pages=PAGES):
@@ -34,6 +38,13 @@ def test_every_command_has_an_example_whose_flags_exist():
     assert {command for command, *_ in commands()} >= set(COMMANDS) - {"demo"}
 
 
+def test_the_commands_of_the_released_docs_still_parse():
+    released = list(commands(RELEASED.glob("*/docs/*.md")))
+    assert released
+    for command, *arguments in released:
+        parsed(command, arguments)
+
+
 def test_the_examples_do_not_write_over_each_other():
     writers = {}
     for arguments in commands():
@@ -44,7 +55,12 @@ def test_the_examples_do_not_write_over_each_other():
 
 @pytest.mark.usefixtures("few_scenes")
 @pytest.mark.parametrize(
-    ("docs", "of_files"), [("docs", "own-model.md"), ("tests/released/f674941/docs", "scoring.md")]
+    ("docs", "of_files"),
+    [
+        ("docs", "own-model.md"),
+        ("tests/released/031dea1/docs", "own-model.md"),
+        ("tests/released/f674941/docs", "scoring.md"),
+    ],
 )
 def test_the_python_examples_run(depth_run, docs, of_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -69,34 +85,37 @@ def at_home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", list(sys.path))
     yield
-    sys.modules.pop("my_module", None)
+    for name in "my_module", "my_networks", "my_plugins":
+        sys.modules.pop(name, None)
 
 
 def commands_of(page, start):
-    return [x for x in commands([REPOSITORY / "docs" / page]) if start in " ".join(x)]
+    return [x for x in commands([page]) if start in " ".join(x)]
 
 
 @pytest.mark.usefixtures("at_home", "few_scenes")
-def test_the_class_of_ones_own_is_scored_and_predicts(tmp_path):
-    (tmp_path / "my_module.py").write_text(snippets("own-model.md")[0])
+@each_manual
+def test_the_class_of_ones_own_is_scored_and_predicts(docs, tmp_path):
+    (tmp_path / "my_module.py").write_text(snippets(docs / "own-model.md")[0])
     sys.modules.pop("my_module", None)
     save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
-    for command in commands_of("own-model.md", "my_module"):
+    for command in commands_of(docs / "own-model.md", "my_module"):
         assert main(command + ["--examples=1"] * (command[0] == "eval")) == 0
     assert 0 < values_in(tmp_path / "runs/rows")["ood_auroc_red"] < 1
     assert np.load("rows-maps/street.npz")["score_red"].shape == (30, 40)
 
 
 @pytest.mark.usefixtures("at_home")
-def test_the_examples_of_adding_a_method_train_and_score(camvid, tmp_path):
-    network, *plugins, tests = snippets("extending.md")
+@each_manual
+def test_the_examples_of_adding_a_method_train_and_score(docs, camvid, tmp_path):
+    network, *plugins, tests = snippets(docs / "extending.md")
     (tmp_path / "my_networks.py").write_text(network)
     (tmp_path / "my_plugins.py").write_text("".join(plugins))
     sys.path.append(str(tmp_path))
     own = {"module": "my_networks:Plain", "options": {"width": 4}, "dropout_placement": "own"}
     settings = {f"model__{key}": value for key, value in own.items()}
     train(small_recipe("camvid", camvid, **settings), "runs/demo/segmentation")
-    (command,) = commands_of("extending.md", "my_plugins")
+    (command,) = commands_of(docs / "extending.md", "my_plugins")
     assert main([*command, "--examples=0", "--out=out"]) == 0
     assert {"ause_energy", "ause_distance", "sure_and_wrong"} <= values_in(tmp_path / "out").keys()
     exec(tests, names := {})

@@ -1,9 +1,12 @@
 """What users stored with a release opens, and means what it did."""
 
+import csv
 import json
 import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -11,6 +14,7 @@ from helpers import snapshot
 from pixeldoubt.cli import main
 from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation import Evaluation, Submission
+from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import reading
 from pixeldoubt.reporting.leaderboard import read_leaderboard
 from pixeldoubt.runs import load_run
@@ -21,25 +25,41 @@ REDEFINED = {"segmentation": ("pavpu", "conformal_"), "depth": ("pavpu", "error_
 OF_TIES = "ause_epistemic", "kind_correlation"
 """Where dropout changes nothing, rounding orders the epistemic map."""
 
+of_031dea1 = pytest.mark.parametrize("release", ["031dea1"])
+of_each_release = pytest.mark.parametrize("release", ["f674941", "031dea1"])
+
+
+@pytest.fixture
+def release():
+    """The release whose files a test opens, unless the test is marked with another."""
+    return "f674941"
+
 
 @pytest.fixture(autouse=True)
-def stored(tmp_path, monkeypatch):
+def stored(release, tmp_path, monkeypatch):
     """As if the user had been working in this folder."""
-    shutil.copytree(Path(__file__).parent / "released/f674941", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / "released" / release, tmp_path, dirs_exist_ok=True)
     for config in tmp_path.rglob("config.yaml"):
         config.write_text(config.read_text().replace(STORED_AT, str(tmp_path)))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    yield
+    sys.modules.pop("user_methods", None)
 
 
-def assert_scores_as_then(record, folder):
+def assert_scores_as_then(record, folder, without=()):
     then = record_in(Path(folder))
     for key in "fingerprint", "content_hash", "samples", "pixels", "complete":
         assert record[key] == then[key]
+    skipped = OF_TIES + without
+    if then.get("definitions", 1) == 1:
+        skipped += REDEFINED[then["task"]]
     for name, value in values_in(Path(folder)).items():
-        if "/" not in name and not name.startswith(REDEFINED[then["task"]] + OF_TIES):
+        if "/" not in name and value is not None and not name.startswith(skipped):
             assert record["metrics"][name]["value"] == pytest.approx(value, 2e-3, 3e-3), name
 
 
+@of_each_release
 @pytest.mark.parametrize("name", ["classes", "depths", "ensemble", "student"])
 def test_a_run_and_its_calibration_give_the_record_again(name):
     variant = {"recalibrated": True, "conformal": 0.6} if name == "classes" else {}
@@ -55,10 +75,14 @@ def test_a_student_is_not_ranked_under_the_corruptions_that_it_was_taught_on():
     assert [record["complete"] for record in records] == [True, False]
 
 
+@of_each_release
 def test_an_export_scores_as_its_run_did():
-    assert_scores_as_then(Submission("exported", "depth.yaml").perform().record, "records/depths")
+    record = Submission("exported", "depth.yaml").perform().record
+    need_validation_data = "pavpu", "image_aurc_above"
+    assert_scores_as_then(record, "records/depths", without=need_validation_data)
 
 
+@of_each_release
 def test_a_checkpoint_resumes_to_the_weights_of_a_whole_run():
     assert main(["train", "paused/config.yaml", "--out", "paused"]) == 0
     resumed, whole = (
@@ -67,6 +91,7 @@ def test_a_checkpoint_resumes_to_the_weights_of_a_whole_run():
     assert resumed.prediction == pytest.approx(whole.prediction, rel=1e-4)
 
 
+@of_each_release
 def test_a_module_that_draws_random_numbers_still_passes_its_probe():
     assert load_run("noisy").predict("data/test/images/0.png").total.isfinite().all()
 
@@ -123,3 +148,98 @@ def test_other_photos_are_a_shift_though_the_name_and_the_targets_are_the_same()
     for path in Path("foggy").glob("data/*/images/*"):
         Image.open(path).point(lambda value: 100 + value // 2).save(path)
     assert Evaluation(load_run("depths"), dataset=file).shift == {"trained_on": "depth"}
+
+
+def evaluated(*arguments):
+    """Return the record that `eval` writes with these arguments."""
+    assert main(["eval", *arguments, "--examples=0", "--out=again"]) == 0
+    return record_in(Path("again"))
+
+
+def ranking_in(folder):
+    with Path(folder, "ranking.csv").open(newline="") as file:
+        return {row["id"]: row for row in csv.DictReader(file)}
+
+
+@of_031dea1
+def test_stored_scores_and_a_stored_sampler_are_used_and_not_fitted_again():
+    before = snapshot(Path("first/fitted"))
+    for path in Path("data/train/images").iterdir():  # a fit would refuse these other photos
+        Image.open(path).point(lambda value: 255 - value).save(path)
+    record = evaluated("first", "--scores=knn,mahalanobis", "--sampler=laplace", "--samples=2")
+    assert_scores_as_then(record, "records/fitted")
+    assert {"ause_knn", "ause_mahalanobis", "ause_novelty"} <= record["metrics"].keys()
+    assert snapshot(Path("first/fitted")) == before
+
+
+@of_031dea1
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("colours", ["user_methods:Colours", "--dataset=segmentation.yaml"]),
+        ("green", ["user_methods:Green", "--dataset=depth.yaml"]),
+        ("anomalies", ["first", "--dataset=anomalies.yaml"]),
+    ],
+)
+def test_a_users_class_and_a_set_of_anomalies_give_their_records_again(name, arguments):
+    assert_scores_as_then(evaluated(*arguments), f"records/{name}")
+
+
+@of_031dea1
+def test_a_run_keeps_its_splits_though_they_part_a_subfolder():
+    record = evaluated("by-patient")
+    then = record_in(Path("records/by-patient"))
+    assert record["content_hash"] == then["content_hash"]
+    assert record["metrics"]["nll"]["value"] == pytest.approx(then["metrics"]["nll"]["value"], 1e-4)
+
+
+@of_031dea1
+def test_the_records_of_every_kind_of_method_are_ranked_and_not_rewritten():
+    before = snapshot(Path("records"))
+    assert main(["leaderboard", "."]) == 0
+    boards = read_leaderboard(Path()).boards
+    entries = [entry for board in boards for method in board.methods for entry in method.entries]
+    assert {entry.folder for entry in entries} == {path.name for path in Path("records").iterdir()}
+    for entry in entries:
+        name = "ood_ap_novelty" if entry.folder == "anomalies" else "nll"
+        assert entry.values[name] == values_in(Path("records", entry.folder))[name]
+    assert snapshot(Path("records")) == before
+
+
+@of_031dea1
+@pytest.mark.parametrize("name", ["classes", "depths"])
+def test_a_packed_record_has_the_replicates_of_the_whole_one(name):
+    with reading(Path("records", name)) as record:
+        whole = read_replicates(Path("records", name), record)
+    with reading(Path("packed/records", name)) as record:
+        packed = read_replicates(Path("packed/records", name), record)
+    assert packed.keys() == whole.keys()
+    for metric, expected in whole.items():
+        assert packed[metric] == pytest.approx(expected, 1e-5, np.ptp(expected) / 200), metric
+
+
+@of_031dea1
+@pytest.mark.parametrize(
+    ("folder", "method"),
+    [("maps", ["first"]), ("colour-maps", ["user_methods:Colours", "--dataset=segmentation.yaml"])],
+)
+def test_a_ranking_can_be_added_to_and_its_maps_made_again(folder, method):
+    rows = ranking_in(folder)
+    maps = dict(np.load(f"{folder}/0.npz"))
+    photos = "data/test/images/0.png", "data/test/images/2.png"
+    assert main(["predict", method[0], *photos, *method[1:], f"--out={folder}"]) == 0
+
+    new_rows = ranking_in(folder)
+    assert new_rows.keys() == rows.keys() | {"2"}
+    for key, row in rows.items():
+        assert float(new_rows[key]["total_mean"]) == pytest.approx(float(row["total_mean"]), 1e-4)
+    assert np.load(f"{folder}/0.npz")["total"] == pytest.approx(maps["total"], abs=1e-4)
+
+
+@of_031dea1
+@pytest.mark.parametrize("file", ["table.tex", "table.md", "table.csv"])
+def test_a_table_is_still_known_as_ours_and_can_be_written_again(file):
+    assert "0.680" in Path(file).read_text()
+    assert main(["table", "records/green", "--columns=abs_rel,nll", f"--out={file}"]) == 0
+    assert "0.226" in Path(file).read_text()
+    assert "0.680" not in Path(file).read_text()
