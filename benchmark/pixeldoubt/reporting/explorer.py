@@ -38,7 +38,7 @@ def explorer_data(
     images = [
         {
             "id": views[0].id,
-            "reasons": views[0].reasons if len(views) == 1 else [],
+            "reasons": list(views[0].reasons) if len(views) == 1 else [],
             "step": views[0].step,
             "height": views[0].image.shape[0],
             "width": views[0].image.shape[1],
