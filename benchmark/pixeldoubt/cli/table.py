@@ -10,6 +10,7 @@ from pixeldoubt.common.plugins import names_in
 from pixeldoubt.common.schemas import parse
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.evaluation.records import RECORD, folders_with
+from pixeldoubt.reporting.leaderboard.details import with_details
 from pixeldoubt.reporting.leaderboard.entries import read_entry
 from pixeldoubt.reporting.leaderboard.paper import GENERATED, PaperTable, Style
 from pixeldoubt.reporting.leaderboard.standings import ranked
@@ -42,6 +43,7 @@ def main(flags: argparse.Namespace) -> None:
         names |= {} if Path(old).is_dir() else {old: new}
     digits = parse(list[int], names_in(flags.digits or ""), "--digits")
     columns = names_in(flags.columns or "")
+    entries = with_details(entries, columns)
     style = Style(columns, names, digits, flags.percent, flags.caption, flags.label)
     diverged = [read_divergence(x) for given in found for x in folders_with(DIVERGED, given)]
     fullest_first = sorted(entries, key=lambda entry: (not entry.is_complete, -len(entry.values)))

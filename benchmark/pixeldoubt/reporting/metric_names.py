@@ -24,6 +24,7 @@ _TITLES = {
     "epistemic_mean": "Mean epistemic",
     "ged_dice": "GED by Dice",
 }
+_OF_A_CLASS = {"iou": "IoU", "dice": "Dice", "ece": "ECE"}
 _CAPITALS = "nll ece mse rmse auce crps ause aurg aurc auroc ood ap fpr95 ppv f1 ged ncc"
 _WORDS = {word: word.upper() for word in _CAPITALS.split()}
 _WORDS |= {"pavpu": "PAvPU", "siou": "sIoU", "dice": "Dice", "sigma": "σ"}
@@ -46,6 +47,8 @@ def title_of(metric: str) -> str:
     quantity, *place = metric.split("/", maxsplit=2)
     if quantity == "training" and place:
         return place[0].replace("_", " ").capitalize()
+    if place and quantity in _OF_A_CLASS:
+        return f"{_OF_A_CLASS[quantity]} ({'/'.join(place)})"
     if len(place) == 2:  # a mean within a stratum
         return f"{quantity.replace('_', ' ')} ({place[0]}: {place[1]})"
     if metric in _TITLES or not meaning_of(metric):
@@ -55,12 +58,19 @@ def title_of(metric: str) -> str:
     return words[0].upper() + words[1:] + (f" ({ranking})" if ranking else "")
 
 
+def ranking_of(metric: str) -> str:
+    """Return the name of the map that an `ood_*` metric is measured on."""
+    return score_in(metric) or "total uncertainty"
+
+
 def with_arrow(title: str, meaning: Meaning) -> str:
     return title + {HIGHER: " ↑", LOWER: " ↓"}.get(meaning.better, "")
 
 
 def is_share(metric: str) -> bool:
     """Whether it may be given in percent."""
+    if "/" in metric:
+        return metric.partition("/")[0] in (*_OF_A_CLASS, "share")
     return bool(_SHARES.fullmatch(metric) and meaning_of(metric))
 
 

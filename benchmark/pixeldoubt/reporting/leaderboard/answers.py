@@ -2,7 +2,6 @@
 
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS
 from pixeldoubt.reporting.leaderboard.standings import Board
-from pixeldoubt.reporting.metric_names import title_of
 from pixeldoubt.reporting.tables import listed, number
 
 _NAMED = 2
@@ -12,7 +11,7 @@ def answer_of(board: Board, metric: str) -> str:
     if not (standings := board.standings.get(metric)):
         return "No method here can be ranked."
     (leader, _), *others = standings.items()
-    title, value = title_of(metric), number(leader.scores[metric].mean, 3)
+    title, value = board.title_of(metric), number(leader.scores[metric].mean, 3)
     if not others:
         return f"Only “{leader.label}” is ranked here, and its {title} is {value}."
     lead = f"“{leader.label}” has the best {title}, at {value}."

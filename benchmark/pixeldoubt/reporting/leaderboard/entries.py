@@ -68,6 +68,8 @@ class Entry:
     revisions: Sequence[str] = ()
     """Sentences that name the commits at which it was trained and scored."""
     has_all_metrics: bool = True
+    stand_ins: dict[str, str] = field(default_factory=dict)
+    """For each novelty metric that the record lacks, the metric whose value stands in for it."""
 
     @property
     def is_rankable(self) -> bool:
@@ -102,10 +104,12 @@ def _entry(path: Path, folder: str, record: Record) -> Entry:
         f"{path} was cut down to what a claim needs, and cannot be ranked. Move it to {EVIDENCE}/.",
     )
     values, notes = record.overall, record.notes
+    stand_ins = {}
     if record.task == "anomaly" and (found := _stand_in_for_novelty(values)) is not None:
         suffix, words = found
         same = {f"ood_{x}_{NOVELTY}": f"ood_{x}{suffix}" for x in ON_ANOMALIES}
-        values |= {name: values[its] for name, its in same.items() if its in values}
+        stand_ins = {name: its for name, its in same.items() if its in values}
+        values |= {name: values[its] for name, its in stand_ins.items()}
         replicates |= {name: replicates[its] for name, its in same.items() if its in replicates}
         notes = [*notes, f"Its {words} stands for {NOVELTY}."]
     is_timed_here = record.training or "source" in method
@@ -143,6 +147,7 @@ def _entry(path: Path, folder: str, record: Record) -> Entry:
         commands_of(record, suffix=f"_SEED{record.seed}"),
         revisions_of(record),
         not record.chosen_metrics,
+        stand_ins=stand_ins,
     )
 
 

@@ -79,7 +79,7 @@ def _csv(leaderboard: Leaderboard) -> str:
     header = ["dataset", "scored_on", "protocol", "fingerprint", "method", "seeds", "pretrained"]
     header += ["parameters", "passes", "seconds_per_image", "hardware", "warnings"]
     header += ["metric", "mean", "spread", "low", "high"]
-    header += ["best_rank", "worst_rank", "gap", "gap_low", "gap_high", "place"]
+    header += ["best_rank", "worst_rank", "gap", "gap_low", "gap_high", "place", "measured_as"]
     rows = []
     for board in leaderboard.boards:
         contest = board.contest
@@ -95,5 +95,6 @@ def _csv(leaderboard: Leaderboard) -> str:
                     row += [found.best, found.worst, found.gap]
                     row += [*(found.interval or (None, None)), found.place]
                 row = [float(f"{x:.6g}") if isinstance(x, float) else x for x in row]
-                rows.append(row + [None] * (len(header) - len(row)))
+                blanks = [None] * (len(header) - len(row) - 1)
+                rows.append([*row, *blanks, method.measured_as(metric)])
     return csv_text(header, rows)

@@ -96,7 +96,7 @@ def _ranked(board: Board) -> Table:
     columns += [Column("rank", "Rank"), Column("gap", "Gap to the best")]
     for name in metrics:
         meaning, answer = board.meaning_of(name), name in board.standings and answer_of(board, name)
-        title = with_arrow(title_of(name), meaning)
+        title = with_arrow(board.title_of(name), meaning)
         columns.append(Column(name, title, True, name not in main, meaning, answer or ""))
     columns.append(Column("seeds", "Seeds"))
     for title in "Parameters", "Passes", "Seconds per image":
@@ -195,7 +195,7 @@ def _quality_and_cost(board: Board, main: Sequence[str]) -> list[Chart]:
             for row, method in enumerate(board.methods, start=1)
             if method.seconds and (score := method.scores.get(metric))
         ]
-        label = with_arrow(title_of(metric), board.meaning_of(metric))
+        label = with_arrow(board.title_of(metric), board.meaning_of(metric))
         chart = Chart(
             board.title, "seconds per image", label, series, log_x=True, width=_PLOT_WIDTH
         )

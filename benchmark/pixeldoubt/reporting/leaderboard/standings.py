@@ -15,13 +15,17 @@ from pixeldoubt.errors import require, unknown
 from pixeldoubt.evaluation.records import RECORDS, folders_with
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.bootstrap import errors_of_mean, interval, skewed_interval, widened
-from pixeldoubt.metrics.glossary import Meaning, meaning_of
+from pixeldoubt.metrics.glossary import HIGHER, LOWER, NEITHER, Meaning, meaning_of
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
-from pixeldoubt.reporting.metric_names import key_metrics
+from pixeldoubt.reporting.metric_names import key_metrics, ranking_of, title_of
 from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
 
 Interval = tuple[float, float] | None
+
+_OWN_SCORE = "its own score"
+_BETTER_BY_FAMILY = {"iou": HIGHER, "dice": HIGHER, "ece": LOWER, "error": LOWER}
+"""Which end is better, for the metrics of one class or stratum, such as `iou/Car`."""
 
 
 class Score(NamedTuple):
@@ -97,6 +101,10 @@ class Method:
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for entry in self.entries for note in entry.notes))
 
+    def measured_as(self, metric: str) -> str:
+        """Return the record's own name for a metric, which differs if another score stands in."""
+        return self.entries[0].stand_ins.get(metric, metric)
+
     def _score(self, name: str) -> Score:
         values = [entry.values[name] for entry in self.entries]
         replicates = np.mean([entry.replicates[name] for entry in self.entries], axis=0)
@@ -117,6 +125,7 @@ class Board:
 
     def __init__(self, contest: Contest, methods: Sequence[Method], ranked_by: str) -> None:
         self.contest = contest
+        self.methods = list(methods)
         self.metrics = list(dict.fromkeys(name for method in methods for name in method.scores))
         self._own = _own_metrics([entry for method in methods for entry in method.entries])
         signs = {name: self.meaning_of(name).better for name in self.metrics}
@@ -132,6 +141,10 @@ class Board:
         """Of the metrics that half the methods have, those that matter most, and the ranks' own."""
         means = {k: [x.scores[k].mean for x in self.methods if k in x.scores] for k in self.metrics}
         greatest = {k: max(x) for k, x in means.items() if 2 * len(x) >= len(self.methods)}
+        for name in list(greatest):
+            measured = self._measured_as(name)
+            if len(measured) == 1 and name not in measured:  # that column would repeat this one
+                greatest.pop(measured.pop(), None)
         names = key_metrics(self.contest.task, greatest, count)
         return names if self.ranked_by in (*names, "") else [*names[: count - 1], self.ranked_by]
 
@@ -143,8 +156,32 @@ class Board:
     def short_title(self) -> str:
         return self.contest.title if self.contest.protocol == "full" else self.title
 
+    def title_of(self, metric: str) -> str:
+        """Return a column's heading, which is true of every row even if a score stands in."""
+        names = self._measured_as(metric)
+        if names <= {metric}:
+            return title_of(metric)
+        ranking = _OWN_SCORE if len(names) > 1 else ranking_of(names.pop())
+        return title_of(metric).replace(f"({NOVELTY})", f"({ranking})")
+
+    def mixes_scores(self, metric: str) -> bool:
+        """Return whether the methods in a column are measured on scores of different names."""
+        return len(self._measured_as(metric)) > 1
+
     def meaning_of(self, metric: str) -> Meaning:
-        return self._own.get(metric) or meaning_of(metric) or Meaning("")
+        """Return what a column measures, and which end of it is better."""
+        if metric in self._own:
+            return self._own[metric]
+        if "/" in metric:
+            return Meaning("", _BETTER_BY_FAMILY.get(metric.partition("/")[0], NEITHER))
+        names = self._measured_as(metric)
+        meaning = meaning_of(names.pop() if len(names) == 1 else metric) or Meaning("")
+        if self.mixes_scores(metric):
+            return meaning._replace(text=meaning.text.replace(f"the score {NOVELTY}", _OWN_SCORE))
+        return meaning
+
+    def _measured_as(self, metric: str) -> set[str]:
+        return {method.measured_as(metric) for method in self.methods if metric in method.scores}
 
 
 def _own_metrics(entries: Sequence[Entry]) -> dict[str, Meaning]:
