@@ -37,11 +37,12 @@ class Spool(Generic[T]):
         self._offsets = array("q")
         self._lock = threading.Lock()
         self._file: IO[bytes]
+        directory = str(folder) if folder else None
         if bytes_in_memory:
-            self._file = tempfile.SpooledTemporaryFile(bytes_in_memory, dir=folder)  # noqa: SIM115
+            self._file = tempfile.SpooledTemporaryFile(bytes_in_memory, dir=directory)  # noqa: SIM115
         else:
             with self._naming_the_folder():
-                self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                self._file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115
         self.close = weakref.finalize(self, _discard, self._file)
 
     def append(self, item: T) -> int:
