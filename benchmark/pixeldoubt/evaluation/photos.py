@@ -142,7 +142,7 @@ def check_same_labels(path: Path, maps: Prediction, spec: Spec) -> None:
     if path.exists():
         with Image.open(path) as stored:
             require(
-                np.array_equal(stored, _label_ids(maps, spec)),
+                np.array_equal(np.asarray(stored), _label_ids(maps, spec)),
                 f"{path} holds other labels, so the method has changed. Choose another --out.",
             )
 
