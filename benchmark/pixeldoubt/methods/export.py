@@ -102,10 +102,12 @@ class Exporting:
 
 def _add_stacked(archive: zipfile.ZipFile, name: str, samples: Spool[NDArray[Any]]) -> None:
     """Add one .npy of all the samples, which together may not fit in memory."""
+    # A very sure sample is in float64, though the others may not be.
+    dtype = np.result_type(*{sample.dtype for sample in samples})
     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
         for index, sample in enumerate(samples):
             if index == 0:
                 shape = (len(samples), *sample.shape)
-                header = {"descr": sample.dtype.str, "shape": shape, "fortran_order": False}
+                header = {"descr": dtype.str, "shape": shape, "fortran_order": False}
                 np.lib.format.write_array_header_1_0(member, header)
-            member.write(sample.tobytes())
+            member.write(sample.astype(dtype, copy=False).tobytes())
