@@ -207,10 +207,8 @@ def _stack(name: str, value: Any, classes: int) -> Any:
         has_channels_last = len(shape) == 3 and shape[2] <= 4 < min(shape[:2])
         is_right = len(shape) in (2, 3) or (len(shape) == 4 and shape[1] == 1)
         is_right, layout, channels = is_right and not has_channels_last, "h, w", 1
-    require(
-        is_right and min(shape) > 0,
-        f"'{name}' has the shape {shape}. It must be ({layout}) or (T, {layout}).",
-    )
+    expected = "(S, h, w)" if name == MASKS else f"({layout}) or (T, {layout})"
+    require(is_right and min(shape) > 0, f"'{name}' has the shape {shape}. It must be {expected}.")
     return array.reshape(-1, channels, *shape[-2:])
 
 
