@@ -6,7 +6,6 @@ import pytest
 from PIL import Image
 
 import copies
-from clinic import Clinic
 from helpers import save, snapshot
 from pixeldoubt.cli import main
 
@@ -103,5 +102,6 @@ def test_list_says_what_is_here_and_how_to_get_the_rest(tmp_path, monkeypatch, c
 
 
 def test_a_set_that_only_tests_is_told_nothing_of_training(tmp_path, check):
-    file = Clinic(tmp_path).describe(test={}).file
-    assert check(file)["warnings"] == []
+    copies.fishyscapes(tmp_path)
+    warnings = check("fishyscapes-laf", "--data.root", tmp_path)["warnings"]
+    assert not any("train" in warning for warning in warnings)

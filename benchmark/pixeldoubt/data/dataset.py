@@ -141,9 +141,11 @@ class Dataset:
     @property
     def holds_out(self) -> bool:
         """Whether a tenth of the training frames must serve for validation."""
+        if "train" not in self.spec.splits:
+            return False
         validation = self.splits.get(self.spec.validation_split)
         if isinstance(self.spec, OwnSpec):  # a declared split that is empty is a mistake
-            return validation is None and "train" in self.splits
+            return validation is None
         return not (validation and validation.frames)
 
     def split(self, name: str) -> Split:

@@ -111,8 +111,7 @@ def _about_missing_splits(dataset: Dataset) -> Iterator[str]:
                 yield from dataset.split(name).notes[-1:]  # held out, if that raises nothing
         except UserError as error:
             yield str(error)
-    trains = "train" in dataset.splits
-    if trains and dataset.holds_out and dataset.spec.validation_split not in dataset.spec.splits:
+    if dataset.holds_out and dataset.spec.validation_split not in dataset.spec.splits:
         yield "There is no validation split, so training will hold out a tenth of its frames."
 
 

@@ -70,7 +70,7 @@ class Folders:
         listings = self._listings()
         paths = dict.fromkeys(path for x in listings.values() for path in x.images.values())
         photos = PhotoSet(list(paths), levels)
-        splits = {}
+        splits: dict[str, Split] = {}
         for sources in self._sources_by_image_folder():
             splits |= self._share_out(sources, listings, photos, fold)
         return [splits[name] for name in self.sources]
