@@ -266,3 +266,66 @@ def test_the_commands_of_a_record_make_it_again(lines, camvid, tmp_path, monkeyp
             main([command, *rest, *quick.get(command, ()), *["--out=b"] * (command == "eval")]) == 0
         )
     assert values_in(tmp_path / "b") == values_in(tmp_path / "a")
+
+
+def test_a_heading_names_the_score_that_stands_in_for_novelty(tmp_path, capsys):
+    data = Small(tmp_path, "segmentation")
+    splits = {"test": {"images": "images", "targets": "targets"}}
+    anomalies = {"task": "anomaly", "normal": [0, 1], "anomaly": [2], "splits": splits}
+    data.file.write_text(json.dumps(anomalies))
+    records = tmp_path / "records"
+    entropy = data.score(records / "entropy", data.guessed())
+    knn = data.score(records / "near", {"score_knn": data.guessed()["logits"][:, 0, 2]})
+
+    for file_format in "tex", "md", "csv":
+        flags = f"--format={file_format}", "--caption=Mine"
+        alone = table(capsys, records / "entropy", *flags)
+        assert "OOD AP (total uncertainty)" in alone
+        together = table(capsys, records, *flags)
+        assert "total uncertainty" in together
+        assert "novelty" not in alone + together
+    rows = csv.DictReader(together.splitlines())
+    assert {row["Score"]: float(row["OOD AP (its own score) ↑"]) for row in rows} == pytest.approx(
+        {"total uncertainty": entropy["ood_ap"], "knn": knn["ood_ap_knn"]}, abs=1e-3
+    )
+
+    assert main(["leaderboard", str(tmp_path)]) == 0
+    for suffix in "md", "tex", "html":
+        assert "(novelty)" not in (tmp_path / f"leaderboard.{suffix}").read_text()
+    rows = csv.DictReader((tmp_path / "leaderboard.csv").read_text().splitlines())
+    measured = {row["measured_as"] for row in rows if row["metric"] == "ood_ap_novelty"}
+    assert measured == {"ood_ap", "ood_ap_knn"}
+
+
+def test_a_table_shows_the_metrics_of_one_class(tmp_path, capsys, refused):
+    data = Small(tmp_path, "segmentation", images=12)
+    one_hot = np.eye(3)[data.targets].transpose(0, 3, 1, 2)
+    logits = data.guessed(samples=1)["logits"][:, 0] + one_hot
+    tied = logits.copy()
+    tied[0] = 5 * one_hot[0] - 2  # better on one image alone, which is no significant lead
+    methods = {"best": tied, "tied": logits, "worse": logits - 1.5 * one_hot}
+    for name, each in methods.items():
+        data.score(tmp_path / "records" / name, {"logits": each[:, None]})
+
+    flags = "--columns=iou/road,ece/road", "--format=csv", "--percent", "--digits=2"
+    header, *rows = csv.reader(table(capsys, tmp_path / "records", *flags).splitlines())
+    assert header[1::3] == ["IoU (road) (%) ↑", "ECE (road) (%) ↓"]
+    for row, each in zip(rows, methods.values(), strict=True):
+        predicted, labelled = each.argmax(1) == 0, data.targets == 0
+        iou = (predicted & labelled).sum() / (predicted | labelled).sum()
+        assert float(row[1]) == pytest.approx(100 * iou, abs=0.006)
+    assert [row[3] for row in rows] == ["True", "True", "False"]
+    assert [row[6] for row in rows] == ["False"] * 3  # ece/road has no paired interval
+    assert "Did you mean 'iou/road'" in refused("table", tmp_path / "records", "--columns=iou/raod")
+
+
+def test_plugin_metrics_of_one_name_do_not_share_a_row_of_a_comparison(scored, tmp_path):
+    for folder, limit in zip(scored[:2], (1, 2), strict=True):
+        copy = shutil.copytree(folder, tmp_path / str(limit))
+        record = json.loads((copy / "result.json").read_text())
+        record["metrics"]["mine"] = {"value": limit, "low": None, "high": None}
+        record["own_metrics"] = {"mine": {"plugin": f"my:Mine(limit={limit})", "better": "lower"}}
+        (copy / "result.json").write_text(json.dumps(record))
+    page = tmp_path / "both.html"
+    assert main(["compare", str(tmp_path / "1"), str(tmp_path / "2"), f"--out={page}"]) == 0
+    assert page.read_text().count("<td>mine <code>") == 2
