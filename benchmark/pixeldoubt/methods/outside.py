@@ -123,7 +123,8 @@ class OutsideMethod(BaseMethod):
 
     @property
     def score_names(self) -> list[str]:
-        return [name.removeprefix(SCORE) for name in self.form.names if name.startswith(SCORE)]
+        own = [name.removeprefix(SCORE) for name in self.form.names if name.startswith(SCORE)]
+        return [*super().score_names, *own]
 
     def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
         count = 0
