@@ -219,15 +219,29 @@ def test_a_packed_record_has_the_replicates_of_the_whole_one(name):
 
 
 @of_031dea1
-@pytest.mark.parametrize(
-    ("folder", "method"),
-    [("maps", ["first"]), ("colour-maps", ["user_methods:Colours", "--dataset=segmentation.yaml"])],
-)
-def test_a_ranking_can_be_added_to_and_its_maps_made_again(folder, method):
+def test_a_class_that_was_known_by_its_first_photo_keeps_its_maps(refused):
+    before = snapshot(Path("colour-maps"))
+    command = "predict", "user_methods:Colours", "data/test/images", "--dataset=segmentation.yaml"
+    assert "Choose another --out" in refused(*command, "--out=colour-maps")
+    assert snapshot(Path("colour-maps")) == before
+
+
+@of_031dea1
+def test_a_variance_that_includes_the_samples_spread_is_not_ranked():
+    record = record_in(Path("records/green"))
+    for samples, is_ranked in (1, True), (2, False):
+        Path("records/green/result.json").write_text(json.dumps(record | {"samples": samples}))
+        with reading(Path("records/green")) as opened:
+            assert opened.complete == is_ranked
+
+
+@of_031dea1
+def test_a_ranking_can_be_added_to_and_its_maps_made_again():
+    folder = "maps"
     rows = ranking_in(folder)
     maps = dict(np.load(f"{folder}/0.npz"))
     photos = "data/test/images/0.png", "data/test/images/2.png"
-    assert main(["predict", method[0], *photos, *method[1:], f"--out={folder}"]) == 0
+    assert main(["predict", "first", *photos, f"--out={folder}"]) == 0
 
     new_rows = ranking_in(folder)
     assert new_rows.keys() == rows.keys() | {"2"}

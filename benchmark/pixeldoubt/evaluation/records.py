@@ -25,6 +25,11 @@ REPORT, MAPS = "report.html", "maps"
 RECORDS, EVIDENCE = "records", "evidence"
 """In a folder of results: those that are ranked, and those that only a claim needs."""
 
+_COUNTED_TWICE = (
+    "Its fitted variance is too large, because it includes the spread of its samples. Score it "
+    "again."
+)
+
 
 def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> None:
     """Refuse a folder in which this evaluation would overwrite anything but itself."""
@@ -100,6 +105,8 @@ def _in_todays_terms(path: Path, content: dict[str, Any]) -> Record:
     stored = content["metrics"]
     metrics = dict(zip(names_today(content, stored), stored.values(), strict=True))
     settings = in_full(content["settings"]) if content["training"] else content["settings"]
+    if definitions < 3 and content["samples"] > 1 and "fitted_variance" in content["method"]:
+        content = content | {"complete": False, "notes": [_COUNTED_TWICE, *content["notes"]]}
     try:
         return Record.of(content | {"metrics": metrics, "settings": settings})
     except UserError as error:

@@ -9,7 +9,13 @@ from typing import Any
 
 import torch
 
-from pixeldoubt.common.files import check_writable, reading_json, replacing, write_json
+from pixeldoubt.common.files import (
+    check_writable,
+    reading_json,
+    remove_leftovers,
+    replacing,
+    write_json,
+)
 from pixeldoubt.common.locking import LOCK, locked
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data.photo_files import Levels
@@ -59,6 +65,7 @@ def make_ensemble(
     }
     check_writable(folder.path)
     with locked(folder.path):
+        remove_leftovers(folder.path)
         _check_free_for(folder, listing)
         write_json(folder.ensemble, listing)  # first, so that the same command can finish the job
         for index, source in enumerate(sources):
