@@ -12,6 +12,7 @@ from helpers import snapshot
 from outsiders import SIZE, Legible, Of, depth_of, labels_of, logits_of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.errors import UserError
 from submissions import record_in, values_in
 
@@ -116,8 +117,37 @@ def test_secrets_stay_out_of_what_is_shared(classes, set_sharpness, tmp_path):
     for path, content in snapshot(tmp_path).items():
         assert b"SESAME" not in content, path
     source = record_in(tmp_path / "records/a")["method"]["source"]
-    for kept in "token='***'", "cls_token=True", "key='out'", "tokenizer='bert'", "example.org/v1":
+    for kept in "token='***", "cls_token=True", "key='out'", "tokenizer='bert'", "example.org/v1":
         assert kept in source
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "openai_key='SESAME0123456789abcdef'",
+        "pwd='SESAME'",
+        "db_pass='SESAME'",
+        "api_keys=['SESAME']",
+        "credentials={'pass': 'SESAME'}",
+        "headers=[('Authorization', 'SESAME')]",
+        "database='Server=a;Password=SESAME'",
+        "url='postgres://u:p@SESAME@host/db'",
+        "pad_token='SESAME'",
+    ],
+)
+def test_a_hidden_setting_still_tells_two_methods_apart(setting):
+    hidden = without_secrets(f"a:M({setting})")
+    assert "SESAME" not in hidden
+    assert without_secrets(hidden) == hidden
+    assert without_secrets(f"a:M({setting.replace('SESAME', 'BARLEY')})") != hidden
+
+
+def test_ordinary_settings_are_not_taken_for_secrets():
+    text = (
+        "a:M(token_pooling='mean', signature='serving_default', auth_mode='none', bypass='x', "
+        "key='decoder.layers.11.attention', weights='hf_segformer_b0_cityscapes.pt')"
+    )
+    assert without_secrets(text) == text
 
 
 @pytest.mark.parametrize("flags", [{"mirror": True}, {"corruption": "noise", "severity": 5}])
