@@ -110,40 +110,64 @@ def test_two_classes_in_a_volume_of_one_slice_are_not_two_sigmoids():
     meter = SegmentationMeter(["background", "square"])
     meter.update(probabilities[None, :, None], labels[None])
     assert meter.compute()["dice"] == pytest.approx(0.75)
-    with pytest.raises(UserError, match="If they are two classes"):
-        meter.update({"logits": np.log(probabilities)[None, :, None]}, labels[None])
 
     sigmoids = np.stack([probabilities[1], 0.8 * probabilities[1]])[None, :, None]
-    for batch in {"probs": sigmoids}, {"logits": special.logit(sigmoids)}:
+    for batch in {"probs": sigmoids}, {"logits": special.logit(sigmoids), "sample_count": 2}:
         meter.reset()
         meter.update(batch, labels[None])
         assert meter.compute()["dice"] == pytest.approx(0.75)
         assert meter.compute()["epistemic_mean"] > 0
 
 
+def test_two_maps_of_logits_are_refused_whatever_their_values():
+    labels, probabilities = shifted_square()
+    shared_noise = np.random.default_rng(0).normal(0, 1.2, labels.shape)
+    all_background = np.stack([np.full(labels.shape, 5.0), np.full(labels.shape, -5.0)])
+    meter = SegmentationMeter(2, from_logits=True)
+    for logits in np.log(probabilities) + shared_noise, all_background:
+        with pytest.raises(UserError, match="If they are two classes"):
+            meter.update(logits[None, :, None], labels[None])
+    meter.update((np.log(probabilities) + shared_noise)[None], labels[None])
+    assert meter.compute()["dice"] == pytest.approx(0.75)
+
+
 def test_axes_that_are_not_of_samples_are_refused():
     depth = 2 + torch.rand(3, 6, 8)
-    with_variance = torch.stack([depth, depth / 100], dim=1)
-    samples = depth + torch.randn(3, 3, 6, 8) / 100
+    with_variance = torch.stack([depth, 0.16 * depth**2], dim=1)
     shares = torch.randn(3, 2, 6, 8).softmax(1)
     for batch, message in [
         (with_variance, "a mean and a variance"),
-        ({"mean": with_variance}, "not samples of one depth"),
-        ({"mean": with_variance.log(), "family": "log_gaussian"}, "not samples of one depth"),
+        ({"mean": with_variance}, "a mean and a variance"),
+        ({"mean": with_variance.log(), "family": "log_gaussian"}, "a mean and a variance"),
         (with_variance.movedim(1, -1), r"must be \(h, w\)"),
         (depth[..., None].expand(3, 6, 8, 10), "last two axes"),
-        (samples, "stack the samples with dim=1"),
+        ({"mean": depth, "sample_count": 2}, "hold 1 sample"),
         ({"score_anomaly": shares}, "classes and not samples"),
     ]:
         with pytest.raises(UserError, match=message):
             DepthMeter().update(batch, depth)
-    meter = DepthMeter()
-    meter.update(samples.transpose(0, 1), depth)
-    assert meter.compute()["rmse"] < 0.01
 
-    logits = torch.randn(1, 3, 1, 6, 8) + torch.randn(1, 3, 3, 6, 8) / 10
-    with pytest.raises(UserError, match=r"must be \(T, C, h, w\)"):
-        SegmentationMeter(3, from_logits=True).update(logits, torch.zeros(1, 6, 8))
+
+@pytest.mark.parametrize(
+    ("scales", "stated"), [([0.6, 1.4], {"sample_count": 2}), ([1, 1.5, 2.2], {})]
+)
+def test_depth_samples_may_disagree(scales, stated):
+    frames = 2 + torch.rand(6, 8) + torch.rand(len(scales), 6, 8) / 1000
+    samples = frames[:, None] * torch.tensor(scales)[:, None, None]
+    meter = DepthMeter()
+    meter.update({"mean": samples, **stated}, frames * np.mean(scales))
+    assert meter.compute()["rmse"] == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_there_may_be_as_many_samples_as_images_and_classes(count):
+    members = torch.randn(count, count, 6, 8) + 20 * torch.arange(count)[:, None, None, None]
+    logits = members + torch.randn(count, *members.shape) / 1000
+    labels = torch.randint(count, (count, 6, 8))
+    meter = SegmentationMeter(count, from_logits=True)
+    meter.update(logits, labels)
+    expected = F.nll_loss(logits.softmax(2).mean(1).log(), labels)
+    assert meter.compute()["nll"] == pytest.approx(float(expected), rel=1e-4)
 
 
 def test_a_mask_must_have_the_shape_of_the_target():

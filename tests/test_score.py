@@ -216,3 +216,19 @@ def test_a_file_that_is_missing_damaged_or_vast_is_named(classes, tmp_path, refu
     assert f"{path} declares 22,351.7 GiB" in refused(*command)
     path.unlink()
     assert f"{path} is missing" in refused(*command)
+
+
+def test_two_depths_are_samples_if_the_method_says_so_or_they_are_exported(
+    depths, tmp_path, refused
+):
+    arrays = {"mean": depths.targets[:, None] * np.array([0.6, 1.4])[:, None, None]}
+    folder = depths.submit(tmp_path / "mine", arrays)
+    assert "'sample_count': 2" in refused(*depths.command(folder, tmp_path / "out"))
+    values = depths.score(tmp_path / "out", arrays, sample_count=2)
+    assert values["rmse"] == pytest.approx(0, abs=1e-5)
+
+    method = Of(lambda _: {"mean": np.stack([ONES, 3 * ONES]), "sample_count": 2})
+    evaluate(method, depths.file, export=tmp_path / "export")
+    assert "variance" not in np.load(tmp_path / "export/a/00.npz")
+    record = evaluate(tmp_path / "export", depths.file)
+    assert record.overall["rmse"] == pytest.approx(np.sqrt(np.mean((depths.targets - 2) ** 2)))

@@ -24,8 +24,8 @@ Arrays = dict[str, Tensor]
 """One weight sample. Each is (1, channels, h, w), on a grid of its own that spans the image."""
 
 MOST_SAMPLES = 1000
-_OF_CLASSES = "probs", "logits", "epistemic", MASKS
-_OF_DEPTH = "mean", "variance", "family", "dof", "epistemic"
+_OF_CLASSES = "probs", "logits", "epistemic", MASKS, axes.SAMPLE_COUNT
+_OF_DEPTH = "mean", "variance", "family", "dof", "epistemic", axes.SAMPLE_COUNT
 _HALF_PRECISION = 0.005
 """How far rounding to 16 bits may have moved a sum of probabilities, or a share of a whole."""
 _SINGLE_PRECISION = 1e-5
@@ -82,9 +82,22 @@ def unstacked(
     """
     given = {str(name): value for name, value in given.items() if value is not None}
     form = _form_of(given, classes)
+    is_count_stated = axes.SAMPLE_COUNT in given
+    if "probs" in given and not is_count_stated:
+        given["probs"] = axes.with_classes_as_channels(_array("probs", given["probs"]), classes)
     stacks = {name: _stack(name, given[name], classes) for name in form.names if name != MASKS}
-    _check_axes(stacks, form, size)
+    _check_axes(stacks, size)
     count = max(len(x) for k, x in stacks.items() if not (form.predicts and k.startswith(SCORE)))
+    if is_count_stated:
+        require(
+            np.ravel(given[axes.SAMPLE_COUNT]).tolist() == [count],
+            f"'{axes.SAMPLE_COUNT}' is {given[axes.SAMPLE_COUNT]!r:.40}, but the arrays hold "
+            f"{count} sample(s). It must be the length of their leading axis.",
+        )
+    elif "logits" in stacks:
+        axes.check_logits(stacks["logits"])
+    elif form.lacks_variance:
+        axes.check_depths_without_variance(stacks["mean"])
     require(count <= MOST_SAMPLES, f"There are {count} samples. Give at most {MOST_SAMPLES}.")
     for name, stack in stacks.items():
         require(
@@ -162,7 +175,7 @@ def _form_of(given: dict[str, Any], classes: int) -> Form:
             f"Rename '{name}'. A score's name is of letters, digits and _, and none of "
             f"{', '.join(KINDS)} and v1.",
         )
-    form = Form(tuple(sorted(given.keys() - {"family"})), None)
+    form = Form(tuple(sorted(given.keys() - {"family", axes.SAMPLE_COUNT})), None)
     require(
         len(given.keys() & {"probs", "logits", "mean"}) == 1
         or (bool(form.names) and not form.predicts),
@@ -187,19 +200,22 @@ def _form_of(given: dict[str, Any], classes: int) -> Form:
     return form._replace(family=str(family[0]))
 
 
-def _stack(name: str, value: Any, classes: int) -> Any:
-    """As (T, channels, h, w), without a copy."""
+def _array(name: str, value: Any) -> Any:
+    """Return the value as an array or a tensor of real numbers, without a copy."""
     require(hasattr(value, "__array__") or np.isscalar(value), f"'{name}' is no array or tensor.")
     require(not np.ma.is_masked(value), f"'{name}' is partly masked. Every pixel needs a value.")
     array = value.detach() if isinstance(value, Tensor) else np.asarray(value)
     is_real = not array.is_complex() if isinstance(array, Tensor) else array.dtype.kind in "biuf"
     require(is_real, f"'{name}' is of the type {array.dtype}. Give real numbers.")
+    return array
+
+
+def _stack(name: str, value: Any, classes: int) -> Any:
+    """As (T, channels, h, w), without a copy."""
+    array = _array(name, value)
     shape = tuple(array.shape)
     if name == "dof" and shape in ((), (1,)):
         return array.reshape(1, 1, 1, 1)
-    if name == "probs" and len(shape) == 4 and min(shape) > 0:
-        array = axes.with_classes_as_channels(array, classes)
-        shape = tuple(array.shape)
     if name in ("probs", "logits"):
         is_right = len(shape) in (3, 4) and shape[-3] in (classes, 1 if classes == 2 else classes)
         layout, channels = f"{classes}, h, w", shape[-3] if is_right else 0
@@ -212,16 +228,12 @@ def _stack(name: str, value: Any, classes: int) -> Any:
     return array.reshape(-1, channels, *shape[-2:])
 
 
-def _check_axes(stacks: Mapping[str, Any], form: Form, size: Size | None) -> None:
+def _check_axes(stacks: Mapping[str, Any], size: Size | None) -> None:
     """Refuse a leading axis that is not of weight samples."""
     for name, stack in stacks.items():
         if size is not None:
             axes.check_samples_first(name, stack, size)
-        if name == "logits":
-            axes.check_logits(stack)
-        elif name == "mean" and form.lacks_variance:
-            axes.check_depth_samples(stack, str(form.family).startswith("log_"))
-        elif name.startswith(SCORE):
+        if name.startswith(SCORE):
             axes.check_score_samples(name, stack)
 
 

@@ -17,6 +17,7 @@ from pixeldoubt.data import Photo, Split
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference.arrays import is_known
+from pixeldoubt.inference.axes import SAMPLE_COUNT
 from pixeldoubt.inference.prediction import MASKS
 from pixeldoubt.methods.base import Facts, Use, Variant
 from pixeldoubt.methods.outside import Declared, OutsideMethod
@@ -109,6 +110,9 @@ class FileMethod(OutsideMethod):
         arrays = {name: file.load(name) for name in known or file.headers}
         if LOG_PROBS in arrays:
             arrays["probs"] = np.exp(arrays.pop(LOG_PROBS), dtype=np.float32)
+        if "mean" in arrays and arrays["mean"].ndim == 3 and _origin(file):
+            # The leading axis of an export is always one of samples.
+            arrays[SAMPLE_COUNT] = np.array(len(arrays["mean"]))
         yield arrays
 
 

@@ -14,7 +14,6 @@ from pixeldoubt.common.targets import HOLE, VOID, Task
 from pixeldoubt.errors import blaming, require
 from pixeldoubt.inference.accumulators import fold
 from pixeldoubt.inference.arrays import check_upright, distribution_of, unstacked
-from pixeldoubt.inference.axes import has_misplaced_samples
 from pixeldoubt.metrics.batches import planes_of
 from pixeldoubt.metrics.bootstrap import estimate
 from pixeldoubt.metrics.depth import DepthMetrics
@@ -67,7 +66,7 @@ class Meter(ABC):
             unseen: A mask of that shape, of the positives of the `ood_*` metrics. Give one with
                 every batch, or with none.
         """
-        arrays = dict(batch) if isinstance(batch, Mapping) else self._named(batch)
+        arrays = dict(batch) if isinstance(batch, Mapping) else {self._key: batch}
         targets = [self._target(plane) for plane in planes_of(target, "The target")]
         stacks = {name: x for name, x in arrays.items() if getattr(x, "ndim", 0)}
         for name, stack in stacks.items():
@@ -75,7 +74,6 @@ class Meter(ABC):
                 len(stack) == len(targets),
                 f"'{name}' has {len(stack)} images, and the target has {len(targets)}.",
             )
-            _check_images_first(name, stack)
         masks: Sequence[Tensor | None] = [None] * len(targets)
         if unseen is not None:
             masks = [_mask(plane) for plane in planes_of(unseen, "unseen")]
@@ -103,10 +101,6 @@ class Meter(ABC):
     def intervals(self) -> dict[str, dict[str, float | None]]:
         """The same as `estimate` gives them, with images that count as independent."""
         return estimate(self._suite, self._gathered())
-
-    def _named(self, batch: Any) -> dict[str, Any]:
-        """Return a bare array under the name that a method would give it."""
-        return {self._key: batch}
 
     @abstractmethod
     def _target(self, given: Tensor) -> Tensor:
@@ -208,29 +202,9 @@ class DepthMeter(Meter):
         super().__init__(suite, "mean", 0, sync_on_compute, settings)
         self._ignored = HOLE if ignore_index is None else ignore_index
 
-    def _named(self, batch: Any) -> dict[str, Any]:
-        shape = tuple(getattr(batch, "shape", ()))
-        require(
-            len(shape) != 4 or shape[1] != 2,
-            f"A batch of the shape {shape} may be a mean and a variance, or two samples. Give "
-            "{'mean': batch[:, 0], 'variance': batch[:, 1]} or {'mean': batch}.",
-        )
-        return super()._named(batch)
-
     def _target(self, given: Tensor) -> Tensor:
         # The mark is compared in the target's own type, to which it was rounded.
         return widened(given).masked_fill(given == self._ignored, HOLE)
-
-
-def _check_images_first(name: str, stack: Any) -> None:
-    """Refuse a (T, B, ...) stack, which has the shape of (B, T, ...) if T equals B."""
-    axes_with_samples = {"probs": (5,), "logits": (5,), "mean": (4, 5)}
-    if stack.ndim in axes_with_samples.get(name, ()):
-        require(
-            not has_misplaced_samples(stack, sample_axis=1),
-            f"'{name}' has the shape {tuple(stack.shape)}, and its samples seem to lie along the "
-            "first axis. It must be (B, T, ...): stack the samples with dim=1.",
-        )
 
 
 def _check_alike(images: Sequence[_Image]) -> None:
