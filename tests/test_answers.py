@@ -28,9 +28,7 @@ def test_the_edge_of_the_sky_is_not_called_a_depth(tmp_path):
     chart = breakdown_charts(record.metrics, "depth", "depth")[0]
     assert chart.names[-2:] == ["32-64 m", "sky"]
     page = (tmp_path / "out/report.html").read_text()
-    assert (
-        "greatest at the edge of the sky, which is measured as what lies beside it: 40.0%" in page
-    )
+    assert "greatest at the edge of the sky: 40.0%" in page
     assert "Elsewhere it is greatest at depths of 32-64 m: 20.0%" in page
     assert "from 64 m" not in page.partition('id="where"')[2]
 

@@ -30,10 +30,12 @@ def through_jpeg(colour, quality=90):
         through_jpeg(255, quality=100),
         through_jpeg(255, quality=30),
         through_jpeg(38),
+        through_jpeg(20),
+        through_jpeg(6),
         through_jpeg([255, 0, 0]),
         through_jpeg(255).convert("P"),
     ],
-    ids=["fine", "coarse", "dark", "red", "palette"],
+    ids=["fine", "coarse", "dark", "darker", "darkest", "red", "palette"],
 )
 def test_a_region_with_a_fringe_is_refused(mask, tmp_path):
     mask.save(tmp_path / "disc.png")
@@ -51,6 +53,20 @@ def test_a_fringe_is_found_in_floats_too(tmp_path):
 def test_every_value_of_a_clean_region_counts(inside, tmp_path):
     save(tmp_path / "disc.png", (DISC * inside).astype(np.uint8))
     np.testing.assert_array_equal(read_region(tmp_path / "disc.png"), DISC)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.arange(34).repeat(4)[None].repeat(8, axis=0),
+        np.array([0, 0, 0, 0, 1, 150]).repeat(4)[None].repeat(8, axis=0),
+        np.arange(ROWS.size).reshape(SIZE) % 34,
+    ],
+    ids=["many", "far apart", "evenly mixed"],
+)
+def test_labels_are_no_fringe(labels, tmp_path):
+    save(tmp_path / "labels.png", labels.astype(np.uint8))
+    np.testing.assert_array_equal(read_region(tmp_path / "labels.png"), labels != 0)
 
 
 @pytest.mark.parametrize("keys", [BINARY, BINARY | {"ignore": [255]}, ANOMALIES])

@@ -112,6 +112,7 @@ def test_a_list_of_ids_as_people_save_it(clinic, name, text):
     ("text", "cause"),
     [
         (b"Image_03L;Image_04L\nImage_03R;Image_04R\n", "Two columns"),
+        (b"id,image\nImage_03L,Image_04L.png\n", "`image` has .* change its heading to `note`"),
         (b"Bild;Auge\nImage_03L;links\n", "If 'Bild' is a heading"),
         (b"id;eye\n;\n", "lists no id"),
         (b"", "lists no id"),

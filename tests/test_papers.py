@@ -268,7 +268,7 @@ def test_the_commands_of_a_record_make_it_again(lines, camvid, tmp_path, monkeyp
     assert values_in(tmp_path / "b") == values_in(tmp_path / "a")
 
 
-def test_a_heading_names_the_score_that_stands_in_for_novelty(tmp_path, capsys):
+def test_a_table_names_the_score_that_stands_in_for_novelty(tmp_path, capsys):
     data = Small(tmp_path, "segmentation")
     splits = {"test": {"images": "images", "targets": "targets"}}
     anomalies = {"task": "anomaly", "normal": [0, 1], "anomaly": [2], "splits": splits}
@@ -280,12 +280,15 @@ def test_a_heading_names_the_score_that_stands_in_for_novelty(tmp_path, capsys):
     for file_format in "tex", "md", "csv":
         flags = f"--format={file_format}", "--caption=Mine"
         alone = table(capsys, records / "entropy", *flags)
-        assert "OOD AP (total uncertainty)" in alone
+        assert "total uncertainty" in alone
         together = table(capsys, records, *flags)
         assert "total uncertainty" in together
         assert "novelty" not in alone + together
+    default = table(capsys, records, "--format=tex")
+    assert "Score names the map" in default
+    assert default.count("OOD AP") == 1
     rows = csv.DictReader(together.splitlines())
-    assert {row["Score"]: float(row["OOD AP (its own score) ↑"]) for row in rows} == pytest.approx(
+    assert {row["Score"]: float(row["OOD AP ↑"]) for row in rows} == pytest.approx(
         {"total uncertainty": entropy["ood_ap"], "knn": knn["ood_ap_knn"]}, abs=1e-3
     )
 

@@ -1,6 +1,7 @@
 """A subfolder, such as a patient's, stays in one split, and a stored run keeps its splits."""
 
 import json
+import re
 import shutil
 from itertools import combinations
 from pathlib import Path
@@ -79,6 +80,33 @@ def test_too_few_subfolders_are_refused_with_the_way_out(tmp_path, splits):
     file = write_patients(tmp_path, splits, patients=2)
     with pytest.raises(UserError, match="`blocks: images`"):
         ids_by_split(open_dataset(file))
+
+
+def test_a_stray_image_does_not_make_a_group_of_the_wrapping_folder(tmp_path):
+    file = write_patients(tmp_path, FRACTION, pattern="all/patient{}/{}")
+    for folder in tmp_path / "images", tmp_path / "masks":
+        shutil.copy(folder / "all/patient0/0.png", folder / "stray.png")
+    splits = open_dataset(file).splits.values()
+    train, test = ({frame.block for frame in split.frames} for split in splits)
+    assert train | test == {"stray", *(f"all/patient{number}" for number in range(5))}
+    assert not train & test
+
+
+@pytest.mark.parametrize("wrapper", ["", "all/"])
+def test_patients_inside_visits_are_refused_with_a_pattern_that_works(tmp_path, wrapper):
+    pattern = wrapper + "visit{1}/patient{0}/scan"
+    with pytest.raises(UserError, match="either level") as refusal:
+        open_dataset(write_patients(tmp_path, FRACTION, pattern=pattern))
+    inner = re.findall(r"`groups: '(.+?)'`", str(refusal.value))[1]
+    ids = ids_by_split(open_dataset(write_patients(tmp_path, FRACTION, 5, pattern, groups=inner)))
+    patients = [{key.split("/")[-2] for key in split} for split in ids.values()]
+    assert not any(one & other for one, other in combinations(patients, 2))
+
+
+def test_a_check_points_out_names_that_recur_in_the_groups(tmp_path):
+    file = write_patients(tmp_path, FRACTION, pattern="patient{}/visit{}/scan")
+    warnings = inspect_dataset(open_dataset(file)).warnings
+    assert any("4 folder name(s) recur" in warning for warning in warnings)
 
 
 def test_a_list_that_parts_a_subfolder_is_a_leak(tmp_path):

@@ -18,7 +18,8 @@ _DELIMITERS = ",;\t"
 class _Column(NamedTuple):
     """A column that may be the list of ids."""
 
-    has_heading: bool
+    heading: str
+    """Empty unless it is a heading for ids, such as `id` or `image`."""
     known_count: int
     """How many of its entries are ids of the data set."""
     entries: list[str]
@@ -26,7 +27,7 @@ class _Column(NamedTuple):
     @property
     def evidence(self) -> tuple[bool, int]:
         """A heading such as `id` counts for more than any number of known ids."""
-        return self.has_heading, self.known_count
+        return bool(self.heading), self.known_count
 
 
 def read_ids(path: Path, ids: Container[str] = (), suffix: str = "") -> list[str]:
@@ -54,11 +55,22 @@ def read_ids(path: Path, ids: Container[str] = (), suffix: str = "") -> list[str
     for other in others:
         other_ids = {meant(entry, ids, suffix) for entry in other.entries}
         if 2 * other.known_count > len(other.entries) and other_ids != best_ids:
-            raise UserError(
-                f"Two columns of {path} could be its ids: {some(best.entries)}; and "
-                f"{some(other.entries)}. Give the heading `id` to the right one, or keep it alone."
-            )
+            raise _ambiguity(path, best, other)
     return best.entries
+
+
+def _ambiguity(path: Path, one: _Column, other: _Column) -> UserError:
+    """Return the error for two columns that hold different ids of the data set."""
+    if one.heading:
+        return UserError(
+            f"Two columns of {path} could be its ids: `{one.heading}` has {some(one.entries)}; "
+            f"and `{other.heading}` has {some(other.entries)}. Delete the wrong column, or change "
+            "its heading to `note`."
+        )
+    return UserError(
+        f"Two columns of {path} could be its ids: {some(one.entries)}; and "
+        f"{some(other.entries)}. Give the heading `id` to the right one, or keep it alone."
+    )
 
 
 def _id_columns(table: list[list[str]], is_known: Callable[[str], bool]) -> list[_Column]:
@@ -78,9 +90,10 @@ def _id_columns(table: list[list[str]], is_known: Callable[[str], bool]) -> list
         if headings and index not in headings:
             continue
         entries = [cell for cell in (cells[1:] if headings else cells) if cell]
-        columns.append(_Column(bool(headings), sum(map(is_known, entries)), entries))
+        heading = cells[0] if headings else ""
+        columns.append(_Column(heading, sum(map(is_known, entries)), entries))
     columns.sort(key=lambda column: column.evidence, reverse=True)
-    return columns or [_Column(False, 0, [])]
+    return columns or [_Column("", 0, [])]
 
 
 def meant(entry: str, ids: Container[str], suffix: str = "") -> str:

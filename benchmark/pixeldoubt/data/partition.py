@@ -1,13 +1,14 @@
 """Sharing out one folder of images between the splits that name it."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.data.id_lists import among, read_ids
 from pixeldoubt.data.spec import Source
-from pixeldoubt.errors import UserError, require
+from pixeldoubt.errors import UserError, require, some
 
 BlockOf = Callable[[str], str]
 
@@ -27,17 +28,53 @@ def group_of(pattern: str, frame_id: str) -> str:
 def subfolders_of(ids: Collection[str]) -> dict[str, str]:
     """Return the subfolder of each id, or nothing if all the images lie side by side.
 
-    This is the outermost level at which the ids differ, so all the visits of a patient stay
-    together, and a folder that wraps all the images does not count. An image that lies beside
-    the subfolders stands alone.
+    This is the outermost level of folders, so all the visits of a patient stay together. A folder
+    that is alone at its level and holds most of the images only wraps them, and does not count.
+    An image that lies beside the subfolders stands alone.
     """
     paths = {frame_id: frame_id.split("/") for frame_id in ids}
     deepest = max(map(len, paths.values()), default=0)
     for depth in range(1, deepest):
-        subfolders = {frame_id: "/".join(parts[:depth]) for frame_id, parts in paths.items()}
-        if len(set(subfolders.values())) > 1:
-            return subfolders
+        folders = [tuple(parts[:depth]) for parts in paths.values() if len(parts) > depth]
+        is_wrapper = len(set(folders)) == 1 and 2 * len(folders) > len(ids)
+        if not is_wrapper:
+            return {frame_id: "/".join(parts[:depth]) for frame_id, parts in paths.items()}
     return {}
+
+
+def check_nesting(subfolders: Mapping[str, str]) -> list[str]:
+    """Return a note if folders of one name lie in several subfolders, since they may be the groups.
+
+    `patient1/visit1` and `visit1/patient1` have the same form. Patients usually outnumber their
+    visits, so the layout is refused unless the subfolders outnumber the names that recur in them.
+    """
+    nested = set()
+    for frame_id, subfolder in subfolders.items():
+        inner, slash, _ = frame_id[len(subfolder) + 1 :].partition("/")
+        if slash:
+            nested.add((subfolder, inner))
+    counts = Counter(inner for _, inner in nested)
+    recurring = sorted(inner for inner, count in counts.items() if count > 1)
+    if not recurring:
+        return []
+
+    outer = sorted(
+        {subfolder for frame_id, subfolder in subfolders.items() if subfolder != frame_id}
+    )
+    wrappers = "[^/]+/" * outer[0].count("/")
+    advice = (
+        f"In the data set's file, write `groups: '^{wrappers}([^/]+)'` to keep each outer folder "
+        f"in one split, or `groups: '^{wrappers}[^/]+/([^/]+)'` to keep each inner name in one."
+    )
+    require(
+        len(outer) > len(recurring),
+        f"The folders {some(recurring)} recur inside {some(outer)}, so either level could be the "
+        f"groups, such as patients. {advice}",
+    )
+    return [
+        f"The outer folders are the groups, but {len(recurring)} folder name(s) recur inside "
+        f"them. If those name patients or videos, the splits leak. {advice}"
+    ]
 
 
 def partition(

@@ -13,8 +13,11 @@ from pixeldoubt.errors import UserError, require
 
 _FAINT = 1 / 8
 """The share of a mask's brightest value up to which another value may be noise."""
-_FEW_CLASSES = 32
-"""A mask whose whole numbers all lie below this holds classes, and not shades of grey."""
+_WHITE = 255
+_FLAT_SHARE = 1 / 4
+"""A value forms areas if this share of its pixels equal their right and lower neighbours."""
+_DOMINANCE = 3
+"""Noise surrounds a value that is more than this many times as common as the rarer values."""
 
 
 class Stored(NamedTuple):
@@ -61,23 +64,36 @@ def read_region(path: Path) -> NDArray[np.bool_]:
 
 
 def _check_no_fringe(path: Path, mask: NDArray[Any]) -> None:
-    """Refuse a mask with faint values beside bright ones, as a JPEG or a smooth resize leaves.
+    """Refuse a mask with the faint values that a JPEG or a smooth resize leaves around an edge.
 
-    Such values may be noise around the edge, or labels such as 1 beside 255, so neither a
-    threshold nor "not 0" is safe.
+    Faint whole numbers may be labels instead, and then count as inside. Beside white they are
+    always refused, because 255 may mean either "inside" or "no label".
     """
     levels = np.unique(mask[mask > 0])
-    if not levels.size:
+    if len(levels) < 2:
         return
-    brightest = levels[-1]
-    are_class_numbers = brightest < _FEW_CLASSES and (levels == levels.astype(int)).all()
-    faint = levels[levels <= _FAINT * brightest]
-    if faint.size and not are_class_numbers:
+    faintest, brightest = levels[0], levels[-1]
+    is_faint = faintest <= _FAINT * brightest
+    may_be_labels = brightest != _WHITE and (levels % 1 == 0).all()
+    if may_be_labels and len(levels) > 3:
+        is_faint |= faintest == 1  # however dark the mask, whole numbers have no fainter noise
+    if is_faint and (not may_be_labels or _is_noisy(mask)):
         raise UserError(
-            f"{path} holds faint values, such as {faint[0]:g}, beside {brightest:g}. A mask that "
+            f"{path} holds faint values, such as {faintest:g}, beside {brightest:g}. A mask that "
             "was once a JPEG, or was resized smoothly, has such a fringe, and it would count as "
             "part of the mask. Save it with two values: 0 outside, and 255 inside."
         )
+
+
+def _is_noisy(mask: NDArray[Any]) -> bool:
+    """Return whether half or more of a mask's values are scattered. Labels form areas instead."""
+    corner = mask[:-1, :-1]
+    is_flat = (corner == mask[1:, :-1]) & (corner == mask[:-1, 1:])
+    values, counts = np.unique(mask, return_counts=True)
+    flat_counts = np.bincount(np.searchsorted(values, corner[is_flat]), minlength=len(values))
+    is_scattered = flat_counts < _FLAT_SHARE * counts
+    has_dominant_value = counts.max() > _DOMINANCE * np.quantile(counts, 1 / 4)
+    return bool(has_dominant_value and is_scattered[values > 0].mean() >= 1 / 2)
 
 
 def packed(colours: Any) -> Any:

@@ -142,8 +142,8 @@ def _worst_depths(record: Record) -> Iterator[str]:
     where = f"depths {worst}" if worst.startswith(("under", "from")) else f"depths of {worst}"
     if errors.get(SKY, 0) > errors[worst]:
         yield (
-            "Its relative error is greatest at the edge of the sky, which is measured as what "
-            f"lies beside it: {figures(SKY)}."
+            f"Its relative error is greatest at the edge of the sky: {figures(SKY)}. The sky has "
+            "no depth, but the simulated sensor gives some of its pixels that of a neighbour."
         )
         yield f"Elsewhere it is greatest at {where}: {figures(worst)}."
     else:

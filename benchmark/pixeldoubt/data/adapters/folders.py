@@ -16,7 +16,7 @@ from pixeldoubt.data.adapters.pairs import ReadTarget, check_same_size
 from pixeldoubt.data.dataset import Frame, Sample, Split
 from pixeldoubt.data.finding import IMAGES, TARGETS, Files, find_files, matching
 from pixeldoubt.data.label_files import Mask
-from pixeldoubt.data.partition import REGROUPING, BlockOf, partition, subfolders_of
+from pixeldoubt.data.partition import REGROUPING, BlockOf, check_nesting, partition, subfolders_of
 from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
 from pixeldoubt.data.spec import Folder, OwnSpec, Source, Spec
 from pixeldoubt.data.target_files import read_region
@@ -93,14 +93,16 @@ class Folders:
         subfolders = self._subfolders(sources, ids)
         keeps_subfolders = self.keep_subfolders and bool(subfolders)
         block_of = subfolders.__getitem__ if keeps_subfolders else self.block_of
-        shares = partition(sources, ids, block_of, self.root, fold) if ids else {}
 
         notes = []
         subfolder_count = len(set(subfolders.values()))
         is_presumed = isinstance(self.spec, OwnSpec) and self.spec.blocks is None
-        if keeps_subfolders and is_presumed and subfolder_count < _FEW_SUBFOLDERS:
-            notes.append(f"The images are split as {subfolder_count} groups. {REGROUPING}")
+        if keeps_subfolders and is_presumed:
+            notes += check_nesting(subfolders)
+            if subfolder_count < _FEW_SUBFOLDERS:
+                notes.append(f"The images are split as {subfolder_count} groups. {REGROUPING}")
 
+        shares = partition(sources, ids, block_of, self.root, fold) if ids else {}
         splits = {}
         for name, source in sources.items():
             listing = listings[name]

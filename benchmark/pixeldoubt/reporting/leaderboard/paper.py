@@ -81,21 +81,33 @@ class PaperTable:
         is_amiss = method.diverged or not all(entry.is_complete for entry in method.entries)
         return name + _INCOMPLETE * bool(is_amiss)
 
+    def _usual_metrics(self, board: Board) -> list[str]:
+        """Return as many of a board's main metrics as fit across a page."""
+        room = _COLUMNS
+        if any(len(method.entries) > 1 for method in board.methods):
+            room -= 1  # for the spreads
+        if any(map(board.has_stand_in, board.metrics)):
+            room -= 1  # for the column Score
+        names = board.headline(max(room // len(self._boards), 2))
+        # Any other metric would need a long heading, to say that Score does not apply to it.
+        return [name for name in names if board.has_stand_in(name)] or names
+
     def _columns_of(self, board: Board) -> Iterator[_Column]:
         style, methods = self._style, {self._name(method): method for method in board.methods}
         require(len(methods) == len(board.methods), "Two rows have one name. Change a --row.")
-        room = _COLUMNS - any(len(method.entries) > 1 for method in board.methods)  # for spreads
-        names = style.columns or board.headline(max(room // len(self._boards), 2))
+        names = style.columns or self._usual_metrics(board)
         require(
             len(style.digits) in (0, 1, len(names)),
             f"--digits takes one number, or one for each of the {len(names)} columns.",
         )
-        mixed = next((metric for metric in names if board.mixes_scores(metric)), None)
-        if mixed:
+        # If the column Score is true of every metric, their headings need not name the score.
+        is_score_shared = all(map(board.has_stand_in, names))
+        scored = [metric for metric in names if is_score_shared or board.mixes_scores(metric)]
+        if scored:
             rankings = {
-                name: _Value(ranking_of(method.measured_as(mixed)))
+                name: _Value(ranking_of(method.measured_as(scored[0])))
                 for name, method in methods.items()
-                if mixed in method.scores
+                if scored[0] in method.scores
             }
             yield _Column(board, "Score", rankings, is_text=True)
         for index, metric in enumerate(names):
@@ -115,6 +127,8 @@ class PaperTable:
                 for name, score in scores.items()
             }
             title = board.title_of(metric)
+            if is_score_shared:
+                title = title.partition(" (")[0]
             if factor > 1:
                 title += " (%)"
             title = with_arrow(title, board.meaning_of(metric))
@@ -133,6 +147,9 @@ class PaperTable:
         titles = dict.fromkeys(column.board.short_title for column in self._columns)
         sentences = {
             f"Results on {listed(titles)}.": True,
+            "Score names the map by which each method ranks pixels as anomalous.": any(
+                column.is_text for column in self._columns
+            ),
             "Means over seeds, ± their standard deviation.": any(x.spread for x in values),
             "Bold marks the best, and any whose paired 95% interval against it holds 0.": any(
                 x.is_bold for x in values

@@ -141,10 +141,8 @@ class Board:
         """Of the metrics that half the methods have, those that matter most, and the ranks' own."""
         means = {k: [x.scores[k].mean for x in self.methods if k in x.scores] for k in self.metrics}
         greatest = {k: max(x) for k, x in means.items() if 2 * len(x) >= len(self.methods)}
-        for name in list(greatest):
-            measured = self._measured_as(name)
-            if len(measured) == 1 and name not in measured:  # that column would repeat this one
-                greatest.pop(measured.pop(), None)
+        shown = list(greatest)
+        greatest = {name: mean for name, mean in greatest.items() if not self._repeats(name, shown)}
         names = key_metrics(self.contest.task, greatest, count)
         return names if self.ranked_by in (*names, "") else [*names[: count - 1], self.ranked_by]
 
@@ -164,6 +162,10 @@ class Board:
         ranking = _OWN_SCORE if len(names) > 1 else ranking_of(names.pop())
         return title_of(metric).replace(f"({NOVELTY})", f"({ranking})")
 
+    def has_stand_in(self, metric: str) -> bool:
+        """Return whether any method in a column is measured on a score that stands in."""
+        return not self._measured_as(metric) <= {metric}
+
     def mixes_scores(self, metric: str) -> bool:
         """Return whether the methods in a column are measured on scores of different names."""
         return len(self._measured_as(metric)) > 1
@@ -179,6 +181,15 @@ class Board:
         if self.mixes_scores(metric):
             return meaning._replace(text=meaning.text.replace(f"the score {NOVELTY}", _OWN_SCORE))
         return meaning
+
+    def _repeats(self, metric: str, columns: Sequence[str]) -> bool:
+        """Return whether every value of a metric already stands in for one of the other columns."""
+        others = [column for column in columns if column != metric]
+        return all(
+            metric in map(method.measured_as, others)
+            for method in self.methods
+            if metric in method.scores
+        )
 
     def _measured_as(self, metric: str) -> set[str]:
         return {method.measured_as(metric) for method in self.methods if metric in method.scores}
