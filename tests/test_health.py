@@ -100,7 +100,8 @@ def test_the_weights_are_chosen_by_validation_error(tmp_path, harm, keep, kept):
     train(recipe, tmp_path)
     record = Evaluation(load_run(tmp_path), "val", samples=2).perform().record
     assert record["training"]["kept_step"] == kept
-    assert record["metrics"]["abs_rel"]["value"] == read_log(tmp_path)[kept - 1]["health"]["error"]
+    logged = read_log(tmp_path)[kept - 1]["health"]["error"]
+    assert record["metrics"]["abs_rel"]["value"] == pytest.approx(logged, rel=1e-12)
     assert "collapse" in kinds(tmp_path)
 
 

@@ -113,7 +113,7 @@ class TestSegmentation:
         torch.manual_seed(1)
         loss = LogitNoise(3, draws=6, temperature=0.4)(output.requires_grad_(), labels)
         torch.manual_seed(1)
-        draws = torch.randn(3, 2, 3, 1, 1, dtype=torch.float64)
+        draws = torch.randn(3, 2, 3, 1, 1).double()
         noisy = output[:, :3] + F.softplus(output[:, 3:]) * torch.cat([draws, -draws])
         expected = F.nll_loss((noisy / 0.4).softmax(2).mean(0).log(), labels)
         assert loss.item() == pytest.approx(expected.item())
