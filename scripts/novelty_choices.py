@@ -21,9 +21,10 @@ from pixeldoubt.data import Photo
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.training_data import TrainingData
+from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.scoring import NetworkScores
 from pixeldoubt.runs import Method, load_run
-from pixeldoubt.runs.fitted import Fitted
-from pixeldoubt.runs.scoring import Scores
+from pixeldoubt.runs.features import scores_of
 
 DEFAULT = "combined"
 NAMES = [
@@ -36,10 +37,10 @@ NAMES = [
 HALF_A_PATCH, REACH, SHARPNESS = 7, 3, 30
 
 
-def on_a_shifted_grid(scores: Scores, image: Photo) -> Tensor:
+def on_a_shifted_grid(scores: NetworkScores, image: Photo) -> Tensor:
     by, size = HALF_A_PATCH, image.shape[:2]
     moved = np.pad(image, ((by, 0), (by, 0), (0, 0)), "edge")[:-by, :-by].copy()
-    found = resample(scores.maps(moved, "", [DEFAULT], 1)[DEFAULT], size)
+    found = resample(scores.raw_maps(moved, "", [DEFAULT], 1)[DEFAULT], size)
     return F.pad(found[..., by:, by:], (0, by, 0, by), "replicate")
 
 
@@ -55,13 +56,15 @@ def sharpened(found: Tensor, guide: Tensor) -> Tensor:
     return (weights * neighbours(resample(found, size_of(guide)))).sum(1, keepdim=True)
 
 
-def maps_of(scores: Scores, image: Photo) -> dict[str, Tensor]:
-    maps = scores.maps(image, "", NAMES, 1)
+def maps_of(scores: NetworkScores, image: Photo) -> dict[str, Tensor]:
+    maps = scores.raw_maps(image, "", NAMES, 1)
     plain = resample(maps[DEFAULT], image.shape[:2])
     return maps | {
-        "with the finer pass": scores.maps(image, "", [DEFAULT], np.inf)[DEFAULT],
+        "with the finer pass": scores.raw_maps(image, "", [DEFAULT], np.inf)[DEFAULT],
         "with a shifted grid": plain + on_a_shifted_grid(scores, image),
-        "sharpened by the decoder": sharpened(plain, scores.model.activations(image).features),
+        "sharpened by the decoder": sharpened(
+            plain, scores.source.activations(scores.source.input(image)[None], None).features
+        ),
     }
 
 
@@ -69,9 +72,9 @@ def main(folder: Path, split: str, every: int) -> None:
     run = load_run(folder)
     run.model.fitted = Fitted()
     run.use_caches()
-    data, scores = TrainingData(Method(run), World(run.device)), Scores(run.model, NAMES)
-    scored = data.scorer(split).split
-    scores.fit(FitData(data.world, data.scorer("train").split, lambda: scored))
+    data, scores = TrainingData(Method(run).info, World(run.device)), scores_of(run.model, NAMES)
+    scored = data.split(split).split
+    scores.fit(FitData(data.world, data.split("train").split, lambda: scored))
 
     values, truths = defaultdict(list), []
     for sample in (frame.read() for frame in scored.frames[::every]):

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import open_split
 from pixeldoubt.distributed import World
-from pixeldoubt.evaluation.loop import Scorer, suite_for
+from pixeldoubt.evaluation.scored_split import ScoredSplit
+from pixeldoubt.evaluation.suites import suite_for
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.metrics import Truth, summed
 from pixeldoubt.runs import Run, load_run
@@ -26,13 +27,16 @@ def scores_by_count(run: Run) -> dict[str, list[float]]:
         raise SystemExit(f"{run.folder} is not a single run with dropout.")
     data = run.recipe.data
     split = open_split(data.name, data.spec.validation_split, data.root)
-    scorer = Scorer(split, split.spec.protocol(), World(run.device))
+    scorer = ScoredSplit(split, split.spec.protocol(), World(run.device))
     suite, predictor = suite_for(split.spec, scorer.protocol), run.model.predictor(COUNTS[-1])
     run.use_caches()
     statistics = defaultdict(list)
     for frame in split.frames:
         sample, target, valid = scorer.read(frame)
-        samples = list(predictor.distributions(run.input(sample.image), frame.id, size_of(target)))
+        samples = [
+            weight_sample.distribution(size_of(target))
+            for weight_sample in predictor.weight_samples(run.input(sample.image), frame.id)
+        ]
         for count in COUNTS:
             prediction = COMBINE[predictor.task](samples[:count], target)
             statistics[count].append(suite.statistics(prediction, Truth(target, valid)))

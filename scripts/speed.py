@@ -34,12 +34,13 @@ from pixeldoubt.distributed import Device, World, choose_device
 from pixeldoubt.inference import SinglePass, combine_classes, masks
 from pixeldoubt.inference.prediction import KINDS
 from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
+from pixeldoubt.methods import PreparedMethod, Request
 from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
 from pixeldoubt.metrics.images import ImageScores
 from pixeldoubt.models.dropout import dropout_layers
-from pixeldoubt.runs import Method, Model, Run, load_recipe
+from pixeldoubt.runs import Model, Run, load_recipe
+from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.provenance import hardware
-from pixeldoubt.runs.scoring import Scores
 from pixeldoubt.training.loop import Learner
 
 CLASSES, _FILL_THE_BANK = 11, 28
@@ -244,18 +245,27 @@ def student(bench: Bench) -> None:
         print(f"  {ours.median / once.median:.2f} plain passes.")
 
 
+def _all_maps(method: PreparedMethod, photo: Any, size: Size) -> Any:
+    request = Request("")
+    return method.combine(method.samples(photo, request), request, size)
+
+
 def novelty(bench: Bench) -> None:
     for name, scenes in ("camvid", "scenes"), ("nyuv2", "scenes-depth"):
         model, split = bench.model(f"{name}/quick", {}), open_split(scenes, "train")
         many, one = (replace(split, frames=split.frames[:count]) for count in (_FILL_THE_BANK, 1))
-        Scores(model, (), "combined").fit(FitData(World(bench.device), many, partial(replace, one)))
+        scores_of(model, (), "combined").fit(
+            FitData(World(bench.device), many, partial(replace, one))
+        )
         run = Run(Path(), (model,), "", model.recipe, {"photo_levels": None}, [], {}, False, True)
+        networks = run.networks(samples=1)
+        method = PreparedMethod(networks, networks.signature)
         size = model.recipe.spec.size
         photo = resize_photo(one.frames[0].read().image, size)
         rivals = {
-            f"{name}, all maps at T = 1": partial(Method(run, 1), photo, ""),
+            f"{name}, all maps at T = 1": partial(_all_maps, method, photo, size),
             f"{name}, at twice the size": partial(
-                Method(run, 1), resize_photo(photo, scaled(size, 2)), "", size=size
+                _all_maps, method, resize_photo(photo, scaled(size, 2)), size
             ),
             f"{name}, the network once": partial(_once, model, model.input(photo)),
         }

@@ -14,7 +14,8 @@ from pixeldoubt.data import Photo, open_split
 from pixeldoubt.data.dataset import evenly
 from pixeldoubt.data.shifts import CORRUPTIONS, Corruption
 from pixeldoubt.distributed import World
-from pixeldoubt.evaluation.loop import Scorer, suite_for
+from pixeldoubt.evaluation.scored_split import ScoredSplit
+from pixeldoubt.evaluation.suites import suite_for
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics import Truth, estimate
 from pixeldoubt.runs import Method, load_run
@@ -29,17 +30,18 @@ def some_pixels(predictions: Sequence[Prediction], valid: Tensor) -> np.ndarray:
     return np.random.default_rng(0).choice(maps, min(PIXELS, len(maps)), replace=False)
 
 
-def likeness(methods: Sequence[Method], scorer: Scorer) -> None:
+def likeness(methods: Sequence[Method], scorer: ScoredSplit) -> None:
     suite = suite_for(scorer.split.spec, scorer.protocol)
+    predictors = [method.run.predictor(sampler=method.info.variant.sampler) for method in methods]
     statistics, maps, repeats = [], [], []
     for index, frame in enumerate(scorer.split.frames):
         sample, target, valid = scorer.read(frame)
         image = methods[0].run.input(sample.image)
-        found = [method.predictor(image, frame.id, target) for method in methods]
+        found = [predictor(image, frame.id, target) for predictor in predictors]
         statistics.append([suite.statistics(x, Truth(target, valid)) for x in found])
         maps.append(some_pixels(found, valid))
         if index % 4 == 0:
-            again = methods[0].predictor(image, f"{frame.id} again", target)
+            again = predictors[0](image, f"{frame.id} again", target)
             repeats.append(some_pixels([found[0], again], valid))
 
     print("Rank correlation with the teacher's epistemic map:")
@@ -73,7 +75,7 @@ def main() -> None:
         method.run.use_caches()
     run = methods[0].run
     split = open_split(run.recipe.data.name, flags.split, run.recipe.data.root)
-    likeness(methods, Scorer(split, split.spec.protocol(), World(run.device)))
+    likeness(methods, ScoredSplit(split, split.spec.protocol(), World(run.device)))
     if not flags.images:
         return
 

@@ -13,7 +13,7 @@ from own_sets import Own
 from pixeldoubt.cli import main
 from pixeldoubt.data import scenes
 from pixeldoubt.data.dataset import Split
-from pixeldoubt.runs import scoring
+from pixeldoubt.methods import scoring
 from pixeldoubt.training import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

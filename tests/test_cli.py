@@ -13,7 +13,7 @@ import pytest
 from helpers import save, snapshot, train_command
 from pixeldoubt.cli import COMMANDS, demo, demo_task, main
 from pixeldoubt.cli.declarations import options, recipe_keys
-from pixeldoubt.evaluation.options import Options
+from pixeldoubt.options import Options
 from pixeldoubt.runs import load_recipe
 from pixeldoubt.runs.recipe import Recipe, flattened
 

@@ -253,7 +253,7 @@ def test_a_large_photo_is_read_in_bands_to_the_same_maps(depths, tmp_path, monke
     Image.fromarray(depths.images["test"][0]).resize((90, 70)).save(photo)
     monkeypatch.setattr(Ranger, "predict", lambda _, x: {"mean": depth_of(x[::5, ::5])})
     for out, band in {"whole": 2**22, "bands": 100}.items():
-        monkeypatch.setattr("pixeldoubt.inference.bands._ON_A_CPU", band)
+        monkeypatch.setattr("pixeldoubt.inference.bands._VALUES_ON_A_CPU", band)
         monkeypatch.setattr(Ranger, "fit", None)
         assert (
             main(

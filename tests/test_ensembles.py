@@ -141,6 +141,6 @@ def test_mirroring_adds_the_mirror_images_output_mirrored_back():
 def test_a_mirrored_evaluation_is_not_taken_for_one_with_twice_the_samples(depth_run):
     run = load_run(depth_run)
     plain, mirrored = Evaluation(run, samples=4), Evaluation(run, samples=2, mirror=True)
-    assert plain.method.samples == mirrored.method.samples
+    assert plain.identity["samples"] == mirrored.identity["samples"]
     assert plain.identity != mirrored.identity
     assert plain.name != mirrored.name

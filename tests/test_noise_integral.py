@@ -14,7 +14,7 @@ from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax, so
 
 @pytest.fixture(params=[1, 100, 2**18], autouse=True, ids="tile{}".format)
 def _tiles(request, monkeypatch):
-    monkeypatch.setattr(pieces, "_ON_A_CPU", request.param)
+    monkeypatch.setattr(pieces, "_VALUES_ON_A_CPU", request.param)
 
 
 def case(scale=1.0):

@@ -151,7 +151,7 @@ def test_features_are_what_the_classifier_takes_in(camvid, settings):
 
 
 def test_predict_gives_the_probabilities_too(segmentation_run, camvid, monkeypatch):
-    monkeypatch.setattr("pixeldoubt.inference.bands._ON_A_CPU", 3000)
+    monkeypatch.setattr("pixeldoubt.inference.bands._VALUES_ON_A_CPU", 3000)
     run, photo = load_run(segmentation_run), min((camvid / "test").iterdir())
     maps = run.predict(photo, samples=3)
     torch.testing.assert_close(

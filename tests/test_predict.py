@@ -85,7 +85,7 @@ def test_a_colour_scale_is_shared_and_in_real_units(dataset, unit):
 @pytest.mark.parametrize("band", [2**22, 3000], ids=["whole", "in bands"])
 @pytest.mark.parametrize("task", ["segmentation", "depth"])
 def test_the_maps_are_those_that_eval_scores(task, band, tmp_path, monkeypatch):
-    monkeypatch.setattr("pixeldoubt.inference.bands._ON_A_CPU", band)
+    monkeypatch.setattr("pixeldoubt.inference.bands._VALUES_ON_A_CPU", band)
     getattr(copies, f"own_{task}")(tmp_path)
     for kind in "images", "targets":
         (tmp_path / "test" / kind).rename(tmp_path / "day")

@@ -8,7 +8,7 @@ from pixeldoubt.common.plugins import search_working_folder
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import command_line
 from pixeldoubt.evaluation import calibrate
-from pixeldoubt.evaluation.options import Options
+from pixeldoubt.options import Options
 from pixeldoubt.runs import Method, load_run
 
 

@@ -20,7 +20,7 @@ from pixeldoubt.data.inspection import Inspection, inspect_dataset
 from pixeldoubt.data.shifts import corrupted
 from pixeldoubt.data.spec_files import dataset_names
 from pixeldoubt.errors import UserError, command_line, flag_of, require
-from pixeldoubt.evaluation.options import Options
+from pixeldoubt.options import Options
 from pixeldoubt.reporting import save_png
 from pixeldoubt.reporting.contact_sheet import draw_contact_sheet
 

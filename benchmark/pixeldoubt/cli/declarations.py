@@ -16,7 +16,7 @@ class Field(NamedTuple):
 
 
 def options(kind: str = "Options") -> dict[str, Field]:
-    return _fields("pixeldoubt.evaluation.options", kind)
+    return _fields("pixeldoubt.options", kind)
 
 
 def recipe_keys() -> dict[str, Field]:

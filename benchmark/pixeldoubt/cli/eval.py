@@ -10,8 +10,8 @@ from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.evaluation.opening import names_a_run
 from pixeldoubt.evaluation.records import REPORT
+from pixeldoubt.opening import names_a_run
 from pixeldoubt.reporting.tables import heading, terminal_table
 from pixeldoubt.workflows.evaluating import perform, say_remarks, sweep
 

@@ -8,7 +8,7 @@ from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import command_line
 from pixeldoubt.evaluation import fit
-from pixeldoubt.evaluation.options import Options
+from pixeldoubt.options import Options
 from pixeldoubt.runs import load_run
 
 

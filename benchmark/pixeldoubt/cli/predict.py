@@ -4,7 +4,7 @@ import argparse
 
 from pixeldoubt.cli.parser import options_in
 from pixeldoubt.distributed import World, choose_device
-from pixeldoubt.evaluation.options import Options
+from pixeldoubt.options import Options
 from pixeldoubt.workflows.predicting import predict
 
 

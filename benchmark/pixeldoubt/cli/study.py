@@ -9,8 +9,8 @@ from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import UnfinishedError, command_line, require
-from pixeldoubt.evaluation.options import Options
 from pixeldoubt.evaluation.records import RECORD, RECORDS, folders_with
+from pixeldoubt.options import Options
 from pixeldoubt.reporting.findings import check_metrics
 from pixeldoubt.studies import load_study
 from pixeldoubt.workflows.study import jobs_of, run_jobs

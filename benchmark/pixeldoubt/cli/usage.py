@@ -32,8 +32,8 @@ def _eval(parser: Parser) -> None:
     parser.add_method()
     parser.add_argument("--out", type=Path, metavar="DIR", help="(default: a folder in RUN/eval)")
     parser.add_all()
-    parser.add_options(*(x for x in options() if x not in options("Background")))
-    parser.add_options(*options("Background"), title="for a method that is not a run")
+    parser.add_options(*(x for x in options() if x not in options("OutsideOptions")))
+    parser.add_options(*options("OutsideOptions"), title="for a method that is not a run")
 
 
 def _predict(parser: Parser) -> None:
@@ -55,7 +55,7 @@ def _predict(parser: Parser) -> None:
         only.add_argument(
             flag, dest="output", action="store_const", const=output, default="maps", help=meaning
         )
-    parser.add_options(*options("Sampling"))
+    parser.add_options(*options("SamplingOptions"))
     parser.add_options("dataset", "root", "classes", "seed", title="for a method that is not a run")
 
 
@@ -122,7 +122,7 @@ def _score(parser: Parser) -> None:
     parser.add_device("cpu")
     parser.add_options("root", "split", "protocol", "align", "corruption", "severity")
     parser.add_options("recalibrated", "conformal", "metrics", "examples")
-    about = (name for name in options("Background") if name != "classes")
+    about = (name for name in options("OutsideOptions") if name != "classes")
     parser.add_options(*about, title="about the method")
 
 

@@ -6,11 +6,21 @@ import importlib.util
 import os
 import site
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pixeldoubt.common.plugins import Plugin
+from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import name_of
+
+
+def code_hashes(plugins: Iterable[str]) -> dict[str, str]:
+    """Return the `code_hash` of each plug-in that has one, by the plug-in's name in a record."""
+    hashes = {}
+    for plugin in plugins:
+        if code := code_hash(plugin):
+            hashes[without_secrets(str(Plugin.named(plugin)))] = code
+    return hashes
 
 
 def code_hash(plugin_text: str) -> str | None:

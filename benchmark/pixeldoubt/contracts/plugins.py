@@ -12,12 +12,12 @@ from pixeldoubt.common.targets import MISSING, Task
 from pixeldoubt.data import Photo, open_split
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.distributed import World
-from pixeldoubt.evaluation.loop import suite_for
+from pixeldoubt.evaluation.suites import suite_for
 from pixeldoubt.inference.sampling import Seeded
 from pixeldoubt.metrics import Statistics, Truth, summed
 from pixeldoubt.metrics.plugins import Checked
 from pixeldoubt.runs import Model, load_recipe
-from pixeldoubt.runs.scoring import Scores
+from pixeldoubt.runs.features import scores_of
 
 
 class _OnScenes:
@@ -59,7 +59,7 @@ class SamplerContract(_OnScenes):
 
 class ScoreContract(_OnScenes):
     def test_it_gives_one_finite_map_that_no_other_image_changes(self) -> None:
-        scores, split = Scores(self._model(), [self.name]), open_split(self._dataset, "train")
+        scores, split = scores_of(self._model(), [self.name]), open_split(self._dataset, "train")
         few = replace(split, frames=split.frames[:4])
         scores.fit(FitData(World(torch.device("cpu")), few, lambda: few))
         (one, _), (other, _) = self._scenes()
@@ -85,6 +85,8 @@ class MetricContract(_OnScenes):
         scenes.append((scenes[0][0], torch.full_like(scenes[0][1], MISSING[self.task])))
         suite = suite_for(model.recipe.spec, model.recipe.spec.protocol())
         suite.measures = [metric]
-        predict = model.on_photos(model.predictor(2))
+        predictor = model.predictor(2)
         with seeded(torch.device("cpu")):
-            return metric, [suite.statistics(predict(x, "", y), Truth(y)) for x, y in scenes]
+            return metric, [
+                suite.statistics(predictor(model.input(x), "", y), Truth(y)) for x, y in scenes
+            ]

@@ -1,6 +1,6 @@
-"""Fitting a method's recalibration and conformal thresholds, on held-out data."""
+"""Fitting a method's recalibration and conformal thresholds on a held-out split."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,206 +8,204 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixeldoubt.common.console import progress_bar, say
-from pixeldoubt.common.files import check_writable
-from pixeldoubt.common.resampling import size_of
+from pixeldoubt.common.console import progress_bar
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.spooling import Spool
-from pixeldoubt.data import Dataset, Frame, Split
-from pixeldoubt.data.shifts import without_classes
-from pixeldoubt.distributed import World
+from pixeldoubt.data import Frame
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.loop import Scorer
-from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
+from pixeldoubt.evaluation.scored_split import ScoredSplit
+from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
-from pixeldoubt.inference.recalibration import RECALIBRATIONS
+from pixeldoubt.inference.recalibration import RECALIBRATIONS, Recalibration
 from pixeldoubt.likelihoods import ClassDistribution
-from pixeldoubt.methods import BaseMethod, Variant
+from pixeldoubt.methods import PreparedMethod, Request
 from pixeldoubt.methods.calibration import LEVELS, Calibration
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.runs import Method, Run
 from pixeldoubt.runs.provenance import code_version
 
-_MOST_PIXELS, _MOST_VALUES = 2**19, 2**23
-"""Of the pixels that the factors are fitted on, which are kept with all their samples."""
+# The factors are fitted on some pixels, which are held in memory with all their samples.
+_MOST_PIXELS = 2**19
+_MOST_VALUES = 2**23
+_VALUES_OF_A_DEPTH = 3
+"""A location, a scale and a shape."""
 
 
-_Change = Callable[[Iterator[Any]], Iterator[Any]]
+class _CalibrationImage(NamedTuple):
+    """What is kept of one image."""
 
-
-class _Image(NamedTuple):
     miss_rates: Floats
+    """The share of its pixels that a conformal set misses, at each candidate threshold."""
     samples: list[Any]
-    """At some valid pixels, laid out as one row."""
+    """Each sample's distribution at some valid pixels, which are laid out as one row."""
     target: Tensor
+    """(1, 1, N): the target at those pixels."""
 
 
-def calibrate(
-    run: Run,
-    samples: int | None = None,
-    mirror: bool = False,
-    split: str | None = None,
-    dataset: str | None = None,
-    root: str | None = None,
-    world: World | None = None,
-    sampler: str | None = None,
+def fit_calibration(
+    method: PreparedMethod,
+    split: ScoredSplit,
+    requests: Mapping[str, Request],
+    trained_on: frozenset[str],
 ) -> Calibration:
-    """Fit and store a calibration, unless this very one is there. All ranks must call this.
+    """Return the calibration of a method that has none yet. Every rank must call this.
 
     Args:
-        split: By default the data set's calibration split, or else its validation split.
-        dataset: The YAML file of the run's own data set, if that has moved.
-        root: Its folder; by default the one that the run was trained from.
+        trained_on: Hashes of the method's training images. A calibration on them is incomplete.
     """
-    method = Method(run, samples, Variant(mirror, sampler=sampler), scores=())
-    world, path = world or World(run.device), method.calibration_path
-    found = run.recipe.data.open(dataset, root, run.levels)
-    held_out = _held_out(run, split, found)
-    scorer = Scorer(held_out, held_out.spec.protocol(), world)
-    scorer.survey.check()
-    if world.greatest(path.exists()):
-        stored = Calibration.load(path, run.id)
-        require(
-            _data(scorer).items() <= stored.data.items(),
-            f"{path} was fitted on other data: the {stored.data['split']} split, as it was then. "
-            "Delete it to calibrate again.",
-        )
-        return stored
-    check_writable(path.parent, "place for the run")
-    if method.variant.sampler:
-        fit_if_needed(method, TrainingData(method, world, dataset=found))
-        for model in run.models:
-            model.fitted.store()
-    method.use_caches(read_only=not world.is_first_on_node)
-    calibration = fit_calibration(method, scorer)
-    if world.is_main:
-        calibration.save(path)
-    world.barrier()
-    return calibration
-
-
-def fit_calibration(method: BaseMethod, scorer: Scorer) -> Calibration:
-    """For a method that has none yet. All ranks must call this."""
-    split, survey, code = scorer.split, scorer.survey, code_version()
+    code = code_version()
+    survey = split.survey
     require(not survey.degeneracy, f"{survey.degeneracy} Calibrate on another --split.")
-    method, kind = method.on(scorer.protocol, "validation"), RECALIBRATIONS[method.task]
-    per_sample = len(split.spec.classes) or 3  # or a location, a scale and a shape
-    pixels = min(_MOST_PIXELS, _MOST_VALUES // (per_sample * method.samples))
-    plain = _images(method, iter, scorer, max(pixels // len(split.frames), 1))
-    kept = [_joined(parts) for parts in zip(*(image.samples for image in plain), strict=True)]
-    target = _joined([image.target for image in plain])
-    change = kind.fit(kept, target)
-    recalibrated = _images(method, change, scorer, pixels=1)
 
-    notes = list(split.notes)
-    if leaked := len(survey.fingerprint.images & method.seen.get("training", frozenset())):
+    values_per_pixel = len(split.split.spec.classes) or _VALUES_OF_A_DEPTH
+    pixels = min(_MOST_PIXELS, _MOST_VALUES // (values_per_pixel * method.signature.samples))
+    pixels_per_image = max(pixels // len(split.split.frames), 1)
+    plain = _read_images(method, split, requests, pixels_per_image)
+
+    by_sample = zip(*(image.samples for image in plain), strict=True)
+    samples = [_concatenated(parts) for parts in by_sample]
+    target = _concatenated([image.target for image in plain])
+    kind = RECALIBRATIONS[method.signature.task]
+    recalibration = kind.fit(samples, target)
+    recalibrated = _read_images(method, split, requests, pixels=1, recalibration=recalibration)
+
+    notes = list(split.split.notes)
+    leaked = len(survey.fingerprint.images & trained_on)
+    if leaked:
         notes.append(f"{leaked} calibration image(s) were trained on, so it is too sure.")
     return Calibration(
-        method.source,
-        _data(scorer) | {"images": len(plain)},
-        split.complete and not leaked,
-        notes,
-        code,
-        asdict(change),
-        {
+        run=method.signature.identity,
+        data=calibration_data(split) | {"images": len(plain)},
+        complete=split.split.complete and not leaked,
+        notes=notes,
+        code=code,
+        factors=asdict(recalibration),
+        fit={
             "pixels": target.numel(),
-            "nll_before": kind().nll(kept, target),
-            "nll_after": change.nll(kept, target),
+            "nll_before": kind().nll(samples, target),
+            "nll_after": recalibration.nll(samples, target),
         },
-        {
-            name: thresholds_for([image.miss_rates for image in images], LEVELS)
-            for name, images in {"plain": plain, "recalibrated": recalibrated}.items()
+        thresholds={
+            "plain": thresholds_for([image.miss_rates for image in plain], LEVELS),
+            "recalibrated": thresholds_for([image.miss_rates for image in recalibrated], LEVELS),
         },
-        sorted(survey.fingerprint.images),
+        seen=sorted(survey.fingerprint.images),
     )
 
 
-def _data(scorer: Scorer) -> dict[str, Any]:
-    found = scorer.survey.fingerprint
-    names = {"split": scorer.split.name, "protocol": scorer.protocol.name}
-    return names | {"fingerprint": found.targets, "content_hash": found.content}
+def calibration_data(split: ScoredSplit) -> dict[str, Any]:
+    """Return how a calibration names the data that it was fitted on."""
+    fingerprint = split.survey.fingerprint
+    return {
+        "split": split.split.name,
+        "protocol": split.protocol.name,
+        "fingerprint": fingerprint.targets,
+        "content_hash": fingerprint.content,
+    }
 
 
-def _held_out(run: Run, name: str | None, found: Dataset) -> Split:
-    for remark in found.remarks:
-        say(remark)
-    spec, ours = found.spec, run.recipe.spec
-    require(
-        (spec.name, spec.task, spec.classes) == (ours.name, ours.task, ours.classes),
-        f"A run is calibrated on its own data set, and this is not {ours.name} as it was trained "
-        "on. Leave out --dataset, or restore its name, task and classes.",
-    )
-    name = name or spec.calibration_split or spec.validation_split
-    require(
-        name not in ("train", spec.reported_split),
-        f"The {name} split must not be calibrated on, or the scores would flatter. "
-        "Leave out --split.",
-    )
-    return without_classes(found.split(name), run.recipe.data.held_out)
-
-
-def _images(method: BaseMethod, change: _Change, scorer: Scorer, pixels: int) -> list[_Image]:
-    """Of each image that has a valid pixel."""
+def _read_images(
+    method: PreparedMethod,
+    split: ScoredSplit,
+    requests: Mapping[str, Request],
+    pixels: int,
+    recalibration: Recalibration[Any] | None = None,
+) -> list[_CalibrationImage]:
+    """Predict every image that has a valid pixel, and keep about `pixels` of each."""
     with progress_bar() as progress:
-        frames = progress.track(scorer.world.share(scorer.split.frames), description="Calibrating")
-        mine = [_look(method, change, scorer, frame, pixels) for frame in frames]
-    images = [image for image in scorer.world.gather(mine) if image]
-    require(bool(images), f"The {scorer.split.name} split has no valid pixel. Check it.")
+        own_images = [
+            _read_image(method, split, frame, requests[frame.id], pixels, recalibration)
+            for frame in progress.track(split.own_frames, description="Calibrating")
+        ]
+    images = [image for image in split.world.gather(own_images) if image is not None]
+    require(bool(images), f"The {split.split.name} split has no valid pixel. Check it.")
     return images
 
 
-def _look(
-    method: BaseMethod, change: _Change, scorer: Scorer, frame: Frame, pixels: int
-) -> _Image | None:
-    sample, target, valid = scorer.read(frame)
-    targets = target[None]
+def _read_image(
+    method: PreparedMethod,
+    split: ScoredSplit,
+    frame: Frame,
+    request: Request,
+    pixels: int,
+    recalibration: Recalibration[Any] | None,
+) -> _CalibrationImage | None:
+    sample, target, _ = split.read(frame)
+    targets = target[None]  # one for each rater
     if sample.raters:
         targets = torch.from_numpy(np.stack(sample.targets)).to(target.device)
-    counted = scorer.metrics.counted(targets, scorer.region(sample))
-    if not counted.any():
+    valid = split.metrics.counted(targets, split.region(sample).to(target.device))
+    if not valid.any():
         return None
-    # In proportion to the image's valid share, as the metrics pool the pixels.
-    places, rng = counted.flatten().nonzero()[:, 0], np.random.default_rng(seed_of("fit", frame.id))
-    count = min(max(round(pixels * len(places) / valid.numel()), 1), len(places))
-    pairs = places[torch.from_numpy(rng.choice(len(places), count, replace=False))]
-    chosen = pairs % valid.numel()
+    chosen = _choose_pixels(valid, pixels, frame.id)
 
-    def excerpt(maps: Sequence[Tensor]) -> Tensor:
-        return maps[0].flatten(-2)[..., None, chosen].cpu()
-
-    def passing(kept: Spool[Any]) -> Iterator[Any]:
-        outputs = method.outputs(sample.image, frame.id)
-        for each in change(method.distributions(outputs, frame.id, size_of(target), target)):
-            is_classes = isinstance(each, ClassDistribution)  # whose logits are on another grid
-            kept.append(
-                _through(excerpt, [ClassDistribution(each.probabilities) if is_classes else each])
-            )
-            yield each
-
-    # Held in memory, each small excerpt would pin the heap that a whole sample has just freed.
-    with Spool[Any]() as spool:
-        prediction = COMBINE[method.task](passing(spool), None)
-        kept = list(spool)
+    distributions = method.distributions(sample.image, request, target)
+    if recalibration is not None:
+        distributions = recalibration(distributions)
+    prediction, excerpts = _combine_and_excerpt(method, distributions, chosen % target.numel())
     require(
         prediction.is_finite,
         f"The prediction for '{frame.id}' is not finite, so it cannot be calibrated.",
     )
-    conformal, raters = CONFORMAL[method.task], zip(targets, counted, strict=True)
-    rates = [miss_rates(conformal.scores(prediction, x)[y]) for x, y in raters if y.any()]
-    return _Image(np.mean(rates, axis=0), kept, targets.flatten()[pairs][None, None].cpu())
+
+    conformal = CONFORMAL[method.signature.task]
+    rates_by_rater = [
+        miss_rates(conformal.scores(prediction, rater_target)[rater_valid])
+        for rater_target, rater_valid in zip(targets, valid, strict=True)
+        if rater_valid.any()
+    ]
+    chosen_targets = targets.flatten()[chosen][None, None].cpu()
+    return _CalibrationImage(np.mean(rates_by_rater, axis=0), excerpts, chosen_targets)
 
 
-def _joined(parts: Sequence[Any]) -> Any:
-    return _through(lambda rows: torch.cat(list(rows), dim=-1).double(), parts)
+def _choose_pixels(valid: Tensor, pixels: int, image_id: str) -> Tensor:
+    """Return random indices into the flattened (raters, H, W) mask `valid`.
+
+    Their number is `pixels` times the image's valid share, because the metrics pool all pixels.
+    """
+    candidates = valid.flatten().nonzero()[:, 0]
+    count = round(pixels * len(candidates) / valid[0].numel())
+    count = min(max(count, 1), len(candidates))
+    rng = np.random.default_rng(seed_of("fit", image_id))
+    return candidates[torch.from_numpy(rng.choice(len(candidates), count, replace=False))]
 
 
-def _through(function: Callable[[Sequence[Tensor]], Tensor], alike: Sequence[Any]) -> Any:
-    """One distribution from several, with a function of their tensors in each place."""
-    first = alike[0]
+def _combine_and_excerpt(
+    method: PreparedMethod, distributions: Iterator[Any], pixels: Tensor
+) -> tuple[Prediction, list[Any]]:
+    """Return an image's prediction, and each sample's distribution at some flattened pixels."""
+
+    def at_pixels(maps: Sequence[Tensor]) -> Tensor:
+        return maps[0].flatten(-2)[..., None, pixels].cpu()
+
+    def excerpting(excerpts: Spool[Any]) -> Iterator[Any]:
+        for distribution in distributions:
+            kept = distribution
+            if isinstance(distribution, ClassDistribution):  # Its logits are on another grid.
+                kept = ClassDistribution(distribution.probabilities)
+            excerpts.append(_map_tensors(at_pixels, [kept]))
+            yield distribution
+
+    # Held in memory, each small excerpt would pin the heap that a whole sample has just freed.
+    with Spool[Any]() as excerpts:
+        prediction = COMBINE[method.signature.task](excerpting(excerpts), None)
+        return prediction, list(excerpts)
+
+
+def _concatenated(rows: Sequence[Any]) -> Any:
+    """Return distributions or tensors that are rows of pixels as one long row, in float64."""
+    return _map_tensors(lambda tensors: torch.cat(list(tensors), dim=-1).double(), rows)
+
+
+def _map_tensors(function: Callable[[Sequence[Tensor]], Tensor], items: Sequence[Any]) -> Any:
+    """Merge dataclasses of one structure, by applying a function to the tensors in each field."""
+    first = items[0]
     if isinstance(first, Tensor):
-        return function(alike)
+        return function(items)
     if not is_dataclass(first) or isinstance(first, type):
         return first
-    names = (field.name for field in fields(first))
-    return replace(first, **{x: _through(function, [getattr(y, x) for y in alike]) for x in names})
+    merged = {
+        field.name: _map_tensors(function, [getattr(item, field.name) for item in items])
+        for field in fields(first)
+    }
+    return replace(first, **merged)

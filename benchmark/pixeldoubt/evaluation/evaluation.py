@@ -1,59 +1,58 @@
-"""A method, a split and a shift, to a result."""
+"""An evaluation: a method, a split and a shift give a result."""
 
 import copy
 import math
-import statistics
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
-from functools import lru_cache, partial
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, cast
-
-import numpy as np
+from typing import Any, Self
 
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked_by
 from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import name_of
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.common.user_code import code_hashes
+from pixeldoubt.data import Split
 from pixeldoubt.data.shifts import Corruption, corrupted
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import look_up, require
-from pixeldoubt.evaluation.fitting import mean_doubt, prepare
+from pixeldoubt.evaluation.cost import measure_cost
+from pixeldoubt.evaluation.describing import describe
+from pixeldoubt.evaluation.figures import SplitSums, compute_figures, small_sums
 from pixeldoubt.evaluation.gallery import Gallery
-from pixeldoubt.evaluation.loop import Predict, Scorer, suite_for
-from pixeldoubt.evaluation.opening import open_files, open_method, plugin_hashes
-from pixeldoubt.evaluation.options import Options
-from pixeldoubt.evaluation.record import FORMAT, Record, Result, Shift, extras_of
+from pixeldoubt.evaluation.loop import score_split
+from pixeldoubt.evaluation.record import Record, Result, Shift, extras_of
+from pixeldoubt.evaluation.remarks import notes_on_figures
+from pixeldoubt.evaluation.requests import RequestMaker
+from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.evaluation.setting import Setting
-from pixeldoubt.evaluation.thresholds import thresholds_of
-from pixeldoubt.methods import BaseMethod, FileMethod
-from pixeldoubt.methods.export import Exporting
-from pixeldoubt.metrics import SegmentationMetrics, Statistics, Suite, stacked
-from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS, Resampled, resample
+from pixeldoubt.evaluation.suites import ChosenMetrics, suite_for
+from pixeldoubt.evaluation.validation import Validation
+from pixeldoubt.methods import BaseMethod, Request
+from pixeldoubt.methods.export import Exporter
+from pixeldoubt.metrics import SegmentationMetrics, Suite
 from pixeldoubt.metrics.breakdowns import STRATA
-from pixeldoubt.metrics.glossary import DEFINITIONS, choice_of, score_in
-from pixeldoubt.metrics.images import ImageScores, columns_in, ranking_metrics
+from pixeldoubt.metrics.images import ImageScores
 from pixeldoubt.metrics.measures import ConformalMetrics
-from pixeldoubt.metrics.plugins import Checked
 from pixeldoubt.metrics.raters import Raters
-from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.metrics.suite import checked_choice
-from pixeldoubt.runs import Method, Run
+from pixeldoubt.opening import device_of, open_files, open_method
+from pixeldoubt.options import Options
 from pixeldoubt.runs.provenance import code_version, hardware
 
-_MOST_TIMED, _MOST_NAMED = 5, 3
-_FAR_OFF = 0.25
-"""A `delta1` under which a depth is likely to be of another scale."""
+_MOST_METRICS_IN_A_NAME = 3
+_EXAMPLES_PER_EXTREME = 5
 
 
 class Evaluation:
-    """Making one checks all that can be checked before the work, and fits what must be fitted.
+    """A method on a split, ready to be scored by `perform`.
+
+    Making one checks all that can be checked before the work, and fits what must be fitted. Under
+    torchrun, every rank must make it.
 
     Args:
         method: Anything that `pixeldoubt.evaluate` takes.
-        flags: Those of `eval`, which `Options` lists.
+        inputs_hash: A hash of the files that the method is made from, for the record of a study.
+        flags: The options of `eval`, which `Options` lists.
     """
 
     def __init__(
@@ -63,306 +62,270 @@ class Evaluation:
         dataset: str | Path | None = None,
         *,
         world: World | None = None,
+        inputs_hash: str | None = None,
         **flags: Any,
     ) -> None:
-        self.options = options = Options.of(split=split, dataset=dataset, **flags)
-        is_placed = isinstance(method, Run | BaseMethod)
-        self.world = world or (World(method.device) if is_placed else World())
-        self.method, self._code = self._open(method), code_version()
-        run = self.method.run if isinstance(self.method, Method) else None
-        self._log = run.log() if run else []
-        if plugins := plugin_hashes(method, options, run.recipe if run else None):
-            self._code["plugins"] = plugins
-        self.setting = setting = Setting(self.method, options, self.world)
-        self.split, first = setting.split, setting.split.frames[0]
+        self.options = Options.of(split=split, dataset=dataset, **flags)
+        device = device_of(method)
+        self.world = world or (World() if device is None else World(device))
+        self._inputs_hash = inputs_hash
+        opened = self._open(method)
+        self._code = code_version()
+        self.setting = Setting(opened, self.options, self.world)
+        self._chosen = self._choose_metrics(opened)
+        plugins = [*opened.info.plugins, *(plugin.name for plugin in self._chosen.plugins)]
+        if hashes := code_hashes(plugins):
+            self._code["plugins"] = hashes
 
-        usual = run.recipe.eval.metrics if run and not self.split.spec.is_anomaly else ()
-        metrics = usual if options.metrics is None else options.metrics
-        self._plugins = [Checked(name) for name in metrics if ":" in name]
-        ours = sorted({name for name in metrics if ":" not in name})
-        self._wants = checked_choice(ours, self.split.spec.task)
-        names = [name for plugin in self._plugins for name in plugin.better]
-        require(len(set(names)) == len(names), "Two of --metrics share a name. Keep one.")
-
-        self.method.is_compared = bool(setting.in_distribution)
-        self.method.meets_raters = self.split.has_raters and self._wants("ged*", "rater_*")
-        self.method.takes(self.split, "scored")
-        self._notes = prepare(self.method, setting.training_data, first.read().image, first.id)
-        for score in filter(None, map(score_in, ours)):
-            look_up("score of this method", score, dict.fromkeys(self.method.score_names))
-        self._source = self.world.gather([self.method.id])[0]
-        self._threshold: list[float | None] = []  # shared with the copies that `under` makes
-        self._thresholds = lru_cache(partial(thresholds_of, self.method, setting.training_data))
         self._corruption: Corruption | None = None
         self._keeps_features = True
-        if len(options.corruptions) == 1:
-            self._damage(options.corruptions[0], keep_features=False)
+        self._request_maker = RequestMaker(
+            scored_ids=[frame.id for frame in self.split.frames],
+            scored_split=self.split,
+            single_scale=self.setting.in_distribution is not None,
+        )
+        first = self.split.frames[0]
+        self._validation = Validation(
+            opened,
+            self.setting.training_data,
+            self._request_maker,
+            first_image=(first.read().image, self._requests()[first.id]),
+            trained_on=self.setting.seen.get("training", frozenset()),
+        )
+        self.method = self._validation.prepared
+        self._chosen.check_scores(self.method.signature.score_names)
+        self._identity_on_main = self.world.gather([self.method.identity])[0]
+
+        if len(self.options.corruptions) == 1:
+            self._corruption = self.options.corruptions[0]
+            self._keeps_features = False
 
     def _open(self, method: Any) -> BaseMethod:
         return open_method(method, self.options, self.world.device)
 
+    def _choose_metrics(self, method: BaseMethod) -> ChosenMetrics:
+        spec = self.setting.split.spec
+        names = self.options.metrics
+        if names is None:
+            names = () if spec.is_anomaly else tuple(method.info.default_metrics)
+        return ChosenMetrics(names, spec.task)
+
     def under(self, corruption: Corruption, *, keep_features: bool = False) -> Self:
-        """The same evaluation, with every image damaged.
+        """Return the same evaluation of corrupted images. It shares all that has been fitted.
 
         Args:
-            keep_features: Add the damaged images to the feature cache, for other runs to meet.
+            keep_features: Add the corrupted images to the feature cache, for other runs to use.
         """
-        (other := copy.copy(self))._damage(corruption, keep_features)
+        other = copy.copy(self)
+        other._corruption = corruption
+        other._keeps_features = keep_features
         return other
 
-    def _damage(self, corruption: Corruption, keep_features: bool) -> None:
-        self._corruption, self.split = corruption, corrupted(self.setting.split, corruption)
-        self._keeps_features = keep_features
-
     @property
-    def has_users_code(self) -> bool:
-        """Whether the figures may change though the `identity` does not."""
-        return self.method.is_opaque or "plugins" in self._code
-
-    @property
-    def _view(self) -> str:
-        return str(self._corruption or "")
+    def split(self) -> Split:
+        """The frames that are scored, with any corruption."""
+        if self._corruption is None:
+            return self.setting.split
+        return corrupted(self.setting.split, self._corruption)
 
     @property
     def shift(self) -> Shift:
-        shift, damage = self.setting.shift, self._corruption
-        return (
-            {**shift, "corruption": damage.name, "severity": damage.severity} if damage else shift
-        )
+        """How the scored images differ from the method's training images."""
+        shift = self.setting.shift
+        if self._corruption is not None:
+            shift["corruption"] = self._corruption.name
+            shift["severity"] = self._corruption.severity
+        return shift
 
     @property
     def identity(self) -> dict[str, Any]:
         """The fields of the record that tell this evaluation from any other."""
+        split = self.setting.split
         return {
-            "run": self._source,
-            "dataset": self.split.spec.name,
-            "split": self.split.name,
+            "run": self._identity_on_main,
+            "dataset": split.spec.name,
+            "split": split.name,
             "protocol": self.setting.protocol.name,
             "shift": self.shift or None,
-            "samples": self.method.samples,
-            "images": len(self.split.frames),
+            "samples": self.method.signature.samples,
+            "images": len(split.frames),
             "fingerprint": self.setting.survey.fingerprint.targets,
             "content_hash": self.setting.survey.fingerprint.content,
         }
 
     @property
+    def has_users_code(self) -> bool:
+        """Whether the figures may change though the `identity` does not."""
+        return self.method.info.is_opaque or "plugins" in self._code
+
+    @property
     def extras(self) -> set[str]:
-        """As a record has them."""
-        novelty = self.method.novelty if isinstance(self.method, Method) else None
-        plugins = (plugin.name for plugin in self._plugins)
-        return without_secrets(extras_of(self.method.scores, plugins, novelty, self._wants.names))
+        """The scores and metrics that were asked for, as `Record.extras` names them."""
+        info = self.method.info
+        plugins = [plugin.name for plugin in self._chosen.plugins]
+        return without_secrets(extras_of(info.scores, plugins, info.novelty, self._chosen.built_in))
 
     @property
     def name(self) -> str:
-        """For its folder."""
-        name = "{dataset}-{split}-{protocol}-T{samples}".format(**self.identity)
-        shown = without_secrets(self.method.variant.words)
-        words = ("".join(x for x in word if x not in " /\\*") for word in shown)
-        damage, chosen = [str(self._corruption)] * bool(self._corruption), self._wants.names
-        few = list(chosen) if len(chosen) <= _MOST_NAMED else [name_of(*chosen)[:8]]
-        return "-".join([name, *words, *damage, *few])
+        """A name for the evaluation's folder, such as `camvid-test-full-T50-mirrored-fog3`."""
+        parts = ["{dataset}-{split}-{protocol}-T{samples}".format(**self.identity)]
+        for word in without_secrets(self.method.info.variant.words):
+            parts.append("".join(letter for letter in word if letter not in " /\\*"))
+        if self._corruption is not None:
+            parts.append(str(self._corruption))
+        metrics = self._chosen.built_in
+        if len(metrics) > _MOST_METRICS_IN_A_NAME:
+            metrics = [name_of(*metrics)[:8]]
+        return "-".join(parts + metrics)
 
     def perform(self) -> Result:
-        """Score every valid pixel. All ranks must call this, and all get the result."""
-        start, method, setting = time.perf_counter(), self.method, self.setting
-        facts, shown = self._facts(), self.options.examples
-        gallery = Gallery(self.split.frames, shown, math.ceil(shown / 5) * setting.labels_apply)
-        with ExitStack() as stack:
-            placed = method.on(setting.protocol, "scored").viewing(self._view)
-            predict: Predict = placed
-            if self.options.export:
-                predict = self._exporting(placed, facts["complete"], stack)
-            caches = method.use_caches(not (self.world.is_first_on_node and self._keeps_features))
-            suite = self._suite(facts["training"])
-            scorer = Scorer(self.split, setting.protocol, self.world)
-            scored = scorer.score(predict, suite.statistics, gallery, suite.prepared)
-        if placed.alignment and (fault := placed.alignment.fault(self.world.gather)):
-            facts |= {"complete": False, "notes": [fault, *facts["notes"]]}
-        frames = self.split.frames
-        blocks = [frames[index].block for index in setting.survey.originals]  # a repeat is no news
-        found, table = self._resampled(suite, scored, blocks)
+        """Score every valid pixel. Every rank must call this, and every rank gets the result."""
+        started = time.perf_counter()
+        split = ScoredSplit(self.split, self.setting.protocol, self.world)
+        method = self.method.under(split.protocol)
+        requests = self._requests()
+        fields = self.identity | describe(self.method, self.setting, self.shift, self._chosen)
+        fields |= {"code": self._code, "hardware": hardware(self.world)}
+        if self._inputs_hash:
+            fields["method"]["inputs"] = self._inputs_hash
+        gallery = self._gallery()
 
-        total, count = found.total, len(set(blocks))
-        computed = sum(self.world.gather([sum(cache.computed for cache in caches)]))
-        cost = {"seconds": round(time.perf_counter() - start, 1)}
-        for cache in caches:
-            cache.bypassed = True
-        notes = list(dict.fromkeys([*facts["notes"], *self._remarks(found, count)]))
-        measured = {
+        with self._exporter(fields["complete"]) as exporter:
+            writes_cache = self.world.is_first_on_node and self._keeps_features
+            caches = method.method.use_caches(read_only=not writes_cache)
+            suite = self._suite()
+            sums = score_split(
+                method,
+                split,
+                requests,
+                suite.statistics,
+                prepare_truth=suite.prepared,
+                gallery=gallery,
+                exporter=exporter,
+            )
+        if method.alignment and (fault := method.alignment.fault(self.world.gather)):
+            fields["complete"] = False
+            fields["notes"].insert(0, fault)
+
+        frames = split.split.frames
+        # A frame that repeats another is no new evidence, so it joins that frame's block.
+        blocks = [frames[index].block for index in self.setting.survey.originals]
+        block_count = len(set(blocks))
+        scored = SplitSums(suite.completed(list(sums), self.world.gather), blocks)
+        has_errors = self.setting.labels_apply and "prediction" not in method.missing
+        figures, table = compute_figures(suite, [scored, *self._negatives(suite)], has_errors)
+
+        notes = fields["notes"] + notes_on_figures(
+            figures, block_count, self._chosen, self.setting, method.info, self._pavpu_threshold
+        )
+        total = figures.total
+        fields = without_secrets(fields | {"notes": list(dict.fromkeys(notes))}) | {
             "pixels": int(total["pixels"] or total.get("ood_pixels", [0, 0])[1]),
-            "blocks": count,
-            "cost": cost | {"features_computed": computed if caches else None} | self._timing(),
-            "pavpu_threshold": self._threshold[0],
-            "metrics": found.estimates(),
+            "blocks": block_count,
+            "cost": measure_cost(self.method, split.split, requests, caches, started, self.world),
+            "pavpu_threshold": self._pavpu_threshold,
+            "metrics": figures.estimates(),
         }
-        sums = _small_sums(scored)
+        curves, retention = suite.curves(total)
         return Result(
-            self.split.spec,
-            Record.of(without_secrets(facts) | measured | {"notes": without_secrets(notes)}),
-            {"ids": [frame.id for frame in frames], "blocks": blocks, **sums},
-            {k: x[:count] for k, x in found.by_block.items() if k.startswith(STRATA)},
-            found.replicates,
-            *suite.curves(total),
-            gallery.gathered(self.world),
-            self._log,
-            {name: column[: len(frames)] for name, column in table.items()},
+            spec=split.split.spec,
+            record=Record.of(fields),
+            per_image={"ids": [frame.id for frame in frames], "blocks": blocks, **small_sums(sums)},
+            strata={
+                name: by_block[:block_count]
+                for name, by_block in figures.by_block.items()
+                if name.startswith(STRATA)
+            },
+            replicates=figures.replicates,
+            curves=curves,
+            retention=retention,
+            examples=gallery.gathered(self.world),
+            log=method.method.training_log(),
+            table={name: column[: len(frames)] for name, column in table.items()},
         )
 
-    def _suite(self, training: dict[str, Any] | None) -> Suite[Any]:
-        setting, wants = self.setting, self._wants
-        if not self._threshold:
-            is_needed = setting.labels_apply and wants("pavpu")
-            self._threshold.append(
-                mean_doubt(self.method, setting.training_data) if is_needed else None
-            )
-        shares = (training or {}).get("class_shares", ())
-        suite = suite_for(
-            self.split.spec, setting.protocol, self._threshold[0], shares, wants.names
+    def _requests(self) -> dict[str, Request]:
+        return self._request_maker.for_split(
+            self.setting.split,
+            view=str(self._corruption or ""),
+            masks=self._has_multiple_raters,
         )
-        if (conformal := self.method.conformal) and wants("conformal_*"):
+
+    @property
+    def _has_multiple_raters(self) -> bool:
+        """Whether sampled masks are compared with those of several raters."""
+        return self.setting.split.has_raters and self._chosen.wants("ged*", "rater_*")
+
+    @property
+    def _pavpu_threshold(self) -> float | None:
+        if self.setting.labels_apply and self._chosen.wants("pavpu"):
+            return self._validation.mean_uncertainty
+        return None
+
+    def _gallery(self) -> Gallery:
+        typical = self.options.examples
+        extremes = math.ceil(typical / _EXAMPLES_PER_EXTREME) if self.setting.labels_apply else 0
+        return Gallery(self.setting.split.frames, typical, extremes)
+
+    def _suite(self) -> Suite[Any]:
+        """Return the metrics to compute, with the thresholds that they need."""
+        wants = self._chosen.wants
+        history = self.method.info.history
+        suite = suite_for(
+            self.setting.split.spec,
+            self.setting.protocol,
+            self._pavpu_threshold,
+            history.class_shares if history else (),
+            only=wants.names,
+        )
+        conformal = self.method.conformal
+        if conformal is not None and wants("conformal_*"):
             suite.measures.insert(0, ConformalMetrics(conformal))
-        suite.measures += self._plugins
+        suite.measures += self._chosen.plugins
         if wants("image_*"):
-            suite.image_measures.append(
-                ImageScores(self._thresholds() if wants("*_above*") else {})
-            )
-        if self.method.meets_raters:
-            suite.image_measures.append(Raters(cast(SegmentationMetrics, suite.metrics)))
+            thresholds = self._validation.map_thresholds if wants("*_above*") else {}
+            suite.image_measures.append(ImageScores(thresholds))
+        if self._has_multiple_raters:
+            assert isinstance(suite.metrics, SegmentationMetrics)
+            suite.image_measures.append(Raters(suite.metrics))
         return suite
 
-    def _resampled(
-        self, suite: Suite[Any], scored: list[Statistics], blocks: list[str]
-    ) -> tuple[Resampled, dict[str, Floats]]:
-        """With the table of images, in which any that are in distribution come last."""
-        splits, images = [blocks], suite.completed(list(scored), self.world.gather)
-        scorer = self.setting.in_distribution  # which of its pixels count is for it to say
-        if scorer and self._wants("ood_*", "image_*", "*_seen", "*_ratio"):
-            negatives = suite_for(scorer.split.spec, scorer.protocol, only=self._wants.names)
-            negatives.image_measures, reduce = suite.image_measures, negatives.in_distribution
-            predict = self.method.on(scorer.protocol, "in_distribution")
-            images += scorer.score(predict, reduce)
-            splits.append([frame.block for frame in scorer.split.frames])
-        found = resample(suite, images, splits)
-        if not self._wants("image_*"):
-            return found, {}
-        sums, errors = _small_sums(images), np.full(len(images), np.nan)
-        has_errors = self.setting.labels_apply and "prediction" not in self.method.missing
-        if has_errors and self._wants("image_aurc*"):
-            errors = suite.metrics.image_errors(sums)
-        found = found.adding(lambda counts: suite.chosen(ranking_metrics(sums, errors, counts)))
-        return found, {suite.metrics.image_error_name: errors, **columns_in(sums)}
+    def _negatives(self, suite: Suite[Any]) -> list[SplitSums]:
+        """Score the in-distribution split, if there is one and a chosen metric needs it."""
+        split = self.setting.in_distribution
+        if split is None or not self._chosen.wants("ood_*", "image_*", "*_seen", "*_ratio"):
+            return []
+        # That split's own protocol says which of its pixels count.
+        own_suite = suite_for(split.split.spec, split.protocol, only=self._chosen.built_in)
+        own_suite.image_measures = suite.image_measures
+        requests = self._request_maker.for_split(split.split, "in_distribution")
+        method = self.method.under(split.protocol)
+        sums = score_split(method, split, requests, own_suite.in_distribution)
+        return [SplitSums(sums, [frame.block for frame in split.split.frames])]
 
-    def _exporting(self, method: BaseMethod, is_complete: bool, stack: ExitStack) -> Exporting:
-        check_writable(folder := Path(self.options.export or ""), "--export")
-        stack.enter_context(locked_by(self.world, folder, "--export"))
-        options, variant = self.options, self.method.variant._replace(conformal=None)
-        carried = without_secrets({"variant": variant.words, "notes": self._notes})
-        origin = self.identity | {"complete": is_complete} | {k: x for k, x in carried.items() if x}
-        return Exporting(
-            method, folder, self.split, origin, options.export_coarse, options.export_half
-        )
-
-    def _facts(self) -> dict[str, Any]:
-        """The fields of the record that are known before the work."""
-        method, setting, negatives = self.method, self.setting, self.setting.in_distribution
-        facts, leaks, calibration = method.facts(self.shift), setting.leaks(), method.calibration
-        parts = facts, calibration or facts, negatives.split if negatives else facts
-        chosen = list(self._wants.names)
-        notes = [
-            *leaks,
-            *["Only some metrics were chosen."] * bool(chosen),
-            *facts.notes,
-            *self._notes,
-            *self._about_calibration(),
-        ]
-        return {
-            "format": FORMAT,
-            "definitions": DEFINITIONS,
-            **self.identity,
-            **vars(facts),
-            "task": self.split.spec.kind,
-            "copy": self.split.copy,
-            "complete": all(x.complete for x in parts) and setting.is_complete and not leaks,
-            "notes": [*notes, *self.split.notes, *setting.notes],
-            "method": facts.method | setting.origin,
-            "familiar": negatives
-            and {
-                "split": negatives.split.name,
-                "fingerprint": negatives.survey.fingerprint.targets,
-            },
-            "code": self._code,
-            "hardware": hardware(self.world),
-            "scores": list(method.scores),
-            "chosen_metrics": chosen,
-            "dice_classes": setting.dice_classes,
-            "own_metrics": {
-                name: {"plugin": plugin.name, "better": better}
-                for plugin in self._plugins
-                for name, better in plugin.better.items()
-            },
-        }
-
-    def _about_calibration(self) -> Iterator[str]:
-        if not (calibration := self.method.calibration):
+    @contextmanager
+    def _exporter(self, is_complete: bool) -> Iterator[Exporter | None]:
+        """Lock the folder of `--export` and yield its writer, or else yield None."""
+        options = self.options
+        if not options.export:
+            yield None
             return
-        fitted, variant, spec = calibration.data, self.method.variant, self.split.spec
-        yield from calibration.notes + calibration.factor_notes() * variant.recalibrated
-        usual = fitted["split"], spec.reported_split, spec.validation_split
-        is_shifted = self.setting.is_foreign or self._corruption or self.split.name not in usual
-        is_other = variant.tile or self.setting.protocol.name != fitted["protocol"]
-        if variant.conformal and (is_shifted or is_other):
-            yield (
-                "The conformal level is promised only for clean, untiled images like those of "
-                f"the {fitted['split']} split, under the {fitted['protocol']} protocol."
+        origin = self.identity | {"complete": is_complete}
+        # Conformal sets are made of the samples, and are not in them.
+        if words := self.method.info.variant._replace(conformal=None).words:
+            origin["variant"] = without_secrets(words)
+        if self.method.fit.notes:
+            origin["notes"] = self.method.fit.notes
+        folder = Path(options.export)
+        check_writable(folder, "--export")
+        with locked_by(self.world, folder, "--export"):
+            yield Exporter(
+                self.method, folder, self.split, origin, options.export_coarse, options.export_half
             )
-
-    def _remarks(self, found: Resampled, blocks: int) -> Iterator[str]:
-        values, is_run = found.values, isinstance(self.method, Method)
-        if absent := sorted(set(self._wants.names) - set(map(choice_of, values))):
-            yield f"This method and split have no {', '.join(absent)}."
-        elif not values:
-            yield "It gives scores alone, which have no metric without out-of-distribution pixels."
-        elif blocks < ENOUGH_BLOCKS:
-            yield (
-                f"The images form only {blocks} independent block(s), too few for an interval "
-                "that can be trusted."
-            )
-        if small := int(found.total.get("small_anomalies", 0)):
-            yield (
-                f"{small} anomalies are too small to count in the component metrics of the "
-                f"protocol {self.setting.protocol.name}."
-            )
-        if (
-            is_run
-            and self.setting.labels_apply
-            and "pavpu" in values
-            and self._threshold[0] is None
-        ):
-            yield "pavpu needs this run's validation data, which is not at hand."
-        if found.total["pixels"] and not math.isfinite(values.get("nll", 0)):
-            yield "nll is undefined, since a variance is 0 or next to it."
-        if values.get("delta1", 1) < _FAR_OFF and not (is_run or self.options.align):
-            yield "Most of its depths are far off. If they are relative, add --align."
-
-    def _timing(self) -> dict[str, float | None]:
-        """The median time from a decoded photo to its maps, on some of the images."""
-        if isinstance(self.method, FileMethod):
-            return {"seconds_per_image": self.method.declared.seconds_per_image}
-        frames, times = self.split.frames, []
-        method = self.method.viewing(self._view)
-        for frame in evenly(frames, min(math.ceil(len(frames) / 20), _MOST_TIMED)):
-            sample, start = frame.read(), time.perf_counter()
-            method(sample.image, frame.id, size=sample.target.shape[:2]).total.cpu()
-            times.append(time.perf_counter() - start)
-        return {"seconds_per_image": float(f"{statistics.median(times):.3g}")}
-
-
-def _small_sums(images: list[Statistics]) -> Statistics:
-    return stacked(images, dict.fromkeys(x for image in images for x in image if "/" not in x))
 
 
 class Submission(Evaluation):
-    """The same on a folder with an `<id>.npz` for each image of a split."""
+    """An evaluation of a folder that has an `<id>.npz` for each image of a split."""
 
     def __init__(
         self, folder: Path | str, dataset: str | Path, split: str | None = None, **flags: Any

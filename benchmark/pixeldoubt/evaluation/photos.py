@@ -20,13 +20,13 @@ from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.adapters.pairs import check_same_size
 from pixeldoubt.data.finding import IMAGES, TARGETS, add_file, find_files, matching, walk
 from pixeldoubt.data.fingerprint import digest_of
-from pixeldoubt.data.photo_files import PhotoSet
+from pixeldoubt.data.photo_files import Levels, PhotoSet
 from pixeldoubt.data.target_files import read_region
 from pixeldoubt.data.videos import VIDEOS
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import MAPS, SCORE
-from pixeldoubt.methods import BaseMethod
+from pixeldoubt.methods import PreparedMethod
 from pixeldoubt.metrics.aggregation import Region
 
 FORMAT = 1
@@ -81,9 +81,9 @@ class Regions:
         return found[0] if len(found) == 1 else None
 
 
-def photo_set(paths: list[Path], method: BaseMethod) -> PhotoSet:
+def photo_set(paths: list[Path], remembered: Levels | None) -> PhotoSet:
     """With the levels that the run remembers for 16-bit photos, or else with their own."""
-    own, remembered = PhotoSet(paths), method.levels
+    own = PhotoSet(paths)
     if not remembered:
         return own
     if own.levels and own.levels.span * _DARKER <= remembered.span:
@@ -94,9 +94,11 @@ def photo_set(paths: list[Path], method: BaseMethod) -> PhotoSet:
     return PhotoSet(known=remembered)
 
 
-def source_of(photo: Photo, method: BaseMethod) -> str:
+def source_of(photo: Photo, method: PreparedMethod) -> str:
     """A hash of all that a photo's maps are made from."""
-    return name_of(digest_of(photo), method.definition, method.samples, *method.scores)
+    return name_of(
+        digest_of(photo), method.definition, method.signature.samples, *method.info.scores
+    )
 
 
 def check_free_for(out: Path, key: str, photo: Path, source: str, labels: bool) -> None:

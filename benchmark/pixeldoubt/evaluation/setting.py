@@ -1,24 +1,20 @@
 """The split that is scored, and how it differs from what the method was trained on."""
 
-import re
-from collections.abc import Iterator
-
 from pixeldoubt.common.console import say
-from pixeldoubt.data import Dataset, load_spec
+from pixeldoubt.data import Spec, load_spec
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.partition import group_of
 from pixeldoubt.data.shifts import all_unseen, without_classes, without_targets
-from pixeldoubt.data.spec import OwnSpec, Spec
-from pixeldoubt.data.survey import images_in, images_of
+from pixeldoubt.data.spec import OwnSpec
+from pixeldoubt.data.survey import images_in
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.loop import Scorer
-from pixeldoubt.evaluation.options import Scoring
+from pixeldoubt.evaluation.leaks import Seen, find_leaks, images_seen
 from pixeldoubt.evaluation.record import Shift
+from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.evaluation.training_data import TrainingData
 from pixeldoubt.methods import BaseMethod
 from pixeldoubt.metrics import SegmentationMetrics
-from pixeldoubt.runs import Method
+from pixeldoubt.options import ScoringOptions
 
 _CHANGED_DATA = (
     "The validation data reads otherwise than when this run was trained. If you have since "
@@ -31,84 +27,178 @@ _UNKNOWN_DATA = (
 
 
 class Setting:
-    """Making one reads and checks the whole split. A data set is known by its photos."""
+    """A method's situation on a split: whether its labels apply, and what is out of distribution.
 
-    def __init__(self, method: BaseMethod, options: Scoring, world: World) -> None:
-        self._method, self._world, own = method, world, method.data.spec
-        source = DataConfig(*method.data.located(options.dataset, options.root))
+    Making one reads and checks the whole split, so every rank must do it. A data set is told from
+    the method's own by its photos. Renaming or copying a data set does not make it a new one.
+
+    Attributes:
+        split: The frames as they are scored, with held-out classes hidden and
+            out-of-distribution pixels marked.
+        labels_apply: Whether the targets are of the kind that the method predicts.
+        is_other_dataset: Whether the whole split is out of distribution.
+        in_distribution: The method's own test split, which gives the negatives of the `ood_*`
+            metrics when the scored split is of another data set.
+        seen: Hashes of the images that the method has learnt from.
+    """
+
+    def __init__(self, method: BaseMethod, options: ScoringOptions, world: World) -> None:
+        self._method = method
+        self._info = info = method.info
+        self._world = world
+        own = info.data.spec
+        source = DataConfig(*info.data.located(options.dataset, options.root))
         spec = load_spec(source.name)
         self.protocol = spec.protocol(options.protocol, options.align)
-        is_alike = (spec.task, spec.classes) == (own.task, own.classes)
-        self.labels_apply = is_alike and not spec.is_anomaly
-        """Whether the targets are what the method predicts."""
-        self.is_foreign = spec.name != own.name and not spec.is_anomaly
-        """Whether this is another data set, and so out of distribution as a whole."""
-        self._check(spec, options)
+        has_same_targets = (spec.task, spec.classes) == (own.task, own.classes)
+        self.labels_apply = has_same_targets and not spec.is_anomaly
+        self.is_other_dataset = spec.name != own.name and not spec.is_anomaly
+        self._check_options(spec, options)
 
-        levels = method.levels if spec.name == own.name else None
-        self._dataset = dataset = method.data.open(options.dataset, options.root, levels)
-        for remark in dataset.remarks:
+        levels = info.levels if spec.name == own.name else None
+        self._dataset = info.data.open(options.dataset, options.root, levels)
+        for remark in self._dataset.remarks:
             say(remark)
-        split = dataset.split(options.split or spec.reported_split)
-        self.survey = Scorer(split, self.protocol, world).survey
-        if is_scored := self.labels_apply or spec.is_anomaly:
+        self.split = self._dataset.split(options.split or spec.reported_split)
+        self._as_stored = ScoredSplit(self.split, self.protocol, world)
+        self.survey = self._as_stored.survey
+        self.notes: list[str] = []
+        self.is_complete = self.split.complete
+        if self.labels_apply or spec.is_anomaly:
             self.survey.check()
-        self.notes = list(self.survey.doubts()) if is_scored else []
-        self.is_complete = split.complete and not (is_scored and self.survey.degeneracy)
+            self.notes += self.survey.doubts()
+            self.is_complete = self.split.complete and not self.survey.degeneracy
 
-        self.split, self.training_data = split, TrainingData(method, world)
-        self.in_distribution: Scorer | None = None
-        """The negatives of the `ood_*` metrics, where they are not in the split itself."""
-        self.origin: dict[str, str] = {}
-        """For the record's `method`. On anomalies all methods meet, whatever they have learnt."""
+        is_in_place = (source.name, source.root) == (info.data.name, info.data.root)
+        own_dataset = self._dataset if is_in_place else None
+        if spec.is_anomaly:
+            self.training_data = TrainingData(info, world)
+        else:
+            self.training_data = TrainingData(info, world, options.align, own_dataset)
+        self.seen = images_seen(info, self.training_data, self.split)
+
+        self.in_distribution: ScoredSplit | None = None
         if not spec.is_anomaly:
-            self._relate(source, dataset, options)
-        elif not own.is_anomaly:
-            self.origin = {"trained_on": own.name}
-            self.notes.append(f"Trained on {own.name}.")
-            self._presume_seen()
+            self._recognise_dataset(is_in_place)
+            self._mark_out_of_distribution()
+        elif self.trained_on:
+            self.notes.append(f"Trained on {self.trained_on}.")
 
-    def _relate(self, source: DataConfig, dataset: Dataset, options: Scoring) -> None:
-        """Find which of the split's frames, and of its classes, the method was trained for."""
-        method, world, split = self._method, self._world, self.split
-        spec, own = dataset.spec, method.data.spec
-        is_in_place = (source.name, source.root) == (method.data.name, method.data.root)
-        self.training_data = TrainingData(
-            method, world, options.align, dataset if is_in_place else None
+    def _check_options(self, spec: Spec, options: ScoringOptions) -> None:
+        if spec.is_anomaly:
+            options.refuse("a set of anomalies", "align", "conformal")
+            require(
+                not any(":" in name for name in options.metrics or ()),
+                "Your own metric does not apply to a set of anomalies. Take it out of --metrics.",
+            )
+            return
+        own = self._info.data.spec
+        require(
+            self.labels_apply or self.is_other_dataset,
+            f"The task or the classes of {own.name} have changed since this method was trained. "
+            "Restore them, or give the changed data set another name.",
         )
-        self._presume_seen()
-        if not (self.is_foreign or is_in_place):
-            self.is_foreign = isinstance(spec, OwnSpec) and self._is_a_namesake(dataset)
-        if not self.is_foreign:
-            self.training_data = TrainingData(method, world, options.align, dataset)
-            if isinstance(spec, OwnSpec) and isinstance(method, Method):
-                stored = method.run.training["validation_fingerprint"]
-                self.notes += [_CHANGED_DATA] * self.training_data.has_changed(stored)
+        if options.align:
+            require(
+                own.task == "depth" and self.labels_apply,
+                "Only a depth can be aligned, and only to a depth. Leave out --align.",
+            )
+        if self._info.depth_scale == "inverse" and self.labels_apply:
+            require(
+                options.align == "inverse",
+                "This model gives inverse depth, up to a scale and a shift. Add --align inverse.",
+            )
 
-        known = self._known_frames() if self.is_foreign else set()
-        if len(known) == len(split.frames):  # its own data, under another name
-            self.is_foreign = False
+    def _recognise_dataset(self, is_in_place: bool) -> None:
+        """Decide whether a data set with the name of the method's own really is that data set."""
+        if self.is_other_dataset:
+            return
+        is_users_own = isinstance(self._dataset.spec, OwnSpec)
+        if is_users_own and not is_in_place and self._has_other_photos():
+            self.is_other_dataset = True
+            return
+        align = self.training_data.align
+        self.training_data = TrainingData(self._info, self._world, align, self._dataset)
+        if is_users_own and self.training_data.has_changed:
+            self.notes.append(_CHANGED_DATA)
+
+    def _has_other_photos(self) -> bool:
+        """Whether the method has seen none of the data set's validation images."""
+        validation = images_in(self._dataset, self._dataset.spec.validation_split, self._world)
+        if not validation:
+            self.notes.append(_UNKNOWN_DATA)
+            return False
+        return not any(validation & images for images in self.seen.values())
+
+    def _mark_out_of_distribution(self) -> None:
+        """Hide the targets that the method cannot predict, and mark what is new to it."""
+        own = self._info.data.spec
+        name = self.split.spec.name
+        known_ids = self._ids_of_own_images() if self.is_other_dataset else set()
+        if len(known_ids) == len(self.split.frames):  # its own data, under another name
+            self.is_other_dataset = False
             require(
                 self.labels_apply,
-                f"{spec.name} has the photos of {own.name}, which this method was trained on, so "
+                f"{name} has the photos of {own.name}, which this method was trained on, so "
                 "they are no shift; and its targets are not of the method's kind. Nothing is left "
                 "to score. Choose another --dataset.",
             )
+
         if self.labels_apply:
-            split = without_classes(split, method.data.held_out)
+            self.split = without_classes(self.split, self._info.data.held_out)
         else:
-            split = without_targets(split, own)
-        self.split = all_unseen(split, but=known) if self.is_foreign else split
-        if self.is_foreign:
-            self.in_distribution = self.training_data.predictable("in_distribution")
-        self.notes += self._about_the_shift(len(known))
+            self.split = without_targets(self.split, own)
+            self.notes.append(
+                f"The targets of {self.split.spec.name} are not those of {own.name}, so only "
+                "uncertainty is scored."
+            )
+        if not self.is_other_dataset:
+            return
+
+        self.split = all_unseen(self.split, but=known_ids)
+        if known_ids:
+            self.notes.append(
+                f"{len(known_ids)} of these images are those of {own.name}, and not out of "
+                "distribution."
+            )
+        test = self.training_data.test
+        if test is not None and self._method.can_predict(test.split, "in_distribution"):
+            self.in_distribution = test
+            self.notes += test.split.notes
+        else:
+            self.notes.append(
+                f"The ood metrics need predictions for images of {own.name}, which are not at hand."
+            )
+
+    def _ids_of_own_images(self) -> set[str]:
+        """Return the ids of the scored frames that are images of the method's own data set."""
+        if self.split.spec.shares_files(self._info.data.spec):
+            return {frame.id for frame in self.split.frames}
+        own_images = frozenset[str]().union(*self.seen.values())
+        if self.training_data.test is not None:
+            own_images |= self.training_data.test.survey.fingerprint.images
+        readings = self.survey.readings
+        return {image.frame_id for image in readings if image.fingerprint.images <= own_images}
 
     @property
     def shift(self) -> Shift:
-        data = self._method.data
-        found = Shift(trained_on=data.spec.name) if self.is_foreign else Shift()
-        is_held_out = data.held_out and not self.split.spec.is_anomaly
-        return {**found, "held_out": data.held_out} if is_held_out else found
+        """How the split differs from the training data, apart from any corruption."""
+        data = self._info.data
+        shift = Shift()
+        if self.is_other_dataset:
+            shift["trained_on"] = data.spec.name
+        if data.held_out and not self.split.spec.is_anomaly:
+            shift["held_out"] = data.held_out
+        return shift
+
+    @property
+    def trained_on(self) -> str | None:
+        """On a set of anomalies, the method's training set.
+
+        It is no part of the `shift` there, because all methods are ranked together.
+        """
+        own = self._info.data.spec
+        return own.name if self.split.spec.is_anomaly and not own.is_anomaly else None
 
     @property
     def dice_classes(self) -> list[str] | None:
@@ -118,93 +208,12 @@ class Setting:
             return None
         return SegmentationMetrics(spec.classes, spec.void_classes).dice_classes
 
-    def leaks(self) -> list[str]:
-        """What the method has met before, though the name of the split says otherwise."""
-        own = {"training": "train", "validation": self.split.spec.validation_split}
-        seen, scored = dict(self._method.seen), self.survey.fingerprint.images
-        if calibration := self._method.calibration:
-            seen["calibration"] = frozenset(calibration.seen)
-        related = images_of(self._dataset.relatives(self.split), self._world)
-        leaks = []
-        for use, images in ((k, x) for k, x in seen.items() if self.split.name != own.get(k)):
-            if count := len(images & scored):
-                leaks.append(f"{count} of these images were used for {use}")
-            elif images & related or self._has_met_a_group(use):
-                leaks.append(f"Other images of these images' groups were used for {use}")
-        return [f"{leak}, which flatters the scores." for leak in leaks]
+    def leaks(self, fitted_on: Seen) -> list[str]:
+        """Return a note for each use that the scored images have had. Every rank must call this.
 
-    def _has_met_a_group(self, use: str) -> bool:
-        """By the ids that a run remembers, since the data set may no longer list them."""
-        method, pattern = self._method, self._dataset.spec.groups
-        if not pattern or self.is_foreign or not isinstance(method, Method):
-            return False
-        ids = (key for key in method.run.ids.get(use, ()) if re.search(pattern, key))
-        return not {x.block for x in self.split.frames}.isdisjoint(
-            group_of(pattern, x) for x in ids
-        )
-
-    def _check(self, spec: Spec, options: Scoring) -> None:
-        method, name = self._method, self._method.data.spec.name
-        if spec.is_anomaly:
-            options.refuse("a set of anomalies", "align", "conformal")
-            require(
-                not any(":" in name for name in options.metrics or ()),
-                "Your own metric does not apply to a set of anomalies. Take it out of --metrics.",
-            )
-            return
-        require(
-            self.labels_apply or self.is_foreign,
-            f"The task or the classes of {name} have changed since this method was trained. "
-            "Restore them, or give the changed data set another name.",
-        )
-        require(
-            not options.align or (method.task == "depth" and self.labels_apply),
-            "Only a depth can be aligned, and only to a depth. Leave out --align.",
-        )
-        require(
-            options.align == "inverse" or not (method.is_relative and self.labels_apply),
-            "This model gives inverse depth, up to a scale and a shift. Add --align inverse.",
-        )
-
-    def _presume_seen(self) -> None:
-        """A method from outside has met the images that its data set offers to learn from."""
-        data = self.training_data
-        if self._method.seen or not isinstance(self._method.data.spec, OwnSpec):
-            return
-        if data.validation:
-            names = {"training": "train", "validation": data.validation.split.name}
-        else:
-            names = {"training": "train"} if data.test else {}
-        self._method.seen = {k: images_in(data.dataset, x, self._world) for k, x in names.items()}
-        if self.survey.split.name == "train":
-            self._method.seen.pop("validation", None)
-
-    def _is_a_namesake(self, dataset: Dataset) -> bool:
-        """Whether a file of the name of the method's own, in another place, is of other photos."""
-        validation = images_in(dataset, dataset.spec.validation_split, self._world)
-        if not validation:
-            self.notes.append(_UNKNOWN_DATA)
-        return bool(validation) and not any(validation & x for x in self._method.seen.values())
-
-    def _known_frames(self) -> set[str]:
-        """The ids of those that are of the method's own data set, whatever this one is called."""
-        test, known = self.training_data.test, frozenset().union(*self._method.seen.values())
-        known |= test.survey.fingerprint.images if test else frozenset()
-        is_a_copy = self.survey.split.spec.shares_files(self._method.data.spec)
-        return {
-            x.frame_id for x in self.survey.readings if is_a_copy or x.fingerprint.images <= known
-        }
-
-    def _about_the_shift(self, known: int) -> Iterator[str]:
-        own = self._method.data.spec.name
-        if not self.labels_apply:
-            yield (
-                f"The targets of {self.split.spec.name} are not those of {own}, so only "
-                "uncertainty is scored."
-            )
-        if self.is_foreign and known:
-            yield f"{known} of these images are those of {own}, and not out of distribution."
-        if self.in_distribution:
-            yield from self.in_distribution.split.notes
-        elif self.is_foreign:
-            yield f"The ood metrics need predictions for images of {own}, which are not at hand."
+        Args:
+            fitted_on: The images of the method's `ValidationFit`.
+        """
+        history = self._info.history
+        seen_ids = history.seen_ids if history and not self.is_other_dataset else {}
+        return find_leaks(self._as_stored, self._dataset, {**self.seen, **fitted_on}, seen_ids)

@@ -3,8 +3,8 @@
 from pixeldoubt.inference.accumulators import combine_classes, combine_depths
 from pixeldoubt.inference.mirroring import Mirrored
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
-from pixeldoubt.inference.predictor import BasePredictor, Ensemble, Predictor
-from pixeldoubt.inference.recalibration import DepthScales, Recalibrated, Temperature
+from pixeldoubt.inference.predictor import BasePredictor, Ensemble, Predictor, Recalibrated
+from pixeldoubt.inference.recalibration import DepthScales, Temperature
 from pixeldoubt.inference.sampling import MCDropout, Sampler, SinglePass, WeightSampler
 from pixeldoubt.inference.tiling import Tiled
 

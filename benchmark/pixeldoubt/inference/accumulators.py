@@ -1,23 +1,19 @@
 """Weight samples, folded one by one into a prediction and its two kinds of uncertainty."""
 
 import math
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pixeldoubt.common.pieces import pieces
-from pixeldoubt.common.resampling import Size, interpolated, resample, size_of
+from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.common.targets import Task, has_depth
 from pixeldoubt.inference.prediction import (
-    MASKS,
-    SCORE,
     DepthPrediction,
     Prediction,
     SegmentationPrediction,
@@ -72,53 +68,6 @@ class RunningVariance(RunningMean):
     def variance(self) -> Tensor:
         """With the divisor T, as the variance of a mixture has it."""
         return self._squares / self.count
-
-
-class RunningScores:
-    """Takes the score maps out of the samples that pass, and keeps their means at one size."""
-
-    def __init__(self, size: Size | None) -> None:
-        self._size, self._means = size, defaultdict[str, RunningMean](RunningMean)
-
-    def __call__(self, outputs: Iterable[dict[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
-        for arrays in outputs:
-            for name in [name for name in arrays if name.startswith(SCORE)]:
-                score, mean = arrays.pop(name), self._means[name]
-                size = size_of(mean.mean) if mean.count else self._size or size_of(score)
-                mean.add(interpolated(score, size))
-            yield arrays
-            del arrays  # before the next is made
-
-    @property
-    def planes(self) -> dict[str, Tensor]:
-        return {name: found.mean[0, 0] for name, found in self._means.items()}
-
-
-class SampledMasks:
-    """Collects the masks that come with the samples, or else each one's likeliest classes."""
-
-    def __init__(self, size: Size) -> None:
-        self._size = size
-        self._drawn: list[Tensor] = []
-        self._likeliest: list[Tensor] = []
-
-    def drawn(self, outputs: Iterable[dict[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
-        for arrays in outputs:
-            if MASKS in arrays:
-                self._drawn += F.interpolate(arrays.pop(MASKS), self._size, mode="nearest-exact")
-            yield arrays
-            del arrays  # before the next is made
-
-    def likeliest(self, samples: Iterable[ClassDistribution]) -> Iterator[ClassDistribution]:
-        for sample in samples:
-            if not self._drawn:
-                self._likeliest.append(sample.probabilities.max(1).indices.to(torch.uint8))
-            yield sample
-            del sample
-
-    @property
-    def masks(self) -> Tensor:
-        return torch.cat(self._drawn or self._likeliest)
 
 
 @contextmanager
@@ -218,32 +167,3 @@ COMBINE: dict[Task, Callable[[Iterable[Any], Tensor | None], Prediction]] = {
     "segmentation": combine_classes,
     "depth": combine_depths,
 }
-
-
-def fold(
-    task: Task,
-    outputs: Iterable[dict[str, Tensor]],
-    read: Callable[[Iterable[dict[str, Tensor]]], Iterable[Any]],
-    size: Size,
-    target: Tensor | None = None,
-    missing: tuple[str, ...] = (),
-    keep_masks: bool = False,
-) -> Prediction:
-    """One image's samples of arrays, as its maps.
-
-    Args:
-        read: Gives the distribution of each sample, at `size`.
-        missing: The maps that these samples cannot give.
-    """
-    scores = RunningScores(size)
-    if "prediction" in missing:
-        deque(scores(outputs), maxlen=0)
-        return Prediction.of(scores.planes)
-    if keep_masks:
-        sampled = SampledMasks(size)
-        classes = combine_classes(sampled.likeliest(read(sampled.drawn(scores(outputs)))))
-        found: Prediction = replace(classes, masks=sampled.masks)
-    else:
-        found = COMBINE[task](read(scores(outputs)), target)
-    named = {name.removeprefix(SCORE): plane for name, plane in scores.planes.items()}
-    return replace(found, scores=named, missing=missing)

@@ -1,13 +1,12 @@
-"""A photo's maps at its own size, exactly as they are scored, in memory that the maps bound.
+"""Cutting an image's weight samples into bands of rows, so that a large photo fits in memory.
 
 All the class probabilities of a camera's photo would fill gigabytes, and an entropy cannot be
-resized after the fact. So the samples wait in a temporary file, and are read a band of rows at a
-time.
+resized after the fact. So the samples wait in a temporary file, and are combined band by band.
 """
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,49 +14,73 @@ from numpy.typing import NDArray
 
 from pixeldoubt.common.resampling import Band, Size, size_of
 from pixeldoubt.common.spooling import Spool
-from pixeldoubt.inference.arrays import Arrays
+from pixeldoubt.inference.weight_samples import Decoder, WeightSample
 
-_ON_A_CPU, _ON_A_GPU = 2**22, 2**26
-"""The values in a band: a sample's channels times its pixels."""
+_VALUES_ON_A_CPU = 2**22
+_VALUES_ON_A_GPU = 2**26
+"""The most values in a band, which are a sample's channels times the band's pixels."""
 _LEAST_ROWS = 8
-"""Each band widens its rows of the output anew, which would be most of a thinner one's work."""
+"""Each band resizes its own rows of the output, which would be most of a thinner band's work."""
 
 
-def bands(outputs: Iterator[Arrays], size: Size) -> Iterator[tuple[slice, Size, Iterable[Arrays]]]:
-    """The rows of each band, its grid, and the part of every sample that it is made from."""
-    first = next(outputs)
-    outputs, channels = chain([first], outputs), sum(x.shape[1] for x in first.values())
-    device = next(iter(first.values())).device
-    step = max(
-        (_ON_A_CPU if device.type == "cpu" else _ON_A_GPU) // (channels * size[1]), _LEAST_ROWS
-    )
-    if step >= size[0]:
-        yield slice(None), size, outputs
+class BandOfSamples(NamedTuple):
+    """Some rows of a photo, and the part of every sample that their maps are made from."""
+
+    rows: slice
+    size: Size
+    """The size at which to decode the samples."""
+    samples: Iterable[WeightSample]
+
+
+def bands(samples: Iterator[WeightSample], size: Size) -> Iterator[BandOfSamples]:
+    """Yield the bands of a photo of this size, from top to bottom. A small photo is one band."""
+    first = next(samples)
+    samples = chain([first], samples)
+    height, width = size
+    channels = sum(values.shape[1] for values in first.arrays.values())
+    device = next(iter(first.arrays.values())).device
+    most_values = _VALUES_ON_A_CPU if device.type == "cpu" else _VALUES_ON_A_GPU
+    rows_per_band = max(most_values // (channels * width), _LEAST_ROWS)
+    if rows_per_band >= height:
+        yield BandOfSamples(slice(None), size, samples)
         return
-    with Spool[NDArray[Any]]() as stored_rows:
-        # For each sample, the indices in the spool of each array's rows.
-        samples: list[dict[str, range]] = []
-        grids: set[Size] = set()
-        for arrays in outputs:
-            samples.append({})
-            for name, values in arrays.items():
-                first_row = len(stored_rows)
-                stored_rows.extend(np.moveaxis(values.cpu().contiguous().numpy(), -2, 0))
-                samples[-1][name] = range(first_row, len(stored_rows))
-                grids.add(size_of(values))
 
-        def joined(indices: range) -> torch.Tensor:
-            values = np.stack([stored_rows[index] for index in indices], axis=-2)
-            return torch.from_numpy(values).to(device)
-
-        def parts(rows: slice) -> Iterator[Arrays]:
-            for sample in samples:
-                yield {name: joined(indices[rows]) for name, indices in sample.items()}
-
-        (height, width), *others = grids
-        if others or height > size[0] or width > size[1]:
-            yield slice(None), size, parts(slice(None))
+    with Spool[NDArray[Any]]() as spool:
+        stored = _SamplesByRow(samples, spool, device)
+        (grid_height, grid_width), *other_grids = stored.grids
+        # A band can only be enlarged, and only from a grid that all arrays share.
+        if other_grids or grid_height > height or grid_width > width:
+            yield BandOfSamples(slice(None), size, stored.cropped(slice(None)))
             return
-        for start in range(0, size[0], step):
-            band = Band(size, rows := slice(start, start + step), height)
-            yield rows, band, parts(band.source)
+        for start in range(0, height, rows_per_band):
+            rows = slice(start, start + rows_per_band)
+            band = Band(size, rows, grid_height)
+            yield BandOfSamples(rows, band, stored.cropped(band.source))
+
+
+class _SamplesByRow:
+    """The arrays of weight samples in a temporary file, from which any rows can be read."""
+
+    def __init__(
+        self, samples: Iterable[WeightSample], spool: Spool[NDArray[Any]], device: torch.device
+    ) -> None:
+        self._spool = spool
+        self._device = device
+        self._samples: list[tuple[dict[str, list[int]], Decoder]] = []
+        self.grids: set[Size] = set()
+        for sample in samples:
+            row_indices = {}
+            for name, values in sample.arrays.items():
+                rows = np.moveaxis(values.cpu().contiguous().numpy(), -2, 0)
+                row_indices[name] = spool.extend(rows)
+                self.grids.add(size_of(values))
+            self._samples.append((row_indices, sample.decoder))
+
+    def cropped(self, rows: slice) -> Iterator[WeightSample]:
+        """Yield each sample with only these rows of its arrays."""
+        for row_indices, decoder in self._samples:
+            arrays = {}
+            for name, indices in row_indices.items():
+                values = np.stack([self._spool[index] for index in indices[rows]], axis=-2)
+                arrays[name] = torch.from_numpy(values).to(self._device)
+            yield WeightSample(arrays, decoder)

@@ -11,10 +11,8 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.targets import Task
 from pixeldoubt.inference.accumulators import RunningMean, spooled
-from pixeldoubt.inference.predictor import BasePredictor
 from pixeldoubt.inference.underflow import widened_if_sure
 from pixeldoubt.likelihoods.base import DistributionT
 from pixeldoubt.likelihoods.distributions import (
@@ -123,26 +121,6 @@ RECALIBRATIONS: dict[Task, type[Recalibration[Any]]] = {
     "segmentation": Temperature,
     "depth": DepthScales,
 }
-
-
-@dataclass(frozen=True)
-class Recalibrated(BasePredictor):
-    predictor: BasePredictor
-    recalibration: Recalibration[Any]
-
-    @property
-    def task(self) -> Task:
-        return self.predictor.task
-
-    @property
-    def samples(self) -> int:
-        return self.predictor.samples
-
-    def outputs(self, image: Tensor, key: str = "") -> Iterator[Tensor]:
-        return self.predictor.outputs(image, key)
-
-    def read(self, outputs: Iterable[Tensor], key: str, size: Size | None) -> Iterator[Any]:
-        return self.recalibration(self.predictor.read(outputs, key, size))
 
 
 def _log(probabilities: Tensor) -> Tensor:

@@ -1,7 +1,17 @@
-"""The door: whatever turns an image into samples of arrays can be evaluated."""
+"""Methods: whatever turns an image into weight samples can be evaluated."""
 
-from pixeldoubt.methods.base import BaseMethod, Facts, Variant
-from pixeldoubt.methods.files import FileMethod
-from pixeldoubt.methods.outside import Declared, ObjectMethod
+from pixeldoubt.methods.interface import BaseMethod, MethodInfo, Request, Variant
+from pixeldoubt.methods.network import NetworkMethod
+from pixeldoubt.methods.outside import Declared
+from pixeldoubt.methods.prepared import PreparedMethod, ValidationFit
 
-__all__ = ["BaseMethod", "Declared", "Facts", "FileMethod", "ObjectMethod", "Variant"]
+__all__ = [
+    "BaseMethod",
+    "Declared",
+    "MethodInfo",
+    "NetworkMethod",
+    "PreparedMethod",
+    "Request",
+    "ValidationFit",
+    "Variant",
+]

@@ -16,71 +16,80 @@ from pixeldoubt.common.array_files import ArrayFile, stored_text
 from pixeldoubt.common.files import replacing
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.spooling import Spool
-from pixeldoubt.data import Photo, Split
+from pixeldoubt.data import Split
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.accumulators import spooled
 from pixeldoubt.inference.prediction import MASKS, SCORE
-from pixeldoubt.methods.base import BaseMethod
+from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.files import FORMAT, LOG_PROBS
+from pixeldoubt.methods.prepared import PreparedMethod
 
 _LEAST_HALF = 2.0**-24
+"""The least positive float16."""
 
 
-class Exporting:
-    """Predicts as its method does, and writes the samples too. Only its own files are replaced.
+class Exporter:
+    """Writes one `<id>.npz` of post-processed samples for each image.
+
+    It replaces only files that the same evaluation has written.
 
     Args:
         origin: The evaluation's identity, and what else `score` must know. Each file carries it.
-        coarse: Write at the head's size, and not at the target's.
+        coarse: Write at the size of the network's output, and not at the target's.
+        half: Write float16.
     """
 
     def __init__(
         self,
-        method: BaseMethod,
+        method: PreparedMethod,
         folder: Path,
         split: Split,
         origin: dict[str, Any],
         coarse: bool,
         half: bool,
     ) -> None:
-        self._method, self._folder, self._coarse, self._half = method, folder, coarse, half
-        self._mark = json.dumps(origin | ({"reduced": [coarse, half]} if coarse or half else {}))
-        for path in (folder / f"{frame.id}.npz" for frame in split.frames):
+        self._method = method
+        self._folder = folder
+        self._coarse = coarse
+        self._half = half
+        if coarse or half:
+            origin = origin | {"reduced": [coarse, half]}
+        self._origin = json.dumps(origin)
+        for frame in split.frames:
+            path = folder / f"{frame.id}.npz"
             require(
-                not path.exists() or stored_text(path, "evaluation") == self._mark,
+                not path.exists() or stored_text(path, "evaluation") == self._origin,
                 f"{path} exists, and is not from this evaluation. Choose another --export.",
             )
 
-    def __call__(self, image: Photo, key: str, target: Tensor) -> Prediction:
-        with spooled(self._method.outputs(image, key)) as outputs:
-            prediction = self._method(image, key, target, outputs=outputs)
-            if prediction.is_finite:
-                size = None if self._coarse else size_of(target)
-                samples = self._method.arrays(image, key, size, outputs)
-                self._write(self._folder / f"{key}.npz", samples, getattr(prediction, MASKS, None))
-        return prediction
-
-    def _write(self, path: Path, samples: Iterable[dict[str, Any]], masks: Tensor | None) -> None:
-        shared: dict[str, Any] = {"format": FORMAT, "evaluation": self._mark}
+    def write(self, image_id: str, samples: Iterable[WeightSample], prediction: Prediction) -> None:
+        """Write an image's samples, with any masks that its prediction has kept."""
+        path = self._folder / f"{image_id}.npz"
+        size = None if self._coarse else size_of(prediction.prediction)
+        # What an image has only once: its scores, its masks and the name of its family.
+        per_image: dict[str, Any] = {"format": FORMAT, "evaluation": self._origin}
+        masks = getattr(prediction, MASKS, None)
         if masks is not None:
-            shared[MASKS] = masks.cpu().numpy()
+            per_image[MASKS] = masks.cpu().numpy()
+
         with replacing(path) as temporary, ExitStack() as stack:
-            spools: dict[str, Spool[NDArray[Any]]] = {}
-            for sample in samples:
-                for name, value in sample.items():
-                    if name.startswith(SCORE) or not isinstance(value, Tensor):
-                        shared[name] = value.cpu().numpy() if isinstance(value, Tensor) else value
-                        continue
-                    stored_name, array = self._as_stored(name, value)
-                    if stored_name not in spools:
-                        spools[stored_name] = stack.enter_context(Spool(self._folder))
-                    spools[stored_name].append(array)
-            np.savez(temporary, **shared)
+            per_sample: dict[str, Spool[NDArray[Any]]] = {}
+            for named in self._method.named_arrays(samples, size):
+                for name, value in named.items():
+                    if not isinstance(value, Tensor):
+                        per_image[name] = value
+                    elif name.startswith(SCORE):
+                        per_image[name] = value.cpu().numpy()
+                    else:
+                        stored_name, array = self._as_stored(name, value)
+                        if stored_name not in per_sample:
+                            per_sample[stored_name] = stack.enter_context(Spool(self._folder))
+                        per_sample[stored_name].append(array)
+            np.savez(temporary, **per_image)
             with zipfile.ZipFile(temporary, "a") as archive:
-                for name in sorted(spools):
-                    _add_stacked(archive, name, spools[name])
-            if self._method.is_opaque and path.exists():  # it may only look like the same method
+                for name in sorted(per_sample):
+                    _add_stacked(archive, name, per_sample[name])
+            if self._method.info.is_opaque and path.exists():  # it may only look like this method
                 require(
                     ArrayFile(temporary, math.inf).checksums == ArrayFile(path, math.inf).checksums,
                     f"{path} exists, and holds other predictions. Choose another --export.",

@@ -1,4 +1,4 @@
-"""Predictions from any framework, as one `<id>.npz` for each image."""
+"""Predictions from any framework as a method: one `<id>.npz` for each image."""
 
 import hashlib
 import json
@@ -8,123 +8,148 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_format
 from pixeldoubt.data import Photo, Split
-from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require, some
 from pixeldoubt.inference.arrays import is_known
 from pixeldoubt.inference.axes import SAMPLE_COUNT
 from pixeldoubt.inference.prediction import MASKS
-from pixeldoubt.methods.base import Facts, Use, Variant
-from pixeldoubt.methods.outside import Declared, OutsideMethod
+from pixeldoubt.methods.interface import Description, MethodInfo, Request, Role, Signature
+from pixeldoubt.methods.outside import ArrayMethod, ArrayReader, Declared
 
 FORMAT = 1
 LOG_PROBS = "log_probs"
-"""How a small export holds `probs`."""
+"""The name under which a float16 export holds the logarithm of `probs`."""
 _MOST_BYTES = 8 * 2**30
 
 
-class FileMethod(OutsideMethod):
-    """`folders` has one for each use that it has predictions for."""
+class FileMethod(ArrayMethod):
+    """Stored predictions.
 
-    def __init__(
-        self,
-        folders: Mapping[Use, Path],
-        declared: Declared,
-        data: DataConfig,
-        device: torch.device,
-        variant: Variant,
-    ) -> None:
+    Args:
+        folders: The folder of the scored split, and of each other split that has predictions.
+            The validation folder may also hold those of a calibration split.
+    """
+
+    def __init__(self, folders: Mapping[Role, Path], info: MethodInfo, declared: Declared) -> None:
         for folder in folders.values():
             require(folder.is_dir(), f"{folder} is not a folder. Check the path.")
         require(
             len({folder.resolve() for folder in folders.values()}) == len(folders),
             "One folder is given for two splits. Keep each split's predictions in its own.",
         )
-        super().__init__(folders["scored"].resolve().name, declared, data, device, variant)
-        self._folders = folders
+        info = replace(info, is_precomputed=True, seconds_per_image=declared.seconds_per_image)
+        super().__init__(info, ArrayReader(info, declared, folders["scored"].resolve().name))
+        self._folders = dict(folders)
+        if "validation" in folders:
+            self._folders["calibration"] = folders["validation"]
 
-    def takes(self, split: Split, use: Use) -> bool:
-        """Checks what every file declares. Its values are checked as they are read."""
-        if use not in self._folders:
+    def probe(self, image: Photo, request: Request, split: Split | None) -> Signature:
+        """Check every file's header and the first file's values. The files are the identity."""
+        assert split is not None
+        files = self._checked_files(split, "scored")
+        unread = set(files[0].headers) - set(self._names_to_read(files[0], request))
+        unread -= {"format", "evaluation"}
+        if unread:
+            say(f"Passing over {some(sorted(unread))}. A score is named score_NAME.")
+        checksums = repr([file.checksums for file in files])
+        identity = hashlib.blake2b(checksums.encode(), digest_size=16).hexdigest()
+        signature = self._reader.signature(self.samples(image, request), made_of=[])
+        return replace(signature, identity=identity, definition=identity)
+
+    def can_predict(self, split: Split, role: Role) -> bool:
+        """Whether a folder was given for the split. One that lacks some of its files is refused."""
+        if role not in self._folders:
             return False
-        paths = [self._folders[use] / f"{frame.id}.npz" for frame in split.frames]
-        if missing := [path for path in paths if not path.is_file()]:
-            raise UserError(
-                f"{missing[0]} is missing. Each {split.name} image of {split.spec.name} needs its "
-                f"<id>.npz, and {len(missing)} of the {len(paths)} have none."
-            )
-        files = [ArrayFile(path, _MOST_BYTES) for path in paths]
-        origins = {file.path: origin for file in files if (origin := _origin(file))}
-        for path, origin in origins.items():
-            is_damaged = use != "scored" and "corruption" in (origin.get("shift") or ())
-            require(
-                origin.get("split") == split.name and not is_damaged,
-                f"{path} was not exported from the plain {split.name} split. Check the path.",
-            )
-        if use == "scored":
-            self._origins, self._checksums = origins, [file.checksums for file in files]
-            unread = {x for x in files[0].headers if not self._reads(x)} - {"format", "evaluation"}
-            if unread:
-                say(f"Passing over {some(sorted(unread))}. A score is named score_NAME.")
+        if role == "calibration" and not any(map(Path.is_file, self._paths(split, role))):
+            return False
+        self._checked_files(split, role)
         return True
 
-    @property
-    def source(self) -> str:
-        return hashlib.blake2b(repr(self._checksums).encode(), digest_size=16).hexdigest()
-
-    def facts(self, shift: Mapping[str, Any]) -> Facts:
-        for path, origin in self._origins.items():
+    def describe(self, split: Split, shift: Mapping[str, Any]) -> Description:
+        """Return the description, with what an export has noted of the evaluation that made it."""
+        origins = _export_origins(self._checked_files(split, "scored"))
+        for path, origin in origins.items():
             require(
                 (origin.get("shift") or {}) == shift,
                 f"{path} was exported under the shift {origin.get('shift')}, and is scored under "
                 f"{shift or None}. Give the same with --corruption, --severity, --trained-on and "
                 "--held-out.",
             )
-        facts, origins = super().facts(shift), self._origins.values()
-        is_complete = all(origin.get("complete", True) for origin in origins)
-        notes = ["These are exported from an incomplete record."] * (not is_complete)
-        if any(origin.get("reduced") for origin in origins):
+        notes = []
+        is_complete = all(origin.get("complete", True) for origin in origins.values())
+        if not is_complete:
+            notes.append("These are exported from an incomplete record.")
+        if any(origin.get("reduced") for origin in origins.values()):
             notes.append("These were exported small, so they score a little unlike their source.")
-        first = next(iter(origins), {})
-        notes += [f"Of their source: {note}" for note in first.get("notes", ())]
-        method = facts.method | {
-            "variant": [*map(str, first.get("variant", ())), *self.variant.words]
-        }
-        return replace(facts, complete=is_complete, notes=facts.notes + notes, method=method)
+        first_origin = next(iter(origins.values()), {})
+        notes += [f"Of their source: {note}" for note in first_origin.get("notes", ())]
 
-    def _place(self, key: str) -> str:
-        return str(self._folders[self._use] / f"{key}.npz")
+        description = self._reader.description(notes)
+        variant = [*map(str, first_origin.get("variant", ())), *self.info.variant.words]
+        method = description.method | {"variant": variant}
+        return replace(description, complete=is_complete, method=method)
 
-    def _reads(self, name: str) -> bool:
-        is_wanted = name != MASKS or self.meets_raters
-        return name == LOG_PROBS or (is_wanted and is_known(name, self._classes))
+    def _paths(self, split: Split, role: Role) -> list[Path]:
+        return [self._folders[role] / f"{frame.id}.npz" for frame in split.frames]
 
-    def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
-        file = ArrayFile(Path(self._place(key)), _MOST_BYTES)
-        known = list(filter(self._reads, file.headers))
-        arrays = {name: file.load(name) for name in known or file.headers}
+    def _checked_files(self, split: Split, role: Role) -> list[ArrayFile]:
+        """Return a split's files, if all are there and none was exported from another split."""
+        paths = self._paths(split, role)
+        missing = [path for path in paths if not path.is_file()]
+        if missing:
+            raise UserError(
+                f"{missing[0]} is missing. Each {split.name} image of {split.spec.name} needs its "
+                f"<id>.npz, and {len(missing)} of the {len(paths)} have none."
+            )
+        files = [ArrayFile(path, _MOST_BYTES) for path in paths]
+        for path, origin in _export_origins(files).items():
+            is_corrupted = "corruption" in (origin.get("shift") or ())
+            require(
+                origin.get("split") == split.name and (role == "scored" or not is_corrupted),
+                f"{path} was not exported from the plain {split.name} split. Check the path.",
+            )
+        return files
+
+    def _place_of(self, request: Request) -> str:
+        return str(self._folders[request.role] / f"{request.id}.npz")
+
+    def _names_to_read(self, file: ArrayFile, request: Request) -> list[str]:
+        return [
+            name
+            for name in file.headers
+            if name == LOG_PROBS or is_known(name, self._reader.classes)
+            if name != MASKS or request.masks
+        ]
+
+    def _mappings(self, image: Photo, request: Request) -> Iterator[Mapping[str, Any]]:
+        file = ArrayFile(Path(self._place_of(request)), _MOST_BYTES)
+        # A file without any known name is read whole, so that the error can suggest the right one.
+        names = self._names_to_read(file, request) or file.headers
+        arrays = {name: file.load(name) for name in names}
         if LOG_PROBS in arrays:
             arrays["probs"] = np.exp(arrays.pop(LOG_PROBS), dtype=np.float32)
-        if "mean" in arrays and arrays["mean"].ndim == 3 and _origin(file):
+        if "mean" in arrays and arrays["mean"].ndim == 3 and _export_origins([file]):
             # The leading axis of an export is always one of samples.
             arrays[SAMPLE_COUNT] = np.array(len(arrays["mean"]))
         yield arrays
 
 
-def _origin(file: ArrayFile) -> dict[str, Any]:
-    """What `eval --export` noted of its evaluation. Anyone else's file says nothing."""
-    if "format" not in file.headers:
-        return {}
-    try:
-        check_format(file.path, file.load("format").tolist(), FORMAT)
-        is_ours = "evaluation" in file.headers
-        return dict(json.loads(file.load("evaluation").item())) if is_ours else {}
-    except UserError:
-        raise
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{file.path} has an 'evaluation' that is not ours.") from error
+def _export_origins(files: list[ArrayFile]) -> dict[Path, dict[str, Any]]:
+    """Return what `eval --export` noted in each file. Files from elsewhere are left out."""
+    origins = {}
+    for file in files:
+        if "format" not in file.headers:
+            continue
+        try:
+            check_format(file.path, file.load("format").tolist(), FORMAT)
+            if "evaluation" in file.headers:
+                origins[file.path] = dict(json.loads(file.load("evaluation").item()))
+        except UserError:
+            raise
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{file.path} has an 'evaluation' that is not ours.") from error
+    return origins

@@ -1,56 +1,42 @@
-"""Methods that were not trained here. They give named arrays, and each of those is checked."""
+"""What all methods share that were not trained here: their named arrays are checked."""
 
-import inspect
-import json
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from pixeldoubt.common.plugins import users_code
 from pixeldoubt.common.precision import moved
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.secrets import without_secrets
-from pixeldoubt.common.seeding import name_of, seeded
-from pixeldoubt.data import Frame, Photo, Split
-from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.dataset import Mapped
-from pixeldoubt.data.fit_data import FitData
-from pixeldoubt.errors import blaming, require
-from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.arrays import (
-    MOST_SAMPLES,
-    Arrays,
-    Form,
-    check_upright,
-    classes_in,
-    distribution_of,
-    unstacked,
-)
-from pixeldoubt.inference.prediction import MASKS, SCORE
-from pixeldoubt.methods.base import BaseMethod, Facts, Use, Variant
+from pixeldoubt.common.seeding import name_of
+from pixeldoubt.data import Photo, Split
+from pixeldoubt.errors import UserError, blaming, require
+from pixeldoubt.inference.arrays import MOST_SAMPLES, Form, check_upright, classes_in, unstacked
+from pixeldoubt.inference.prediction import MASKS, NOVELTY, SCORE
+from pixeldoubt.inference.weight_samples import WeightSample
+from pixeldoubt.methods.interface import BaseMethod, Description, MethodInfo, Request, Signature
 from pixeldoubt.models.feature_cache import digest
+
+_GIVE_THE_SAME = "Give the same for every image and sample."
 
 
 @dataclass(frozen=True)
 class Declared:
-    """What its author says of a method from outside. None is not stated."""
+    """What its author says of a method that was not trained here. None means not stated."""
 
     name: str | None = None
-    """In records (default: that of its class, model or folder)."""
+    """The method's name in records (default: that of its class, model or folder)."""
     seed: int | None = None
-    """Of its training, and of its draws here (default: 0)."""
+    """The seed of its training, which also seeds its random draws here (default: 0)."""
     pretrained: bool | None = None
     """Whether it descends from published weights."""
     parameters: int | None = None
-    """How many it has."""
+    """Its number of parameters."""
     seconds_per_image: float | None = None
-    """What it takes, for stored predictions. Any other method is timed."""
+    """The time that stored predictions took to make. Any other method is timed."""
 
     def __post_init__(self) -> None:
         costs = {"--parameters": self.parameters, "--seconds-per-image": self.seconds_per_image}
@@ -58,207 +44,177 @@ class Declared:
             require(cost is None or 0 < cost < math.inf, f"{flag} must be positive, not {cost}.")
 
 
-class OutsideMethod(BaseMethod):
-    """Its first image shows what it gives, and every other must be like that one."""
+class ArrayReader:
+    """Checks an outside method's named arrays, and turns them into weight samples.
 
-    origin: str | None = None
-    """The class or the model that it was named by, which no reader of a record imports."""
-    inputs: str | None = None
-    """A hash of the files that it is made from, where a study must notice that they change."""
-    code: str | None = None
-    """A hash of the user's code, if it was named as `module:Class`."""
-    form: Form
+    The first arrays that it reads show what the method gives. All others must be like them.
 
-    def __init__(
-        self,
-        name: str,
-        declared: Declared,
-        data: DataConfig,
-        device: torch.device,
-        variant: Variant,
-    ) -> None:
-        super().__init__(data, declared.seed or 0, device, variant)
-        self.name, self.declared = declared.name or name, declared
-        self.notes: list[str] = []
-        self._classes = None if data.spec.is_anomaly else len(data.spec.classes)
-        """0 is for depth. On anomalies, the method may predict what it likes."""
+    Args:
+        name: The method's name, unless `declared` gives one.
+        origin: The `module:Class` or `hf:ID` that names the method, for the record.
+    """
+
+    def __init__(self, info: MethodInfo, declared: Declared, name: str, origin: str = "") -> None:
+        self.name = declared.name or name
+        self._info = info
+        self._declared = declared
+        self._origin = origin
+        self._form: Form | None = None
+        self._first_place = ""
+        self.classes = None if info.data.spec.is_anomaly else len(info.data.spec.classes)
+        """The number of classes, or 0 for depth. On a set of anomalies the method may predict what
+        it likes, so this is None until the first arrays show it."""
+
+    def place_of(self, request: Request) -> str:
+        """Return how an error names the output for an image."""
+        return f"the output of {self.name} for the image '{request.id}'"
+
+    def read(
+        self, named: Mapping[str, Any], size: Size, request: Request, place: str
+    ) -> Iterator[WeightSample]:
+        """Yield the one or more weight samples in a mapping such as `{"logits": ...}`.
+
+        Args:
+            size: The image's.
+            place: Names the mapping in the errors of later images.
+        """
+        if self.classes is None:
+            self.classes = classes_in(named)
+        if not request.masks:
+            named = {name: values for name, values in named.items() if name != MASKS}
+        form, samples = unstacked(named, self.classes, size)
+        for arrays in samples:
+            check_upright(arrays, size)
+            self._check_form(form, request, place)
+            on_device = {name: moved(values, self._info.device) for name, values in arrays.items()}
+            yield WeightSample.of_named_arrays(on_device, form.family)
+
+    def _check_form(self, form: Form, request: Request, place: str) -> None:
+        if self._form is None:
+            self._form = form
+            self._first_place = place
+        expected = self._form
+        if not request.masks:
+            expected = expected._replace(names=tuple(x for x in expected.names if x != MASKS))
+        require(
+            form == expected,
+            f"It has {form}, and {self._first_place} has {expected}. {_GIVE_THE_SAME}",
+        )
+
+    def signature(self, first_samples: Iterable[WeightSample], made_of: Sequence[str]) -> Signature:
+        """Return the signature that the samples of the first image show.
+
+        Args:
+            made_of: Hashes of the method's code, weights and settings.
+        """
+        output_hashes = [digest(*_tensors_of(sample)) for sample in first_samples]
+        form = self._form
+        assert form is not None
+        score_names = [name.removeprefix(SCORE) for name in form.names if name.startswith(SCORE)]
+        if self._info.data.spec.is_anomaly and self.classes == 2:
+            require(
+                bool(score_names),
+                f"{self.name} gives two classes, whose entropy would be scored. If one is "
+                "'anomaly', give its probability as score_NAME. If not, say what they are with "
+                "--trained-on.",
+            )
+        names = without_secrets([self.name, self._origin, str(form)])
+        return Signature(
+            "segmentation" if self.classes else "depth",
+            len(output_hashes),
+            identity=name_of(*names, *output_hashes),
+            definition=name_of(*names, self._info.seed, *made_of),
+            missing=form.missing(len(output_hashes)),
+            score_names=[NOVELTY, *score_names],
+        )
+
+    def description(self, notes: Sequence[str] = ()) -> Description:
+        """Return what a record says of the method, once it has given some arrays."""
+        assert self._form is not None
+        method: dict[str, Any] = {"epistemic_given": "epistemic" in self._form.names}
+        if self._origin:
+            method["source"] = self._origin
+        if self._form.family:
+            method["family"] = self._form.family
+        method["pretrained"] = self._declared.pretrained
+        method["parameters"] = self._declared.parameters
+        method["variant"] = self._info.variant.words
+        return Description(self.name, self._info.seed, method, list(notes))
+
+
+class ArrayMethod(BaseMethod):
+    """A method that gives mappings of named arrays. A subclass says where they come from."""
+
+    def __init__(self, info: MethodInfo, reader: ArrayReader) -> None:
+        super().__init__(info)
+        self._reader = reader
+        self._first_image: tuple[str, int] | None = None
+        """The place of the first image's output, and its number of samples."""
 
     @abstractmethod
-    def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
-        """Its own mappings, each of one or more samples. Side 1 is the mirror image."""
+    def _mappings(self, image: Photo, request: Request) -> Iterator[Mapping[str, Any]]:
+        """Yield the method's own mappings for an image. Each holds one or more samples."""
 
-    def _place(self, key: str) -> str:
-        return f"the output of {self.name} for the image '{key}'"
+    def _place_of(self, request: Request) -> str:
+        return self._reader.place_of(request)
 
-    def start(self, image: Photo, key: str) -> None:
-        self._first, hashes = self._place(key), []
-        for form, arrays in self._samples(image, key):
-            self.form = form
-            hashes.append(digest(*arrays.values()))
-        self.samples = len(hashes)
-        names = without_secrets([self.name, self.origin or ""])
-        self._source = name_of(*names, str(self.form), *hashes)
-        self.missing = self.form.missing(self.samples)
-        require(
-            not (self.data.spec.is_anomaly and self._classes == 2)
-            or any(name.startswith(SCORE) for name in self.form.names),
-            f"{self.name} gives two classes, whose entropy would be scored. If one is 'anomaly', "
-            "give its probability as score_NAME. If not, say what they are with --trained-on.",
-        )
-
-    @property
-    def source(self) -> str:
-        return self._source
-
-    @property
-    def definition(self) -> str:
-        names = without_secrets([self.name, self.origin or ""])
-        weights = digest(*self._weights())
-        additions = json.dumps(self.additions)
-        return name_of(*names, self.code or "", weights, self.seed, str(self.form), additions)
-
-    def _weights(self) -> Iterable[Tensor]:
-        """Return the tensors of its networks."""
-        return ()
-
-    @property
-    def score_names(self) -> list[str]:
-        own = [name.removeprefix(SCORE) for name in self.form.names if name.startswith(SCORE)]
-        return [*super().score_names, *own]
-
-    def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
+    def samples(self, image: Photo, request: Request) -> Iterator[WeightSample]:
+        """Yield the checked samples of an image, and of its mirror image if the variant says so."""
+        place = self._place_of(request)
         count = 0
-        for form, arrays in self._samples(image, key):
-            self._require_alike(key, str(form), str(self.form))
-            count += 1
-            yield {name: x for name, x in arrays.items() if name != MASKS or self.keeps_masks}
-        self._require_alike(key, f"{count} sample(s)", f"{self.samples} sample(s)")
-
-    def read(self, outputs: Iterable[Arrays], key: str, size: Size | None) -> Iterator[Any]:
-        return (distribution_of(arrays, self.form.family, size) for arrays in outputs)
-
-    def __call__(
-        self,
-        image: Photo,
-        key: str,
-        target: Tensor | None = None,
-        size: Size | None = None,
-        outputs: Iterable[Arrays] | None = None,
-    ) -> Prediction:
-        found = super().__call__(image, key, target, size, outputs)
-        require(
-            found.is_finite,
-            f"In {self._place(key)}: Its depth or its variance overflows. Check their units and "
-            "the family.",
-        )
-        return found
-
-    def facts(self, shift: Mapping[str, Any]) -> Facts:
-        shown = {"source": self.origin, "inputs": self.inputs, "family": self.form.family}
-        method = {
-            "epistemic_given": "epistemic" in self.form.names,
-            **{name: value for name, value in shown.items() if value},
-            "pretrained": self.declared.pretrained,
-            "parameters": self.declared.parameters,
-            "variant": self.variant.words,
-        }
-        return Facts(self.name, self.seed, method | self.additions, list(self.notes))
-
-    def _samples(self, image: Photo, key: str) -> Iterator[tuple[Form, Arrays]]:
-        count = 0
-        with blaming(self._place(key)):
-            for side, photo in enumerate([image, image[:, ::-1]][: 1 + self.variant.mirror]):
-                for given in self._given(photo.copy(), key, side):  # which it may write to
-                    if self._classes is None:
-                        self._classes = classes_in(given)
-                        self.task = "segmentation" if self._classes else "depth"
-                    used = {k: x for k, x in given.items() if k != MASKS or self.meets_raters}
-                    form, samples = unstacked(used, self._classes, image.shape[:2])
-                    for arrays in samples:
-                        count += 1
-                        require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
-                        check_upright(arrays, image.shape[:2])
-                        placed = {name: moved(x, self.device) for name, x in arrays.items()}
-                        yield form, {k: x.flip(-1) for k, x in placed.items()} if side else placed
+        with blaming(place):
+            for sample in both_views(self._samples_of_view, image, request, self.info):
+                count += 1
+                require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
+                yield sample
             require(count > 0, "It has no sample.")
+            if self._first_image is None:
+                self._first_image = place, count
+            first_place, first_count = self._first_image
+            require(
+                count == first_count,
+                f"It has {count} sample(s), and {first_place} has {first_count} sample(s). "
+                + _GIVE_THE_SAME,
+            )
 
-    def _require_alike(self, key: str, found: str, first: str) -> None:
-        require(
-            found == first,
-            f"In {self._place(key)}: It has {found}, and {self._first} has {first}. Give the same "
-            "for every image and sample.",
-        )
+    def _samples_of_view(self, image: Photo, request: Request) -> Iterator[WeightSample]:
+        # The method gets a copy, because it may write to its image.
+        for named in self._mappings(image.copy(), request):
+            yield from self._reader.read(named, image.shape[:2], request, self._place_of(request))
 
+    def describe(self, split: Split, shift: Mapping[str, Any]) -> Description:
+        """Return the method's name, its form, and what its author has declared."""
+        return self._reader.description()
 
-class ObjectMethod(OutsideMethod):
-    """Any object that can `predict(image)`, and perhaps `fit(samples)` first."""
-
-    is_opaque = True
-
-    def __init__(
-        self,
-        given: Any,
-        declared: Declared,
-        data: DataConfig,
-        device: torch.device,
-        variant: Variant,
-    ) -> None:
-        name = type(given).__name__
-        require(
-            callable(getattr(given, "predict", None)) and not isinstance(given, type),
-            f"{given!r:.80} is no method. Give an object, not a class, with predict(image).",
-        )
-        super().__init__(name, declared, data, device, variant)
-        self._object, self.origin = given, f"{type(given).__module__}:{name}"
-        self.needs_fit = callable(getattr(given, "fit", None))
-        self._takes_key = "key" in inspect.signature(given.predict).parameters
-        self._splits: dict[Use, str] = {}
-        self._scored_ids: set[str] = set()
-
-    def takes(self, split: Split, use: Use) -> bool:
-        self._splits[use] = f"{split.spec.name}/{split.name}"
-        if use == "scored":
-            self.will_predict(frame.id for frame in split.frames)
-        return True
-
-    def will_predict(self, keys: Iterable[str]) -> None:
-        self._scored_ids = set(keys)
-
-    def fit(self, data: FitData) -> None:
-        def pair(place: tuple[Frame, int]) -> tuple[Photo, Any]:
-            sample = place[0].read()
-            return sample.image.copy(), sample.targets[place[1] % len(sample.targets)].copy()
-
-        pairs = Mapped(pair, [(x, rater) for x in data.train.frames for rater in range(x.raters)])
-        with seeded(self.device, self.seed, "fit"), users_code(f"The fit of {self.name}"):
-            self._object.fit(pairs)
-
-    def _weights(self) -> Iterator[Tensor]:
-        for part in self._object, *getattr(self._object, "__dict__", {}).values():
-            if isinstance(part, nn.Module):
-                yield from part.parameters()
-
-    def _given(self, image: Photo, key: str, side: int) -> Iterator[Mapping[str, Any]]:
-        # A method that caches by key must never meet two different images under one key.
-        parts = [self._own(key), self.view, "mirrored" if side else ""]
-        arguments = {"key": "+".join(filter(None, parts))} if self._takes_key else {}
-        with seeded(self.device, self.seed, key, side), users_code("Its predict"):
-            found = self._object.predict(image, **arguments)
-            is_several = isinstance(found, Iterable) and not isinstance(found, _SINGLE)
-            for each in found if is_several else [found]:
-                require(
-                    isinstance(each, Mapping),
-                    f"It is a {type(each).__name__}. Return a mapping, such as {{'logits': ...}} "
-                    "or {'mean': ...}, or yield one for each weight sample.",
-                )
-                yield each
-
-    def _own(self, key: str) -> str:
-        """An id that no other image has, for a method that looks things up by it."""
-        split = self._splits.get(self._use)
-        if split == self._splits.get("scored") or key not in self._scored_ids:
-            return key
-        return f"{split}/{key}"
+    def not_finite_error(self, request: Request) -> UserError:
+        """Return an `overflow_error`."""
+        return overflow_error(self._place_of(request))
 
 
-_SINGLE = Mapping, Tensor, np.ndarray
+def both_views(
+    samples_of_view: Callable[[Photo, Request], Iterator[WeightSample]],
+    image: Photo,
+    request: Request,
+    info: MethodInfo,
+) -> Iterator[WeightSample]:
+    """Yield an image's samples and, under `--mirror`, those of its mirror image, mirrored back."""
+    yield from samples_of_view(image, request)
+    if info.variant.mirror:
+        for sample in samples_of_view(image[:, ::-1], replace(request, flipped=True)):
+            yield sample.transformed(lambda values: values.flip(-1))
+
+
+def overflow_error(place: str) -> UserError:
+    """Return the error for finite arrays whose maps are not finite."""
+    return UserError(
+        f"In {place}: Its depth or its variance overflows. Check their units and the family."
+    )
+
+
+def _tensors_of(sample: WeightSample) -> list[Tensor]:
+    """Return a sample's tensors in the order of their names in a file, with the masks last."""
+    named = sample.arrays | {SCORE + name: score for name, score in sample.scores.items()}
+    tensors = [named[name] for name in sorted(named)]
+    if sample.masks is not None:
+        tensors.append(sample.masks)
+    return tensors

@@ -1,7 +1,7 @@
 """The metrics for anyone's own loop, with the habits of torchmetrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -12,8 +12,9 @@ from pixeldoubt.common.precision import moved, widened
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import HOLE, VOID, Task
 from pixeldoubt.errors import blaming, require
-from pixeldoubt.inference.accumulators import fold
-from pixeldoubt.inference.arrays import check_upright, distribution_of, unstacked
+from pixeldoubt.inference.arrays import check_upright, unstacked
+from pixeldoubt.inference.combining import combine_samples
+from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.metrics.batches import planes_of
 from pixeldoubt.metrics.bootstrap import estimate
 from pixeldoubt.metrics.depth import DepthMetrics
@@ -112,11 +113,13 @@ class Meter(ABC):
         samples = [{k: moved(x, truth.target.device) for k, x in each.items()} for each in stream]
         missing = form.missing(len(samples))
         check_upright(samples[0], size)
-
-        def read(outputs: Iterable[dict[str, Tensor]]) -> Iterable[Any]:
-            return (distribution_of(arrays, form.family, size) for arrays in outputs)
-
-        prediction = fold(self._task, samples, read, size, truth.target, missing)
+        prediction = combine_samples(
+            (WeightSample.of_named_arrays(arrays, form.family) for arrays in samples),
+            self._task,
+            size,
+            target=truth.target,
+            missing=missing,
+        )
         kind = f"{form}{' of several samples' * (missing == ('aleatoric',))}"
         kind += f", with{'out' * (truth.unseen is None)} unseen, under {self._settings}"
         return _Image(self._suite.statistics(prediction, truth), kind)

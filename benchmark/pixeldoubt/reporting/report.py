@@ -12,8 +12,8 @@ from PIL import Image
 from pixeldoubt.common.files import replacing, write_text
 from pixeldoubt.evaluation import Example, Result
 from pixeldoubt.evaluation.examples import CLOSE_UP, DISAGREEMENT
-from pixeldoubt.evaluation.loop import metrics_for
 from pixeldoubt.evaluation.records import MAPS, REPORT
+from pixeldoubt.evaluation.suites import metrics_for
 from pixeldoubt.reporting.answers import answers_of
 from pixeldoubt.reporting.colours import Colouring, colouring_for, is_mask
 from pixeldoubt.reporting.explorer import explorer_data

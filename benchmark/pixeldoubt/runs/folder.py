@@ -13,13 +13,13 @@ from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import UserError, command_line, require
+from pixeldoubt.methods.fitted import FITTED, SWAG
+from pixeldoubt.methods.tensor_files import DamagedError, load_tensors, save_tensors
 from pixeldoubt.models.feature_cache import digest
-from pixeldoubt.runs.fitted import FITTED, SWAG
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import probe
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.runs.recipe_files import changed_recipe, load_stored_recipe
-from pixeldoubt.runs.tensor_files import DamagedError, load_tensors, save_tensors
 
 Warnings = list[dict[str, Any]]
 """What went wrong in training: each has a `kind`, a `step` and a `message`."""

@@ -1,264 +1,241 @@
-"""A run of ours as a method: its weight samples, its scores, and what is stored with it."""
+"""A run as a method: its networks, with what its training recorded and its folder stores."""
 
-import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from pixeldoubt.common.plugins import Plugin
-from pixeldoubt.common.resampling import Size, resample
-from pixeldoubt.common.seeding import name_of, seeded
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.seeding import name_of
 from pixeldoubt.data import Photo, Split
 from pixeldoubt.data.fingerprint import combined, fingerprint_of
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.shifts import fraction_of
 from pixeldoubt.errors import command_line, require
-from pixeldoubt.inference.accumulators import RunningScores
-from pixeldoubt.inference.arrays import Arrays
+from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.laplace import LastLayerLaplace
-from pixeldoubt.inference.prediction import MASKS, NOVELTY
-from pixeldoubt.likelihoods.distributions import at_least_single
-from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
-from pixeldoubt.methods.base import PLAIN, BaseMethod, Facts, Variant
+from pixeldoubt.methods import NetworkMethod, PreparedMethod, ValidationFit
 from pixeldoubt.methods.calibration import Calibration
+from pixeldoubt.methods.interface import (
+    PLAIN,
+    Description,
+    MethodInfo,
+    Request,
+    Signature,
+    TrainingHistory,
+    Variant,
+)
 from pixeldoubt.models.feature_cache import FeatureCache
-from pixeldoubt.runs.folder import RunFolder
+from pixeldoubt.runs.description import describe_run
+from pixeldoubt.runs.folder import Entry, RunFolder
 from pixeldoubt.runs.model import Model
-from pixeldoubt.runs.scoring import Scores
-
-if TYPE_CHECKING:
-    from pixeldoubt.runs.run import Run
-
-_DROPOUT = "dropout"
-_MASKS = 20
-"""The least number that is sampled for an image."""
+from pixeldoubt.runs.run import DROPOUT, Run
 
 
-class Method(BaseMethod):
+class Method(NetworkMethod):
     """A run under one way of sampling it.
 
     Args:
-        samples: T, the dropout passes for each member and side; by default the recipe's.
+        samples: Dropout passes for each ensemble member, and again for its mirror image. The
+            default is the recipe's.
         memory: The MB for a batch of samples, as `MCDropout` takes it.
-        scores: Short names or plug-ins; by default the recipe's. Novelty comes beside them.
-        fit_novelty: If the run has not stored it, ask for a `fit`. Or else it is left out.
+        scores: Short names or plug-ins; by default the recipe's. The novelty map comes as well.
+        fit_novelty: Fit the novelty map if the run has not stored it. Otherwise it is left out.
     """
 
     def __init__(
         self,
-        run: "Run",
+        run: Run,
         samples: int | None = None,
         variant: Variant = PLAIN,
         memory: float | None = None,
         scores: Sequence[str] | None = None,
         fit_novelty: bool = False,
     ) -> None:
-        config = run.recipe.eval
-        sampler = variant.sampler or config.sampler
-        sampler = str(Plugin.named(sampler)) if sampler and sampler != _DROPOUT else None
-        variant = variant._replace(sampler=sampler)
-        super().__init__(run.recipe.data, run.recipe.seed, run.device, variant)
-        self.run, self.levels, self.seen = run, run.levels, dict(run.seen)
-        self._passes, self._memory = samples, memory
-        self.sample(samples)
-        names = (str(Plugin.named(x)) for x in (config.scores if scores is None else scores))
-        self.scores = [name for name in dict.fromkeys(names) if name != NOVELTY]
-        self.novelty = config.novelty and str(Plugin.named(config.novelty))
-        self._scores = [Scores(model, self.scores, self.novelty) for model in run.models]
-        self._scores[0].check_names()
-        if not (fit_novelty or all(each.has_novelty for each in self._scores)):
-            self.novelty, self._scores = None, [Scores(x, self.scores) for x in run.models]
-        self.needs_fit = any(x.needs_fit or self._unfitted(x.model) for x in self._scores)
+        networks = run.networks(samples, variant, memory, scores, fit_novelty)
+        super().__init__(_with_history(networks.info, run), networks.members, run.id)
+        self.run = run
+        self._asked_samples = samples
+        self._asked_variant = variant
+        self._memory = memory
 
-    def sample(self, passes: int | None) -> None:
-        """From now on, take so many for each member and side."""
-        mirror, *_, tile, sampler = self.variant
-        self.predictor = self.run.predictor(passes, mirror, tile, self._memory, sampler)
-        self.samples = self.predictor.samples
+    def predict(
+        self, image: Photo | Path | str, key: str | None = None, probabilities: bool = True
+    ) -> Prediction:
+        """Return the maps of a photo of any size, at that size and on the CPU.
 
-    def outputs(self, image: Photo, key: str) -> Iterator[Arrays]:
-        with ExitStack() as stack:
-            for model in self.run.models:
-                stack.enter_context(model.network.remembering())
-            scores = self._mean_scores(image, key) if self.gives_scores else {}
-            for index, output in enumerate(self.predictor.outputs(self.run.input(image), key)):
-                masks = self._masks(output, image.shape[:2], key, index) if self.keeps_masks else {}
-                yield {"head": output, **scores, **masks}
-                scores = {}
-                del output  # before the next is made
+        Args:
+            image: A file, or RGB bytes of shape (H, W, 3).
+            key: The image's id; by default a file's name. With the seed, it decides the draws.
+            probabilities: Keep the class probabilities. For a camera's photo they take gigabytes.
+        """
+        return self._prepared().predict(image, key, probabilities)
 
-    def _masks(self, output: Tensor, size: Size, key: str, index: int) -> Arrays:
-        """Under noise on the logits, a weight sample gives its share of the masks."""
-        likelihood, count = self.run.models[0].likelihood, math.ceil(_MASKS / self.samples)
-        assert isinstance(likelihood, SegmentationLikelihood)
-        with seeded(self.device, self.seed, key, MASKS, index), torch.no_grad():
-            draws = likelihood.sample_logits(at_least_single(output).contiguous(), count) or ()
-            masks = [resample(x.softmax(1), size).max(1).indices.to(torch.uint8) for x in draws]
-        return {MASKS: torch.stack(masks, dim=1)} if masks else {}
+    def arrays(
+        self, image: Photo, key: str = "", size: Size | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the weight samples as a user's method would, at `size` or else at the head's."""
+        return self._prepared().named_arrays(self.samples(image, Request(key)), size)
 
-    def _mean_scores(self, image: Photo, key: str) -> Arrays:
-        """Over the members, each of which has its own."""
-        members = RunningScores(None)
-        room = 1 if self.is_compared else self.run.models[0].room_to_zoom(image)
-        deque(members(each(image, key, room, self.variant.tile) for each in self._scores), maxlen=0)
-        return {name: plane[None, None] for name, plane in members.planes.items()}
-
-    def read(self, outputs: Iterable[Arrays], key: str, size: Size | None) -> Iterator[Any]:
-        return self.predictor.read((arrays.pop("head") for arrays in outputs), key, size)
+    def _prepared(self) -> PreparedMethod:
+        calibration = self.stored_calibration() if self.info.variant.needs_calibration else None
+        return PreparedMethod(self, self.signature, ValidationFit(calibration=calibration))
 
     @property
-    def source(self) -> str:
-        return self.run.id
+    def needs_fit(self) -> bool:
+        """Whether a score or a Laplace approximation has not been stored with the run."""
+        return any(self._member_needs_fit(index) for index in range(len(self.members)))
 
     def fit(self, data: FitData) -> None:
-        for run, scores in zip(self.run.members or [self.run], self._scores, strict=True):
-            model, laplace = run.model, self._unfitted(run.model)
-            if not data.world.greatest(scores.needs_fit or bool(laplace)):
+        """Fit what each member lacks, on its own share of the data, and store it with the run."""
+        for index, run in enumerate(self.run.members or [self.run]):
+            if not data.world.greatest(self._member_needs_fit(index)):
                 continue
-            scores.fit(own := _as_in_training(run, data))
-            if laplace:
-                state = laplace.learn(model.features, model.likelihood, own)
-                model.fitted.keep(self.variant.sampler or "", state, data.world)
-        self.needs_fit = False
+            own_data = _as_in_training(run, data)
+            if (scores := self.members[index].scores) is not None:
+                scores.fit(own_data)
+            laplace = self._laplace_of(run.model)
+            if laplace is not None and not laplace.state:
+                state = laplace.learn(run.model.features, run.model.likelihood, own_data)
+                run.model.fitted.keep(str(self.info.variant.sampler), state, data.world)
 
-    def _laplace(self, model: Model) -> LastLayerLaplace | None:
-        name = self.variant.sampler
-        found = name and Plugin.named(name).name == "laplace" and model.sampler(name, 1).sampler
-        return found if isinstance(found, LastLayerLaplace) else None
+    def _member_needs_fit(self, index: int) -> bool:
+        scores = self.members[index].scores
+        if scores is not None and scores.needs_fit:
+            return True
+        laplace = self._laplace_of(self.run.models[index])
+        return laplace is not None and not laplace.state
 
-    def _unfitted(self, model: Model) -> LastLayerLaplace | None:
-        return found if (found := self._laplace(model)) and not found.state else None
+    def _laplace_of(self, model: Model) -> LastLayerLaplace | None:
+        if self._sampler_name != "laplace":
+            return None
+        sampler = model.sampler(str(self.info.variant.sampler), 1).sampler
+        assert isinstance(sampler, LastLayerLaplace)
+        return sampler
 
     @property
-    def advice(self) -> list[str]:
-        """For the user, and not for a record."""
-        is_lacking = self.run.recipe.eval.stores_novelty and not self.novelty
-        command = command_line("fit", self.run.folder)
-        return [f"This run has no novelty map yet. To add it: {command}"] * bool(is_lacking)
+    def _sampler_name(self) -> str:
+        """The sampler's name without its settings."""
+        return Plugin.named(self.info.variant.sampler or DROPOUT).name
 
-    def start(self, image: Photo, key: str) -> None:
+    def probe(self, image: Photo, request: Request, split: Split | None) -> Signature:
+        """Check that the seed decides the output of a user's own module."""
         for model in self.run.models:
             model.check_repeats(image)
+        return self.signature
+
+    def describe(self, split: Split, shift: Mapping[str, Any]) -> Description:
+        """Return the run's recipe and training, and what a Laplace approximation has chosen."""
+        description = describe_run(self.run, self.info, self.sample_count, shift)
+        laplaces = [self._laplace_of(model) for model in self.run.models]
+        chosen = [laplace.state["chosen"].tolist() for laplace in laplaces if laplace is not None]
+        if chosen:
+            description.method["prior_and_temperature"] = chosen
+        return description
+
+    def as_validated(self) -> "Method":
+        """Return the method with the recipe's `train.validation_samples`."""
+        samples = self.run.recipe.train.validation_samples
+        return Method(self.run, samples, self._asked_variant, self._memory, scores=())
+
+    def training_log(self) -> list[Entry]:
+        """Return the run's log."""
+        return self.run.log()
 
     def use_caches(self, read_only: bool) -> list[FeatureCache]:
-        is_augmented = Plugin.named(self.variant.sampler or "").name == "tta"  # no view comes twice
-        return self.run.use_caches(read_only or is_augmented)
+        """Turn on the feature caches. An augmented view never comes twice, and is not added."""
+        return self.run.use_caches(read_only or self._sampler_name == "tta")
 
-    @property
-    def calibration_path(self) -> Path:
-        sampler = f"-{name_of(self.variant.sampler)[:8]}" if self.variant.sampler else ""
-        name = f"T{self.samples}{'-mirrored' * self.variant.mirror}{sampler}.json"
-        return RunFolder(self.run.folder).calibrations / name
-
-    @property
-    def sampling_flags(self) -> list[str]:
-        """Those that decide which calibration is its own."""
-        flags = ["--samples", str(self._passes)] * (self._passes is not None)
-        if self.variant.sampler or self.run.recipe.eval.sampler:
-            flags += ["--sampler", self.variant.sampler or _DROPOUT]
-        return flags + ["--mirror"] * self.variant.mirror
-
-    @cached_property
-    def calibration(self) -> Calibration | None:
-        if not self.variant.needs_calibration:
-            return None
+    def stored_calibration(self) -> Calibration:
+        """Return what `calibrate` has stored for these samples. Without it, the run is refused."""
+        command = command_line("calibrate", self.run.folder, *self.sampling_flags)
         require(
             self.calibration_path.exists(),
             f"{self.run.folder} has not been calibrated for these weight samples. First run: "
-            + command_line("calibrate", self.run.folder, *self.sampling_flags),
+            f"{command}",
         )
         return Calibration.load(self.calibration_path, self.run.id)
 
-    def facts(self, shift: Mapping[str, Any]) -> Facts:
-        run, recipe = self.run, self.run.recipe
-        is_taught = bool(
-            "corruption" in shift and recipe.distill.teacher and recipe.distill.altered
-        )
-        notes = ["A student has met this kind of corruption; its teacher has not."] * is_taught
-        return Facts(
-            recipe.name,
-            recipe.seed,
-            self._description(),
-            notes + self._notes(),
-            run.training["complete"] and not is_taught,
-            run.warnings,
-            recipe.essentials(),
-            {key: value for key, value in run.training.items() if key != "ids"},
-        )
+    @property
+    def calibration_path(self) -> Path:
+        """The file of the calibration for this number of samples, mirroring and sampler."""
+        variant = self.info.variant
+        parts = [f"T{self.sample_count}"]
+        if variant.mirror:
+            parts.append("mirrored")
+        if variant.sampler:
+            parts.append(name_of(variant.sampler)[:8])
+        return RunFolder(self.run.folder).calibrations / f"{'-'.join(parts)}.json"
 
-    def _description(self) -> dict[str, Any]:
-        run, recipe = self.run, self.run.recipe
-        parameters = [p for model in run.models for p in model.parameters()]
-        sampler = self.variant.sampler or "mc_dropout" * run.uses_dropout
-        sources = filter(None, ["ensemble" * bool(run.members), sampler])
-        network = ["module"] if recipe.model.module else ["encoder", "decoder"]
-        chosen = [x.state["chosen"].tolist() for x in map(self._laplace, run.models) if x]
-        is_snapshot, step = run.training.get("is_snapshot"), run.training["kept_step"]
-        return {
-            "likelihood": {"name": recipe.likelihood.name, **recipe.likelihood.settings()},
-            "weight_samples": " and ".join(sources) or None,
-            **{key: getattr(recipe.model, key) for key in network},
-            "pretrained": run.pretrained,
-            "parameters": sum(p.numel() for p in parameters),
-            "trained_parameters": sum(p.numel() for p in parameters if p.requires_grad),
-            "variant": [f"snapshot of step {step}"] * bool(is_snapshot) + self.variant.words,
-            **({"members": list(map(self._member, run.members))} if run.members else {}),
-            **({"novelty": self.novelty} if self.novelty else {}),
-            **({"prior_and_temperature": chosen} if chosen else {}),
-            **self.additions,
-        }
-
-    def _member(self, member: "Run") -> dict[str, Any]:
-        """Its `settings` are those in which it differs from the first."""
-        common = self.run.recipe.essentials() | {"seed": member.recipe.seed}
-        return {
-            "run": member.id,
-            "seed": member.recipe.seed,
-            "kept_step": member.training["kept_step"],
-            "is_snapshot": bool(member.training.get("is_snapshot")),
-            "settings": {k: x for k, x in member.recipe.essentials().items() if x != common.get(k)},
-        }
-
-    def _notes(self) -> list[str]:
-        notes, origin = list(self.run.training["notes"]), self.run.training["started_from"]
-        if self.samples == 1 and (self.run.uses_dropout or self.variant.sampler):
-            draw = f"draw of {self.variant.sampler}" if self.variant.sampler else "dropout mask"
-            notes.append(f"One sample is one random {draw}, and has no epistemic uncertainty.")
-        if origin and self.run.recipe.distill.teacher:
-            notes.append(
-                "Its teacher takes {samples} passes. The {seconds:.0f} s that trained the teacher "
-                "are not in this run's cost.".format(**origin["teacher"])
-            )
-        elif origin:
-            notes.append(
-                "Training started from the weights of {recipe}, after its {kept_step} steps on "
-                "{dataset}.".format(**origin)
-            )
-        return notes
+    @property
+    def sampling_flags(self) -> list[str]:
+        """The command-line flags that select this method's calibration."""
+        variant = self.info.variant
+        flags = []
+        if self._asked_samples is not None:
+            flags += ["--samples", str(self._asked_samples)]
+        if variant.sampler or self.run.recipe.eval.sampler:
+            flags += ["--sampler", variant.sampler or DROPOUT]
+        if variant.mirror:
+            flags.append("--mirror")
+        return flags
 
 
-def _as_in_training(run: "Run", data: FitData) -> FitData:
-    """With the run's own share of the training split. Both splits must be those that it knows."""
+def _with_history(info: MethodInfo, run: Run) -> MethodInfo:
+    """Return the info of a run's networks, with what the run knows of its training."""
+    recipe = run.recipe
+    fingerprint = run.training["validation_fingerprint"]
+    # Conformal sets change no map, so they leave the mean uncertainty as training measured it.
+    is_as_trained = info.variant._replace(conformal=None) == PLAIN
+    history = TrainingHistory(
+        seen=run.seen,
+        seen_ids=run.ids,
+        validation_fingerprint=fingerprint,
+        mean_uncertainty=run.training.get("validation_doubt") if is_as_trained else None,
+        class_shares=run.training.get("class_shares", ()),
+    )
+    names = [*info.scores, info.novelty, info.variant.sampler]
+    plugins = [name for name in names if name and ":" in name]
+    advice = []
+    if recipe.eval.stores_novelty and not info.novelty:
+        command = command_line("fit", run.folder)
+        advice.append(f"This run has no novelty map yet. To add it: {command}")
+    return replace(
+        info,
+        history=history,
+        default_metrics=recipe.eval.metrics,
+        plugins=plugins,
+        cache_key=None if plugins else name_of(json.dumps(recipe.essentials()), fingerprint),
+        depth_scale="metres",
+        advice=advice,
+    )
 
-    def known(split: Split, use: str, fingerprint: str) -> Split:
-        found = combined(data.all(lambda x: fingerprint_of("", x), split.frames, f"on {use} data"))
+
+def _as_in_training(run: Run, data: FitData) -> FitData:
+    """Return the run's own share of the training split, and its validation split.
+
+    Each is refused unless it holds the images and targets that the run was trained with.
+    """
+
+    def checked(split: Split, use: str, stored_fingerprint: str) -> Split:
+        per_image = data.all(lambda x: fingerprint_of("", x), split.frames, f"on {use} data")
+        fingerprint = combined(per_image)
         require(
-            found.targets == run.training[fingerprint] and found.images <= run.seen[use],
+            fingerprint.targets == stored_fingerprint and fingerprint.images <= run.seen[use],
             f"{run.folder} had other images or targets of {split.spec.name} for {use} than these. "
             f"Fit it on its own copy: {command_line('fit', run.folder, '--data.root', 'DIR')}",
         )
         return split
 
+    @cache
+    def validation() -> Split:
+        return checked(data.validation(), "validation", run.training["validation_fingerprint"])
+
     share = fraction_of(data.train, run.recipe.data.fraction, run.recipe.seed)
-    if run.recipe.data.ids:  # whose file may have changed since
+    if run.recipe.data.ids:  # The file of ids may have changed, so the run's own list is used.
         ids = run.ids["training"]
         share = replace(share, frames=[frame for frame in data.train.frames if frame.id in ids])
-    validation = cache(lambda: known(data.validation(), "validation", "validation_fingerprint"))
-    return FitData(data.world, known(share, "training", "fingerprint"), validation)
+    return FitData(data.world, checked(share, "training", run.training["fingerprint"]), validation)

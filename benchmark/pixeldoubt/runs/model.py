@@ -1,7 +1,5 @@
 """A recipe's network and likelihood, as one module."""
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,7 +13,6 @@ from pixeldoubt.errors import require
 from pixeldoubt.inference import (
     MCDropout,
     Mirrored,
-    Prediction,
     Predictor,
     SinglePass,
     Tiled,
@@ -28,9 +25,11 @@ from pixeldoubt.inference.sampling import Seeded, check_memory
 from pixeldoubt.inference.swag import Swag
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
+from pixeldoubt.methods import MethodInfo, NetworkMethod, PreparedMethod
+from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.network import LikelihoodMember
 from pixeldoubt.models import build_network
 from pixeldoubt.models.feature_cache import FeatureCache
-from pixeldoubt.runs.fitted import Fitted
 from pixeldoubt.runs.probe import check_repeats
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.scores import Activations
@@ -103,14 +102,11 @@ class Model(nn.Module):
         size = scaled(self.recipe.data.working_size(image), zoom)
         return as_tensor(resize_photo(image, size)).to(self.device)
 
-    def room_to_zoom(self, image: Photo) -> float:
-        """How much longer this photo's sides are than those of the data set's own, if it says."""
-        own = self.recipe.spec.size or image.shape[:2]
-        return math.sqrt(math.prod(image.shape[:2]) / math.prod(own))
-
-    def on_photos(self, predictor: Predictor) -> Callable[[Photo, str, Tensor], Prediction]:
-        """So that it is called as a method is, while it is still being trained."""
-        return lambda image, key, target: predictor(self.input(image), key, target)
+    def as_method(self, predictor: Predictor) -> PreparedMethod:
+        """Return a method that predicts with this model's inputs, to score it during training."""
+        info = MethodInfo(self.recipe.data, self.recipe.seed, self.device)
+        method = NetworkMethod(info, [LikelihoodMember(predictor, self.input)])
+        return PreparedMethod(method, method.signature)
 
     def features(
         self, image: Photo, layer: str | None = None, zoom: float = 1

@@ -18,10 +18,10 @@ from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.prediction import NOVELTY, SCORE
 from pixeldoubt.likelihoods import LogitNoise
-from pixeldoubt.runs.fitted import Fitted
+from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.run import Run
-from pixeldoubt.runs.scoring import Scores
 
 FORMAT = 1
 MAPS = "prediction", "aleatoric", "epistemic", "total"
@@ -34,7 +34,7 @@ class _Maps(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model, self.likelihood, novelty = model, model.likelihood, model.recipe.eval.novelty
-        self._scores = Scores(model, (), novelty and str(Plugin.named(novelty)))
+        self._scores = scores_of(model, (), novelty and str(Plugin.named(novelty)))
         self.names = [*MAPS, *[SCORE + NOVELTY] * (not self._scores.needs_fit and bool(novelty))]
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
@@ -42,8 +42,8 @@ class _Maps(nn.Module):
         if len(self.names) == len(MAPS):
             output = self.model.network(image)
         else:
-            features, output = self.model.network.features(image, scores.novelty_layer)
-            novelty = scores.novelty_of(self.model.activations_of(features, output))
+            features, output = self.model.network.features(image, scores.novelty_score.layer)
+            novelty = scores.traceable_novelty(self.model.activations_of(features, output))
             extra = [interpolated(novelty.float(), size)[0]]
         found = COMBINE[self.likelihood.task]([self.likelihood.distribution(output, size)], None)
         return *(getattr(found, name)[None] for name in MAPS), *extra

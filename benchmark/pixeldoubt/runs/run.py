@@ -1,23 +1,32 @@
 """A finished run: one trained model, or an ensemble of them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
 from pixeldoubt.errors import require
-from pixeldoubt.inference import BasePredictor, Ensemble, Prediction
+from pixeldoubt.inference import Ensemble, Prediction
+from pixeldoubt.inference.prediction import NOVELTY
+from pixeldoubt.methods import MethodInfo, NetworkMethod, PreparedMethod
+from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.interface import PLAIN, Variant
+from pixeldoubt.methods.network import LikelihoodMember
 from pixeldoubt.models.feature_cache import FeatureCache
-from pixeldoubt.runs.fitted import Fitted
+from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.folder import Entry, RunFolder, Seen, Warnings, read_log
-from pixeldoubt.runs.method import Method
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import gives_the_same
 from pixeldoubt.runs.recipe import Recipe, changed_keys
 from pixeldoubt.runs.recipe_files import load_stored_recipe
+
+DROPOUT = "dropout"
+"""The name of the default sampler, Monte Carlo dropout."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +75,49 @@ class Run:
         tile: int | None = None,
         memory: float | None = None,
         sampler: str | None = None,
-    ) -> BasePredictor:
-        """With `samples` dropout passes, or else the recipe's, for each member and each side."""
+    ) -> Ensemble:
+        """Return a predictor of tensors. A single run is an ensemble of one.
+
+        Args:
+            samples: Dropout passes for each member, and again for its mirror image. The default is
+                the recipe's.
+        """
         samples = self.recipe.eval.samples if samples is None else samples
-        each = [
+        predictors = [
             model.predictor(samples, mirror, self.uses_dropout, tile, memory, sampler)
             for model in self.models
         ]
-        return Ensemble(each) if self.members else each[0]
+        return Ensemble(predictors)
+
+    def networks(
+        self,
+        samples: int | None = None,
+        variant: Variant = PLAIN,
+        memory: float | None = None,
+        scores: Sequence[str] | None = None,
+        fit_novelty: bool = False,
+    ) -> NetworkMethod:
+        """Return the run's networks as a method. The arguments are those of `Method`."""
+        config = self.recipe.eval
+        sampler = variant.sampler or config.sampler or DROPOUT
+        variant = variant._replace(sampler=None if sampler == DROPOUT else _standard(sampler))
+        info = MethodInfo(self.recipe.data, self.recipe.seed, self.device, variant, self.levels)
+        ensemble = self.predictor(samples, variant.mirror, variant.tile, memory, variant.sampler)
+
+        asked = map(_standard, config.scores if scores is None else scores)
+        names = [name for name in dict.fromkeys(asked) if name != NOVELTY]
+        novelty = _standard(config.novelty) if config.novelty else None
+        member_scores = [scores_of(model, names, novelty, variant.tile) for model in self.models]
+        member_scores[0].check_names()
+        if not fit_novelty and not all(each.has_stored_novelty for each in member_scores):
+            novelty = None
+            member_scores = [scores_of(model, names, tile=variant.tile) for model in self.models]
+
+        members = [
+            LikelihoodMember(predictor, self.input, own_scores)
+            for predictor, own_scores in zip(ensemble.members, member_scores, strict=True)
+        ]
+        return NetworkMethod(replace(info, scores=names, novelty=novelty), members, self.id)
 
     def use_caches(self, read_only: bool = False) -> list[FeatureCache]:
         return [cache for model in self.models if (cache := model.use_cache(read_only))]
@@ -93,14 +137,26 @@ class Run:
     def predict(
         self, image: Photo | Path | str, samples: int | None = None, key: str | None = None
     ) -> Prediction:
-        """As `Method.predict`, with T = `samples` or else the recipe's. Novelty is its score."""
-        return Method(self, samples, scores=()).predict(image, key)
+        """Return the maps of a photo of any size, with the novelty map among their `scores`.
+
+        Args:
+            image: A file, or RGB bytes of shape (H, W, 3).
+            samples: Dropout passes for each member; by default the recipe's.
+            key: The image's id; by default a file's name. With the seed, it decides the draws.
+        """
+        networks = self.networks(samples, scores=())
+        return PreparedMethod(networks, networks.signature).predict(image, key)
 
     def features(self, image: Photo | Path | str, layer: str | None = None) -> Tensor:
         """(D, h, w), spanning the image, with dropout off. `layer` is as in `Network.features`."""
         if isinstance(image, Path | str):
             image = PhotoSet([Path(image)], self.levels).read(Path(image))
         return self.model.activations(image, layer).features
+
+
+def _standard(name: str) -> str:
+    """Return a score's or a sampler's name with its settings in their standard form."""
+    return str(Plugin.named(name))
 
 
 def load_single(folder: RunFolder, device: torch.device | str) -> Run:

@@ -10,8 +10,8 @@ from pixeldoubt.common.seeding import name_of
 from pixeldoubt.common.user_code import file_hash
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.shifts import Corruption
-from pixeldoubt.evaluation.options import Scoring
-from pixeldoubt.methods.huggingface import PREFIX
+from pixeldoubt.methods.huggingface_loading import PREFIX
+from pixeldoubt.options import ScoringOptions
 from pixeldoubt.runs import Recipe
 from pixeldoubt.studies.schema import OutsideEntry
 
@@ -21,7 +21,7 @@ _READ = ".npz", ".safetensors", ".json"
 class Planned(NamedTuple):
     """One evaluation."""
 
-    options: Scoring
+    options: ScoringOptions
     """Of the clean images."""
     corruption: Corruption | None
     label: str

@@ -12,8 +12,8 @@ from pixeldoubt.common.yaml_files import is_null, is_yaml, typed
 from pixeldoubt.data import load_spec
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import look_up, require
-from pixeldoubt.evaluation.options import Scoring, names_of
-from pixeldoubt.methods.huggingface import PREFIX
+from pixeldoubt.methods.huggingface_loading import PREFIX
+from pixeldoubt.options import ScoringOptions, names_of
 from pixeldoubt.runs import Recipe, load_recipe
 from pixeldoubt.studies.cells import Cell, OutsideCell, Planned, RunCell
 from pixeldoubt.studies.schema import EvaluationEntry, OutsideEntry, PartEntry
@@ -139,7 +139,9 @@ class Grid:
     ) -> dict[str, Planned]:
         found = []
         for label, entry in self._entries(method, of_ensemble):
-            options = self._with_paths(Scoring(**{x: getattr(entry, x) for x in names_of(Scoring)}))
+            options = self._with_paths(
+                ScoringOptions(**{x: getattr(entry, x) for x in names_of(ScoringOptions)})
+            )
             clean, sweep = replace(options, corruption=None, severity=None), options.corruptions
             is_labelled = bool(label) and len(sweep) > 1
             found += [Planned(clean, x, f"{label} {x}" if is_labelled else label) for x in sweep]

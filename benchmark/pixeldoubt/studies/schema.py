@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from pixeldoubt.common.schemas import Listed, Schema
 from pixeldoubt.common.yaml_files import is_null
-from pixeldoubt.evaluation.options import Background, Scoring
+from pixeldoubt.options import OutsideOptions, ScoringOptions
 from pixeldoubt.runs.recipe import flattened
 
 FORMAT = 1
@@ -35,13 +35,13 @@ Prose = Annotated[str, AfterValidator(lambda text: " ".join(text.split()))]
 
 
 @dataclass(frozen=True)
-class EvaluationEntry(Scoring):
+class EvaluationEntry(ScoringOptions):
     methods: Listed[str] | None = None
     ensemble: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutsideEntry(Background, Schema):
+class OutsideEntry(OutsideOptions, Schema):
     method: str
     dataset: str | None = None
     root: str | None = None

@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from pixeldoubt.common.plugins import Plugin
+from pixeldoubt.common.plugins import Plugin, search_working_folder
 from pixeldoubt.common.secrets import without_secrets
+from pixeldoubt.common.user_code import code_hashes
 from pixeldoubt.data import Dataset, Split, load_spec
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Record
-from pixeldoubt.evaluation.opening import origin_of, plugin_hashes
-from pixeldoubt.evaluation.options import Scoring
+from pixeldoubt.opening import names_a_class, origin_of
+from pixeldoubt.options import ScoringOptions
 from pixeldoubt.runs.recipe import changed_keys
 from pixeldoubt.studies.cells import Cell, OutsideCell, RunCell
 
@@ -40,13 +41,30 @@ def changed_settings(record: Record, cell: Cell) -> Iterator[str]:
             yield "the members"
 
 
-def has_other_code(record: Record, cell: Cell, options: Scoring) -> bool:
+def has_other_code(record: Record, cell: Cell, options: ScoringOptions) -> bool:
     """Whether any of the user's code that a cell runs is not the code that made its record."""
-    method = cell.entry.method if isinstance(cell, OutsideCell) else None
-    recipe = cell.recipe if isinstance(cell, RunCell) else None
     stored = record.code.get("plugins", {})
-    current = plugin_hashes(method, options, recipe)
+    current = code_hashes(_plugins_of(cell, options))
     return any(stored.get(plugin) != code for plugin, code in current.items())
+
+
+def _plugins_of(cell: Cell, options: ScoringOptions) -> list[str]:
+    """Return each `module:Class` that one evaluation of a cell runs."""
+    names = [options.sampler, *(options.scores or ()), *(options.metrics or ())]
+    if isinstance(cell, OutsideCell) and names_a_class(cell.entry.method):
+        names.append(cell.entry.method)
+    if any(":" in name for name in names if name):
+        search_working_folder()
+    if isinstance(cell, RunCell):
+        config = cell.recipe.eval
+        names.append(config.novelty)
+        if options.sampler is None:
+            names.append(config.sampler)
+        if options.scores is None:
+            names += config.scores
+        if options.metrics is None:
+            names += config.metrics
+    return [name for name in names if name and ":" in name]
 
 
 class Staleness:
@@ -56,7 +74,7 @@ class Staleness:
         self._datasets: dict[object, Dataset] = {}
         self._frames: dict[object, dict[str, Fingerprint]] = defaultdict(dict)
 
-    def changes(self, record: Record, cell: Cell, options: Scoring) -> Iterator[str]:
+    def changes(self, record: Record, cell: Cell, options: ScoringOptions) -> Iterator[str]:
         """What differs. Data that is not at hand is taken to be as it was."""
         yield from changed_settings(record, cell)
         data = cell.data

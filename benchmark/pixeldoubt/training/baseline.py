@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.data.dataset import evenly
-from pixeldoubt.evaluation.loop import Scorer
+from pixeldoubt.evaluation.loop import score_basic_metrics
+from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference import Predictor
 from pixeldoubt.likelihoods import AbsoluteError, Likelihood, Softmax
 from pixeldoubt.metrics import summed
@@ -17,7 +18,7 @@ from pixeldoubt.runs import Model
 _FRAMES, _PIXELS = 64, 4096
 
 
-def constant_error(model: Model, scorer: Scorer) -> float:
+def constant_error(model: Model, scorer: ScoredSplit) -> float:
     """The error of the one class or depth that suits this split best. All ranks must call it."""
     spec, metrics, found = scorer.split.spec, scorer.metrics, []
     for frame in evenly(scorer.split.frames, _FRAMES):
@@ -29,7 +30,7 @@ def constant_error(model: Model, scorer: Scorer) -> float:
     output = torch.zeros(plain.channels)
     if len(targets := torch.cat(found)):
         output = plain.initial_output(metrics.best_constant(targets)[None])
-    scored = scorer.score(model.on_photos(Predictor(_Constant(output), plain)))
+    scored = score_basic_metrics(model.as_method(Predictor(_Constant(output), plain)), scorer)
     return metrics.error(metrics.values(summed(scored)))
 
 

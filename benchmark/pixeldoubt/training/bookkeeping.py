@@ -10,10 +10,10 @@ from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import named_background_in
 from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
+from pixeldoubt.methods.tensor_files import save_tensors
 from pixeldoubt.runs import RunFolder
 from pixeldoubt.runs.provenance import hardware
 from pixeldoubt.runs.recipe_files import dump_recipe
-from pixeldoubt.runs.tensor_files import save_tensors
 from pixeldoubt.training import health, tracking
 from pixeldoubt.training.checkpoint import Checkpoint, Checkpoints, Progress
 from pixeldoubt.training.inputs import Inputs

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from pixeldoubt.common.console import say
 from pixeldoubt.errors import UserError
+from pixeldoubt.methods.tensor_files import DamagedError, load_tensors, save_tensors
 from pixeldoubt.runs import RunFolder
-from pixeldoubt.runs.tensor_files import DamagedError, load_tensors, save_tensors
 from pixeldoubt.training.optimiser import Optimiser
 
 

@@ -16,17 +16,17 @@ from pixeldoubt.data.loading import Batch, TrainingSet, as_tensor
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.loop import Scorer
+from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.inference.sampling import Seeded
 from pixeldoubt.inference.swag import Swag
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.metrics.suite import checked_choice
 from pixeldoubt.runs import Model, Recipe, RunFolder, load_run
+from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.folder import Seen
 from pixeldoubt.runs.model import SAMPLERS
 from pixeldoubt.runs.provenance import code_version
-from pixeldoubt.runs.scoring import Scores
 from pixeldoubt.training.data_checks import check_data
 from pixeldoubt.training.lineage import Lineage, origin_of
 from pixeldoubt.training.optimiser import synchronises_batch_norm
@@ -76,7 +76,7 @@ class Inputs:
         self.data = TrainingSet(
             self.split, recipe.data, recipe.augmentation, recipe.seed, world, alteration
         )
-        self.scorer = Scorer(validation, recipe.spec.protocol(), world)
+        self.scorer = ScoredSplit(validation, recipe.spec.protocol(), world)
         validated = self.scorer.survey
         self.notes += check_data(dataset, self.data.survey, validated, world)
         self._advise_on_size()
@@ -130,7 +130,9 @@ class Inputs:
         """A mistake in what is fitted at the end must not wait for the last step."""
         config = self.recipe.eval
         checked_choice([x for x in config.metrics if ":" not in x], self.recipe.spec.task)
-        Scores(self.model, [x for x in config.scores if x != NOVELTY], config.novelty).check_names()
+        scores_of(
+            self.model, [x for x in config.scores if x != NOVELTY], config.novelty
+        ).check_names()
         if config.sampler not in (None, "dropout"):
             found = Seeded(str(config.sampler), self.model.network, 1, SAMPLERS).sampler
             require(

@@ -14,7 +14,8 @@ from pixeldoubt.data.dataset import evenly
 from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.gallery import Gallery
-from pixeldoubt.evaluation.loop import Scorer
+from pixeldoubt.evaluation.loop import score_basic_metrics
+from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
 from pixeldoubt.metrics import Curve, summed
@@ -38,7 +39,7 @@ class Validation:
 class Validator:
     """Every method is collective, and gives the same on every rank."""
 
-    def __init__(self, model: Model, scorer: Scorer) -> None:
+    def __init__(self, model: Model, scorer: ScoredSplit) -> None:
         self._model, self._scorer, self._world = model, scorer, scorer.world
 
     def validate(self, examples: int = 0) -> Validation:
@@ -48,7 +49,8 @@ class Validator:
         self.fit_scale(samples)
         gallery = Gallery(self._scorer.split.frames, examples)
         try:
-            scored = self._scorer.score(model.on_photos(model.predictor(samples)), gallery=gallery)
+            method = model.as_method(model.predictor(samples))
+            scored = score_basic_metrics(method, self._scorer, gallery=gallery)
         except DivergedError:
             return Validation({}, {"finite": False, "error": None})
         total = summed(scored)

@@ -13,11 +13,10 @@ from pixeldoubt.distributed import Device, joined
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Evaluation, Record
 from pixeldoubt.evaluation.records import RECORD, REPORT, check_free_for, read_record, write_record
-from pixeldoubt.methods import BaseMethod
+from pixeldoubt.opening import device_of
 from pixeldoubt.reporting import write_report
 from pixeldoubt.reporting.severity import CLEAN, MARKS, write_severity
 from pixeldoubt.reporting.tables import heading
-from pixeldoubt.runs import Run
 
 
 def evaluate(
@@ -43,8 +42,8 @@ def evaluate(
     folder = None if out is None else Path(out)
     if folder:
         check_writable(folder)
-    if isinstance(method, Run | BaseMethod):
-        device = cast(Device, method.device.type)
+    if own_device := device_of(method):
+        device = cast(Device, own_device.type)
     with joined(device) as world:
         evaluation = Evaluation(method, dataset=dataset, world=world, **flags)
         if len(evaluation.options.corruptions) > 1:

@@ -18,21 +18,21 @@ from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.common.spooling import SpoolError
 from pixeldoubt.data import Photo
+from pixeldoubt.data.photo_files import PhotoSet
 from pixeldoubt.data.videos import Video, has_mark, is_video, write_video
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation import Example, photos
-from pixeldoubt.evaluation.fitting import prepare
-from pixeldoubt.evaluation.opening import open_method
-from pixeldoubt.evaluation.options import Options
 from pixeldoubt.evaluation.ranking_file import Ranking
-from pixeldoubt.evaluation.thresholds import thresholds_of
+from pixeldoubt.evaluation.requests import RequestMaker
 from pixeldoubt.evaluation.training_data import TrainingData
+from pixeldoubt.evaluation.validation import Validation
 from pixeldoubt.inference import Prediction
-from pixeldoubt.methods import BaseMethod, FileMethod
+from pixeldoubt.methods import MethodInfo, PreparedMethod, Request
+from pixeldoubt.opening import open_method
+from pixeldoubt.options import Options
 from pixeldoubt.reporting import colouring_for, draw_panel, save_png
 from pixeldoubt.reporting.panels import pictures_of
-from pixeldoubt.runs import Method
 
 T = TypeVar("T")
 Output = Literal["maps", "labels", "ranking"]
@@ -63,18 +63,24 @@ def predict(
     regions = photos.Regions(region)
     check_writable(out)
     method = open_method(given, options, world.device)
-    _check(method, options, output == "labels")
+    _check(method.info, options, output == "labels")
     stills = {key: path for key, path in paths.items() if key not in videos}
-    job = _Job(method, stills, videos, regions, out)
-    data, (key, image) = TrainingData(method, world), job.first()
-    method.will_predict(paths)
-    for note in prepare(method, data, image, key):
+    photo_set = photos.photo_set(list(stills.values()), method.info.levels)
+    first_id = next(iter(stills or videos))
+    first_image = photo_set.read(stills[first_id]) if stills else videos[first_id].first
+
+    data = TrainingData(method.info, world)
+    request_maker = RequestMaker(scored_ids=list(paths))
+    validation = Validation(method, data, request_maker, (first_image, Request(first_id)))
+    for note in validation.prepared.fit.notes:
         say(note)
+    job = _Job(validation.prepared, stills, photo_set, videos, regions, out)
     with locked(out):
         if output == "labels":
             job.write_labels()
         else:
-            job.write(_thresholds(method, data, bool(region)), rank_by, with_maps=output == "maps")
+            thresholds = _thresholds(validation, data, bool(region))
+            job.write(thresholds, rank_by, with_maps=output == "maps")
     return len(stills) + sum(video.count for video in videos.values())
 
 
@@ -83,21 +89,16 @@ class _Job:
 
     def __init__(
         self,
-        method: BaseMethod,
+        method: PreparedMethod,
         paths: Mapping[str, Path],
+        photo_set: PhotoSet,
         videos: Mapping[str, Video],
         regions: photos.Regions,
         out: Path,
     ) -> None:
         self._method, self._paths, self._videos, self._out = method, paths, videos, out
         self._regions = regions
-        self._read = photos.photo_set(list(paths.values()), method).read
-
-    def first(self) -> tuple[str, Photo]:
-        for key, path in self._paths.items():
-            return key, self._read(path)
-        key, video = next(iter(self._videos.items()))
-        return key, video.first
+        self._read = photo_set.read
 
     def write_labels(self) -> None:
         method = self._method
@@ -107,17 +108,21 @@ class _Job:
         def save(found: tuple[str, Prediction]) -> None:
             key, maps = found
             path = self._out / f"{key}.png"
-            if method.is_opaque:
-                photos.check_same_labels(path, maps, method.data.spec)
-            photos.save_label_ids(path, maps, method.data.spec, method.definition, marks[key])
+            if method.info.is_opaque:
+                photos.check_same_labels(path, maps, method.info.data.spec)
+            photos.save_label_ids(path, maps, method.info.data.spec, method.definition, marks[key])
 
         list(ahead(save, self._predictions()))
 
     def write(self, thresholds: Mapping[str, float], rank_by: str | None, with_maps: bool) -> None:
         method, marks = self._method, self._marks("maps" if with_maps else "ranking")
         has_region = bool(self._regions.place)
-        identity = name_of(method.definition, method.samples, *method.scores, has_region)
-        ranking = Ranking(self._out, identity, thresholds, rank_by, may_change=method.is_opaque)
+        identity = name_of(
+            method.definition, method.signature.samples, *method.info.scores, has_region
+        )
+        ranking = Ranking(
+            self._out, identity, thresholds, rank_by, may_change=method.info.is_opaque
+        )
         for key, path in self._paths.items():
             ranking.check_free_for(key, marks[key], path)
         for key, video in self._videos.items():
@@ -157,7 +162,7 @@ class _Job:
 
     def _frame_maps(self, image: Photo, key: str, seconds: float) -> Prediction:
         """The frames of a video share its id, and so its draws. Their time tells them apart."""
-        return self._method.viewing(f"{seconds:.3f}s").predict(image, key, probabilities=False)
+        return self._method.predict(image, key, probabilities=False, view=f"{seconds:.3f}s")
 
     def _predictions(self) -> Iterator[tuple[str, Prediction]]:
         keys = _tracked(self._paths, len(self._paths), "Predicting")
@@ -171,7 +176,7 @@ class _Job:
             for key, path in _tracked(self._paths.items(), len(self._paths), description):
                 yield Example(key, self._read(path), photos.load_maps(self._out / f"{key}.npz"))
 
-        colouring = colouring_for(self._method.data.spec, examples("Choosing scales"))
+        colouring = colouring_for(self._method.info.data.spec, examples("Choosing scales"))
         panels = ((f"{x.id}.png", draw_panel([x], colouring)) for x in examples("Drawing"))
         list(ahead(lambda pair: save_png(self._out / pair[0], pair[1]), panels))
 
@@ -207,7 +212,7 @@ class _Job:
             Example(key, image, self._frame_maps(image, key, seconds))
             for seconds, image in video.frames(chosen)
         )
-        panels = pictures_of(frames, colouring_for(self._method.data.spec, some))
+        panels = pictures_of(frames, colouring_for(self._method.info.data.spec, some))
         for panel, repeats in zip(panels, video.timing.repeats, strict=True):
             yield from repeat(panel, repeats)
 
@@ -221,12 +226,12 @@ def _tracked(items: Iterable[T], count: int, description: str) -> Iterator[T]:
         yield from progress.track(items, count, description=escape(description))
 
 
-def _thresholds(method: BaseMethod, data: TrainingData, has_region: bool) -> dict[str, float]:
+def _thresholds(validation: Validation, data: TrainingData, has_region: bool) -> dict[str, float]:
     try:
         known = data.validation and data.validation.split.frames[0].read()
         if known and known.region is not None and not has_region:
             say("It has learnt only a region of each image. To rank by that alone, give --region.")
-        if found := thresholds_of(method, data):
+        if found := validation.map_thresholds:
             return found
     except SpoolError:
         raise
@@ -236,17 +241,20 @@ def _thresholds(method: BaseMethod, data: TrainingData, has_region: bool) -> dic
     return {}
 
 
-def _check(method: BaseMethod, options: Options, labels: bool) -> None:
-    require(not isinstance(method, FileMethod), "Stored predictions cannot predict. Name a method.")
+def _check(info: MethodInfo, options: Options, labels: bool) -> None:
+    require(not info.is_precomputed, "Stored predictions cannot predict. Name a method.")
     require(
-        not method.is_relative,
+        info.depth_scale != "inverse",
         "This model gives depth only up to a scale and a shift, and a photo has no ground truth to "
         "find them by. Name a metric model.",
     )
-    if isinstance(method, Method):
+    if info.history is not None:
         options.refuse("a run's predict", "dataset", "root")
     if labels:
-        require(method.task == "segmentation", "This method predicts depth. Leave out --label-ids.")
+        require(
+            info.data.spec.task == "segmentation",
+            "This method predicts depth. Leave out --label-ids.",
+        )
         require(
             not options.conformal, "A PNG of label ids cannot hold sets. Leave out --conformal."
         )

@@ -14,10 +14,9 @@ from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import DivergedError, UserError, explain, look_up, require
 from pixeldoubt.evaluation import Evaluation, Record, calibrate
-from pixeldoubt.evaluation.options import Background, Scoring, names_of
 from pixeldoubt.evaluation.per_image import PER_IMAGE
 from pixeldoubt.evaluation.records import RECORD, folder_of, folders_with, read_record
-from pixeldoubt.methods.outside import OutsideMethod
+from pixeldoubt.options import OutsideOptions, ScoringOptions, names_of
 from pixeldoubt.reporting import draw_maps
 from pixeldoubt.runs import RunFolder, load_run, make_ensemble
 from pixeldoubt.studies import Cell, OutsideCell, RunCell, Study
@@ -64,7 +63,7 @@ class Job(ABC):
         return None
 
     @abstractmethod
-    def _evaluator(self, world: World) -> Callable[[Scoring], Evaluation]:
+    def _evaluator(self, world: World) -> Callable[[ScoringOptions], Evaluation]:
         """With the method made ready."""
 
     def _preparation(self) -> str:
@@ -104,7 +103,7 @@ class Job(ABC):
                         shutil.copyfile(folder / file, temporary)
                 (self._records[name] / DIVERGED).unlink(missing_ok=True)
 
-    def _holds_older_code(self, folder: Path, options: Scoring) -> bool:
+    def _holds_older_code(self, folder: Path, options: ScoringOptions) -> bool:
         """Whether a folder holds this cell's record, as an earlier state of its code made it."""
         if not (folder / RECORD).exists():
             return False
@@ -167,7 +166,7 @@ class _RunJob(Job):
         verb = "resume" if unfinished and unfinished[0].checkpoints() else "train"
         return f"{verb} ({self.cell.recipe.train.steps} steps), then " * bool(unfinished)
 
-    def _evaluator(self, world: World) -> Callable[[Scoring], Evaluation]:
+    def _evaluator(self, world: World) -> Callable[[ScoringOptions], Evaluation]:
         recipe, path = self.cell.recipe, self.out / self.cell.name
         for cell, folder in self._trained:
             train(cell.recipe, folder.path, world, draw_maps=draw_maps)
@@ -178,7 +177,7 @@ class _RunJob(Job):
         run.recipe.name, run.recipe.data.root = recipe.name, recipe.data.root
         run.recipe.eval = recipe.eval
 
-        def evaluation(options: Scoring) -> Evaluation:
+        def evaluation(options: ScoringOptions) -> Evaluation:
             if options.variant.needs_calibration and not options.align:
                 calibrate(
                     run, options.samples, options.mirror, world=world, sampler=options.sampler
@@ -202,11 +201,13 @@ class _RunJob(Job):
 class _OutsideJob(Job):
     cell: OutsideCell
 
-    def _evaluator(self, world: World) -> Callable[[Scoring], Evaluation]:
+    def _evaluator(self, world: World) -> Callable[[ScoringOptions], Evaluation]:
         entry, data = self.cell.entry, self.cell.data
 
-        def evaluation(options: Scoring) -> Evaluation:
-            flags = vars(options) | {name: getattr(entry, name) for name in names_of(Background)}
+        def evaluation(options: ScoringOptions) -> Evaluation:
+            flags = vars(options) | {
+                name: getattr(entry, name) for name in names_of(OutsideOptions)
+            }
             flags |= {"seed": self.cell.seed, "held_out": data.held_out, "fold": data.fold}
             flags |= {"examples": self.examples}
             if options.dataset:
@@ -217,10 +218,7 @@ class _OutsideJob(Job):
                     "root": options.root or data.root,
                     "in_distribution": None,
                 }
-            found = Evaluation(entry.method, world=world, **flags)
-            if isinstance(found.method, OutsideMethod):
-                found.method.inputs = self.cell.inputs
-            return found
+            return Evaluation(entry.method, world=world, inputs_hash=self.cell.inputs, **flags)
 
         return evaluation
 

@@ -12,7 +12,7 @@ from pixeldoubt.common.precision import moved
 from pixeldoubt.common.seeding import name_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.runs.tensor_files import DamagedError, load_tensors, save_tensors
+from pixeldoubt.methods.tensor_files import DamagedError, load_tensors, save_tensors
 
 FITTED, SWAG = "fitted", "swag"
 State = dict[str, Tensor]

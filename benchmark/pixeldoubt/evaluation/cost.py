@@ -1,0 +1,61 @@
+"""What an evaluation has cost."""
+
+import math
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pixeldoubt.data import Split
+from pixeldoubt.data.dataset import evenly
+from pixeldoubt.distributed import World
+from pixeldoubt.methods import PreparedMethod, Request
+from pixeldoubt.models.feature_cache import FeatureCache
+
+_MOST_TIMED_IMAGES = 5
+_IMAGES_PER_TIMED_IMAGE = 20
+
+
+def measure_cost(
+    method: PreparedMethod,
+    split: Split,
+    requests: Mapping[str, Request],
+    caches: Sequence[FeatureCache],
+    started: float,
+    world: World,
+) -> dict[str, Any]:
+    """Return the record's `cost`. Every rank must call this.
+
+    Args:
+        caches: The feature caches that the evaluation has used.
+        started: The `time.perf_counter()` at which it began.
+    """
+    features_computed = sum(world.gather([sum(cache.computed for cache in caches)]))
+    seconds = round(time.perf_counter() - started, 1)
+    for cache in caches:
+        cache.bypassed = True  # The time for an image must include its backbone.
+    return {
+        "seconds": seconds,
+        "features_computed": features_computed if caches else None,
+        "seconds_per_image": _seconds_per_image(method, split, requests),
+    }
+
+
+def _seconds_per_image(
+    method: PreparedMethod, split: Split, requests: Mapping[str, Request]
+) -> float | None:
+    """Return the median time from a decoded photo to its maps, on a few of the images."""
+    if method.info.is_precomputed:
+        return method.info.seconds_per_image
+    count = min(math.ceil(len(split.frames) / _IMAGES_PER_TIMED_IMAGE), _MOST_TIMED_IMAGES)
+    times = []
+    for frame in evenly(split.frames, count):
+        sample = frame.read()
+        request = replace(requests[frame.id], masks=False)
+        start = time.perf_counter()
+        samples = method.samples(sample.image, request)
+        prediction = method.combine(samples, request, sample.target.shape[:2])
+        prediction.total.cpu()  # waits for the device
+        times.append(time.perf_counter() - start)
+    return float(f"{statistics.median(times):.3g}")

@@ -1,0 +1,185 @@
+"""The flags of `eval`, which are also the keywords of `evaluate` and the keys of a study.
+
+Each field's docstring is its text in `--help`.
+"""
+
+import os
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator
+
+from pixeldoubt.common.plugins import Plugin, names_in
+from pixeldoubt.common.schemas import Schema, parse
+from pixeldoubt.data.shifts import Corruption, corruptions_named
+from pixeldoubt.data.spec import Align
+from pixeldoubt.errors import flag_of, require
+from pixeldoubt.methods import Declared, Variant
+from pixeldoubt.methods.calibration import check_level
+
+EXAMPLES = 10
+MOST_EXAMPLES = 200
+_NEEDED_WITH = {
+    "export_coarse": "export",
+    "export_half": "export",
+    "trained_on_root": "trained_on",
+    "in_distribution": "trained_on",
+}
+"""For some options, the other option without which they mean nothing."""
+
+
+def _split_at_commas(value: Any) -> Any:
+    return names_in(value) if isinstance(value, str) else value
+
+
+def _in_standard_form(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(str(Plugin.named(name)) for name in names)
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
+Plugins = Annotated[Names, AfterValidator(_in_standard_form)]
+
+
+@dataclass(frozen=True)
+class SamplingOptions(Schema):
+    """How a method makes its maps."""
+
+    samples: int | None = None
+    """Dropout passes for each ensemble member, and again for its mirror image (default: the
+    recipe's; for hf:, 20)."""
+    mirror: bool = False
+    """Sample the mirror image too."""
+    sampler: str | None = None
+    """How to sample a run: dropout, laplace, swag, tta or module:Class (default: the recipe's)."""
+    scores: Plugins | None = None
+    """More out-of-distribution maps of a run, separated by commas: knn, mahalanobis, combined,
+    max_logit, energy, max_softmax or module:Class."""
+    memory: float | None = None
+    """MB for a batch of samples (default: 2000 on a GPU; on a CPU, one sample at a time)."""
+    tile: int | None = None
+    """Run the network on tiles with at most this side, in pixels."""
+    recalibrated: bool = False
+    """Apply temperature scaling, or two scales for depth. For a run, first use `pixeldoubt
+    calibrate`."""
+    conformal: float | None = None
+    """Add conformal class sets or depth intervals with this coverage, such as 0.9. For a run, first
+    use `pixeldoubt calibrate`."""
+
+    @property
+    def variant(self) -> Variant:
+        """The options that change the method's name."""
+        return Variant(self.mirror, self.recalibrated, self.conformal, self.tile, self.sampler)
+
+
+@dataclass(frozen=True)
+class ScoringOptions(SamplingOptions):
+    """How a method makes its maps, and what they are scored on."""
+
+    dataset: str | None = None
+    """The data set: a name or a YAML file (default: a run's training data set)."""
+    root: str | None = None
+    """The data set's folder (default: a run's own, or else under $PIXELDOUBT_DATA)."""
+    split: str | None = None
+    """The split to use (default: test; for Cityscapes, val)."""
+    protocol: str | None = None
+    """The rules for which pixels count (default: the data set's first protocol)."""
+    align: Align | None = None
+    """Fit a relative depth to each image's ground truth: median, scale, scale_shift or inverse."""
+    corruption: str | None = None
+    """Corrupt the images: noise, blur, fog, darkness, jpeg or all."""
+    severity: int | None = None
+    """The corruption's strength, from 1 to 5 (default: each in turn)."""
+    metrics: Plugins | None = None
+    """Compute only these metrics, such as miou,ece,ause (default: all). Add your own as
+    module:Class."""
+
+    def __post_init__(self) -> None:
+        require(
+            self.samples is None or self.samples > 0,
+            f"--samples must be at least 1, not {self.samples}.",
+        )
+        if self.conformal is not None:
+            check_level(self.conformal)
+        corruptions_named(self.corruption, self.severity)  # refuses an unknown one
+
+    @property
+    def corruptions(self) -> list[Corruption]:
+        """The corruptions that were asked for. More than one make a sweep."""
+        return corruptions_named(self.corruption, self.severity)
+
+    def refuse(self, what: str, *names: str) -> None:
+        """Raise a `UserError` if one of these options is set, since it does not apply to `what`."""
+        for option in fields(self):
+            if option.name in names:
+                require(
+                    getattr(self, option.name) == option.default,
+                    f"{flag_of(option.name)} does not apply to {what}. Leave it out.",
+                )
+
+
+@dataclass(frozen=True)
+class OutsideOptions(Declared):
+    """What must be said of a method that was not trained here. A run knows these things itself."""
+
+    trained_on: str | None = None
+    """The method's training data set, if that is not --dataset. --dataset is then out of
+    distribution."""
+    trained_on_root: str | None = None
+    """The folder of the --trained-on data set."""
+    fold: int | None = None
+    """The fold that the method was trained for, if its data set has folds (default: 0)."""
+    held_out: Names = ()
+    """Classes that the method has not learnt. They are scored as out of distribution."""
+    classes: str | None = None
+    """For hf:, a YAML file that lists the model's classes for each class of the data set."""
+    validation: str | None = None
+    """For stored predictions, the folder of the validation split's predictions. It is needed to
+    recalibrate, or to fit a variance."""
+    in_distribution: str | None = None
+    """For stored predictions with --trained-on, the folder of predictions for that data set's test
+    split."""
+
+
+@dataclass(frozen=True)
+class Options(OutsideOptions, ScoringOptions):
+    """Every option of an evaluation."""
+
+    examples: int = EXAMPLES
+    """The number of typical images in the report (default: 10). The report adds a fifth as many
+    of the worst, the best and the most confidently wrong."""
+    export: str | None = None
+    """Write the samples to this folder, in the form that `pixeldoubt score` reads."""
+    export_coarse: bool = False
+    """Export at the size of the network's output, and not at the ground truth's."""
+    export_half: bool = False
+    """Export in float16."""
+
+    def __post_init__(self) -> None:
+        OutsideOptions.__post_init__(self)
+        ScoringOptions.__post_init__(self)
+        require(
+            0 <= self.examples <= MOST_EXAMPLES,
+            f"--examples must be from 0 to {MOST_EXAMPLES}, not {self.examples}.",
+        )
+        for name, needed in _NEEDED_WITH.items():
+            if getattr(self, name):
+                require(bool(getattr(self, needed)), f"{flag_of(name)} needs {flag_of(needed)}.")
+        if self.export:
+            require(
+                len(self.corruptions) < 2 and not self.align,
+                "--export saves one evaluation's own samples. Give it one --corruption and one "
+                "--severity at most, and no --align.",
+            )
+
+    @classmethod
+    def of(cls, **given: Any) -> Self:
+        """Return checked options. A path may be given as a `Path`."""
+        for name, value in given.items():
+            if isinstance(value, os.PathLike):
+                given[name] = os.fspath(value)
+        return parse(cls, given)
+
+
+def names_of(kind: type) -> list[str]:
+    """Return the names of the options in one of the classes above."""
+    return [option.name for option in fields(kind)]
