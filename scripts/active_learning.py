@@ -17,7 +17,7 @@ from scipy import stats
 from pixeldoubt.cli import main as pixeldoubt
 from pixeldoubt.common.files import write_json
 from pixeldoubt.data import open_split
-from pixeldoubt.data.id_lists import read_ids
+from pixeldoubt.data.files.id_lists import read_ids
 from pixeldoubt.evaluation.ranking_file import RANKING
 from pixeldoubt.evaluation.records import RECORD, read_record
 from pixeldoubt.runs.provenance import code_version

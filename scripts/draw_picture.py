@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from pixeldoubt.data.photo_files import PhotoSet
+from pixeldoubt.data.files.photos import PhotoSet
 from pixeldoubt.evaluation import Example
 from pixeldoubt.reporting import colouring_for
 from pixeldoubt.reporting.panels import Panel, pixels_of

@@ -21,7 +21,7 @@ from pixeldoubt.data import Photo
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.training_data import TrainingData
-from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.methods.scoring import NetworkScores
 from pixeldoubt.runs import Method, load_run
 from pixeldoubt.runs.features import scores_of
@@ -70,7 +70,7 @@ def maps_of(scores: NetworkScores, image: Photo) -> dict[str, Tensor]:
 
 def main(folder: Path, split: str, every: int) -> None:
     run = load_run(folder)
-    run.model.fitted = Fitted()
+    run.model.fitted = FittedStates()
     run.use_caches()
     data, scores = TrainingData(Method(run).info, World(run.device)), scores_of(run.model, NAMES)
     scored = data.split(split).split

@@ -22,7 +22,7 @@ import numpy as np
 from PIL import Image
 
 from pixeldoubt.common.array_files import ArrayFile
-from pixeldoubt.common.files import replacing, write_text
+from pixeldoubt.common.files import atomic_write, write_text
 from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import (
@@ -33,7 +33,7 @@ from pixeldoubt.evaluation.per_image import (
     read_replicates,
 )
 from pixeldoubt.evaluation.record import names_today
-from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
+from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, open_record
 from pixeldoubt.metrics.breakdowns import STRATA
 from pixeldoubt.studies import load_study
 from pixeldoubt.studies.claims import rows_of
@@ -82,7 +82,7 @@ def needs() -> dict[str, Need]:
 
 
 def pack(folder: Path, need: Need) -> None:
-    with reading(folder) as record, np.load(folder / PER_IMAGE) as file:
+    with open_record(folder) as record, np.load(folder / PER_IMAGE) as file:
         arrays, replicates = dict(file), read_replicates(folder, record)
     if arrays["format"] == PACKED:
         return
@@ -156,7 +156,7 @@ def _following(
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
     """A .npz whose larger arrays are in LZMA, which saves a tenth. `numpy.load` reads it."""
-    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, array in (arrays | {"format": PACKED}).items():
             np.save(content := io.BytesIO(), array)
             how = zipfile.ZIP_LZMA if content.tell() > _SMALL else zipfile.ZIP_DEFLATED

@@ -24,7 +24,7 @@ from timing import Timing, added_bytes, race
 from torch import Tensor, nn
 
 from pixeldoubt.common.files import write_json
-from pixeldoubt.common.overlap import ahead
+from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.resampling import Size, resample
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data import open_split
@@ -108,7 +108,7 @@ def sampling(recipe: str, settings: dict[str, Any], size: Size, bench: Bench) ->
 
     def under_our_seeds(images: Tensor, seed: int) -> Iterator[Tensor]:
         for index in range(bench.samples):
-            with masks.sampling(model, layers), seeded(images.device, seed, index):
+            with masks.sampling_mode(model, layers), seeded(images.device, seed, index):
                 output = next(single(images, seed))
             yield output
 
@@ -186,7 +186,7 @@ def metrics(bench: Bench) -> None:
         suite = SegmentationSuite(own, threshold=0.5, class_shares=[1 / CLASSES] * CLASSES)
         suite.image_measures.append(ImageScores(dict.fromkeys(KINDS, 0.5)))
         predictions, labels = zip(*islice(cycle(images), count), strict=True)
-        truths = ahead(lambda x: suite.prepared(Truth(x)), labels)
+        truths = prefetched(lambda x: suite.prepared(Truth(x)), labels)
         return suite.values(summed(list(map(suite.statistics, predictions, truths))))
 
     def peer(count: int = count) -> dict[str, float]:

@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 from pixeldoubt.data import Photo, open_split
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.data.shifts import CORRUPTIONS, Corruption
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.scored_split import ScoredSplit
@@ -79,7 +79,7 @@ def main() -> None:
     if not flags.images:
         return
 
-    photos = {frame.id: frame.read().image for frame in evenly(split.frames, flags.images)}
+    photos = {frame.id: frame.read().image for frame in evenly_spaced(split.frames, flags.images)}
     shifted = {
         f"{damage}, a kind that it was taught on": [
             damage(photo, key) for key, photo in photos.items()
@@ -88,7 +88,7 @@ def main() -> None:
     }
     if flags.other:
         frames = open_split(flags.other, flags.other_split).frames
-        shifted[flags.other] = [x.read().image for x in evenly(frames, flags.images)]
+        shifted[flags.other] = [x.read().image for x in evenly_spaced(frames, flags.images)]
     usual = mean_epistemic(methods, photos.values())
     print("Mean epistemic uncertainty, as a multiple of that on clean images (teacher, student):")
     for name, others in shifted.items():

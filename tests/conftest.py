@@ -11,7 +11,7 @@ from browsing import browser, visit  # noqa: F401
 from helpers import make_camvid, make_nyuv2, small_recipe
 from own_sets import Own
 from pixeldoubt.cli import main
-from pixeldoubt.data import scenes
+from pixeldoubt.data.adapters import scenes
 from pixeldoubt.data.dataset import Split
 from pixeldoubt.methods import scoring
 from pixeldoubt.training import train

@@ -9,9 +9,9 @@ import pytest
 from copies import ANOMALY_MAKERS, MAKERS
 from helpers import NARROW, snapshot
 from pixeldoubt.data import load_spec, open_dataset
-from pixeldoubt.data.catalogue import GENERATED, LAYOUTS
-from pixeldoubt.data.inspection import inspect_dataset
-from pixeldoubt.data.spec_files import dataset_names
+from pixeldoubt.data.checks.inspection import inspect_dataset
+from pixeldoubt.data.description.catalogue import GENERATED, LAYOUTS
+from pixeldoubt.data.description.spec_files import dataset_names
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.runs import load_recipe, load_run

@@ -5,9 +5,9 @@ import torch
 from helpers import make_camvid, save
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import Sample, open_split
-from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.batching.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.batching.loading import TrainingSet
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.loading import TrainingSet
 
 WHITE = np.full((40, 48, 3), 255, np.uint8)
 EVERYTHING = AugmentationConfig(zoom=(0.5, 2), rotation=20, crop=(24, 32), colour=0.3)

@@ -5,7 +5,7 @@ from PIL import Image
 from helpers import make_camvid, make_nyuv2, save
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import load_spec, open_split
-from pixeldoubt.data.fingerprint import combined, fingerprint_of
+from pixeldoubt.data.checks.fingerprint import combine_fingerprints, fingerprint_of
 from pixeldoubt.errors import UserError
 
 
@@ -14,7 +14,7 @@ def ids(split):
 
 
 def fingerprint(split):
-    return combined(fingerprint_of(frame.id, frame.read()) for frame in split.frames)
+    return combine_fingerprints(fingerprint_of(frame.id, frame.read()) for frame in split.frames)
 
 
 @pytest.mark.parametrize("name", ["camvid", "nyuv2"])

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from full_suites import image_of, moved_to, suite_of
 from pixeldoubt.common import precision
-from pixeldoubt.inference import sampling
+from pixeldoubt.inference import sampling_mode
 from pixeldoubt.likelihoods import LIKELIHOODS, student
 from pixeldoubt.metrics import (
     summed,
@@ -28,7 +28,7 @@ from pixeldoubt.runs import Model, load_recipe
 from pixeldoubt.scores import SCORES, Activations
 from pixeldoubt.scores.distances import Distance
 from pixeldoubt.scores.patches import Patches
-from pixeldoubt.scores.rarity import rarity
+from pixeldoubt.scores.tail_probability import minus_log_tail_probability
 
 META, SIZE = torch.device("meta"), (48, 64)
 both_tasks = pytest.mark.parametrize("task", ["segmentation", "depth"])
@@ -92,7 +92,9 @@ def test_sampling_stays_on_the_device(name, monkeypatch):
     is_depth = LIKELIHOODS[name].task == "depth"
     recipe = load_recipe(f"scenes{'-depth' * is_depth}/tiny", {"likelihood.name": name})
     model = Model(recipe).to(META).eval()
-    monkeypatch.setattr(sampling, "_agree", lambda *_: True)  # a check of the first image alone
+    monkeypatch.setattr(
+        sampling_mode, "_agree", lambda *_: True
+    )  # a check of the first image alone
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(torch, "Generator", lambda _, made=torch.Generator: made())
     image, target = torch.empty(3, *SIZE, device=META), torch.empty(SIZE, device=META)
@@ -110,7 +112,7 @@ def test_scores_stay_on_the_device(name):
         score.state = {key: empty(shape) for key, shape in shapes.items()}
     found, knots = Activations(empty(8, 6, 8), empty(4, 12, 16)), empty(2, 5)
     with like_an_apple_gpu():
-        assert rarity(score(found), knots).is_meta
+        assert minus_log_tail_probability(score(found), knots).is_meta
 
 
 @both_tasks

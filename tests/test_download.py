@@ -21,7 +21,8 @@ from PIL import Image
 import copies
 from helpers import snapshot
 from pixeldoubt.cli import main
-from pixeldoubt.data import download, load_spec, open_dataset, open_split
+from pixeldoubt.data import load_spec, open_dataset, open_split
+from pixeldoubt.data.description import download
 
 
 @pytest.fixture

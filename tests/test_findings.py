@@ -13,7 +13,7 @@ from pixeldoubt.evaluation.per_image import read_strata
 from pixeldoubt.evaluation.records import read_record
 from pixeldoubt.metrics.bootstrap import RESAMPLES, skewed_interval
 from pixeldoubt.reporting.findings import read_findings
-from pixeldoubt.reporting.findings.evidence import Evidence, Scores
+from pixeldoubt.reporting.findings.evidence import Evidence, RecordValues
 from pixeldoubt.reporting.findings.layout import section_of
 from pixeldoubt.reporting.findings.verdicts import compare
 from pixeldoubt.studies import load_study
@@ -68,7 +68,7 @@ def judged(results, **keys):
 def made_up(values, replicates, split="test"):
     pairs = zip(values, np.broadcast_to(replicates, (len(values), RESAMPLES)), strict=True)
     record = SimpleNamespace(content_hash=split, blocks=50, complete=True)
-    records = [Scores(record, {"m": x}, {"m": y}) for x, y in pairs]
+    records = [RecordValues(record, {"m": x}, {"m": y}) for x, y in pairs]
     return Evidence(records, len(records))
 
 

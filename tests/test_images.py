@@ -9,9 +9,9 @@ from PIL import Image
 from helpers import save
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import read_photo
-from pixeldoubt.data.depth_files import DepthReader
-from pixeldoubt.data.finding import find_files
-from pixeldoubt.data.label_files import MaskReader
+from pixeldoubt.data.files.depths import DepthReader
+from pixeldoubt.data.files.finding import find_files
+from pixeldoubt.data.files.labels import MaskReader
 from pixeldoubt.errors import UserError
 
 

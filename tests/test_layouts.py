@@ -16,7 +16,7 @@ from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import load_spec, open_dataset, open_split
 from pixeldoubt.data.adapters.camvid import official_split
 from pixeldoubt.data.adapters.make3d import read_ranges
-from pixeldoubt.data.inspection import inspect_dataset
+from pixeldoubt.data.checks.inspection import inspect_dataset
 from pixeldoubt.errors import UserError
 from pixeldoubt.metrics import DepthMetrics
 from pixeldoubt.runs import load_recipe

@@ -12,7 +12,7 @@ from scipy import stats
 from pixeldoubt.cli import main
 from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
-from pixeldoubt.reporting.leaderboard.standings import Board, Method
+from pixeldoubt.reporting.leaderboard.standings import Board, MethodRow
 from submissions import SIZE, Small, record_in
 
 IMAGES = 24
@@ -97,7 +97,7 @@ def board_of(seeds_by_name):
         facts = seed, frozenset([str(value)]), {"nll": value}, {"nll": value + images}
         return Entry("", contest, "", "", {}, {}, *facts, True, [], [], None, None, None, "")
 
-    methods = [Method(name, list(starmap(entry, enumerate(x)))) for name, x in seeds_by_name]
+    methods = [MethodRow(name, list(starmap(entry, enumerate(x)))) for name, x in seeds_by_name]
     found = Board(contest, methods, "nll").standings["nll"]
     return [found[method] for method in methods]
 

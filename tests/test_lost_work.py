@@ -16,8 +16,8 @@ import copies
 import jobs
 from helpers import OWN_MODULE, save, small_recipe, snapshot
 from pixeldoubt.cli import main
-from pixeldoubt.common.files import remove_leftovers, replacing
-from pixeldoubt.data.videos import write_video
+from pixeldoubt.common.files import atomic_write, remove_leftovers
+from pixeldoubt.data.files.videos import write_video
 from pixeldoubt.errors import UserError
 from pixeldoubt.inference import Tiled
 from pixeldoubt.reporting.leaderboard import read_leaderboard
@@ -80,7 +80,7 @@ def test_a_killed_command_leaves_nothing_once_it_has_run_again(
 def test_tidying_spares_a_live_writer_and_a_users_hidden_files(tmp_path):
     mine = tmp_path / f".{'0' * 32}.txt"
     mine.write_text("My own")
-    with replacing(tmp_path / "new.txt") as temporary:
+    with atomic_write(tmp_path / "new.txt") as temporary:
         temporary.write_text("New")
         remove_leftovers(tmp_path)
     assert snapshot(tmp_path) == {mine: b"My own", tmp_path / "new.txt": b"New"}

@@ -8,7 +8,7 @@ from PIL import Image
 
 from helpers import save
 from own_sets import BINARY, SIZE
-from pixeldoubt.data.target_files import read_region
+from pixeldoubt.data.files.targets import read_region
 from pixeldoubt.errors import UserError
 
 ROWS, COLUMNS = np.indices(SIZE)

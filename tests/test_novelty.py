@@ -26,7 +26,7 @@ from pixeldoubt.models.network import Network
 from pixeldoubt.runs import Method, make_ensemble
 from pixeldoubt.scores import Activations, Combined, Mahalanobis, NearestNeighbours
 from pixeldoubt.scores.patches import Patches
-from pixeldoubt.scores.rarity import knots_of, rarity
+from pixeldoubt.scores.tail_probability import fit_quantiles, minus_log_tail_probability
 
 NOVEL = {"eval__novelty": "combined"}
 DENSE = {"model__encoder": "fc-densenet56", "model__decoder": "fc-densenet", "train__steps": 1}
@@ -39,7 +39,7 @@ def patches(count=600):
 
 
 def fitted(score, known):
-    score.state = score.learn(known)
+    score.state = score.fit_state(known)
     return score
 
 
@@ -86,13 +86,15 @@ def test_what_has_no_label_is_not_learnt_as_known():
 
 def test_novelty_is_the_power_of_ten_of_the_share_that_scores_higher():
     scores = torch.tensor([0.5, 2, 4, 6])
-    found = rarity(scores, knots_of(torch.empty(10**6).exponential_()))
+    found = minus_log_tail_probability(scores, fit_quantiles(torch.empty(10**6).exponential_()))
     np.testing.assert_allclose(10**-found, stats.expon.sf(scores), 0.05)
 
 
 @given(st.lists(st.integers(-5, 5), min_size=1, max_size=300))
 def test_the_scale_keeps_every_order_beyond_any_validation_scores(scores):
-    found = rarity(torch.linspace(-100, 100, 401), knots_of(torch.tensor(scores).float()))
+    found = minus_log_tail_probability(
+        torch.linspace(-100, 100, 401), fit_quantiles(torch.tensor(scores).float())
+    )
     assert found.isfinite().all()
     assert (found.diff() > 0).all()
 

@@ -15,7 +15,7 @@ from helpers import OWN_MODULE, REPOSITORY, save
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
 from pixeldoubt.data import load_spec, open_split
-from pixeldoubt.data.fingerprint import combined, fingerprint_of
+from pixeldoubt.data.checks.fingerprint import combine_fingerprints, fingerprint_of
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.runs import load_recipe, load_run
@@ -32,7 +32,7 @@ def described(folder, text, encoding="utf-8"):
 
 def fingerprint(folder):
     frames = open_split(folder / "mine.yaml", "test").frames
-    return combined(fingerprint_of(frame.id, frame.read()) for frame in frames)
+    return combine_fingerprints(fingerprint_of(frame.id, frame.read()) for frame in frames)
 
 
 def trained(file, out):

@@ -13,10 +13,10 @@ from pixeldoubt import evaluate
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import load_spec, open_dataset, open_split
 from pixeldoubt.data.adapters.chase_db1 import field_of_view
-from pixeldoubt.data.colours import _as_seen, default_colours
+from pixeldoubt.data.checks.inspection import inspect_dataset
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.inspection import inspect_dataset
-from pixeldoubt.data.target_files import read_region
+from pixeldoubt.data.description.colours import _as_seen, default_colours
+from pixeldoubt.data.files.targets import read_region
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import fit
 from pixeldoubt.runs import load_run

@@ -15,7 +15,7 @@ from clinic import SIZE, Clinic, Lookup
 from helpers import save, snapshot
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
-from pixeldoubt.data.videos import Video, write_video
+from pixeldoubt.data.files.videos import Video, write_video
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics.aggregation import aggregated
 from pixeldoubt.metrics.images import ranking_metrics

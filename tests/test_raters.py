@@ -16,9 +16,9 @@ from pixeldoubt import evaluate
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import open_split
-from pixeldoubt.data.augmentation import AugmentationConfig
+from pixeldoubt.data.batching.augmentation import AugmentationConfig
+from pixeldoubt.data.batching.loading import TrainingSet
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.loading import TrainingSet
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import calibrate
 from pixeldoubt.evaluation.examples import load_examples

@@ -1,7 +1,7 @@
 import pytest
 
 from pixeldoubt.common.shipped import shipped_recipes
-from pixeldoubt.data.spec_files import dataset_names, load_spec
+from pixeldoubt.data.description.spec_files import dataset_names, load_spec
 from pixeldoubt.errors import UserError
 from pixeldoubt.runs import load_recipe
 from pixeldoubt.runs.recipe_files import changed_recipe, dump_recipe

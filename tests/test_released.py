@@ -15,7 +15,7 @@ from pixeldoubt.cli import main
 from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation import Evaluation, Submission
 from pixeldoubt.evaluation.per_image import read_replicates
-from pixeldoubt.evaluation.records import reading
+from pixeldoubt.evaluation.records import open_record
 from pixeldoubt.reporting.leaderboard import read_leaderboard
 from pixeldoubt.runs import load_run
 from submissions import record_in, values_in
@@ -106,7 +106,7 @@ def test_records_are_ranked_and_compared_and_not_rewritten():
     before = snapshot(Path("records"))
     assert main(["leaderboard", "."]) == main(["compare", "records/depths", "records/depths"]) == 0
     assert sum(len(board.methods) for board in read_leaderboard(Path()).boards) == 4
-    with reading(Path("records/depths")) as record:
+    with open_record(Path("records/depths")) as record:
         then = json.loads(before[Path("records/depths/result.json")])["metrics"]
         assert list(record["metrics"].values()) == list(then.values())
         assert record["metrics"]["aurc_v1"] == then["aurc"]
@@ -209,9 +209,9 @@ def test_the_records_of_every_kind_of_method_are_ranked_and_not_rewritten():
 @of_031dea1
 @pytest.mark.parametrize("name", ["classes", "depths"])
 def test_a_packed_record_has_the_replicates_of_the_whole_one(name):
-    with reading(Path("records", name)) as record:
+    with open_record(Path("records", name)) as record:
         whole = read_replicates(Path("records", name), record)
-    with reading(Path("packed/records", name)) as record:
+    with open_record(Path("packed/records", name)) as record:
         packed = read_replicates(Path("packed/records", name), record)
     assert packed.keys() == whole.keys()
     for metric, expected in whole.items():
@@ -231,7 +231,7 @@ def test_a_variance_that_includes_the_samples_spread_is_not_ranked():
     record = record_in(Path("records/green"))
     for samples, is_ranked in (1, True), (2, False):
         Path("records/green/result.json").write_text(json.dumps(record | {"samples": samples}))
-        with reading(Path("records/green")) as opened:
+        with open_record(Path("records/green")) as opened:
             assert opened.complete == is_ranked
 
 

@@ -12,9 +12,9 @@ from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.per_image import read_replicates
-from pixeldoubt.evaluation.records import reading
+from pixeldoubt.evaluation.records import open_record
 from pixeldoubt.runs import load_recipe, load_run
-from pixeldoubt.runs.recipe import in_full
+from pixeldoubt.runs.recipe import with_defaults
 from pixeldoubt.studies import load_study
 from pixeldoubt.training import train
 from submissions import record_in, values_in
@@ -53,7 +53,7 @@ def test_packing_keeps_a_records_values_and_its_replicates(name, tmp_path, monke
     script.pack(shutil.copytree(whole, tmp_path / name), script.Need())
     then, now = (np.array([*values_in(x).values()], float) for x in (whole, tmp_path / name))
     np.testing.assert_allclose(now, then, rtol=1e-5)
-    with reading(whole) as record:
+    with open_record(whole) as record:
         before, after = (read_replicates(folder, record) for folder in (whole, tmp_path / name))
     assert list(after) == list(before)
     for metric, expected in before.items():
@@ -89,7 +89,7 @@ def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
             recipes |= {name: cell.recipe for cell in study.cells for name in cell.scorings}
     for name, recipe in recipes.items():
         settings = record_in(RESULTS / "records" / name)["settings"]
-        assert in_full(settings) == recipe.essentials()
+        assert with_defaults(settings) == recipe.essentials()
 
 
 def test_the_default_depth_loss_follows_the_rule_of_its_study():

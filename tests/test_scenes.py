@@ -4,9 +4,9 @@ from scipy import stats
 
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import load_spec, open_split
-from pixeldoubt.data.fingerprint import combined, fingerprint_of
-from pixeldoubt.data.scenes import measure_depth, measure_labels
-from pixeldoubt.data.streets import Label, draw_street
+from pixeldoubt.data.adapters.scenes import measure_depth, measure_labels
+from pixeldoubt.data.adapters.streets import Label, draw_street
+from pixeldoubt.data.checks.fingerprint import combine_fingerprints, fingerprint_of
 
 DRAWS = 1500
 
@@ -85,4 +85,7 @@ def test_no_scene_is_in_two_splits():
 )
 def test_the_scenes_never_change(dataset, expected):
     """Users' records on the scenes are comparable only while this holds."""
-    assert combined(fingerprint_of("", s) for s in read(dataset, "ood", 5)).targets == expected
+    assert (
+        combine_fingerprints(fingerprint_of("", s) for s in read(dataset, "ood", 5)).targets
+        == expected
+    )

@@ -13,8 +13,8 @@ from scipy import stats
 from helpers import LIGHT, read_log, small_recipe, snapshot, train_command
 from pixeldoubt.cli import main
 from pixeldoubt.data import open_split
-from pixeldoubt.data.alteration import Alteration
-from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.batching.alteration import Alteration
+from pixeldoubt.data.batching.augmentation import Augmentation, AugmentationConfig
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation import Evaluation, Submission
 from pixeldoubt.evaluation.records import write_record

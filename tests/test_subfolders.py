@@ -13,7 +13,7 @@ import yaml
 from helpers import save
 from pixeldoubt import evaluate
 from pixeldoubt.data import open_dataset
-from pixeldoubt.data.inspection import inspect_dataset
+from pixeldoubt.data.checks.inspection import inspect_dataset
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation.training_data import TrainingData

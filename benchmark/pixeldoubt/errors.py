@@ -63,7 +63,7 @@ def explain(error: BaseException) -> Exit | None:
     return None
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+def unknown_name_error(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a name that is not among `known`, with the nearest one that is."""
     names = sorted(known)
     message = f"Unknown {kind} '{name}'."
@@ -84,14 +84,14 @@ def flag_of(option: str) -> str:
     return f"--data.{option}" if option in ("root", "fold") else f"--{option.replace('_', '-')}"
 
 
-def some(cases: Sequence[object]) -> str:
+def first_few(cases: Sequence[object]) -> str:
     """The first few, for a message."""
     more = f", and {len(cases) - _NAMED} more" if len(cases) > _NAMED else ""
     return ", ".join(map(str, cases[:_NAMED])) + more
 
 
 @contextmanager
-def blaming(place: str) -> Iterator[None]:
+def error_context(place: str) -> Iterator[None]:
     """Say where a mistake in the block lies, unless `place` is empty."""
     try:
         yield
@@ -101,7 +101,7 @@ def blaming(place: str) -> Iterator[None]:
 
 def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
     if name not in table:
-        raise unknown(kind, name, table)
+        raise unknown_name_error(kind, name, table)
     return table[name]
 
 

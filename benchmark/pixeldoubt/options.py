@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BeforeValidator
 
 from pixeldoubt.common.plugins import Plugin, names_in
 from pixeldoubt.common.schemas import Schema, parse
+from pixeldoubt.data.description.spec import Align
 from pixeldoubt.data.shifts import Corruption, corruptions_named
-from pixeldoubt.data.spec import Align
 from pixeldoubt.errors import flag_of, require
 from pixeldoubt.methods import Declared, Variant
 from pixeldoubt.methods.calibration import check_level

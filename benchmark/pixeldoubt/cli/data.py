@@ -14,11 +14,11 @@ from rich.text import Text
 from pixeldoubt.cli.parser import options_in
 from pixeldoubt.common.files import cache_folder, check_writable
 from pixeldoubt.data import Spec, load_spec, open_dataset
-from pixeldoubt.data.download import download, offers
-from pixeldoubt.data.export import write_images
-from pixeldoubt.data.inspection import Inspection, inspect_dataset
+from pixeldoubt.data.checks.inspection import Inspection, inspect_dataset
+from pixeldoubt.data.description.download import download, offers
+from pixeldoubt.data.description.spec_files import dataset_names
+from pixeldoubt.data.files.export import write_images
 from pixeldoubt.data.shifts import corrupted
-from pixeldoubt.data.spec_files import dataset_names
 from pixeldoubt.errors import UserError, command_line, flag_of, require
 from pixeldoubt.options import Options
 from pixeldoubt.reporting import save_png

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pixeldoubt.cli.declarations import options, recipe_keys
-from pixeldoubt.errors import UserError, flag_of, unknown
+from pixeldoubt.errors import UserError, flag_of, unknown_name_error
 
 _OPTION = "option "
 _VALUES = {
@@ -98,7 +98,7 @@ class Parser(argparse.ArgumentParser):
         for argument in self._arguments:
             flag = argument.partition("=")[0]
             if flag.startswith("--") and flag not in flags:
-                error = unknown("flag", flag, set(flags) - {"-h", "--help"})
+                error = unknown_name_error("flag", flag, set(flags) - {"-h", "--help"})
                 raise UserError(f"{error} --help describes them.")
         return self.parse_args(self._arguments)
 

@@ -50,7 +50,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, durable: bool = False) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds.
 
     A process's first write to a folder also removes what killed processes have left there.
@@ -89,7 +89,7 @@ def _temporary_beside(path: Path) -> Iterator[Path]:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Delete what killed processes were `replacing` in a folder. A live writer's files stay."""
+    """Delete what killed processes were `atomic_write` in a folder. A live writer's files stay."""
     for lock in folder.glob(f"{_UNFINISHED}*.lock"):
         with suppress(OSError), lock.open("rb+") as file:
             is_local = lock.name.startswith(_UNFINISHED + _THIS_HOST)
@@ -101,7 +101,7 @@ def remove_leftovers(folder: Path) -> None:
 
 
 def write_text(path: Path, text: str, durable: bool = False) -> None:
-    with replacing(path, durable) as temporary:
+    with atomic_write(path, durable) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pixeldoubt.common.files import replacing
+from pixeldoubt.common.files import atomic_write
 from pixeldoubt.common.released_forms import has_released_form
 from pixeldoubt.errors import UnfinishedError, require
 
@@ -97,7 +97,7 @@ def write_generated(folder: Path, files: Mapping[str, Generated]) -> None:
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Write a whole file or nothing."""
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(content)
 
 

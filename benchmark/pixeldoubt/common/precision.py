@@ -23,18 +23,20 @@ _SWITCHES = (
 read, and later put back, is never an inherited value."""
 
 
-def widest(device: torch.device) -> torch.dtype:
+def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type in WITHOUT_FLOAT64 else torch.float64
 
 
-def widened(values: Tensor) -> Tensor:
-    return values.to(widest(values.device))
+def to_widest_float(values: Tensor) -> Tensor:
+    return values.to(widest_float(values.device))
 
 
-def moved(values: Any, device: torch.device) -> Tensor:
+def to_device(values: Any, device: torch.device) -> Tensor:
     """A tensor or an array on a device, in the nearest type that it has."""
     tensor = torch.as_tensor(values)
-    return tensor.to(widest(device) if tensor.dtype == torch.float64 else tensor.dtype).to(device)
+    return tensor.to(widest_float(device) if tensor.dtype == torch.float64 else tensor.dtype).to(
+        device
+    )
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from pixeldoubt.common.yaml_files import Unquoted, is_null, parse_yaml, typed
-from pixeldoubt.errors import UserError, look_up, unknown
+from pixeldoubt.errors import UserError, look_up, unknown_name_error
 
 T = TypeVar("T")
 Listed = Annotated[list[T], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])]
@@ -62,7 +62,7 @@ def parse(kind: Callable[..., T], given: Any, name: str = "", origin: str = "") 
         raise UserError(f"{place} {lacks}. Add what it lacks.")
     if found["type"] == "literal_error":
         choices = re.findall(r"'(\w+)'", found["ctx"]["expected"])
-        raise unknown(f"value of {place}", str(found["input"]), choices)
+        raise unknown_name_error(f"value of {place}", str(found["input"]), choices)
     expected = _EXPECTED.get(found["type"].partition("_")[0])
     fix = f"Give {expected}" if expected else found["msg"].replace("Input should be", "Give")
     raise UserError(f"{place} cannot be {found['input']!r}. {fix}.")

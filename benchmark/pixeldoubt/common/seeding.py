@@ -46,7 +46,7 @@ def seed_of(*key: int | str) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def name_of(*key: int | str) -> str:
+def hash_of(*key: int | str) -> str:
     """32 hexadecimal digits that stand for the key."""
     return hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()
 

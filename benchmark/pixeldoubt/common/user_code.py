@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.common.secrets import without_secrets
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 
 
 def code_hashes(plugins: Iterable[str]) -> dict[str, str]:
@@ -39,7 +39,7 @@ def code_hash(plugin_text: str) -> str | None:
         for _, value in sorted(plugin.settings.items())
         if isinstance(value, str) and os.path.isfile(value)  # noqa: PTH113  # never raises
     ]
-    return name_of(*(file_hash(path) for path in [*sources, *named_files]))
+    return hash_of(*(file_hash(path) for path in [*sources, *named_files]))
 
 
 def file_hash(path: Path) -> str:

@@ -13,7 +13,7 @@ from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.inference.accumulators import COMBINE
-from pixeldoubt.inference.arrays import arrays_of, distribution_of, unstacked
+from pixeldoubt.inference.arrays import arrays_of, distribution_of, split_into_samples
 from pixeldoubt.likelihoods import (
     AbsoluteError,
     Likelihood,
@@ -78,7 +78,9 @@ class LikelihoodContract:
         likelihood, output, truth = self._batch()
         with torch.no_grad():
             sample = likelihood.distribution(output[:1, :, ::2, ::2], (6, 8))
-        form, (arrays,) = unstacked(arrays_of(sample), _CLASSES * (likelihood.task != "depth"))
+        form, (arrays,) = split_into_samples(
+            arrays_of(sample), _CLASSES * (likelihood.task != "depth")
+        )
         again = distribution_of(arrays, form.family, None)
         first, second = (COMBINE[likelihood.task]([x], truth[0]) for x in (sample, again))
         assert_close(first.planes, second.planes, check_dtype=False, rtol=1e-4, atol=1e-5)

@@ -13,9 +13,9 @@ from pixeldoubt.data import Photo, open_split
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.suites import suite_for
-from pixeldoubt.inference.sampling import Seeded
+from pixeldoubt.inference.sampling import SeededSampler
 from pixeldoubt.metrics import Statistics, Truth, summed
-from pixeldoubt.metrics.plugins import Checked
+from pixeldoubt.metrics.plugins import PluginMetric
 from pixeldoubt.runs import Model, load_recipe
 from pixeldoubt.runs.features import scores_of
 
@@ -43,7 +43,7 @@ class SamplerContract(_OnScenes):
         model = self._model()
         images, sampler = (
             model.input(self._scenes()[0][0])[None],
-            Seeded(self.name, model.network, 3),
+            SeededSampler(self.name, model.network, 3),
         )
         first, _, again = ([x.clone() for x in sampler(images, seed)] for seed in (0, 1, 0))
         assert_close(first, again, rtol=0, atol=0, msg="The same seed gives other samples.")
@@ -53,7 +53,7 @@ class SamplerContract(_OnScenes):
     def test_it_leaves_the_network_as_it_was(self) -> None:
         model = self._model()
         before = {name: x.clone() for name, x in model.state_dict().items()}
-        list(Seeded(self.name, model.network, 3)(model.input(self._scenes()[0][0])[None], 0))
+        list(SeededSampler(self.name, model.network, 3)(model.input(self._scenes()[0][0])[None], 0))
         assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
 
 
@@ -79,9 +79,9 @@ class MetricContract(_OnScenes):
         metric, images = self._statistics()
         assert_close(metric.values(summed(images)), metric.values(summed(images[:2])))
 
-    def _statistics(self) -> tuple[Checked, list[Statistics]]:
+    def _statistics(self) -> tuple[PluginMetric, list[Statistics]]:
         """Of two scenes, and of one that has no valid pixel."""
-        model, metric, scenes = self._model(), Checked(self.name), self._scenes()
+        model, metric, scenes = self._model(), PluginMetric(self.name), self._scenes()
         scenes.append((scenes[0][0], torch.full_like(scenes[0][1], MISSING[self.task])))
         suite = suite_for(model.recipe.spec, model.recipe.spec.protocol())
         suite.measures = [metric]

@@ -1,10 +1,10 @@
 """Adapters that yield samples, augmentation, and the built-in scenes."""
 
-from pixeldoubt.data.catalogue import open_dataset, open_split
 from pixeldoubt.data.dataset import Dataset, Frame, Sample, Split
-from pixeldoubt.data.photo_files import Photo, read_photo
-from pixeldoubt.data.spec import Protocol, Spec
-from pixeldoubt.data.spec_files import load_spec
+from pixeldoubt.data.description.catalogue import open_dataset, open_split
+from pixeldoubt.data.description.spec import Protocol, Spec
+from pixeldoubt.data.description.spec_files import load_spec
+from pixeldoubt.data.files.photos import Photo, read_photo
 
 __all__ = [
     "Dataset",

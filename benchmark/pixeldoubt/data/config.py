@@ -7,15 +7,15 @@ from pathlib import Path
 
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.yaml_files import is_yaml
-from pixeldoubt.data.catalogue import open_dataset
 from pixeldoubt.data.dataset import Dataset, Split
-from pixeldoubt.data.id_lists import among, meant, read_ids
-from pixeldoubt.data.photo_files import Levels, Photo
+from pixeldoubt.data.description.catalogue import open_dataset
+from pixeldoubt.data.description.spec import OwnSpec, Spec
+from pixeldoubt.data.description.spec_files import load_spec
+from pixeldoubt.data.files.id_lists import among, meant, read_ids
+from pixeldoubt.data.files.photos import Levels, Photo
 from pixeldoubt.data.resizing import fitted
 from pixeldoubt.data.shifts import fraction_of, without_classes
-from pixeldoubt.data.spec import OwnSpec, Spec
-from pixeldoubt.data.spec_files import load_spec
-from pixeldoubt.errors import require, some, unknown
+from pixeldoubt.errors import first_few, require, unknown_name_error
 
 _LARGEST = 480, 640
 
@@ -103,7 +103,7 @@ class DataConfig:
         for name in self.held_out:
             require(bool(classes), f"{self.spec.name} has no classes. Leave out data.held_out.")
             if name not in classes:
-                raise unknown("class in data.held_out", name, classes)
+                raise unknown_name_error("class in data.held_out", name, classes)
         require(
             not self.held_out or len(classes) - len(self.held_out) >= 2,
             "data.held_out must leave at least two classes to learn.",
@@ -126,7 +126,7 @@ def _listed(path: Path, dataset: Dataset) -> set[str]:
         found = [x for x in entries if meant(x, theirs, suffix) in theirs]
         require(
             not found,
-            f"{path} lists {some(found)} of the {name} split, which is not for training. Take "
+            f"{path} lists {first_few(found)} of the {name} split, which is not for training. Take "
             "them off the list.",
         )
     return among(entries, ids["train"], str(path), "the training split", suffix)

@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pixeldoubt.data.partition import REGROUPING
-from pixeldoubt.data.photo_files import Photo, PhotoSet
-from pixeldoubt.data.spec import OwnSpec, Spec
+from pixeldoubt.data.description.partition import REGROUPING
+from pixeldoubt.data.description.spec import OwnSpec, Spec
+from pixeldoubt.data.files.photos import Photo, PhotoSet
 from pixeldoubt.errors import UserError, look_up, require
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ class Split:
             )
 
 
-class Mapped(Sequence[T]):
+class LazyMap(Sequence[T]):
     """`map`, which can be counted, indexed and gone through again. Nothing is kept."""
 
     def __init__(self, function: Callable[[Any], T], items: Sequence[Any]) -> None:
@@ -106,14 +106,14 @@ class Mapped(Sequence[T]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Mapped(self._function, self._items[index])
+            return LazyMap(self._function, self._items[index])
         return self._function(self._items[index])
 
     def __iter__(self) -> Iterator[T]:
         return map(self._function, self._items)
 
 
-def evenly(frames: list[Frame], count: int) -> list[Frame]:
+def evenly_spaced(frames: list[Frame], count: int) -> list[Frame]:
     """Up to `count` of them, at even steps from the first to the last."""
     return [frames[i] for i in np.linspace(0, len(frames) - 1, min(count, len(frames)), dtype=int)]
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 
 from pixeldoubt.common.console import progress_bar
-from pixeldoubt.common.overlap import ahead
+from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data.dataset import Frame, Sample, Split
 from pixeldoubt.distributed import World
@@ -26,7 +26,7 @@ class FitData:
         frames = self.world.share(frames)
         with progress_bar() as progress:
             tracked = progress.track(frames, description=f"Fitting {what}")
-            for frame, sample in zip(tracked, ahead(lambda x: x.read(), frames), strict=True):
+            for frame, sample in zip(tracked, prefetched(lambda x: x.read(), frames), strict=True):
                 with seeded(self.world.device, "fit", frame.id), torch.no_grad():
                     found = function(sample)
                 yield found

@@ -7,7 +7,7 @@ import cv2
 from numpy.typing import NDArray
 
 from pixeldoubt.common.resampling import Size
-from pixeldoubt.data.photo_files import Photo
+from pixeldoubt.data.files.photos import Photo
 
 
 def scaled(size: Size, factor: float) -> Size:

@@ -14,8 +14,8 @@ from PIL import Image
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.targets import MISSING, VOID
 from pixeldoubt.data.dataset import Frame, Sample, Split
-from pixeldoubt.data.photo_files import Photo
-from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.photos import Photo
 from pixeldoubt.errors import look_up, require
 
 SEVERITIES, ALL = range(1, 6), "all"
@@ -115,7 +115,7 @@ def without_targets(split: Split, spec: Spec) -> Split:
     return replace(_changed(split, partial(_hide_target, spec)), spec=spec, has_raters=False)
 
 
-def all_unseen(split: Split, but: Collection[str]) -> Split:
+def as_out_of_distribution(split: Split, but: Collection[str]) -> Split:
     """For a model of another data set: every pixel is marked as unseen, but in these frames."""
     return _changed(split, partial(_mark_all, but))
 

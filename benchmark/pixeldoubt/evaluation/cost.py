@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pixeldoubt.data import Split
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.distributed import World
 from pixeldoubt.methods import PreparedMethod, Request
 from pixeldoubt.models.feature_cache import FeatureCache
@@ -50,7 +50,7 @@ def _seconds_per_image(
         return method.info.seconds_per_image
     count = min(math.ceil(len(split.frames) / _IMAGES_PER_TIMED_IMAGE), _MOST_TIMED_IMAGES)
     times = []
-    for frame in evenly(split.frames, count):
+    for frame in evenly_spaced(split.frames, count):
         sample = frame.read()
         request = replace(requests[frame.id], masks=False)
         start = time.perf_counter()

@@ -11,7 +11,7 @@ from typing import Any, Self
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked_by
 from pixeldoubt.common.secrets import without_secrets
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.common.user_code import code_hashes
 from pixeldoubt.data import Split
 from pixeldoubt.data.shifts import Corruption, corrupted
@@ -175,7 +175,7 @@ class Evaluation:
             parts.append(str(self._corruption))
         metrics = self._chosen.built_in
         if len(metrics) > _MOST_METRICS_IN_A_NAME:
-            metrics = [name_of(*metrics)[:8]]
+            metrics = [hash_of(*metrics)[:8]]
         return "-".join(parts + metrics)
 
     def perform(self) -> Result:

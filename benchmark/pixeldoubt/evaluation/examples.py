@@ -11,13 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pixeldoubt.common.array_files import ArrayFile
-from pixeldoubt.common.files import check_format, replacing
+from pixeldoubt.common.files import atomic_write, check_format
 from pixeldoubt.common.targets import Task, has_label
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import MAPS, MASKS
-from pixeldoubt.metrics.pixels import below
+from pixeldoubt.metrics.pixels import names_under
 from pixeldoubt.metrics.raters import disagreement
 
 FORMAT = 1
@@ -46,7 +46,7 @@ class Example:
     """That of its `Faults`, over all its pixels."""
 
 
-def thinned(
+def make_example(
     key: str, image: Photo, prediction: Prediction, target: Tensor, raters: Mapping[int, Tensor]
 ) -> Example:
     """A small example. Pixels are picked and not blended, so each value is one that was scored."""
@@ -101,7 +101,7 @@ def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
         planes = example.target, *example.prediction.planes.values()
         arrays |= {f"image_{index}": example.image, f"maps_{index}": np.array(planes)}
         arrays |= {f"extra_{index}/{name}": x.numpy() for name, x in example.extras.items()}
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         np.savez_compressed(temporary, **arrays)  # type: ignore[arg-type]
 
 
@@ -113,7 +113,7 @@ def load_examples(path: Path) -> tuple[Spec, list[Example]]:
     for index, (key, step) in enumerate(zip(load("ids"), load("steps"), strict=True)):
         target, *maps = torch.from_numpy(load(f"maps_{index}"))
         image, planes = load(f"image_{index}"), dict(zip(names, maps, strict=True))
-        stored = below(prefix := f"extra_{index}/", file.headers)
+        stored = names_under(prefix := f"extra_{index}/", file.headers)
         extras = {name: torch.from_numpy(load(prefix + name)) for name in stored}
         examples.append(Example(str(key), image, Prediction.of(planes), target, int(step), extras))
     if "errors" in file.headers:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pixeldoubt.data import Frame
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.metrics.base import Faults
@@ -23,7 +23,7 @@ class Gallery:
 
     def __init__(self, frames: list[Frame], typical: int, extremes: int = 0) -> None:
         self.extremes, self._places = extremes, {frame.id: i for i, frame in enumerate(frames)}
-        self._typical = [frame.id for frame in evenly(frames, typical)]
+        self._typical = [frame.id for frame in evenly_spaced(frames, typical)]
         self._faults: dict[str, Faults] = {}
         self._kept: dict[str, Example] = {}
 

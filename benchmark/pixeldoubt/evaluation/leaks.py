@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 
 from pixeldoubt.data import Dataset, Split
-from pixeldoubt.data.partition import group_of
-from pixeldoubt.data.spec import OwnSpec
-from pixeldoubt.data.survey import images_in, images_of
+from pixeldoubt.data.checks.survey import images_in, images_of
+from pixeldoubt.data.description.partition import group_of
+from pixeldoubt.data.description.spec import OwnSpec
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.evaluation.training_data import TrainingData
 from pixeldoubt.methods import MethodInfo

@@ -7,10 +7,10 @@ from functools import partial
 from torch import Tensor
 
 from pixeldoubt.common.console import progress_bar
-from pixeldoubt.common.overlap import ahead
+from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import Frame, Sample
-from pixeldoubt.evaluation.examples import thinned
+from pixeldoubt.evaluation.examples import make_example
 from pixeldoubt.evaluation.gallery import Gallery
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference import Prediction
@@ -85,7 +85,7 @@ def _read_ahead(
     frames = split.own_frames
     with progress_bar() as progress:
         tracked = progress.track(frames, description=f"Scoring {split.split.name}")
-        for frame, (sample, truth) in zip(tracked, ahead(read, frames), strict=True):
+        for frame, (sample, truth) in zip(tracked, prefetched(read, frames), strict=True):
             yield frame, sample, truth.to(split.world.device)
 
 
@@ -103,8 +103,8 @@ def _offer(
         prediction = replace(prediction, missing=("prediction", *prediction.missing))
     faults = split.metrics.faults(prediction, truth) if gallery.extremes else Faults()
     raters = dict(zip(sample.raters, truth.raters, strict=True))
-    make_example = partial(thinned, frame.id, sample.image, prediction, target, raters)
-    gallery.offer(frame.id, faults, make_example)
+    example = partial(make_example, frame.id, sample.image, prediction, target, raters)
+    gallery.offer(frame.id, faults, example)
 
 
 def _gather(

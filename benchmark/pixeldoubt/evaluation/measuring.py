@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from pixeldoubt.common.console import progress_bar
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import Frame
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference.accumulators import RunningVariance
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
-from pixeldoubt.likelihoods.distributions import modelled
+from pixeldoubt.likelihoods.distributions import base_distribution
 from pixeldoubt.methods import PreparedMethod, Request
 from pixeldoubt.metrics.aggregation import QUANTILE
 
@@ -62,7 +62,7 @@ def _errors_of(
     sample, target, valid = split.read(frame)
     locations = RunningVariance()
     for distribution in method.distributions(sample.image, request, target):
-        locations.add(modelled(distribution).location[:, valid])
+        locations.add(base_distribution(distribution).location[:, valid])
     truth = target[valid].log() if distribution.family.logarithmic else target[valid]
     squared_error = (truth - locations.mean).square().sum()
     return _Errors(float(squared_error), float(locations.variance.sum()), len(truth))
@@ -70,7 +70,7 @@ def _errors_of(
 
 def threshold_frames(split: ScoredSplit) -> list[Frame]:
     """Return the few frames on which `map_thresholds` measures."""
-    return evenly(split.split.frames, _THRESHOLD_IMAGES)
+    return evenly_spaced(split.split.frames, _THRESHOLD_IMAGES)
 
 
 def map_thresholds(
@@ -97,5 +97,5 @@ def _random_pixels(
     order = np.random.default_rng(0).permutation(len(in_region))
     chosen = in_region[order[:_PIXELS_PER_IMAGE]].to(target.device)
     samples = method.samples(sample.image, request)
-    maps = method.combine(samples, request, size_of(target), target).doubts
+    maps = method.combine(samples, request, size_of(target), target).uncertainty_maps
     return {name: plane.flatten()[chosen].cpu().numpy() for name, plane in maps.items()}

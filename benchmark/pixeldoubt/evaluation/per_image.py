@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pixeldoubt.common.array_files import ArrayFile
-from pixeldoubt.common.files import check_format, replacing
+from pixeldoubt.common.files import atomic_write, check_format
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.record import Record, Result, names_today
 from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
@@ -40,7 +40,7 @@ def write_per_image(folder: Path, result: Result) -> None:
     arrays: dict[str, Any] = {**result.per_image, **strata, "format": WHOLE, **replicates}
     sums = [name for name in (*strata, *result.per_image) if name not in ("ids", "blocks")]
     sums.sort(key=lambda name: arrays[name].nbytes)
-    with replacing(folder / PER_IMAGE) as temporary:
+    with atomic_write(folder / PER_IMAGE) as temporary:
         np.savez_compressed(temporary, **arrays)
         while sums and temporary.stat().st_size >= PER_IMAGE_BYTES:
             del arrays[sums.pop()]

@@ -13,17 +13,17 @@ from PIL import Image, PngImagePlugin
 
 from pixeldoubt.common.array_files import stored_text
 from pixeldoubt.common.console import say
-from pixeldoubt.common.files import replacing
+from pixeldoubt.common.files import atomic_write
 from pixeldoubt.common.resampling import Size
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.adapters.pairs import check_same_size
-from pixeldoubt.data.finding import IMAGES, TARGETS, add_file, find_files, matching, walk
-from pixeldoubt.data.fingerprint import digest_of
-from pixeldoubt.data.photo_files import Levels, PhotoSet
-from pixeldoubt.data.target_files import read_region
-from pixeldoubt.data.videos import VIDEOS
-from pixeldoubt.errors import UserError, require, some
+from pixeldoubt.data.checks.fingerprint import digest_of
+from pixeldoubt.data.files.finding import IMAGES, TARGETS, add_file, find_files, matching, walk
+from pixeldoubt.data.files.photos import Levels, PhotoSet
+from pixeldoubt.data.files.targets import read_region
+from pixeldoubt.data.files.videos import VIDEOS
+from pixeldoubt.errors import UserError, first_few, require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import MAPS, SCORE
 from pixeldoubt.methods import PreparedMethod
@@ -50,7 +50,7 @@ def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
         others = [path for _, path in walk(source)] if source.is_dir() else []
         for suffixes, fix in _PASSED_OVER:
             if passed := [path for path in others if Path(path).suffix.lower() in suffixes]:
-                say(f"Passing over {some(passed)}. {fix}")
+                say(f"Passing over {first_few(passed)}. {fix}")
         require(bool(found), f"{source} holds no images ({', '.join(sorted(IMAGES))}).")
         for photo_id, path in found.items():
             add_file(photos, photo_id, path)
@@ -96,7 +96,7 @@ def photo_set(paths: list[Path], remembered: Levels | None) -> PhotoSet:
 
 def source_of(photo: Photo, method: PreparedMethod) -> str:
     """A hash of all that a photo's maps are made from."""
-    return name_of(
+    return hash_of(
         digest_of(photo), method.definition, method.signature.samples, *method.info.scores
     )
 
@@ -120,7 +120,7 @@ def check_free_for(out: Path, key: str, photo: Path, source: str, labels: bool) 
 def save_maps(path: Path, maps: Prediction, run_id: str, source: str) -> None:
     planes = maps.planes | ({} if maps.missing else {"total": maps.total}) | maps.bounds
     arrays: dict[str, Any] = {name: plane.numpy() for name, plane in planes.items()}
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         np.savez(temporary, format=FORMAT, run=run_id, source=source, **arrays)
 
 
@@ -135,7 +135,7 @@ def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source
     text = PngImagePlugin.PngInfo()
     text.add_text(_RUN, run_id)
     text.add_text(_SOURCE, source)
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         Image.fromarray(_label_ids(maps, spec)).save(temporary, pnginfo=text)
 
 

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from pixeldoubt.common.schemas import parse
 from pixeldoubt.common.targets import background_in, named_background_in
-from pixeldoubt.data.spec import Kind, Spec
+from pixeldoubt.data.description.spec import Kind, Spec
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.metrics import Curve, Estimate, Retention, Statistics
 from pixeldoubt.metrics.glossary import HIGHER, LOWER, Meaning, meaning_of, name_today, successor_of

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, get_args
 
 from pixeldoubt.common.files import csv_text, reading_json, write_json, write_text
-from pixeldoubt.data.finding import walk
-from pixeldoubt.data.spec import Kind
+from pixeldoubt.data.description.spec import Kind
+from pixeldoubt.data.files.finding import walk
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
 from pixeldoubt.evaluation.record import ALL_METRICS, FORMAT, Record, Result, names_today
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import DEFINITIONS
-from pixeldoubt.runs.recipe import in_full
+from pixeldoubt.runs.recipe import with_defaults
 
 RECORD, EXAMPLE_MAPS = "result.json", "examples.npz"
 CALIBRATION, SPARSIFICATION = "calibration.csv", "sparsification.csv"
@@ -78,7 +78,7 @@ def write_record(folder: Path, result: Result) -> None:
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[Record]:
+def open_record(folder: Path) -> Iterator[Record]:
     """A folder's record. If the block finds something amiss in it, that is blamed on the files."""
     path = folder / RECORD
     if not path.is_file():
@@ -91,7 +91,7 @@ def reading(folder: Path) -> Iterator[Record]:
 
 
 def read_record(folder: Path) -> Record:
-    with reading(folder) as record:
+    with open_record(folder) as record:
         return record
 
 
@@ -104,7 +104,7 @@ def _in_todays_terms(path: Path, content: dict[str, Any]) -> Record:
     )
     stored = content["metrics"]
     metrics = dict(zip(names_today(content, stored), stored.values(), strict=True))
-    settings = in_full(content["settings"]) if content["training"] else content["settings"]
+    settings = with_defaults(content["settings"]) if content["training"] else content["settings"]
     if definitions < 3 and content["samples"] > 1 and "fitted_variance" in content["method"]:
         content = content | {"complete": False, "notes": [_COUNTED_TWICE, *content["notes"]]}
     try:

@@ -9,7 +9,7 @@ from torch import Tensor
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import MISSING
 from pixeldoubt.data import Frame, Protocol, Sample, Split
-from pixeldoubt.data.survey import Survey, reading_of, survey_of
+from pixeldoubt.data.checks.survey import Survey, reading_of, survey_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation.suites import metrics_for

@@ -2,10 +2,10 @@
 
 from pixeldoubt.common.console import say
 from pixeldoubt.data import Spec, load_spec
+from pixeldoubt.data.checks.survey import images_in
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.shifts import all_unseen, without_classes, without_targets
-from pixeldoubt.data.spec import OwnSpec
-from pixeldoubt.data.survey import images_in
+from pixeldoubt.data.description.spec import OwnSpec
+from pixeldoubt.data.shifts import as_out_of_distribution, without_classes, without_targets
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.leaks import Seen, find_leaks, images_seen
@@ -66,7 +66,7 @@ class Setting:
         self.is_complete = self.split.complete
         if self.labels_apply or spec.is_anomaly:
             self.survey.check()
-            self.notes += self.survey.doubts()
+            self.notes += self.survey.caveats()
             self.is_complete = self.split.complete and not self.survey.degeneracy
 
         is_in_place = (source.name, source.root) == (info.data.name, info.data.root)
@@ -155,7 +155,7 @@ class Setting:
         if not self.is_other_dataset:
             return
 
-        self.split = all_unseen(self.split, but=known_ids)
+        self.split = as_out_of_distribution(self.split, but=known_ids)
         if known_ids:
             self.notes.append(
                 f"{len(known_ids)} of these images are those of {own.name}, and not out of "

@@ -16,7 +16,7 @@ from pixeldoubt.metrics import (
 )
 from pixeldoubt.metrics.anomalies import AnomalySuite
 from pixeldoubt.metrics.glossary import score_in
-from pixeldoubt.metrics.plugins import Checked
+from pixeldoubt.metrics.plugins import PluginMetric
 from pixeldoubt.metrics.suite import checked_choice
 
 
@@ -24,7 +24,7 @@ class ChosenMetrics:
     """The names in `--metrics`, as built-in metrics and as the user's plug-ins."""
 
     def __init__(self, names: Sequence[str], task: Task) -> None:
-        self.plugins = [Checked(name) for name in names if ":" in name]
+        self.plugins = [PluginMetric(name) for name in names if ":" in name]
         self.wants = checked_choice(sorted({name for name in names if ":" not in name}), task)
         """Says whether any built-in metric that matches some patterns is to be computed."""
         plugin_metrics = [name for plugin in self.plugins for name in plugin.better]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pixeldoubt.common.console import say
 from pixeldoubt.data import Dataset, Split, open_dataset
+from pixeldoubt.data.description.spec import Align
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.shifts import without_classes
-from pixeldoubt.data.spec import Align
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.scored_split import ScoredSplit

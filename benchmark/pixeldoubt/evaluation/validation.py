@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import cache_folder, write_text
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.data import Photo
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.calibrating import fit_calibration
@@ -142,7 +142,7 @@ class Validation:
         else:  # Its samples are not those that the other steps need.
             method = replace(self.prepared, method=as_validated).under(split.protocol)
             requests = self._request_maker.for_split(split.split, "validation", scores=False)
-        mean = split.metrics.mean_doubt(summed(score_basic_metrics(method, split, requests)))
+        mean = split.metrics.mean_uncertainty(summed(score_basic_metrics(method, split, requests)))
         return mean if math.isfinite(mean) else None
 
     @cached_property
@@ -177,7 +177,7 @@ class Validation:
         if cache_key is None:
             return measure()
         world = self._data.world
-        name = name_of(DEFINITIONS, self.prepared.identity, cache_key, self._data.align or "", *key)
+        name = hash_of(DEFINITIONS, self.prepared.identity, cache_key, self._data.align or "", *key)
         path = cache_folder() / "validation" / f"{name}.json"
         stored = None
         with suppress(OSError, ValueError):

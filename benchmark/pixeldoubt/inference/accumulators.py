@@ -19,7 +19,7 @@ from pixeldoubt.inference.prediction import (
     SegmentationPrediction,
 )
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
-from pixeldoubt.likelihoods.distributions import at_least_single, entropy
+from pixeldoubt.likelihoods.distributions import at_least_float32, entropy
 
 _Sample = TypeVar("_Sample")
 
@@ -139,7 +139,7 @@ def combine_depths(
     own_epistemic, dof = RunningMean(), RunningMean()
     log_sum = torch.tensor(-math.inf)
     if target is not None:
-        target = at_least_single(target).masked_fill(~has_depth(target), 1)
+        target = at_least_float32(target).masked_fill(~has_depth(target), 1)
     for sample in samples:
         predictions.add(sample.prediction)
         variances.add(_aleatoric(sample.variance, sample.epistemic))

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import has_depth
-from pixeldoubt.data.spec import Align
-from pixeldoubt.errors import blaming, require
+from pixeldoubt.data.description.spec import Align
+from pixeldoubt.errors import error_context, require
 from pixeldoubt.inference.accumulators import RunningMean, spooled
 from pixeldoubt.likelihoods import DepthDistribution
 from pixeldoubt.likelihoods.distributions import with_moments
@@ -38,9 +38,9 @@ class Alignment:
         with spooled(samples) as again:
             mean = RunningMean()
             for sample in again:
-                mean.add(widened(sample.prediction[0][valid]))
-            with blaming(f"the output for the image '{key}'"):
-                change = self._fitted(mean.mean, widened(target[valid]))
+                mean.add(to_widest_float(sample.prediction[0][valid]))
+            with error_context(f"the output for the image '{key}'"):
+                change = self._fitted(mean.mean, to_widest_float(target[valid]))
             yield from (_moved(sample, change) for sample in again)
 
     def fault(self, gather: Callable[[list[Any]], list[Any]]) -> str | None:
@@ -93,7 +93,7 @@ def _moved(
     sample: DepthDistribution, change: Callable[[Tensor], tuple[Tensor, Tensor]]
 ) -> DepthDistribution:
     """The variance follows by the delta method, which is exact for a scale."""
-    location, factor = change(widened(sample.prediction))
+    location, factor = change(to_widest_float(sample.prediction))
     if sample.family.logarithmic:
         depth = location.clamp(min=_LEAST_DEPTH)
         location, factor = depth.log(), factor / depth**2

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixeldoubt.common.precision import widest
+from pixeldoubt.common.precision import widest_float
 from pixeldoubt.common.resampling import Size, interpolated, size_of
 from pixeldoubt.errors import UserError, look_up, require
 from pixeldoubt.inference import axes
 from pixeldoubt.inference.prediction import KINDS, MAPS, MASKS, SCORE
 from pixeldoubt.inference.underflow import RULED_OUT, widened_if_sure
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
-from pixeldoubt.likelihoods.distributions import entropy, modelled, with_moments
+from pixeldoubt.likelihoods.distributions import base_distribution, entropy, with_moments
 from pixeldoubt.likelihoods.families import FAMILIES, Family
 
 Arrays = dict[str, Tensor]
@@ -71,7 +71,7 @@ def classes_in(given: Mapping[str, Any]) -> int:
     return 0 if "mean" in given else max([2, *(x[-3] for x in shapes if len(x) > 2)])
 
 
-def unstacked(
+def split_into_samples(
     given: Mapping[str, Any], classes: int, size: Size | None = None
 ) -> tuple[Form, Iterator[Arrays]]:
     """One image's arrays, with or without a leading axis of samples, checked.
@@ -154,7 +154,7 @@ def arrays_of(sample: ClassDistribution | DepthDistribution) -> dict[str, Any]:
     if isinstance(sample, ClassDistribution):
         found = {"probs": sample.probabilities, "epistemic": sample.epistemic}
     else:
-        base = modelled(sample)
+        base = base_distribution(sample)
         found = {"mean": base.prediction, "epistemic": base.epistemic, "dof": sample.family.dof}
         found |= {"family": sample.family.name}
         found |= {} if base.variance.isnan().all() else {"variance": base.variance}
@@ -255,7 +255,7 @@ def _tensor(name: str, array: Any) -> Tensor:
     """A copy, as the method may use its array again. A score may need every digit."""
     is_single = name in ("probs", "logits") and array.itemsize < 8
     if isinstance(array, Tensor):
-        return array.to(torch.float32 if is_single else widest(array.device), copy=True)[None]
+        return array.to(torch.float32 if is_single else widest_float(array.device), copy=True)[None]
     return torch.from_numpy(array.astype(np.float32 if is_single else float, order="C"))[None]
 
 

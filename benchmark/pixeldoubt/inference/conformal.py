@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import Task
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
 
@@ -82,12 +82,12 @@ class ClassSets(Conformal[SegmentationPrediction]):
     @staticmethod
     def scores(prediction: SegmentationPrediction, target: Tensor) -> Tensor:
         labels = target.long().clamp(0, len(prediction.probabilities) - 1)
-        scores = -widened(prediction.probabilities.gather(0, labels[None])[0]).log()
+        scores = -to_widest_float(prediction.probabilities.gather(0, labels[None])[0]).log()
         return scores.masked_fill(labels == prediction.prediction, 0)
 
     def bounds(self, prediction: SegmentationPrediction) -> dict[str, Tensor]:
         least = math.exp(-self.threshold)
-        sets = torch.stack([widened(plane) >= least for plane in prediction.probabilities])
+        sets = torch.stack([to_widest_float(plane) >= least for plane in prediction.probabilities])
         return {"sets": sets.scatter_(0, prediction.prediction[None], True)}
 
     def sizes(self, prediction: SegmentationPrediction) -> tuple[Tensor, ...]:
@@ -102,9 +102,11 @@ class DepthIntervals(Conformal[DepthPrediction]):
 
     @staticmethod
     def scores(prediction: DepthPrediction, target: Tensor) -> Tensor:
-        depth, truth = widened(prediction.prediction), widened(target)
+        depth, truth = to_widest_float(prediction.prediction), to_widest_float(target)
         gap = depth * (truth / depth).log() if prediction.family.logarithmic else truth - depth
-        return gap.abs() / widened(prediction.total).sqrt().clamp(min=torch.finfo(gap.dtype).tiny)
+        return gap.abs() / to_widest_float(prediction.total).sqrt().clamp(
+            min=torch.finfo(gap.dtype).tiny
+        )
 
     def bounds(self, prediction: DepthPrediction) -> dict[str, Tensor]:
         depth, half = prediction.prediction, self.threshold * prediction.total.sqrt()

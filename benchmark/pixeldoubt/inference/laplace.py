@@ -16,17 +16,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pixeldoubt.common.precision import widened, widest
+from pixeldoubt.common.precision import to_widest_float, widest_float
 from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.data import Photo, Sample
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.resizing import resize_target
 from pixeldoubt.errors import require
 from pixeldoubt.inference.sampling import WeightDistribution
 from pixeldoubt.likelihoods import ClassDistribution, Likelihood
-from pixeldoubt.likelihoods.distributions import modelled
+from pixeldoubt.likelihoods.distributions import base_distribution
 from pixeldoubt.models import Network
 
 _PRIORS = [10.0**power for power in range(-1, 5)]
@@ -78,7 +78,7 @@ class LastLayerLaplace(WeightDistribution):
             found[layer.bias] = rows[:, -1]
         return found
 
-    def learn(
+    def fit_state(
         self, features: Features, likelihood: Likelihood[Any], data: FitData
     ) -> dict[str, Tensor]:
         """Its `state`. Each of the `roots`, times its transpose, is a row's covariance."""
@@ -86,7 +86,7 @@ class LastLayerLaplace(WeightDistribution):
         curvature = self._curvature(features, likelihood, data)
         (prior, temperature), *others = choices = list(product(self._priors, self._temperatures))
         if others:
-            frames = evenly(data.validation().frames, _VALIDATION_IMAGES)
+            frames = evenly_spaced(data.validation().frames, _VALIDATION_IMAGES)
             count = math.ceil(_VALIDATION_PIXELS / len(frames))
             parts = data.all(lambda x: self._pixels(features, likelihood, x, count)[0], frames, "λ")
             pixels = _Pixels(*(torch.cat(x).to(curvature.device) for x in zip(*parts, strict=True)))
@@ -124,10 +124,12 @@ class LastLayerLaplace(WeightDistribution):
             pixels, count = self._pixels(features, likelihood, sample, _PIXELS_OF_EACH)
             inputs, outputs = (x.to(layer.weight.device) for x in pixels[:2])
             weights = _information(likelihood, outputs) * count / max(len(inputs), 1)
-            return torch.stack([widened(inputs.T * each) @ widened(inputs) for each in weights])
+            return torch.stack(
+                [to_widest_float(inputs.T * each) @ to_widest_float(inputs) for each in weights]
+            )
 
-        frames = evenly(data.train.frames, _TRAINING_IMAGES)
-        total = layer.weight.new_zeros(rows, size, size, dtype=widest(layer.weight.device))
+        frames = evenly_spaced(data.train.frames, _TRAINING_IMAGES)
+        total = layer.weight.new_zeros(rows, size, size, dtype=widest_float(layer.weight.device))
         for part in data.mine(of_image, frames, "laplace"):
             total += part
         return data.world.sum(total) * len(data.train.frames) / len(frames)
@@ -155,7 +157,7 @@ def _information(likelihood: Likelihood[Any], outputs: Tensor) -> Tensor:
     found = likelihood.distribution(outputs.T[None, :, None])
     if isinstance(found, ClassDistribution):
         return (found.probabilities * (1 - found.probabilities))[0, :, 0]
-    return 1 / modelled(found).variance[0]
+    return 1 / base_distribution(found).variance[0]
 
 
 @torch.no_grad()
@@ -182,6 +184,6 @@ def _best(
             logs = found.probabilities.gather(1, labels).clamp(min=1e-12).log()
         else:
             logs = found.log_density(pixels.targets)
-        return float(-widened(logs).logsumexp(0).mean().nan_to_num(-math.inf))
+        return float(-to_widest_float(logs).logsumexp(0).mean().nan_to_num(-math.inf))
 
     return min(choices, key=nll)

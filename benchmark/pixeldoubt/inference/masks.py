@@ -43,7 +43,7 @@ class Mask(NamedTuple):
 
 
 @contextmanager
-def sampling(
+def sampling_mode(
     module: nn.Module, dropout: Sequence[nn.Module] = (), draw: Callable[[Mask], Tensor] = Mask.draw
 ) -> Iterator[None]:
     """No gradients, no TF32, and evaluation mode for all but these dropout layers.

@@ -10,7 +10,7 @@ from torch import Tensor
 from pixeldoubt.inference.alignment import Alignment
 from pixeldoubt.inference.recalibration import Recalibration
 from pixeldoubt.likelihoods import DepthDistribution
-from pixeldoubt.likelihoods.distributions import modelled, with_moments
+from pixeldoubt.likelihoods.distributions import base_distribution, with_moments
 
 
 @dataclass(frozen=True)
@@ -53,5 +53,5 @@ def postprocess(
 
 
 def _with_variance(sample: DepthDistribution, variance: float) -> DepthDistribution:
-    location = modelled(sample).location
+    location = base_distribution(sample).location
     return with_moments(sample.family, location, torch.full_like(location, variance))

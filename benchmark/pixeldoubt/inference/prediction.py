@@ -61,7 +61,7 @@ class Prediction:
         return planes | {SCORE + name: score for name, score in self.scores.items()}
 
     @property
-    def doubts(self) -> dict[str, Tensor]:
+    def uncertainty_maps(self) -> dict[str, Tensor]:
         """Those by which pixels and images are ranked: the kinds of uncertainty, and the scores."""
         planes = ({} if self.missing else {"total": self.total}) | self.planes
         return {name: plane for name, plane in planes.items() if name != "prediction"}

@@ -19,8 +19,8 @@ from pixeldoubt.likelihoods.distributions import (
     ClassDistribution,
     DepthDistribution,
     Exponentiated,
+    base_distribution,
     entropy,
-    modelled,
 )
 
 FACTOR_BOUNDS = 0.01, 100.0
@@ -99,11 +99,11 @@ class DepthScales(Recalibration[DepthDistribution]):
         with spooled(samples) as again:
             centre = RunningMean()
             for sample in again:
-                centre.add(modelled(sample).location)
+                centre.add(base_distribution(sample).location)
             yield from (self._scaled(sample, centre.mean) for sample in again)
 
     def _scaled(self, sample: DepthDistribution, centre: Tensor) -> DepthDistribution:
-        base = modelled(sample)
+        base = base_distribution(sample)
         scaled = replace(
             base,
             location=centre + self.spread * (base.location - centre),

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.plugins import Plugin, users_code
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.seeding import generators_of, seed_of, seeded, states_of
 from pixeldoubt.errors import require
-from pixeldoubt.inference.masks import sampling
+from pixeldoubt.inference.masks import sampling_mode
 from pixeldoubt.inference.replay import Replay
 from pixeldoubt.inference.tape import DRAWS, Recorder
 from pixeldoubt.models import Network
@@ -75,7 +75,7 @@ class WeightDistribution(Sampler):
             yield output
 
 
-class Seeded:
+class SeededSampler:
     """A `Sampler` by its name, which is run seeded, in evaluation mode, and without gradients."""
 
     def __init__(
@@ -91,7 +91,7 @@ class Seeded:
         outputs = None
         for index in range(self.samples + 1):
             with (
-                sampling(self._network),
+                sampling_mode(self._network),
                 seeded(images.device, seed, index),
                 users_code(self._name),
             ):
@@ -114,7 +114,7 @@ class SinglePass:
         self.module, self._held = module, generators_of(module)
 
     def __call__(self, images: Tensor, seed: int = 0) -> Iterator[Tensor]:
-        with sampling(self.module), seeded(images.device, seed, 0, held=self._held):
+        with sampling_mode(self.module), seeded(images.device, seed, 0, held=self._held):
             output = _output(self.module, images)
         yield output
 
@@ -147,12 +147,12 @@ class MCDropout:
         )
 
     def __call__(self, images: Tensor, seed: int = 0) -> Iterator[Tensor]:
-        with sampling(self.module), seeded(images.device, seed, "shared", held=self._held):
+        with sampling_mode(self.module), seeded(images.device, seed, "shared", held=self._held):
             one_pass = self._prepare(images)
 
         def whole(index: int) -> Tensor:
             with (
-                sampling(self.module, self._dropout),
+                sampling_mode(self.module, self._dropout),
                 seeded(images.device, seed, index, held=self._held),
             ):
                 return one_pass()
@@ -180,7 +180,7 @@ class MCDropout:
         """The samples from the first on, for as long as they can be had from a tape."""
         recorder = Recorder(device)
         with (
-            sampling(self.module, self._dropout, recorder.draw),
+            sampling_mode(self.module, self._dropout, recorder.draw),
             seeded(device, seed, 0, held=self._held),
         ):
             before = states_of(self._held)
@@ -241,7 +241,10 @@ def _agree(found: Tensor, expected: Tensor) -> bool:
     """In every channel, but for rounding."""
     is_fine = found.is_cpu and found.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
     gap, size = (
-        torch.atleast_2d(widened(x).nan_to_num(0, 0, 0)).transpose(0, 1).flatten(1).norm(dim=1)
+        torch.atleast_2d(to_widest_float(x).nan_to_num(0, 0, 0))
+        .transpose(0, 1)
+        .flatten(1)
+        .norm(dim=1)
         for x in (found - expected, expected)
     )
     rounding = _ROUNDING if is_fine else _COARSE_ROUNDING

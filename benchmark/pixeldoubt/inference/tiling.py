@@ -15,7 +15,7 @@ from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.errors import require
 from pixeldoubt.inference.sampling import WeightSampler
-from pixeldoubt.likelihoods.distributions import at_least_single
+from pixeldoubt.likelihoods.distributions import at_least_float32
 
 _GRID = 32
 """Tiles start at its multiples, so that they are pooled as the whole image would be."""
@@ -66,7 +66,7 @@ class Tiled:
             for row, column in product(rows, columns):
                 outputs = self._kept(images, seed, row, column)
                 for indices, output in zip(indices_by_sample, outputs, strict=True):
-                    indices.append(tiles.append(at_least_single(output).cpu().numpy()))
+                    indices.append(tiles.append(at_least_float32(output).cpu().numpy()))
             for indices in indices_by_sample:
                 grid = np.reshape(indices, (len(rows), len(columns)))
                 whole = np.block([[tiles[index] for index in grid_row] for grid_row in grid])

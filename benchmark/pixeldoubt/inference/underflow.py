@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pixeldoubt.common.precision import widened, widest
+from pixeldoubt.common.precision import to_widest_float, widest_float
 
 RULED_OUT = -1e30
 """The logit that stands for −infinity, which cannot be interpolated."""
@@ -16,11 +16,11 @@ def widened_if_sure(logits: Tensor) -> Tensor:
 
     An entropy that underflows is 0 at every sure pixel, and all of those pixels would tie.
     """
-    if logits.dtype == torch.float64 or widest(logits.device) != torch.float64:
+    if logits.dtype == torch.float64 or widest_float(logits.device) != torch.float64:
         return logits
     # A class that is ruled out has a probability of 0 in any type.
     greatest = logits.amax()
     least = logits.amin()
     if least <= RULED_OUT:
         least = logits.where(logits > RULED_OUT, greatest).amin()
-    return widened(logits) if greatest - least > _GREATEST_SPREAD else logits
+    return to_widest_float(logits) if greatest - least > _GREATEST_SPREAD else logits

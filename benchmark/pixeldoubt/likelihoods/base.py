@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.targets import MISSING, Task
-from pixeldoubt.likelihoods.distributions import at_least_single
+from pixeldoubt.likelihoods.distributions import at_least_float32
 
 DistributionT = TypeVar("DistributionT")
 
@@ -105,4 +105,4 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
                 f"{type(self).__name__} needs an output of shape (B, {self.channels}, h, w), "
                 f"not {tuple(output.shape)}"
             )
-        return at_least_single(output)
+        return at_least_float32(output)

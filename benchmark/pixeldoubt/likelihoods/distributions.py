@@ -13,7 +13,7 @@ from pixeldoubt.likelihoods import student
 from pixeldoubt.likelihoods.families import Family
 
 
-def at_least_single(values: Tensor) -> Tensor:
+def at_least_float32(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
@@ -23,7 +23,7 @@ class _Precise:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if isinstance(value, Tensor):
-                object.__setattr__(self, name, at_least_single(value))
+                object.__setattr__(self, name, at_least_float32(value))
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ class Exponentiated(DepthDistribution):
         return self.base.cdf(value.log())
 
 
-def modelled(sample: DepthDistribution) -> LocationScale:
+def base_distribution(sample: DepthDistribution) -> LocationScale:
     """That of log depth, if that is what the sample models."""
     base = sample.base if isinstance(sample, Exponentiated) else sample
     assert isinstance(base, LocationScale)

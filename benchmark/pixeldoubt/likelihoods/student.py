@@ -7,14 +7,14 @@ from numpy.polynomial import Chebyshev, chebyshev, legendre
 from scipy.special import stdtrit
 from torch import Tensor
 
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 
 _LARGE, _WIDEST, _NODES = 20, 8, 32
 
 
 def log_peak(dof: Tensor) -> Tensor:
     """The log density at 0. Two large log-gammas would nearly cancel, so there a series serves."""
-    half = widened(dof) / 2
+    half = to_widest_float(dof) / 2
     exact = (half + 0.5).lgamma() - half.lgamma() - half.log() / 2
     series = -1 / (8 * half) + 1 / (192 * half**3) - 1 / (640 * half**5)
     return (exact.where(half < _LARGE, series) - math.log(math.tau) / 2).to(dof.dtype)
@@ -37,7 +37,7 @@ def quantile(probability: float, dof: Tensor) -> Tensor:
     For probabilities up to 0.9995, ten digits are right.
     """
     curve = Chebyshev.interpolate(lambda inverse: stdtrit(1 / inverse, probability), 16, (0, 0.5))
-    place = 4 / widened(dof) - 1
+    place = 4 / to_widest_float(dof) - 1
     found = torch.zeros_like(place)
     for coefficient in reversed(chebyshev.cheb2poly(curve.coef).tolist()):
         found = found * place + coefficient

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.common.array_files import ArrayFile, stored_text
-from pixeldoubt.common.files import replacing
+from pixeldoubt.common.files import atomic_write
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.data import Split
@@ -72,7 +72,7 @@ class Exporter:
         if masks is not None:
             per_image[MASKS] = masks.cpu().numpy()
 
-        with replacing(path) as temporary, ExitStack() as stack:
+        with atomic_write(path) as temporary, ExitStack() as stack:
             per_sample: dict[str, Spool[NDArray[Any]]] = {}
             for named in self._method.named_arrays(samples, size):
                 for name, value in named.items():

@@ -13,7 +13,7 @@ from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_format
 from pixeldoubt.data import Photo, Split
-from pixeldoubt.errors import UserError, require, some
+from pixeldoubt.errors import UserError, first_few, require
 from pixeldoubt.inference.arrays import is_known
 from pixeldoubt.inference.axes import SAMPLE_COUNT
 from pixeldoubt.inference.prediction import MASKS
@@ -54,7 +54,7 @@ class FileMethod(ArrayMethod):
         unread = set(files[0].headers) - set(self._names_to_read(files[0], request))
         unread -= {"format", "evaluation"}
         if unread:
-            say(f"Passing over {some(sorted(unread))}. A score is named score_NAME.")
+            say(f"Passing over {first_few(sorted(unread))}. A score is named score_NAME.")
         checksums = repr([file.checksums for file in files])
         identity = hashlib.blake2b(checksums.encode(), digest_size=16).hexdigest()
         signature = self._reader.signature(self.samples(image, request), made_of=[])

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.console import say
-from pixeldoubt.common.precision import moved
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.precision import to_device
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.methods.tensor_files import DamagedError, load_tensors, save_tensors
@@ -18,7 +18,7 @@ FITTED, SWAG = "fitted", "swag"
 State = dict[str, Tensor]
 
 
-class Fitted:
+class FittedStates:
     """States by the name of their score or sampler, with its settings.
 
     One that is damaged, or is of other weights, counts as absent. Without a folder none is stored.
@@ -38,14 +38,14 @@ class Fitted:
                     tensors, facts = load_tensors(path)
                     if facts["run"] == self._run:
                         self._states[name] = {
-                            k: moved(x.clone(), device) for k, x in tensors.items()
+                            k: to_device(x.clone(), device) for k, x in tensors.items()
                         }
         return self._states[name]
 
     def keep(self, name: str, found: Mapping[str, Tensor], world: World) -> None:
         """Use this state from now on, and store it if the run's folder can be written to."""
         self._states.setdefault(name, {}).update(
-            {k: moved(x, world.device) for k, x in found.items()}
+            {k: to_device(x, world.device) for k, x in found.items()}
         )
         if (path := self._path(name)) and world.is_main:
             self._unstored[name] = found
@@ -73,5 +73,5 @@ class Fitted:
         return [load_tensors(path)[0] for path in paths]
 
     def _path(self, name: str) -> Path | None:
-        file = f"{name.partition('(')[0].partition(' ')[0]}-{name_of(name)[:8]}.safetensors"
+        file = f"{name.partition('(')[0].partition(' ')[0]}-{hash_of(name)[:8]}.safetensors"
         return self.folder and self.folder / FITTED / file

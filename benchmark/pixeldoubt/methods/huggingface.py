@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from pixeldoubt.common.resampling import Size, interpolated
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.data import Photo, Split
-from pixeldoubt.errors import UserError, blaming, require, some
+from pixeldoubt.errors import UserError, error_context, first_few, require
 from pixeldoubt.inference import MCDropout, SinglePass
 from pixeldoubt.inference.underflow import widened_if_sure
 from pixeldoubt.inference.weight_samples import WeightSample
@@ -85,7 +85,7 @@ class HuggingFaceMethod(NetworkMethod):
 
     def samples(self, image: Photo, request: Request) -> Iterator[WeightSample]:
         """Yield the samples of an image. Under `--mirror`, the processor gets the flipped photo."""
-        with blaming(self._reader.place_of(request)):
+        with error_context(self._reader.place_of(request)):
             yield from both_views(super().samples, image, request, self.info)
 
     def describe(self, split: Split, shift: Mapping[str, Any]) -> Description:
@@ -101,9 +101,9 @@ class HuggingFaceMethod(NetworkMethod):
         unmatched = [name for name, model_classes in matched.items() if not model_classes]
         notes = []
         if unused:
-            notes.append(f"It may not predict {len(unused)} of its classes: {some(unused)}.")
+            notes.append(f"It may not predict {len(unused)} of its classes: {first_few(unused)}.")
         if unmatched:
-            notes.append(f"It has no class for {some(unmatched)}.")
+            notes.append(f"It has no class for {first_few(unmatched)}.")
         description = self._reader.description(notes)
         return replace(description, method=description.method | {"classes": matched})
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from pixeldoubt.common.targets import Task
-from pixeldoubt.errors import UserError, require, some
+from pixeldoubt.errors import UserError, first_few, require
 
 PREFIX = "hf:"
 _AUTO_CLASSES: dict[Task, tuple[str, ...]] = {
@@ -73,7 +73,7 @@ def load_model(source: str, tasks: Sequence[Task]) -> LoadedModel:
     missing_weights = sorted(loading_info["missing_keys"])
     require(
         not missing_weights,
-        f"{source} lacks the weights {some(missing_weights)}, which would be random. Name a model "
+        f"{source} lacks the weights {first_few(missing_weights)}, which would be random. Name a model "
         f"that was trained for {task}.",
     )
     return LoadedModel(task, model, processor)

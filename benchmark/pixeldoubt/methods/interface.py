@@ -15,8 +15,8 @@ import torch
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Photo, Split
 from pixeldoubt.data.config import DataConfig
+from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.data.fit_data import FitData
-from pixeldoubt.data.photo_files import Levels
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.calibration import Calibration, check_level

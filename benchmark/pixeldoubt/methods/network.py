@@ -22,7 +22,7 @@ from pixeldoubt.inference.arrays import Arrays
 from pixeldoubt.inference.combining import RunningScores
 from pixeldoubt.inference.prediction import MASKS, NOVELTY
 from pixeldoubt.inference.weight_samples import WeightSample
-from pixeldoubt.likelihoods.distributions import at_least_single
+from pixeldoubt.likelihoods.distributions import at_least_float32
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.methods.interface import BaseMethod, MethodInfo, Request, Signature
 from pixeldoubt.methods.scoring import NetworkScores
@@ -93,7 +93,7 @@ class LikelihoodMember(Member):
         """Return the likeliest classes under `count` draws of the noise on the logits."""
         likelihood = self._predictor.likelihood
         assert isinstance(likelihood, SegmentationLikelihood)
-        draws = likelihood.sample_logits(at_least_single(output).contiguous(), count)
+        draws = likelihood.sample_logits(at_least_float32(output).contiguous(), count)
         if draws is None:
             return None
         masks = []

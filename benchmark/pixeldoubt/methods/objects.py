@@ -12,7 +12,7 @@ from pixeldoubt.common.plugins import users_code
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.common.user_code import code_hash
 from pixeldoubt.data import Frame, Photo, Split
-from pixeldoubt.data.dataset import Mapped
+from pixeldoubt.data.dataset import LazyMap
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.errors import require
 from pixeldoubt.methods.interface import MethodInfo, Request, Signature
@@ -55,7 +55,7 @@ class ObjectMethod(ArrayMethod):
             return sample.image.copy(), sample.targets[rater % len(sample.targets)].copy()
 
         frames = data.train.frames
-        pairs = Mapped(read_pair, [(x, rater) for x in frames for rater in range(x.raters)])
+        pairs = LazyMap(read_pair, [(x, rater) for x in frames for rater in range(x.raters)])
         with (
             seeded(self.info.device, self.info.seed, "fit"),
             users_code(f"The fit of {self._reader.name}"),

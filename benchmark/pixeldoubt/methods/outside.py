@@ -8,13 +8,19 @@ from typing import Any
 
 from torch import Tensor
 
-from pixeldoubt.common.precision import moved
+from pixeldoubt.common.precision import to_device
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.secrets import without_secrets
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.data import Photo, Split
-from pixeldoubt.errors import UserError, blaming, require
-from pixeldoubt.inference.arrays import MOST_SAMPLES, Form, check_upright, classes_in, unstacked
+from pixeldoubt.errors import UserError, error_context, require
+from pixeldoubt.inference.arrays import (
+    MOST_SAMPLES,
+    Form,
+    check_upright,
+    classes_in,
+    split_into_samples,
+)
 from pixeldoubt.inference.prediction import MASKS, NOVELTY, SCORE
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.interface import BaseMethod, Description, MethodInfo, Request, Signature
@@ -82,11 +88,13 @@ class ArrayReader:
             self.classes = classes_in(named)
         if not request.masks:
             named = {name: values for name, values in named.items() if name != MASKS}
-        form, samples = unstacked(named, self.classes, size)
+        form, samples = split_into_samples(named, self.classes, size)
         for arrays in samples:
             check_upright(arrays, size)
             self._check_form(form, request, place)
-            on_device = {name: moved(values, self._info.device) for name, values in arrays.items()}
+            on_device = {
+                name: to_device(values, self._info.device) for name, values in arrays.items()
+            }
             yield WeightSample.of_named_arrays(on_device, form.family)
 
     def _check_form(self, form: Form, request: Request, place: str) -> None:
@@ -122,8 +130,8 @@ class ArrayReader:
         return Signature(
             "segmentation" if self.classes else "depth",
             len(output_hashes),
-            identity=name_of(*names, *output_hashes),
-            definition=name_of(*names, self._info.seed, *made_of),
+            identity=hash_of(*names, *output_hashes),
+            definition=hash_of(*names, self._info.seed, *made_of),
             missing=form.missing(len(output_hashes)),
             score_names=[NOVELTY, *score_names],
         )
@@ -162,7 +170,7 @@ class ArrayMethod(BaseMethod):
         """Yield the checked samples of an image, and of its mirror image if the variant says so."""
         place = self._place_of(request)
         count = 0
-        with blaming(place):
+        with error_context(place):
             for sample in both_views(self._samples_of_view, image, request, self.info):
                 count += 1
                 require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.resampling import Size, size_of
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.data import Photo, Protocol
-from pixeldoubt.data.photo_files import PhotoSet
+from pixeldoubt.data.files.photos import PhotoSet
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction, SegmentationPrediction
 from pixeldoubt.inference.alignment import Alignment
@@ -227,7 +227,7 @@ class PreparedMethod:
 
     def _with_additions(self, plain_hash: str) -> str:
         additions = self.additions
-        return name_of(plain_hash, json.dumps(additions)) if additions else plain_hash
+        return hash_of(plain_hash, json.dumps(additions)) if additions else plain_hash
 
 
 def _adding_scores(

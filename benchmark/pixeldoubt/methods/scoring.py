@@ -11,23 +11,23 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.plugins import Plugin, users_code
-from pixeldoubt.common.precision import full_float32, moved
+from pixeldoubt.common.precision import full_float32, to_device
 from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.common.targets import Task, has_depth, has_label
 from pixeldoubt.data import Frame, Photo, Sample
-from pixeldoubt.data.dataset import Mapped, evenly
+from pixeldoubt.data.dataset import LazyMap, evenly_spaced
 from pixeldoubt.data.fit_data import FitData
-from pixeldoubt.errors import blaming, look_up, require
-from pixeldoubt.inference.arrays import Arrays, unstacked
+from pixeldoubt.errors import error_context, look_up, require
+from pixeldoubt.inference.arrays import Arrays, split_into_samples
 from pixeldoubt.inference.prediction import NOVELTY, SCORE
 from pixeldoubt.inference.tiling import Tiled
-from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.models.network import BACKBONE
 from pixeldoubt.scores import SCORES, Activations, Score
 from pixeldoubt.scores.distances import Distance
 from pixeldoubt.scores.patches import MOST_PATCHES, Patches
-from pixeldoubt.scores.rarity import knots_of, rarity
+from pixeldoubt.scores.tail_probability import fit_quantiles, minus_log_tail_probability
 
 _TRAINING_IMAGES = 512
 _PIXELS_PER_IMAGE = 8192
@@ -65,7 +65,7 @@ class FeatureSource(Protocol):
         """Whether the backbone recognises objects at other sizes than those of training."""
 
     @property
-    def fitted(self) -> Fitted:
+    def fitted(self) -> FittedStates:
         """Where fitted scores are kept."""
 
     def input(self, image: Photo, zoom: float = 1) -> Tensor:
@@ -108,7 +108,7 @@ class NetworkScores:
 
         # A plug-in's code may change, so its quantiles are never stored.
         is_plugin = novelty is not None and ":" in novelty
-        self._quantile_store = Fitted() if is_plugin else source.fitted
+        self._quantile_store = FittedStates() if is_plugin else source.fitted
         self._quantiles_name = f"{NOVELTY} of {novelty}"
         self._quantiles: dict[str, Tensor] = {}
         if novelty:
@@ -153,12 +153,16 @@ class NetworkScores:
         maps = {self._scores[name].name: raw_maps[name] for name in self._names}
         if self._novelty:
             scale = _FINE if self._has_finer_pass(self._novelty, most_zoom) else _COARSE
-            maps[NOVELTY] = rarity(raw_maps[self._novelty], self._quantiles[scale]).float()
+            maps[NOVELTY] = minus_log_tail_probability(
+                raw_maps[self._novelty], self._quantiles[scale]
+            ).float()
         return maps
 
     def traceable_novelty(self, activations: Activations) -> Tensor:
         """Return the (1, 1, h, w) novelty map of one pass, without checks that ONNX cannot run."""
-        return rarity(self.novelty_score(activations)[None, None], self._quantiles[_COARSE])
+        return minus_log_tail_probability(
+            self.novelty_score(activations)[None, None], self._quantiles[_COARSE]
+        )
 
     def raw_maps(self, image: Photo, key: str, names: Sequence[str], most_zoom: float) -> Arrays:
         """Return the maps of these scores in their own units.
@@ -198,7 +202,7 @@ class NetworkScores:
                 if isinstance(score, Distance):
                     if score.layer not in patches_by_layer:
                         patches_by_layer[score.layer] = self._training_patches(data, score.layer)
-                    state = score.learn(patches_by_layer[score.layer])
+                    state = score.fit_state(patches_by_layer[score.layer])
                     self.source.fitted.keep(name, state, data.world)
                 else:
                     self._fit_plugin(score, data)
@@ -216,7 +220,7 @@ class NetworkScores:
             return self._activations_and_target(frame.read(), score.layer)
 
         with users_code(f"Fitting {score.name}"):
-            score.fit(Mapped(read, data.train.frames))
+            score.fit(LazyMap(read, data.train.frames))
 
     def _activations_and_target(
         self, sample: Sample, layer: str | None
@@ -225,7 +229,7 @@ class NetworkScores:
         return activations, torch.tensor(sample.target, device=self.source.device)
 
     def _training_patches(self, data: FitData, layer: str | None) -> Patches:
-        frames = evenly(data.train.frames, _TRAINING_IMAGES)
+        frames = evenly_spaced(data.train.frames, _TRAINING_IMAGES)
         patches_per_image = math.ceil(MOST_PATCHES / len(frames))
 
         def draw_patches(sample: Sample) -> Patches:
@@ -252,10 +256,10 @@ class NetworkScores:
             values = resample(score_map, size_of(target))[0, 0].cpu()[has_target(target)]
             return values[torch.randperm(len(values))[:_PIXELS_PER_IMAGE]]
 
-        frames = evenly(data.validation().frames, _VALIDATION_IMAGES[scale])
+        frames = evenly_spaced(data.validation().frames, _VALIDATION_IMAGES[scale])
         values = torch.cat(data.all(draw_values, frames, NOVELTY))
         require(len(values) > 0, "The validation split has no pixel with a target. Check it.")
-        return knots_of(values)
+        return fit_quantiles(values)
 
 
 @dataclass(frozen=True)
@@ -309,10 +313,10 @@ def _checked_map(score: Score, activations: Activations, key: str) -> Tensor:
     """Run a score, which may be a user's, and return its one finite map."""
     name = SCORE + score.name
     device = activations.features.device
-    with blaming(f"{name} for the image '{key}'"):
+    with error_context(f"{name} for the image '{key}'"):
         with seeded(device, key), users_code("It"), torch.no_grad(), full_float32():
             score_map = score(copy.deepcopy(activations))
-        _, samples = unstacked({name: score_map}, classes=0)
+        _, samples = split_into_samples({name: score_map}, classes=0)
         first, *others = samples
         require(not others, "It has several maps. Give one, (h, w).")
-    return moved(first[name], device)
+    return to_device(first[name], device)

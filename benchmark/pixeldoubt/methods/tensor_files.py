@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from pixeldoubt.common.files import check_format, replacing
+from pixeldoubt.common.files import atomic_write, check_format
 from pixeldoubt.errors import UserError
 from pixeldoubt.models.feature_cache import digest
 
@@ -27,7 +27,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     text = json.dumps({"format": FORMAT, **facts})
     metadata = {"pixeldoubt": text, "checksum": _checksum(copies, text)}
-    with replacing(path, durable=True) as temporary:
+    with atomic_write(path, durable=True) as temporary:
         temporary.write_bytes(save(copies, metadata))
 
 

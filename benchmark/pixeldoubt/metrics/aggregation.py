@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.precision import moved, widened
+from pixeldoubt.common.precision import to_device, to_widest_float
 from pixeldoubt.inference.prediction import SCORE, Prediction
 from pixeldoubt.metrics.reductions import Later, later, on_host, total_of
 
@@ -27,7 +27,7 @@ def aggregated(
     prediction: Prediction, thresholds: Mapping[str, float], region: Region | None = None
 ) -> dict[str, float]:
     """Of each map, inside the region. A map that has no threshold has no `above`."""
-    inside = None if region is None else moved(region, prediction.prediction.device)
+    inside = None if region is None else to_device(region, prediction.prediction.device)
     return on_host(aggregations(prediction, thresholds, inside))
 
 
@@ -39,8 +39,10 @@ def aggregations(
     side, found = math.ceil(min(height, width) / _WINDOWS), {}
     count = height * width if region is None else region.count_nonzero()
     counts = None if region is None else _window_sums(region.float(), side)
-    for name, doubt in prediction.doubts.items():
-        plane = widened(doubt.detach() if region is None else doubt.detach().where(region, 0))
+    for name, doubt in prediction.uncertainty_maps.items():
+        plane = to_widest_float(
+            doubt.detach() if region is None else doubt.detach().where(region, 0)
+        )
         found[column_of(name, "mean")] = mean = later(_mean_or, total_of(plane), count, math.nan)
         sums = _window_sums(plane, side)
         # The greatest mean of a square that lies in the image, and at least half in the region.

@@ -9,8 +9,8 @@ import numpy as np
 
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.common.targets import VOID
-from pixeldoubt.data.dataset import Mapped
-from pixeldoubt.data.spec import ANOMALY_CLASSES
+from pixeldoubt.data.dataset import LazyMap
+from pixeldoubt.data.description.spec import ANOMALY_CLASSES
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics.breakdowns import Breakdowns
 from pixeldoubt.metrics.components import (
@@ -24,7 +24,7 @@ from pixeldoubt.metrics.components import (
     too_small,
 )
 from pixeldoubt.metrics.packing import Packed
-from pixeldoubt.metrics.pixels import Reduced, Truth, below, suffix_of
+from pixeldoubt.metrics.pixels import Reduced, Truth, names_under, suffix_of
 from pixeldoubt.metrics.reductions import later
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
 from pixeldoubt.metrics.suite import Suite
@@ -53,7 +53,7 @@ class AnomalySuite(Suite[Any]):
         known = replace(truth, target=normal, unseen=labels == ANOMALY)
         found: Reduced = {"pixels": (labels != VOID).count_nonzero()}
         if self._has_components:
-            found["small_anomalies"] = later(self._keep, labels, prediction.doubts)
+            found["small_anomalies"] = later(self._keep, labels, prediction.uncertainty_maps)
         return found | self._ood.statistics(self._maps_alone(prediction, known))
 
     def _keep(self, labels: Labels, maps: dict[str, Any]) -> int:
@@ -63,8 +63,8 @@ class AnomalySuite(Suite[Any]):
 
     def completed(self, images: list[Statistics], gather: Gather) -> list[Statistics]:
         added = {}
-        for ranking in below("ood/", images[0]) if self._has_components else ():
-            maps = Mapped(partial(self._load, ranking), self._waiting)
+        for ranking in names_under("ood/", images[0]) if self._has_components else ():
+            maps = LazyMap(partial(self._load, ranking), self._waiting)
             threshold = best_threshold(maps, gather)
             mine = [component_sums(x >= threshold, labels, self._least) for x, labels in maps]
             added[f"components/{ranking}"] = gather(mine)
@@ -74,7 +74,7 @@ class AnomalySuite(Suite[Any]):
 
     def _values(self, total: Statistics) -> dict[str, float]:
         values = self._ood.values(total)
-        for ranking, sums in below("components/", total).items():
+        for ranking, sums in names_under("components/", total).items():
             found = component_metrics(sums)
             values |= {f"ood_{name}{suffix_of(ranking)}": x for name, x in found.items()}
         return values

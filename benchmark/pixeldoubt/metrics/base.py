@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics.packing import Packed
-from pixeldoubt.metrics.pixels import Choice, Pixels, Reduced, Truth
+from pixeldoubt.metrics.pixels import MetricChoice, Pixels, Reduced, Truth
 from pixeldoubt.metrics.reductions import on_host, total_of
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
@@ -52,10 +52,10 @@ class Metrics(ABC, Generic[PredictionT]):
         self, prediction: PredictionT, target: Tensor, region: Tensor | None = None
     ) -> Statistics:
         """Reduce one image. All maps are (H, W). Given a `region`, only pixels inside it count."""
-        pixels = self.pixels(prediction, Truth(target, region), Choice())
+        pixels = self.pixels(prediction, Truth(target, region), MetricChoice())
         return Packed(on_host([*pixels.checks(), self.sums(pixels)])[-1])
 
-    def pixels(self, prediction: PredictionT, truth: Truth, wants: Choice) -> Pixels:
+    def pixels(self, prediction: PredictionT, truth: Truth, wants: MetricChoice) -> Pixels:
         if prediction.prediction.shape != truth.target.shape:
             raise ValueError(
                 f"The prediction is {tuple(prediction.prediction.shape)}, "
@@ -74,7 +74,7 @@ class Metrics(ABC, Generic[PredictionT]):
     def faults(self, prediction: PredictionT, truth: Truth) -> Faults:
         if "prediction" in prediction.missing:
             return Faults()
-        pixels = self.pixels(prediction, truth, Choice())
+        pixels = self.pixels(prediction, truth, MetricChoice())
         totals = [total_of(x, pixels.valid) for x in (pixels.valid, *self._faults(pixels))]
         count, *found = on_host(totals)
         return Faults(*(ratio(total, count) for total in found))
@@ -89,7 +89,7 @@ class Metrics(ABC, Generic[PredictionT]):
         return self._arrays(totals) | means
 
     @abstractmethod
-    def mean_doubt(self, total: Statistics) -> float:
+    def mean_uncertainty(self, total: Statistics) -> float:
         """The mean of the uncertainty that `pavpu` sets against a pixel's being wrong."""
 
     def counted(self, target: Tensor, region: Tensor | None) -> Tensor:

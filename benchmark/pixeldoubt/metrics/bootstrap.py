@@ -31,7 +31,7 @@ class Estimate:
     high: float | None
 
 
-class Scores(Protocol):
+class Resamplable(Protocol):
     def values(self, total: Statistics) -> dict[str, float]: ...
 
 
@@ -71,7 +71,7 @@ class Resampled:
 
 
 def estimate(
-    metrics: Scores, images: Sequence[Statistics], blocks: Sequence[Hashable] | None = None
+    metrics: Resamplable, images: Sequence[Statistics], blocks: Sequence[Hashable] | None = None
 ) -> dict[str, dict[str, float | None]]:
     """Every metric, as its `value` and the `low` and `high` of a bootstrap interval.
 
@@ -86,7 +86,7 @@ def estimate(
 
 
 def resample(
-    metrics: Scores, images: Sequence[Statistics], splits: Sequence[Sequence[Hashable]]
+    metrics: Resamplable, images: Sequence[Statistics], splits: Sequence[Sequence[Hashable]]
 ) -> Resampled:
     """`splits` has the images' blocks, in a list for each split. Each is resampled apart."""
     groups: list[int] = []

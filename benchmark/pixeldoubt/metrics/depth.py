@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import has_depth
 from pixeldoubt.inference import DepthPrediction
 from pixeldoubt.metrics.base import Curve, Metrics
@@ -33,9 +33,9 @@ class DepthPixels(Pixels):
     def __init__(self, metrics: "DepthMetrics", prediction: DepthPrediction, *rest: Any) -> None:
         super().__init__(prediction, *rest)
         if "total" in self.maps:  # in float32, a constant variance would swallow a small spread
-            self.maps["total"] = widened(self["aleatoric"]) + self["epistemic"]
-        self.measured = widened(self.target).where(self.valid, 1)
-        self.mean = widened(prediction.prediction.detach()).flatten()
+            self.maps["total"] = to_widest_float(self["aleatoric"]) + self["epistemic"]
+        self.measured = to_widest_float(self.target).where(self.valid, 1)
+        self.mean = to_widest_float(prediction.prediction.detach()).flatten()
         ends = metrics.nearest, metrics.farthest
         self.predicted = self.mean.clamp(*ends) if metrics.clamp else self.mean
         """The depth that is scored."""
@@ -68,7 +68,7 @@ class DepthPixels(Pixels):
     @cached_property
     def sigma(self) -> Tensor | None:
         """The total standard deviation."""
-        return widened(self["total"]).sqrt() if "total" in self else None
+        return to_widest_float(self["total"]).sqrt() if "total" in self else None
 
     @cached_property
     def relative_sigma(self) -> Tensor | None:
@@ -104,7 +104,9 @@ class DepthPixels(Pixels):
     def _width(self, level: float) -> Tensor | None:
         if self.sigma is None:
             return None
-        mean, variance = (widened(x).view_as(self.truth.target) for x in (self.mean, self["total"]))
+        mean, variance = (
+            to_widest_float(x).view_as(self.truth.target) for x in (self.mean, self["total"])
+        )
         return self.prediction.family.width(level, mean, variance).detach().flatten()
 
 
@@ -147,7 +149,7 @@ class DepthMetrics(Metrics[DepthPrediction]):
     def looks_calibrated(self, values: dict[str, float]) -> bool:
         return values["coverage_95"] >= ROUGHLY_COVERED
 
-    def mean_doubt(self, total: Statistics) -> float:
+    def mean_uncertainty(self, total: Statistics) -> float:
         return ratio(total["relative_sigma"], total["pixels"])
 
     def valid(self, target: Tensor) -> Tensor:
@@ -182,7 +184,7 @@ class DepthMetrics(Metrics[DepthPrediction]):
         if prediction.missing or not wants("nll", "coverage_*", "auce", "calibration_mse"):
             return sums
         # The narrowest central interval that holds the target is the one of this probability.
-        level = (2 * widened(prediction.cdf.detach()).flatten() - 1).abs()
+        level = (2 * to_widest_float(prediction.cdf.detach()).flatten() - 1).abs()
         return sums | {
             "nll": total_of(-prediction.log_density.detach().flatten(), valid),
             # Capped, or a few predictions near 0 m would decide the mean.

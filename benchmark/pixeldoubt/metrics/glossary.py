@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from pixeldoubt.common.targets import Task
-from pixeldoubt.data.spec import Kind
+from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.inference.prediction import KINDS
 
 DEFINITIONS = 3

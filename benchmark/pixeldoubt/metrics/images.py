@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics.aggregation import aggregations
-from pixeldoubt.metrics.pixels import ImageMeasure, Truth, below, suffix_of
+from pixeldoubt.metrics.pixels import ImageMeasure, Truth, names_under, suffix_of
 from pixeldoubt.metrics.reductions import Later, later
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import Statistics, ratios
@@ -37,7 +37,7 @@ class ImageScores(ImageMeasure):
 
 def columns_in(images: Statistics) -> dict[str, Floats]:
     """From the images' stacked statistics. One without a region is NaN."""
-    found = below(IMAGE, images).items()
+    found = names_under(IMAGE, images).items()
     return {name: np.where(images[_IS_RANKED], column, np.nan) for name, column in found}
 
 
@@ -52,7 +52,7 @@ def ranking_metrics(images: Statistics, errors: Floats, counts: Floats) -> dict[
     has_error, counts = np.isfinite(errors), counts * images[_IS_RANKED]
     seen, unseen = images.get("ood_pixels", np.zeros((len(errors), 2))).T
     kinds = (unseen == 0) & (seen > 0), unseen > 0
-    for column, values in below(IMAGE, images).items():
+    for column, values in names_under(IMAGE, images).items():
         name, _, aggregation = column.rpartition("_")
         suffix = f"_{aggregation}{suffix_of(name)}"
         if has_error.any():

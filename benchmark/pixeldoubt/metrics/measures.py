@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.inference.conformal import Conformal
 from pixeldoubt.inference.prediction import SCORE
-from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, below, suffix_of
+from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, names_under, suffix_of
 from pixeldoubt.metrics.ranking import area_under
 from pixeldoubt.metrics.reductions import Later, later, total_of
 from pixeldoubt.metrics.sketches import Floats, Joint
@@ -105,7 +105,7 @@ class PAvPU(Measure):
 
         counts = sums(pixels.valid.float())
         is_accurate = 2 * sums((pixels["wrong"] & pixels.valid).float()) < counts
-        doubt = sums(widened(pixels[self.doubt].where(pixels.valid, 0))) / counts
+        doubt = sums(to_widest_float(pixels[self.doubt].where(pixels.valid, 0))) / counts
         is_good = is_accurate != (doubt > self.threshold * _ROUNDING)
         return {"patches": torch.stack([is_good.count_nonzero(), counts.count_nonzero()])}
 
@@ -169,7 +169,7 @@ class ScoreCorrelations(Measure):
         return found
 
     def values(self, total: Statistics) -> dict[str, float]:
-        joints = below(f"joint/{_CORRELATION}", total)
+        joints = names_under(f"joint/{_CORRELATION}", total)
         return {_CORRELATION + suffix: _spearman(counts) for suffix, counts in joints.items()}
 
 
@@ -186,7 +186,7 @@ class NoiseError(Measure):
     def statistics(self, pixels: Pixels) -> Reduced:
         if pixels.noise is None or "aleatoric" not in pixels or not pixels.wants("noise_error"):
             return {}
-        gaps = widened(pixels["aleatoric"]) ** self.power - pixels.noise
+        gaps = to_widest_float(pixels["aleatoric"]) ** self.power - pixels.noise
         return {"noise_error": total_of(gaps.abs(), pixels.valid)}
 
     def values(self, total: Statistics) -> dict[str, float]:

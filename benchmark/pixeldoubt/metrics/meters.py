@@ -8,11 +8,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pixeldoubt.common.precision import moved, widened
+from pixeldoubt.common.precision import to_device, to_widest_float
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import HOLE, VOID, Task
-from pixeldoubt.errors import blaming, require
-from pixeldoubt.inference.arrays import check_upright, unstacked
+from pixeldoubt.errors import error_context, require
+from pixeldoubt.inference.arrays import check_upright, split_into_samples
 from pixeldoubt.inference.combining import combine_samples
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.metrics.batches import planes_of
@@ -84,7 +84,7 @@ class Meter(ABC):
         )
         found = []
         for index, (truth, mask) in enumerate(zip(targets, masks, strict=True)):
-            with blaming(f"image {index} of the batch"):
+            with error_context(f"image {index} of the batch"):
                 given = arrays | {name: stack[index] for name, stack in stacks.items()}
                 found.append(self._image(given, Truth(truth, unseen=mask)))
                 _check_alike(self._images[:1] + found[:1] + found[-1:])
@@ -109,8 +109,10 @@ class Meter(ABC):
 
     def _image(self, given: Mapping[str, Any], truth: Truth) -> _Image:
         size = size_of(truth.target)
-        form, stream = unstacked(given, self._classes, size)
-        samples = [{k: moved(x, truth.target.device) for k, x in each.items()} for each in stream]
+        form, stream = split_into_samples(given, self._classes, size)
+        samples = [
+            {k: to_device(x, truth.target.device) for k, x in each.items()} for each in stream
+        ]
         missing = form.missing(len(samples))
         check_upright(samples[0], size)
         prediction = combine_samples(
@@ -207,7 +209,7 @@ class DepthMeter(Meter):
 
     def _target(self, given: Tensor) -> Tensor:
         # The mark is compared in the target's own type, to which it was rounded.
-        return widened(given).masked_fill(given == self._ignored, HOLE)
+        return to_widest_float(given).masked_fill(given == self._ignored, HOLE)
 
 
 def _check_alike(images: Sequence[_Image]) -> None:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.precision import moved
+from pixeldoubt.common.precision import to_device
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import KINDS, SCORE
@@ -68,15 +68,15 @@ class Truth:
     def to(self, device: torch.device) -> Self:
         names = "target", "region", "unseen", "noise", "true_labels", "true_depth"
         planes: dict[str, Any] = {
-            name: moved(x, device) for name in names if (x := getattr(self, name)) is not None
+            name: to_device(x, device) for name in names if (x := getattr(self, name)) is not None
         }
-        raters = [moved(labels, device) for labels in self.raters]
+        raters = [to_device(labels, device) for labels in self.raters]
         cells = [replace(each, index=each.index.to(device)) for each in self.cells]
         return replace(self, **planes, raters=raters, cells=cells)
 
 
 @dataclass(frozen=True)
-class Choice:
+class MetricChoice:
     """The metrics that are wanted. With no names, all are."""
 
     names: Collection[str] = ()
@@ -93,11 +93,13 @@ class Pixels:
     whatever else its measures need. One that the method or the truth does not allow is None.
     """
 
-    def __init__(self, prediction: Prediction, truth: Truth, valid: Tensor, wants: Choice) -> None:
+    def __init__(
+        self, prediction: Prediction, truth: Truth, valid: Tensor, wants: MetricChoice
+    ) -> None:
         self.prediction, self.truth, self.wants = prediction, truth, wants
         self.valid, self.target = valid.flatten(), truth.target.flatten()
         """Valid is what is inside the region, and has a target. Other pixels may hold anything."""
-        doubts = prediction.doubts
+        doubts = prediction.uncertainty_maps
         self.rankings = list(doubts)
         self.maps = {k: x.detach().flatten() for k, x in (doubts | prediction.diagnostics).items()}
         """The kinds of uncertainty that the method gives, its scores and its diagnostics."""
@@ -166,6 +168,6 @@ def suffix_of(ranking: str) -> str:
     return KINDS.get(ranking, f"_{ranking.removeprefix(SCORE)}")
 
 
-def below(prefix: str, total: Statistics) -> dict[str, Any]:
+def names_under(prefix: str, total: Statistics) -> dict[str, Any]:
     """The statistics whose names begin so, by the rest of their names."""
     return {name.removeprefix(prefix): total[name] for name in total if name.startswith(prefix)}

@@ -12,7 +12,7 @@ from torch import Tensor
 from pixeldoubt.common.plugins import Plugin, users_code
 from pixeldoubt.errors import require
 from pixeldoubt.metrics.glossary import meaning_of
-from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, below
+from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, names_under
 from pixeldoubt.metrics.sums import Statistics
 
 Better = Literal["lower", "higher"]
@@ -66,7 +66,7 @@ class Metric(ABC):
         """From their sum over any images."""
 
 
-class Checked(Measure):
+class PluginMetric(Measure):
     """A plug-in, with its statistics kept apart from all others and its faults put down to it."""
 
     needs_prediction = False
@@ -96,5 +96,5 @@ class Checked(Measure):
 
     def values(self, total: Statistics) -> dict[str, float]:
         with users_code(self.name), np.errstate(divide="ignore", invalid="ignore"):
-            found = self._metric.values(below(self._prefix, total))
+            found = self._metric.values(names_under(self._prefix, total))
             return {name: float(found[name]) for name in self.better}

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import digamma
 
 from pixeldoubt.inference.prediction import SCORE
-from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, below, flat, suffix_of
+from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, flat, names_under, suffix_of
 from pixeldoubt.metrics.reductions import Addends, later, total_of
 from pixeldoubt.metrics.sketches import Floats, Order, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
@@ -66,7 +66,7 @@ class Sparsification(Measure):
         errors, values = {curve.ranking: curve.error for curve in self.curves(total)}, {}
         if (best := errors.pop("oracle", None)) is not None:
             values = {f"ause{suffix_of(name)}": ause(x, best) for name, x in errors.items()}
-        for ranking, (count, _, wrong) in below("ranked/", total).items():
+        for ranking, (count, _, wrong) in names_under("ranked/", total).items():
             if ranking == self.doubt or ranking.startswith(SCORE):
                 suffix = "" if ranking == self.doubt else suffix_of(ranking)
                 values[f"error_auroc{suffix}"] = auroc(_exact_rest(count, wrong), wrong)
@@ -75,7 +75,7 @@ class Sparsification(Measure):
 
     def curves(self, total: Statistics) -> list[Retention]:
         curves = []
-        for ranking, histogram in below("ranked/", total).items():
+        for ranking, histogram in names_under("ranked/", total).items():
             if ranking == "relative_sigma":  # it ranks by a ratio, and these errors are in metres
                 continue
             loss, wrong = means_of_kept(histogram)
@@ -150,7 +150,7 @@ class OutOfDistribution(Measure):
             return {}
         values = {}
         for metric, function in ("auroc", auroc), ("ap", _average_precision), ("fpr95", _fpr95):
-            for ranking, (negatives, positives) in below("ood/", total).items():
+            for ranking, (negatives, positives) in names_under("ood/", total).items():
                 has_both = total["ood_pixels"].all()
                 found = function(negatives, positives) if has_both else math.nan
                 values[f"ood_{metric}{suffix_of(ranking)}"] = found

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.common.pieces import piece_size
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import VOID, has_label
 from pixeldoubt.inference import SegmentationPrediction
-from pixeldoubt.metrics.pixels import ImageMeasure, Reduced, Truth, below
+from pixeldoubt.metrics.pixels import ImageMeasure, Reduced, Truth, names_under
 from pixeldoubt.metrics.ranking import auroc
 from pixeldoubt.metrics.reductions import Addends, later, total_of
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
@@ -55,7 +55,7 @@ class Raters(ImageMeasure):
         found["rater_overlaps"] = later(lambda x: x[:, one, other].sum(1), overlaps)
         found["rater_sizes"] = later(lambda x: _sizes(x)[:, one, other].sum(1), overlaps)
         variance = disagreement(raters)
-        for name, plane in (prediction.doubts | prediction.diagnostics).items():
+        for name, plane in (prediction.uncertainty_maps | prediction.diagnostics).items():
             if name in _MAPS:
                 found |= _following(plane.detach().flatten(), variance, common, _MAPS[name])
         return found
@@ -80,7 +80,7 @@ class Raters(ImageMeasure):
         if "rater_sizes" in total:
             dice = self._metrics.mean_dice(total["rater_overlaps"], total["rater_sizes"])
             values["rater_dice"] = float(dice)
-        for suffix, (agreed, disputed) in below("raters/ranked", total).items():
+        for suffix, (agreed, disputed) in names_under("raters/ranked", total).items():
             values[f"rater_ncc{suffix}"] = ratio(*total[f"rater_ncc{suffix}"])
             values[f"rater_auroc{suffix}"] = auroc(agreed, disputed)
         return values
@@ -129,5 +129,5 @@ def _following(values: Tensor, variance: Tensor, counted: Tensor, suffix: str) -
 
 def _centred(values: Tensor, counted: Tensor) -> Tensor:
     """A constant becomes exactly 0."""
-    values = (widened(values) - values.where(counted, math.inf).amin()).where(counted, 0)
+    values = (to_widest_float(values) - values.where(counted, math.inf).amin()).where(counted, 0)
     return (values - values.sum() / counted.count_nonzero()).where(counted, 0)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixeldoubt.common.precision import widest
+from pixeldoubt.common.precision import widest_float
 from pixeldoubt.errors import require
 
 _BITS = 62
@@ -57,7 +57,7 @@ class Addends:
         if not values.is_floating_point():
             return cls(values if counted is None else values * counted)
         values = values if counted is None else values.where(counted, 0)
-        if widest(values.device) == torch.float64:
+        if widest_float(values.device) == torch.float64:
             return cls(values)
         room = 2.0 ** (values.numel().bit_length() - _BITS)
         unit = (values.abs().amax().log2().ceil().exp2() * room).clamp(min=2.0**-126)
@@ -94,7 +94,7 @@ def bin_index(values: Tensor, bins: int) -> Tensor:
     0 is in the first. A factor just under `bins` brings an edge down into the bin below it. In
     float64 it moves no other float32; without that type, it moves the next few too.
     """
-    wide = values.to(widest(values.device), copy=True)
+    wide = values.to(widest_float(values.device), copy=True)
     return wide.mul_(bins * (1 - 4 * torch.finfo(wide.dtype).eps)).int().clamp_(0, bins - 1)
 
 

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import VOID, background_in, has_label
 from pixeldoubt.errors import require
 from pixeldoubt.inference import SegmentationPrediction
-from pixeldoubt.likelihoods.distributions import at_least_single
+from pixeldoubt.likelihoods.distributions import at_least_float32
 from pixeldoubt.metrics.base import Curve, Metrics
 from pixeldoubt.metrics.pixels import Pixels, Reduced
 from pixeldoubt.metrics.reductions import (
@@ -41,7 +41,7 @@ class ClassPixels(Pixels):
         super().__init__(prediction, *rest)
         self.classes, self.bins = len(metrics.classes), metrics.bins
         self.probabilities = (
-            at_least_single(prediction.probabilities.detach()).flatten(1).contiguous()
+            at_least_float32(prediction.probabilities.detach()).flatten(1).contiguous()
         )
         self._fault = (
             f"With {self.classes} classes there must be {self.classes} probabilities for each "
@@ -171,7 +171,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
     def looks_calibrated(self, values: dict[str, float]) -> bool:
         return values["ece"] <= 0.15
 
-    def mean_doubt(self, total: Statistics) -> float:
+    def mean_uncertainty(self, total: Statistics) -> float:
         return ratio(total["aleatoric"] + total["epistemic"], total["pixels"])
 
     def valid(self, target: Tensor) -> Tensor:
@@ -199,7 +199,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
             sums["class_correct"] = confusion.diagonal().clone()
             sums |= {"class_labelled": confusion.sum(1), "class_predicted": confusion.sum(0)}
         if wants("nll"):
-            losses = -widened(pixels.of_label).clamp(min=_LEAST_PROBABILITY).log()
+            losses = -to_widest_float(pixels.of_label).clamp(min=_LEAST_PROBABILITY).log()
             sums["nll"] = total_of(losses, pixels.valid)
         if wants("brier"):
             sums["brier"] = pixels.addends("loss").total()

@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.precision import widest
+from pixeldoubt.common.precision import widest_float
 from pixeldoubt.errors import require
 from pixeldoubt.metrics.reductions import Addends, Later, counts_of, later, on_host
 
@@ -107,7 +107,7 @@ class Ranked(Sketch):
         running, device = [order.running(x) if x else None for x in weights], order.count.device
         ranks = [order.count.new_zeros(1), order.count[None]]
         for sums, count in zip(running, parts, strict=True):
-            shares = torch.arange(1, count, dtype=widest(device), device=device) / count
+            shares = torch.arange(1, count, dtype=widest_float(device), device=device) / count
             if sums is None:
                 ranks.append((shares * order.count).long())
             else:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.targets import Task
-from pixeldoubt.errors import require, unknown
+from pixeldoubt.errors import require, unknown_name_error
 from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
 from pixeldoubt.metrics.base import Curve, Metrics, PredictionT
 from pixeldoubt.metrics.breakdowns import BREAKDOWNS, Breakdowns
@@ -26,7 +26,7 @@ from pixeldoubt.metrics.measures import (
     ScoreCorrelations,
 )
 from pixeldoubt.metrics.packing import Packed
-from pixeldoubt.metrics.pixels import Choice, ImageMeasure, Measure, Pixels, Reduced, Truth
+from pixeldoubt.metrics.pixels import ImageMeasure, Measure, MetricChoice, Pixels, Reduced, Truth
 from pixeldoubt.metrics.ranking import MEAN_MAPS, OutOfDistribution, Retention, Sparsification
 from pixeldoubt.metrics.reductions import Later, later, on_host
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
@@ -46,17 +46,17 @@ from pixeldoubt.metrics.sums import Statistics, pooled, ratio
 _SCORES_ALONE = "scores/alone"
 
 
-def checked_choice(names: Collection[str], task: Task) -> Choice:
+def checked_choice(names: Collection[str], task: Task) -> MetricChoice:
     """Some may be of the other task, so that one list can serve both."""
     names = [names] if isinstance(names, str) else names
     for name in names:
         if name != BREAKDOWNS and not (name.isidentifier() and meaning_of(name)):
-            raise unknown("metric", name, [*MEANINGS, BREAKDOWNS])
+            raise unknown_name_error("metric", name, [*MEANINGS, BREAKDOWNS])
     require(
         not names or any(is_of_task(name, task) for name in names),
         f"There is no {', '.join(names)} in {task}. Choose another metric.",
     )
-    return Choice(names)
+    return MetricChoice(names)
 
 
 class Suite(Generic[PredictionT]):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 # That of whichever HTTP library this version of the Hub's client is built on.
 from huggingface_hub.errors import HTTPError  # type: ignore[attr-defined]
 
-from pixeldoubt.errors import UserError, require, unknown
+from pixeldoubt.errors import UserError, require, unknown_name_error
 from pixeldoubt.models.dropout import add_dropout, remove_dropout, set_own_dropout
 from pixeldoubt.models.fc_densenet import FCDenseNet
 from pixeldoubt.models.imported import ImportedNetwork
@@ -173,7 +173,7 @@ def _light(config: ModelConfig, channels: int, pretrained: bool) -> Network:
 
     known = [option.name for option in fields(LightOptions)]
     for option in config.options.keys() - known:
-        raise unknown("key of model.options", option, known)
+        raise unknown_name_error("key of model.options", option, known)
     options = LightOptions(**config.options)
     return LightNetwork(config.encoder, channels, config.stride, pretrained, options)
 

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from pixeldoubt.common.files import cache_folder, replacing
+from pixeldoubt.common.files import atomic_write, cache_folder
 from pixeldoubt.errors import UserError
 
 
@@ -46,7 +46,7 @@ class FeatureCache:
         if self.read_only:
             return features
         try:
-            with replacing(path) as temporary:
+            with atomic_write(path) as temporary:
                 temporary.write_bytes(save({"features": features}))
         except OSError as error:
             raise UserError(

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pixeldoubt.common.resampling import Size, resample, size_of
-from pixeldoubt.errors import UserError, look_up, unknown
+from pixeldoubt.errors import UserError, look_up, unknown_name_error
 from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD, Network
 from pixeldoubt.models.pooling import replace_adaptive_pooling
 
@@ -94,11 +94,13 @@ def _check_names(encoder: str, decoder: str, options: dict[str, Any]) -> None:
     own = smp.encoders.get_encoder_names()
     is_timm = encoder.startswith("tu-") and timm.is_model(encoder[3:])
     if not is_timm and encoder not in own:
-        raise unknown("encoder", encoder, [*own, *(f"tu-{name}" for name in timm.list_models())])
+        raise unknown_name_error(
+            "encoder", encoder, [*own, *(f"tu-{name}" for name in timm.list_models())]
+        )
     parameters = inspect.signature(architecture.__init__).parameters.keys()
     for option in options.keys() - (parameters - _NOT_OPTIONS):
         # timm gets the options that the decoder does not know, and checks them itself.
         if not is_timm or option in _NOT_OPTIONS or option.startswith(("encoder", "decoder")):
-            raise unknown(
+            raise unknown_name_error(
                 f"option of {decoder} in model.options", option, parameters - _NOT_OPTIONS
             )

@@ -10,7 +10,7 @@ from pixeldoubt.data import Spec
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Example, Record
 from pixeldoubt.evaluation.examples import load_examples
-from pixeldoubt.evaluation.records import EXAMPLE_MAPS, reading
+from pixeldoubt.evaluation.records import EXAMPLE_MAPS, open_record
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.markup import page
 from pixeldoubt.reporting.tables import Row, heading, metric_rows
@@ -69,7 +69,7 @@ def _with_plugins_apart(stored: Sequence[_Stored]) -> list[_Stored]:
 
 
 def _read(folder: Path) -> _Stored:
-    with reading(folder) as record:
+    with open_record(folder) as record:
         require(
             (folder / EXAMPLE_MAPS).is_file(),
             f"{folder} holds a record without its maps. Give the folder that eval or score wrote.",

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from pixeldoubt.data import Frame, Sample, Spec
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.data.resizing import resize_photo, resize_target, scaled
 from pixeldoubt.evaluation import Example
 from pixeldoubt.inference import Prediction
@@ -28,7 +28,7 @@ def draw_contact_sheet(spec: Spec, splits: dict[str, list[Frame]]) -> Figure:
     rows: list[list[Example]] = []
     for name, frames in splits.items():
         by_rater = defaultdict(list)
-        for frame in evenly(frames, _COLUMNS):
+        for frame in evenly_spaced(frames, _COLUMNS):
             sample = frame.read()
             for number, target in (sample.raters or {0: sample.target}).items():
                 caption = f"{name}{f', rater {number}' * bool(number)}: {frame.id[-40:]}"

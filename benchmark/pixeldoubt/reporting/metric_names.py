@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from pixeldoubt.data.spec import Kind
+from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.inference.prediction import KINDS, NOVELTY
 from pixeldoubt.metrics.glossary import (
     HIGHER,

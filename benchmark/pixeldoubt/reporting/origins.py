@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.common.shipped import shipped_recipes
-from pixeldoubt.data.spec_files import dataset_names
+from pixeldoubt.data.description.spec_files import dataset_names
 from pixeldoubt.errors import command_line
 from pixeldoubt.evaluation.record import Record, Shift
 from pixeldoubt.runs import RunFolder, load_recipe
-from pixeldoubt.runs.recipe import Recipe, in_full
+from pixeldoubt.runs.recipe import Recipe, with_defaults
 
 _LIKELIHOODS = {
     "softmax": "plain softmax",
@@ -148,7 +148,7 @@ def _ensembling(record: Record, settings: dict[str, Any], out: str) -> Iterator[
 def _distilling(
     record: Record, settings: Mapping[str, Any], origin: Mapping[str, Any], out: str
 ) -> Iterator[str]:
-    teacher_settings = in_full(origin["teacher"]["settings"])
+    teacher_settings = with_defaults(origin["teacher"]["settings"])
     if origin["teacher"]["run"] == origin["run"]:
         teacher = f"{out}_TEACHER"
         novelty = {_NOVELTY: settings[_NOVELTY]}

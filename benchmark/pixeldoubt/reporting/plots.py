@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from pixeldoubt.data.spec import Kind
+from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.inference.prediction import SCORE
 from pixeldoubt.metrics import Curve, Estimate, Retention
 from pixeldoubt.metrics.strata import FARTHEST

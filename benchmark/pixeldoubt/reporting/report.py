@@ -9,7 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from PIL import Image
 
-from pixeldoubt.common.files import replacing, write_text
+from pixeldoubt.common.files import atomic_write, write_text
 from pixeldoubt.evaluation import Example, Result
 from pixeldoubt.evaluation.examples import CLOSE_UP, DISAGREEMENT
 from pixeldoubt.evaluation.records import MAPS, REPORT
@@ -38,7 +38,7 @@ def write_report(folder: Path, result: Result) -> Path:
     has_targets = result.per_image["pixels"].any()
     shown = [x if has_targets else replace(x, target=None) for x in result.examples]
     for example, picture in zip(shown, pictures_of(shown, colouring), strict=True):
-        with replacing(folder / MAPS / f"{example.id}.png") as temporary:
+        with atomic_write(folder / MAPS / f"{example.id}.png") as temporary:
             Image.fromarray(picture).save(temporary, "PNG", compress_level=3)
     breakdowns = [
         (title, [] if name == "class" else breakdown_charts(metrics, name, task), strata)
@@ -87,7 +87,7 @@ def _draw_training(result: Result) -> Figure:
 
 
 def save_png(path: Path, figure: Figure) -> None:
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(_png(figure))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from pixeldoubt.data.spec import Kind
+from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.evaluation.record import Record, Shift
 from pixeldoubt.inference.prediction import KINDS
 from pixeldoubt.metrics import Estimate

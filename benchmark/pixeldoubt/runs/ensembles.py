@@ -10,15 +10,15 @@ from typing import Any
 import torch
 
 from pixeldoubt.common.files import (
+    atomic_write,
     check_writable,
     reading_json,
     remove_leftovers,
-    replacing,
     write_json,
 )
 from pixeldoubt.common.locking import LOCK, locked
-from pixeldoubt.common.seeding import name_of
-from pixeldoubt.data.photo_files import Levels
+from pixeldoubt.common.seeding import hash_of
+from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.distributed import choose_device
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.runs.folder import RunFolder
@@ -71,7 +71,7 @@ def make_ensemble(
         for index, source in enumerate(sources):
             for theirs in source.config, *source.extras(), source.weights:
                 ours = folder.member(index).path / theirs.relative_to(source.path)
-                with replacing(ours, durable=True) as temporary:
+                with atomic_write(ours, durable=True) as temporary:
                     shutil.copyfile(theirs, temporary)
     return load_ensemble(folder, "cpu")
 
@@ -92,7 +92,7 @@ def load_ensemble(folder: RunFolder, device: torch.device | str) -> Run:
     return Run(
         folder.path,
         tuple(member.model for member in members),
-        name_of(*ids, dropout),
+        hash_of(*ids, dropout),
         replace(first.recipe, name=name),
         _training(members, len(seen["training"])),
         [

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Photo
-from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.methods.scoring import NetworkScores
 from pixeldoubt.runs.model import Model
 from pixeldoubt.scores import Activations
@@ -55,7 +55,7 @@ class _ModelFeatures:
         return self.model.network.takes_any_scale
 
     @property
-    def fitted(self) -> Fitted:
+    def fitted(self) -> FittedStates:
         return self.model.fitted
 
     def input(self, image: Photo, zoom: float = 1) -> Tensor:

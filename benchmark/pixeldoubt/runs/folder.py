@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.resampling import Size
-from pixeldoubt.data.photo_files import Levels
+from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.methods.fitted import FITTED, SWAG
 from pixeldoubt.methods.tensor_files import DamagedError, load_tensors, save_tensors
@@ -174,7 +174,7 @@ def line_of(entry: Entry) -> str:
     return json.dumps(entry, allow_nan=False) + "\n"
 
 
-def finite(value: float) -> float | None:
+def finite_or_none(value: float) -> float | None:
     """JSON has no NaN and no infinity."""
     return value if math.isfinite(value) else None
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.common.resampling import Size
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.data import Photo, Split
-from pixeldoubt.data.fingerprint import combined, fingerprint_of
+from pixeldoubt.data.checks.fingerprint import combine_fingerprints, fingerprint_of
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.shifts import fraction_of
 from pixeldoubt.errors import command_line, require
@@ -99,7 +99,7 @@ class Method(NetworkMethod):
                 scores.fit(own_data)
             laplace = self._laplace_of(run.model)
             if laplace is not None and not laplace.state:
-                state = laplace.learn(run.model.features, run.model.likelihood, own_data)
+                state = laplace.fit_state(run.model.features, run.model.likelihood, own_data)
                 run.model.fitted.keep(str(self.info.variant.sampler), state, data.world)
 
     def _member_needs_fit(self, index: int) -> bool:
@@ -167,7 +167,7 @@ class Method(NetworkMethod):
         if variant.mirror:
             parts.append("mirrored")
         if variant.sampler:
-            parts.append(name_of(variant.sampler)[:8])
+            parts.append(hash_of(variant.sampler)[:8])
         return RunFolder(self.run.folder).calibrations / f"{'-'.join(parts)}.json"
 
     @property
@@ -208,7 +208,7 @@ def _with_history(info: MethodInfo, run: Run) -> MethodInfo:
         history=history,
         default_metrics=recipe.eval.metrics,
         plugins=plugins,
-        cache_key=None if plugins else name_of(json.dumps(recipe.essentials()), fingerprint),
+        cache_key=None if plugins else hash_of(json.dumps(recipe.essentials()), fingerprint),
         depth_scale="metres",
         advice=advice,
     )
@@ -222,7 +222,7 @@ def _as_in_training(run: Run, data: FitData) -> FitData:
 
     def checked(split: Split, use: str, stored_fingerprint: str) -> Split:
         per_image = data.all(lambda x: fingerprint_of("", x), split.frames, f"on {use} data")
-        fingerprint = combined(per_image)
+        fingerprint = combine_fingerprints(per_image)
         require(
             fingerprint.targets == stored_fingerprint and fingerprint.images <= run.seen[use],
             f"{run.folder} had other images or targets of {split.spec.name} for {use} than these. "

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pixeldoubt.common.seeding import generators_of, seeded
 from pixeldoubt.data import Photo
-from pixeldoubt.data.loading import as_tensor
+from pixeldoubt.data.batching.loading import as_tensor
 from pixeldoubt.data.resizing import resize_photo, scaled
 from pixeldoubt.errors import require
 from pixeldoubt.inference import (
@@ -18,15 +18,15 @@ from pixeldoubt.inference import (
     Tiled,
     WeightSampler,
 )
-from pixeldoubt.inference.augmented import Augmented
+from pixeldoubt.inference.augmentation import TestTimeAugmentation
 from pixeldoubt.inference.laplace import LastLayerLaplace
-from pixeldoubt.inference.masks import sampling
-from pixeldoubt.inference.sampling import Seeded, check_memory
+from pixeldoubt.inference.masks import sampling_mode
+from pixeldoubt.inference.sampling import SeededSampler, check_memory
 from pixeldoubt.inference.swag import Swag
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.methods import MethodInfo, NetworkMethod, PreparedMethod
-from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.methods.network import LikelihoodMember
 from pixeldoubt.models import build_network
 from pixeldoubt.models.feature_cache import FeatureCache
@@ -34,7 +34,7 @@ from pixeldoubt.runs.probe import check_repeats
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.scores import Activations
 
-SAMPLERS = {"laplace": LastLayerLaplace, "swag": Swag, "tta": Augmented}
+SAMPLERS = {"laplace": LastLayerLaplace, "swag": Swag, "tta": TestTimeAugmentation}
 _LARGEST_PASS = 2048
 """The side of the tiles of an image that nothing has shrunk."""
 
@@ -42,7 +42,7 @@ _LARGEST_PASS = 2048
 class Model(nn.Module):
     def __init__(self, recipe: Recipe, download: bool = True) -> None:
         super().__init__()
-        self.recipe, self.fitted = recipe, Fitted()
+        self.recipe, self.fitted = recipe, FittedStates()
         with seeded(torch.device("cpu"), recipe.seed, "initial weights"):
             classes = len(recipe.spec.classes)
             self.likelihood: Likelihood[Any] = build_likelihood(recipe.likelihood, classes)
@@ -85,15 +85,15 @@ class Model(nn.Module):
             return _LARGEST_PASS
         return asked
 
-    def sampler(self, name: str, samples: int) -> Seeded:
+    def sampler(self, name: str, samples: int) -> SeededSampler:
         """One of ours or a plug-in, with all that the run has for it."""
-        found = Seeded(name, self.network, samples, SAMPLERS)
+        found = SeededSampler(name, self.network, samples, SAMPLERS)
         match found.sampler:
             case LastLayerLaplace() as laplace:
                 laplace.state = self.fitted.state(name, self.device)
             case Swag() as swag:
                 swag.take(self.fitted.iterates(len(self.recipe.train.swag_steps)))
-            case Augmented() as augmented:
+            case TestTimeAugmentation() as augmented:
                 augmented.mirror &= not self.recipe.spec.is_handed
         return found
 
@@ -117,7 +117,7 @@ class Model(nn.Module):
     def features_of(self, images: Tensor, layer: str | None) -> tuple[Tensor, Tensor]:
         """As `features`, for a batch that is the network's input already."""
         network = self.network
-        with sampling(network), seeded(self.device, "features", held=generators_of(network)):
+        with sampling_mode(network), seeded(self.device, "features", held=generators_of(network)):
             return network.features(images, layer)
 
     def activations(self, image: Photo, layer: str | None = None, zoom: float = 1) -> Activations:

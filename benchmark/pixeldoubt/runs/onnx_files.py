@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pixeldoubt.common.console import say
-from pixeldoubt.common.files import check_writable, replacing
+from pixeldoubt.common.files import atomic_write, check_writable
 from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.common.resampling import Size, interpolated, resample, size_of
 from pixeldoubt.common.seeding import seeded
@@ -18,7 +18,7 @@ from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.prediction import NOVELTY, SCORE
 from pixeldoubt.likelihoods import LogitNoise
-from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.run import Run
@@ -80,7 +80,7 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
     cpu = torch.device("cpu")
     model = Model(run.recipe, download=False)  # with no feature cache
     model.load_state_dict(run.model.state_dict())
-    model.fitted = Fitted(run.folder, run.id)
+    model.fitted = FittedStates(run.folder, run.id)
     maps = _Maps(model).eval()
     if run.recipe.eval.stores_novelty and len(maps.names) == len(MAPS):
         say(f"It will have no novelty map. For one, first: {command_line('fit', run.folder)}")
@@ -93,7 +93,7 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
     facts = {"format": FORMAT, "run": run.id, "task": maps.likelihood.task}
     facts |= {"classes": json.dumps(run.recipe.spec.classes)}
     program.model.metadata_props.update({key: str(value) for key, value in facts.items()})
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         program.save(temporary, external_data=False)
         _check(temporary, maps, other)
 

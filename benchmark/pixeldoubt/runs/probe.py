@@ -9,7 +9,7 @@ from torch import Tensor
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import generators_of, seeded
 from pixeldoubt.errors import require
-from pixeldoubt.inference.masks import sampling
+from pixeldoubt.inference.masks import sampling_mode
 from pixeldoubt.models import Network
 from pixeldoubt.models.dropout import dropout_layers
 
@@ -59,7 +59,7 @@ def _on_the_cpu(network: Network) -> Network:
 def _output(network: Network, size: Size, dropout: bool = False) -> Tensor:
     image = torch.arange(3 * size[0] * size[1]).mul(7919).remainder(251).view(1, 3, *size) / 250
     with (
-        sampling(network, dropout_layers(network) if dropout else ()),
+        sampling_mode(network, dropout_layers(network) if dropout else ()),
         seeded(image.device, "probe", held=generators_of(network)),
     ):
         return network(image)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data import Spec
-from pixeldoubt.data.augmentation import AugmentationConfig
+from pixeldoubt.data.batching.augmentation import AugmentationConfig
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods import LIKELIHOODS, Likelihood, LikelihoodConfig
@@ -311,13 +311,13 @@ class Recipe:
         return {key: value for key, value in flat.items() if key not in _CIRCUMSTANTIAL}
 
 
-def in_full(stored: Mapping[str, Any]) -> dict[str, Any]:
+def with_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Stored `essentials`, with the keys that were added since. Each default does as before."""
     return _default_essentials() | dict(stored)
 
 
 def changed_keys(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    stored = in_full(stored)
+    stored = with_defaults(stored)
     return [key for key in {**stored, **wanted} if stored.get(key) != wanted.get(key)]
 
 

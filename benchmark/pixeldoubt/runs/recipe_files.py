@@ -13,7 +13,7 @@ from pixeldoubt.common.schemas import parse_flag
 from pixeldoubt.common.shipped import shipped_recipes
 from pixeldoubt.common.yaml_files import is_null, is_yaml, read_yaml, typed
 from pixeldoubt.data import Spec
-from pixeldoubt.errors import require, unknown
+from pixeldoubt.errors import require, unknown_name_error
 from pixeldoubt.runs.recipe import Recipe, flattened, usual_decay
 
 FORMAT = 1
@@ -75,7 +75,7 @@ def _build(
             elif key in defaults:
                 values[key] = _converted(key, value, origin)
             else:
-                raise unknown(f"key{origin}", key, defaults)
+                raise unknown_name_error(f"key{origin}", key, defaults)
 
     sections = {
         section: kind(**{key: values[f"{section}.{key}"] for key in get_type_hints(kind)})
@@ -92,7 +92,7 @@ def _locate(source: str | Path) -> tuple[str, Path]:
         return source, shipped[source]
     if not path.is_file():
         require(not is_yaml(path), f"There is no file {path}. Check the path.")
-        raise unknown("recipe", str(source), shipped)
+        raise unknown_name_error("recipe", str(source), shipped)
     return path.stem, path
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.plugins import Plugin
-from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
+from pixeldoubt.data.files.photos import Levels, Photo, PhotoSet
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Ensemble, Prediction
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods import MethodInfo, NetworkMethod, PreparedMethod
-from pixeldoubt.methods.fitted import Fitted
+from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.methods.interface import PLAIN, Variant
 from pixeldoubt.methods.network import LikelihoodMember
 from pixeldoubt.models.feature_cache import FeatureCache
@@ -186,7 +186,7 @@ def load_single(folder: RunFolder, device: torch.device | str) -> Run:
         f"{recipe.model.label} has changed since {folder.path} was trained, and now gives other "
         "outputs from the same weights. Restore the code that defines it.",
     )
-    origin, model.fitted = facts["training"]["started_from"], Fitted(folder.path, facts["id"])
+    origin, model.fitted = facts["training"]["started_from"], FittedStates(folder.path, facts["id"])
     return Run(
         folder.path,
         (model.to(device).eval(),),

@@ -47,10 +47,10 @@ class Combined(NearestNeighbours):
         )
         self.weight, self.pooling, self.zoom = weight, pooling, zoom
 
-    def learn(self, patches: Patches) -> dict[str, Tensor]:
+    def fit_state(self, patches: Patches) -> dict[str, Tensor]:
         # A patch of the bank would be its own neighbour.
         held = min(len(patches.labels) // 2, _HELD_BACK)
-        self.state.update(super().learn(Patches(*(x[held:] for x in patches))))
+        self.state.update(super().fit_state(Patches(*(x[held:] for x in patches))))
         distances = self.of(patches.features[: max(held, 1)].float())
         spreads = torch.stack([x.std(correction=0) for x in (distances, patches.max_logits)])
         return self.state | {"spreads": spreads.where(spreads > 0, 1)}

@@ -22,7 +22,7 @@ class Distance(Score):
         self.state: dict[str, Tensor] = {}
 
     @abstractmethod
-    def learn(self, patches: Patches) -> dict[str, Tensor]:
+    def fit_state(self, patches: Patches) -> dict[str, Tensor]:
         """Its `state`. The patches are in random order."""
 
     @abstractmethod
@@ -51,12 +51,12 @@ class Mahalanobis(Distance):
         require(shrink > 0, f"The shrink of {self.name} must be positive, not {shrink}.")
         self.shrink = shrink
 
-    def learn(self, patches: Patches) -> dict[str, Tensor]:
+    def fit_state(self, patches: Patches) -> dict[str, Tensor]:
         state, means = whitening(patches, self.shrink)
         return state | {"points": _whitened(state, means)}
 
     def of(self, features: Tensor) -> Tensor:
-        return least_squares(_whitened(self.state, features), self.state["points"], 1)[:, 0]
+        return knn_squared_distances(_whitened(self.state, features), self.state["points"], 1)[:, 0]
 
 
 class NearestNeighbours(Mahalanobis):
@@ -78,13 +78,15 @@ class NearestNeighbours(Mahalanobis):
         )
         self.k, self.bank = k, bank
 
-    def learn(self, patches: Patches) -> dict[str, Tensor]:
+    def fit_state(self, patches: Patches) -> dict[str, Tensor]:
         state, _ = whitening(patches, self.shrink)
         return state | {"points": _whitened(state, patches.features[: self.bank].float())}
 
     def of(self, features: Tensor) -> Tensor:
         points = self.state["points"]
-        squares = least_squares(_whitened(self.state, features), points, min(self.k, len(points)))
+        squares = knn_squared_distances(
+            _whitened(self.state, features), points, min(self.k, len(points))
+        )
         return squares.sqrt().mean(1)
 
 
@@ -104,7 +106,7 @@ def whitening(patches: Patches, shrink: float) -> tuple[dict[str, Tensor], Tenso
     return {"centre": torch.stack(means).mean(0), "whiten": whiten.float()}, torch.stack(means)
 
 
-def least_squares(rows: Tensor, points: Tensor, count: int) -> Tensor:
+def knn_squared_distances(rows: Tensor, points: Tensor, count: int) -> Tensor:
     """(N, count): each row's squared distances to the points that are nearest to it."""
     lengths = points.square().sum(1)
     nearest = [

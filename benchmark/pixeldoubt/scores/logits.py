@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from pixeldoubt.common.precision import widened
+from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.scores.base import Activations, Score
 
 
@@ -13,7 +13,7 @@ class _OfLogits(Score):
 
     def __call__(self, found: Activations) -> Tensor:
         assert found.logits is not None
-        return self._of(widened(found.logits))
+        return self._of(to_widest_float(found.logits))
 
     @abstractmethod
     def _of(self, logits: Tensor) -> Tensor: ...

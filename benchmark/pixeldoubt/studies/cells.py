@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pixeldoubt.common.array_files import ArrayFile
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.common.user_code import file_hash
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.shifts import Corruption
@@ -60,7 +60,7 @@ class OutsideCell(Cell):
         named = folder, entry.classes, entry.validation, entry.in_distribution
         paths = [Path(path) for path in named if path]
         files = (x for path in paths for x in (path, *sorted(path.rglob("*"))) if x.is_file())
-        return name_of(*(_hash(x) for x in files if x in paths or x.suffix in _READ))
+        return hash_of(*(_hash(x) for x in files if x in paths or x.suffix in _READ))
 
 
 def _hash(path: Path) -> str:

@@ -7,8 +7,8 @@ from pixeldoubt.common.plugins import Plugin, search_working_folder
 from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.user_code import code_hashes
 from pixeldoubt.data import Dataset, Split, load_spec
+from pixeldoubt.data.checks.fingerprint import Fingerprint, combine_fingerprints, fingerprint_of
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Record
@@ -115,4 +115,4 @@ class Staleness:
             return None
         known = self._frames[place, split.name, tuple(split.spec.ignore)]
         known |= {x.id: fingerprint_of(x.id, x.read()) for x in split.frames if x.id not in known}
-        return combined(known[frame.id] for frame in split.frames)
+        return combine_fingerprints(known[frame.id] for frame in split.frames)

@@ -10,7 +10,7 @@ from pixeldoubt.common.files import check_format
 from pixeldoubt.common.schemas import parse
 from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.common.yaml_files import is_yaml, read_yaml
-from pixeldoubt.errors import blaming, look_up, require
+from pixeldoubt.errors import error_context, look_up, require
 from pixeldoubt.studies import claims, grid
 from pixeldoubt.studies.cells import Cell
 from pixeldoubt.studies.schema import FORMAT, PartEntry, StudyFile
@@ -52,7 +52,7 @@ def load_study(source: str, flags: Mapping[str, Any] | None = None) -> Study:
     )
     path = Path(source) if is_yaml(source) else look_up("study", source, shipped_studies())
     content = read_yaml(path)
-    with blaming(str(path)):
+    with error_context(str(path)):
         if isinstance(content, dict):  # first, since a later format may have other keys
             check_format(path, parse(int, content.get("format") or FORMAT, "format"), FORMAT)
         given = parse(StudyFile, content)
@@ -71,7 +71,7 @@ def load_study(source: str, flags: Mapping[str, Any] | None = None) -> Study:
 def _parts(folder: Path, given: StudyFile, flags: Mapping[str, Any]) -> Iterator[Part]:
     room = grid.MOST_CELLS
     for name, keys in (given.parts or {"": {}}).items():
-        with blaming(name and f"the part {name}"):
+        with error_context(name and f"the part {name}"):
             own = parse(PartEntry, keys)
             changes = {key: getattr(own, key) for key in keys}
             changes |= {key: getattr(given, key) + getattr(own, key) for key in _JOINED}

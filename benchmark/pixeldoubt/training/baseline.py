@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.evaluation.loop import score_basic_metrics
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference import Predictor
@@ -21,7 +21,7 @@ _FRAMES, _PIXELS = 64, 4096
 def constant_error(model: Model, scorer: ScoredSplit) -> float:
     """The error of the one class or depth that suits this split best. All ranks must call it."""
     spec, metrics, found = scorer.split.spec, scorer.metrics, []
-    for frame in evenly(scorer.split.frames, _FRAMES):
+    for frame in evenly_spaced(scorer.split.frames, _FRAMES):
         _, target, valid = scorer.read(frame)
         found.append(target[valid][:: max(int(valid.sum()) // _PIXELS, 1)].cpu())
 

@@ -2,10 +2,10 @@
 
 from pixeldoubt.common.console import say
 from pixeldoubt.data import Dataset
-from pixeldoubt.data.spec import OwnSpec
-from pixeldoubt.data.survey import Survey, images_in
+from pixeldoubt.data.checks.survey import Survey, images_in
+from pixeldoubt.data.description.spec import OwnSpec
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import require, some
+from pixeldoubt.errors import first_few, require
 
 
 def check_data(dataset: Dataset, training: Survey, validation: Survey, world: World) -> list[str]:
@@ -15,14 +15,16 @@ def check_data(dataset: Dataset, training: Survey, validation: Survey, world: Wo
         not (training.degeneracy and dataset.spec.classes),
         f"{training.degeneracy} There is nothing to learn from that. Check its masks.",
     )
-    notes = list(training.doubts())
+    notes = list(training.caveats())
     if validation.degeneracy:  # as a few frames that are held out may well be
         notes.append(f"{validation.degeneracy} It is no guide to the best step.")
     elif validation.valid:
         validation.check()
     learnt_from = {frame.block for frame in training.split.frames}
     if shared := learnt_from & {frame.block for frame in dataset.relatives(validation.split)}:
-        notes.append(f"{len(shared)} group(s) both train and validate: {some(sorted(shared))}.")
+        notes.append(
+            f"{len(shared)} group(s) both train and validate: {first_few(sorted(shared))}."
+        )
     for note in notes:
         say(note)
     if isinstance(dataset.spec, OwnSpec):  # the published splits are known to be apart

@@ -10,15 +10,15 @@ from typing import Any
 from pixeldoubt.common.console import say
 from pixeldoubt.common.targets import background_in
 from pixeldoubt.common.yaml_files import is_yaml
-from pixeldoubt.data.alteration import Alteration
-from pixeldoubt.data.fingerprint import combined
-from pixeldoubt.data.loading import Batch, TrainingSet, as_tensor
+from pixeldoubt.data.batching.alteration import Alteration
+from pixeldoubt.data.batching.loading import Batch, TrainingSet, as_tensor
+from pixeldoubt.data.checks.fingerprint import combine_fingerprints
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference.prediction import NOVELTY
-from pixeldoubt.inference.sampling import Seeded
+from pixeldoubt.inference.sampling import SeededSampler
 from pixeldoubt.inference.swag import Swag
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.metrics.suite import checked_choice
@@ -81,7 +81,9 @@ class Inputs:
         self.notes += check_data(dataset, self.data.survey, validated, world)
         self._advise_on_size()
         self._validation = validated.fingerprint
-        self.content_hash = combined([self.data.survey.fingerprint, self._validation]).content
+        self.content_hash = combine_fingerprints(
+            [self.data.survey.fingerprint, self._validation]
+        ).content
 
         if config.class_balance:
             assert isinstance(self.model.likelihood, SegmentationLikelihood)
@@ -134,7 +136,7 @@ class Inputs:
             self.model, [x for x in config.scores if x != NOVELTY], config.novelty
         ).check_names()
         if config.sampler not in (None, "dropout"):
-            found = Seeded(str(config.sampler), self.model.network, 1, SAMPLERS).sampler
+            found = SeededSampler(str(config.sampler), self.model.network, 1, SAMPLERS).sampler
             require(
                 not isinstance(found, Swag) or bool(self.recipe.train.swag),
                 "The sampler swag needs iterates. Add --train.swag 0.25.",

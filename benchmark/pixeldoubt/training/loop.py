@@ -13,7 +13,7 @@ from pixeldoubt.common.console import progress_bar
 from pixeldoubt.common.precision import full_float32
 from pixeldoubt.common.seeding import generators_of, seeded
 from pixeldoubt.common.signals import StopRequest
-from pixeldoubt.data.loading import Batch
+from pixeldoubt.data.batching.loading import Batch
 from pixeldoubt.distributed import World
 from pixeldoubt.likelihoods.distilled import Distilled
 from pixeldoubt.runs import Model

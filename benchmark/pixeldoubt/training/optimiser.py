@@ -11,7 +11,7 @@ from torch import nn
 
 from pixeldoubt.distributed import World
 from pixeldoubt.runs import Model, Recipe
-from pixeldoubt.runs.folder import finite
+from pixeldoubt.runs.folder import finite_or_none
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.training.rates import rate_shares
 from pixeldoubt.training.schedule import learning_rate
@@ -100,7 +100,7 @@ class Optimiser:
     def step(self, loss: float, pixels: int) -> Update:
         """With the gradient in place of the whole batch's mean loss, which is of so many pixels."""
         self.scaler.unscale_(self.rule)
-        norms = {name: finite(_norm(group)) for name, group in self._by_module.items()}
+        norms = {name: finite_or_none(_norm(group)) for name, group in self._by_module.items()}
         limit = self.config.clip_norm or math.inf
         norm = math.hypot(
             *(
@@ -121,7 +121,13 @@ class Optimiser:
                 buffer.copy_(before)
         self.scaler.update()
         return Update(
-            finite(loss), pixels, self._rate, finite(norm), norms, skipped, self._mean_only
+            finite_or_none(loss),
+            pixels,
+            self._rate,
+            finite_or_none(norm),
+            norms,
+            skipped,
+            self._mean_only,
         )
 
 

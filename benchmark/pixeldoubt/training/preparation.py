@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.seeding import seeded
-from pixeldoubt.data.loading import TrainingSet, as_tensor
+from pixeldoubt.data.batching.loading import TrainingSet, as_tensor
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.inference import SinglePass

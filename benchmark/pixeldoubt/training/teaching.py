@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.resampling import size_of
-from pixeldoubt.data.loading import Batch
+from pixeldoubt.data.batching.loading import Batch
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.distilled import Distilled, Lesson

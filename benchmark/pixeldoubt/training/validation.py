@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data import Frame
-from pixeldoubt.data.dataset import evenly
+from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.gallery import Gallery
@@ -20,7 +20,7 @@ from pixeldoubt.inference.accumulators import RunningMean
 from pixeldoubt.likelihoods import ConstantScale
 from pixeldoubt.metrics import Curve, summed
 from pixeldoubt.runs import Model
-from pixeldoubt.runs.folder import finite
+from pixeldoubt.runs.folder import finite_or_none
 from pixeldoubt.training.baseline import constant_error
 
 _PROBED_FRAMES, _PROBED_PIXELS = 16, 4096
@@ -57,13 +57,13 @@ class Validator:
         values = metrics.values(total)
         health = {
             "finite": True,
-            "error": finite(metrics.error(values)),
-            "constant_error": finite(self._constant_error),
-            "doubt": finite(metrics.mean_doubt(total)),
+            "error": finite_or_none(metrics.error(values)),
+            "constant_error": finite_or_none(self._constant_error),
+            "doubt": finite_or_none(metrics.mean_uncertainty(total)),
             "looks_calibrated": metrics.looks_calibrated(values),
         }
         return Validation(
-            {name: finite(value) for name, value in values.items()},
+            {name: finite_or_none(value) for name, value in values.items()},
             health | self._probe(),
             metrics.curves(total),
             gallery.gathered(self._world),
@@ -101,7 +101,7 @@ class Validator:
 
     def _probe(self) -> dict[str, Any]:
         """Look at the head's own output, on some valid pixels of some frames."""
-        frames = self._world.share(evenly(self._scorer.split.frames, _PROBED_FRAMES))
+        frames = self._world.share(evenly_spaced(self._scorer.split.frames, _PROBED_FRAMES))
         are_same, noises = zip(*self._world.gather([self._look(f) for f in frames]), strict=True)
         signs = {"identical_passes": all(are_same)} if self._model.recipe.model.dropout else {}
         sigma, at_bound = np.concatenate(noises, axis=1)
@@ -109,9 +109,14 @@ class Validator:
             return signs
         quantiles = dict(zip(_QUANTILES, np.percentile(sigma, _QUANTILES).tolist(), strict=True))
         return signs | {
-            **{f"sigma_{percent:02d}": finite(value) for percent, value in quantiles.items()},
+            **{
+                f"sigma_{percent:02d}": finite_or_none(value)
+                for percent, value in quantiles.items()
+            },
             "sigma_at_bound": float(at_bound.mean()),
-            "weight_spread": finite((quantiles[99] / quantiles[1]) ** 2) if quantiles[1] else None,
+            "weight_spread": finite_or_none((quantiles[99] / quantiles[1]) ** 2)
+            if quantiles[1]
+            else None,
         }
 
     def _look(self, frame: Frame) -> tuple[bool, NDArray[np.float64]]:

@@ -48,7 +48,7 @@ def evaluate(
         evaluation = Evaluation(method, dataset=dataset, world=world, **flags)
         if len(evaluation.options.corruptions) > 1:
             return sweep(evaluation, folder)
-        return told(perform(evaluation, folder))
+        return print_summary(perform(evaluation, folder))
 
 
 def perform(evaluation: Evaluation, out: Path | None, replace: bool = False) -> Record:
@@ -82,7 +82,7 @@ def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
     evaluations = {CLEAN: clean} | {str(x): clean.under(x) for x in every}
     wanted = CLEAN, *map(str, clean.options.corruptions)
     if not out:
-        return {name: told(perform(evaluations[name], None)) for name in wanted}
+        return {name: print_summary(perform(evaluations[name], None)) for name in wanted}
     check_replaceable(out, MARKS)
     for name, evaluation in evaluations.items():
         check_free_for(out / name, evaluation.identity, evaluation.extras)
@@ -96,7 +96,7 @@ def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
         _require_same_figures(clean.perform().record, stored, out)
     for name in wanted:
         stored = world.gather([finished(name) if world.is_main else None])[0]
-        records[name] = stored or told(perform(evaluations[name], out / name))
+        records[name] = stored or print_summary(perform(evaluations[name], out / name))
     if world.is_main:
         found = {x: finished(str(x)) for x in every}
         unfinished = {x.name for x, record in found.items() if not record}
@@ -118,7 +118,7 @@ def _require_same_figures(record: Record, stored: Record, out: Path) -> None:
         )
 
 
-def told(record: Record) -> Record:
+def print_summary(record: Record) -> Record:
     say(heading(record, with_size=True))
     say_remarks(record)
     return record

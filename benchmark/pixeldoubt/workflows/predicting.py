@@ -13,13 +13,13 @@ from rich.markup import escape
 from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.locking import locked
-from pixeldoubt.common.overlap import ahead
+from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.resampling import size_of
-from pixeldoubt.common.seeding import name_of
+from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.common.spooling import SpoolError
 from pixeldoubt.data import Photo
-from pixeldoubt.data.photo_files import PhotoSet
-from pixeldoubt.data.videos import Video, has_mark, is_video, write_video
+from pixeldoubt.data.files.photos import PhotoSet
+from pixeldoubt.data.files.videos import Video, has_mark, is_video, write_video
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation import Example, photos
@@ -112,12 +112,12 @@ class _Job:
                 photos.check_same_labels(path, maps, method.info.data.spec)
             photos.save_label_ids(path, maps, method.info.data.spec, method.definition, marks[key])
 
-        list(ahead(save, self._predictions()))
+        list(prefetched(save, self._predictions()))
 
     def write(self, thresholds: Mapping[str, float], rank_by: str | None, with_maps: bool) -> None:
         method, marks = self._method, self._marks("maps" if with_maps else "ranking")
         has_region = bool(self._regions.place)
-        identity = name_of(
+        identity = hash_of(
             method.definition, method.signature.samples, *method.info.scores, has_region
         )
         ranking = Ranking(
@@ -135,7 +135,7 @@ class _Job:
             if with_maps:
                 photos.save_maps(self._out / f"{key}.npz", maps, method.definition, marks[key])
 
-        list(ahead(save, self._predictions()))
+        list(prefetched(save, self._predictions()))
         ranking.write()
         if with_maps and self._paths:
             self._draw_panels()
@@ -166,7 +166,7 @@ class _Job:
 
     def _predictions(self) -> Iterator[tuple[str, Prediction]]:
         keys = _tracked(self._paths, len(self._paths), "Predicting")
-        for key, image in zip(keys, ahead(self._read, self._paths.values()), strict=True):
+        for key, image in zip(keys, prefetched(self._read, self._paths.values()), strict=True):
             yield key, self._maps(image, key)
 
     def _draw_panels(self) -> None:
@@ -178,14 +178,14 @@ class _Job:
 
         colouring = colouring_for(self._method.info.data.spec, examples("Choosing scales"))
         panels = ((f"{x.id}.png", draw_panel([x], colouring)) for x in examples("Drawing"))
-        list(ahead(lambda pair: save_png(self._out / pair[0], pair[1]), panels))
+        list(prefetched(lambda pair: save_png(self._out / pair[0], pair[1]), panels))
 
     def _checked(
         self, key: str, video: Video, ranking: Ranking, identity: str, with_maps: bool
     ) -> str:
         """A video's mark, unless its files would replace anything but themselves."""
         with video.path.open("rb") as file:
-            mark = name_of(hashlib.file_digest(file, "sha256").hexdigest(), identity)
+            mark = hash_of(hashlib.file_digest(file, "sha256").hexdigest(), identity)
         video.warn_if_cut_off()
         for index in range(video.count):
             ranking.check_free_for(_frame_id(key, index), mark, video.path)

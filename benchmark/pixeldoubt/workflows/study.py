@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from pixeldoubt.common.console import say
-from pixeldoubt.common.files import replacing, write_text
+from pixeldoubt.common.files import atomic_write, write_text
 from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import DivergedError, UserError, explain, look_up, require
@@ -23,7 +23,7 @@ from pixeldoubt.studies import Cell, OutsideCell, RunCell, Study
 from pixeldoubt.studies.divergence import DIVERGED, write_divergence
 from pixeldoubt.studies.staleness import Staleness, has_other_code
 from pixeldoubt.training import train
-from pixeldoubt.workflows.evaluating import perform, told
+from pixeldoubt.workflows.evaluating import perform, print_summary
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,12 @@ class Job(ABC):
             if corruption:  # the study's other runs will meet the same damaged images
                 evaluation = evaluation.under(corruption, keep_features=True)
             folder = self.out / self.cell.name / "eval" / evaluation.name
-            told(perform(evaluation, folder, replace=self._holds_older_code(folder, options)))
+            print_summary(
+                perform(evaluation, folder, replace=self._holds_older_code(folder, options))
+            )
             if world.is_main:
                 for file in PER_IMAGE, RECORD:  # the record last, as it marks the work as done
-                    with replacing(self._records[name] / file) as temporary:
+                    with atomic_write(self._records[name] / file) as temporary:
                         shutil.copyfile(folder / file, temporary)
                 (self._records[name] / DIVERGED).unlink(missing_ok=True)
 

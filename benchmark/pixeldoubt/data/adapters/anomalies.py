@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pixeldoubt.data.adapters.pairs import pair_reader, paired
 from pixeldoubt.data.dataset import Layout, Split, against_official
-from pixeldoubt.data.finding import Files, find_files, matching
-from pixeldoubt.data.label_files import LabelTable, MaskReader
-from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.finding import Files, find_files, matching
+from pixeldoubt.data.files.labels import LabelTable, MaskReader
 
 _PUBLIC = "_labels_semantic"
 _RENUMBERED = "This copy is renumbered, and is not its makers' archive."

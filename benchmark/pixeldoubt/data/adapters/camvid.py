@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired, photo_for
 from pixeldoubt.data.dataset import Layout, Sample, Split, against_official
-from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
-from pixeldoubt.data.label_files import LabelTable, MaskReader, read_colour_labels
-from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.target_files import packed
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.finding import TARGETS, Files, find_files, matching
+from pixeldoubt.data.files.labels import LabelTable, MaskReader, read_colour_labels
+from pixeldoubt.data.files.targets import packed
 
 _SPLITS = "train", "val", "test"
 _BLOCK_FRAMES = 300  # ten seconds of video

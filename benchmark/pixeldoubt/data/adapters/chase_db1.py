@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from pixeldoubt.data.adapters.folders import Folders
 from pixeldoubt.data.dataset import Layout, Split, against_official
-from pixeldoubt.data.finding import TARGETS, find_files
-from pixeldoubt.data.label_files import MaskReader
-from pixeldoubt.data.partition import group_of
-from pixeldoubt.data.photo_files import Photo
-from pixeldoubt.data.spec import Folder, Source, Spec
+from pixeldoubt.data.description.partition import group_of
+from pixeldoubt.data.description.spec import Folder, Source, Spec
+from pixeldoubt.data.files.finding import TARGETS, find_files
+from pixeldoubt.data.files.labels import MaskReader
+from pixeldoubt.data.files.photos import Photo
 
 _SUFFIXES, _MASKS = ("_1stHO", "_2ndHO"), "mask"
 _DARKEST, _SPECKS = 10, 5

@@ -12,12 +12,12 @@ import numpy as np
 
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired
 from pixeldoubt.data.dataset import Layout, Split, against_official
-from pixeldoubt.data.depth_files import Depth, read_measurements, with_holes
-from pixeldoubt.data.finding import TARGETS, Files, find_files, matching
-from pixeldoubt.data.images import reading
-from pixeldoubt.data.label_files import LabelTable, MaskReader
-from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.target_files import read_values
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.depths import Depth, read_measurements, with_holes
+from pixeldoubt.data.files.finding import TARGETS, Files, find_files, matching
+from pixeldoubt.data.files.images import reading
+from pixeldoubt.data.files.labels import LabelTable, MaskReader
+from pixeldoubt.data.files.targets import read_values
 from pixeldoubt.errors import UserError, require
 
 _IMAGES = "leftImg8bit"

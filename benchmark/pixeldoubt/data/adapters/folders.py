@@ -14,12 +14,18 @@ from numpy.typing import NDArray
 from pixeldoubt.common.targets import MISSING, VOID
 from pixeldoubt.data.adapters.pairs import ReadTarget, check_same_size
 from pixeldoubt.data.dataset import Frame, Sample, Split
-from pixeldoubt.data.finding import IMAGES, TARGETS, Files, find_files, matching
-from pixeldoubt.data.label_files import Mask
-from pixeldoubt.data.partition import REGROUPING, BlockOf, check_nesting, partition, subfolders_of
-from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
-from pixeldoubt.data.spec import Folder, OwnSpec, Source, Spec
-from pixeldoubt.data.target_files import read_region
+from pixeldoubt.data.description.partition import (
+    REGROUPING,
+    BlockOf,
+    check_nesting,
+    partition,
+    subfolders_of,
+)
+from pixeldoubt.data.description.spec import Folder, OwnSpec, Source, Spec
+from pixeldoubt.data.files.finding import IMAGES, TARGETS, Files, find_files, matching
+from pixeldoubt.data.files.labels import Mask
+from pixeldoubt.data.files.photos import Levels, Photo, PhotoSet
+from pixeldoubt.data.files.targets import read_region
 from pixeldoubt.errors import UserError, require
 
 FindRegion = Callable[[Photo], NDArray[np.bool_]]

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from pixeldoubt.common.targets import HOLE
 from pixeldoubt.data.adapters.pairs import paired
 from pixeldoubt.data.dataset import Layout, Sample, Split, against_official
-from pixeldoubt.data.depth_files import with_holes
-from pixeldoubt.data.finding import find_files, matching
-from pixeldoubt.data.images import reading
-from pixeldoubt.data.photo_files import read_photo
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.depths import with_holes
+from pixeldoubt.data.files.finding import find_files, matching
+from pixeldoubt.data.files.images import reading
+from pixeldoubt.data.files.photos import read_photo
 from pixeldoubt.data.resizing import resize_photo, resize_target
-from pixeldoubt.data.spec import Spec
 from pixeldoubt.errors import require
 
 _FOLDERS = {"train": ("Train400Img", "Train400Depth"), "test": ("Test134", "Gridlaserdata")}

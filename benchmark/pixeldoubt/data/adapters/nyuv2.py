@@ -16,10 +16,10 @@ from pixeldoubt.data.adapters import nyuv2_mat
 from pixeldoubt.data.adapters.nyuv2_splits import are_among, from_videos, labelled, official_id
 from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired
 from pixeldoubt.data.dataset import Frame, Layout, Sample, Split
-from pixeldoubt.data.depth_files import Depth, DepthReader, read_measurements, with_holes
-from pixeldoubt.data.finding import Files, add_file, find_files, matching
-from pixeldoubt.data.images import check_size, reading
-from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.depths import Depth, DepthReader, read_measurements, with_holes
+from pixeldoubt.data.files.finding import Files, add_file, find_files, matching
+from pixeldoubt.data.files.images import check_size, reading
 from pixeldoubt.errors import UserError, require
 
 _RAW, _IN_PAINTED = {"depth": "raw"}, {"depth": "in-painted"}

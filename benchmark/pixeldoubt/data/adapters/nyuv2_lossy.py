@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from pixeldoubt.common.console import progress_bar
-from pixeldoubt.data.depth_files import read_measurements
-from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.depths import read_measurements
 
 _FARTHEST = 9995.5
 """In millimetres: the depth that the 8-bit files were scaled by."""

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from pixeldoubt.data.adapters.nyuv2_splits import labelled
 from pixeldoubt.data.dataset import Frame, Layout, Sample, Split
-from pixeldoubt.data.depth_files import with_holes
-from pixeldoubt.data.images import check_size, reading
-from pixeldoubt.data.label_files import LabelTable
-from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.depths import with_holes
+from pixeldoubt.data.files.images import check_size, reading
+from pixeldoubt.data.files.labels import LabelTable
 from pixeldoubt.errors import require
 
 NAME = "nyu_depth_v2_labeled.mat"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from pixeldoubt.data.dataset import Split, against_official
-from pixeldoubt.data.spec import Spec
+from pixeldoubt.data.description.spec import Spec
 
 
 def official_id(frame_id: str, first: int = 1) -> str:

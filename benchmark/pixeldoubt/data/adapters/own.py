@@ -6,13 +6,13 @@ from pathlib import Path
 
 from pixeldoubt.data.adapters.folders import Folders
 from pixeldoubt.data.adapters.pairs import ReadTarget
-from pixeldoubt.data.dataset import Layout, Split, evenly
-from pixeldoubt.data.depth_files import DepthReader
-from pixeldoubt.data.label_files import MaskReader
-from pixeldoubt.data.partition import group_of
-from pixeldoubt.data.photo_files import Levels
-from pixeldoubt.data.spec import OwnSpec
-from pixeldoubt.errors import blaming
+from pixeldoubt.data.dataset import Layout, Split, evenly_spaced
+from pixeldoubt.data.description.partition import group_of
+from pixeldoubt.data.description.spec import OwnSpec
+from pixeldoubt.data.files.depths import DepthReader
+from pixeldoubt.data.files.labels import MaskReader
+from pixeldoubt.data.files.photos import Levels
+from pixeldoubt.errors import error_context
 
 _NEIGHBOURS = 8
 
@@ -42,9 +42,9 @@ def _splits(
     reader = _target_reader(spec)
     block_of = partial(_block_of, spec)
     folders = Folders(spec, root, spec.sources, reader, block_of, keep_subfolders=keep_subfolders)
-    with blaming(str(spec.file)):
+    with error_context(str(spec.file)):
         splits = folders.splits(levels, fold)
-    few = {split.name: evenly(split.frames, _NEIGHBOURS) for split in splits}
+    few = {split.name: evenly_spaced(split.frames, _NEIGHBOURS) for split in splits}
     return [
         replace(
             split,

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.data.dataset import Frame, Sample
-from pixeldoubt.data.finding import Files
-from pixeldoubt.data.label_files import Mask
-from pixeldoubt.data.photo_files import Levels, Photo, PhotoSet
+from pixeldoubt.data.files.finding import Files
+from pixeldoubt.data.files.labels import Mask
+from pixeldoubt.data.files.photos import Levels, Photo, PhotoSet
 from pixeldoubt.errors import require
 
 ReadPair = Callable[[Path, Path], Sample]

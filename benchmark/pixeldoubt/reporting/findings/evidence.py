@@ -10,7 +10,7 @@ import numpy as np
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import read_replicates, read_strata
-from pixeldoubt.evaluation.records import RECORD, folder_of, reading
+from pixeldoubt.evaluation.records import RECORD, folder_of, open_record
 from pixeldoubt.metrics.bootstrap import RESAMPLES
 from pixeldoubt.metrics.glossary import successor_of
 from pixeldoubt.metrics.sketches import Floats
@@ -38,7 +38,7 @@ class Measured(NamedTuple):
         return Measured(*map(ratios, self, other))
 
 
-class Scores(NamedTuple):
+class RecordValues(NamedTuple):
     """A record, with every quantity that a test may name."""
 
     record: Record
@@ -55,7 +55,7 @@ class Scores(NamedTuple):
 class Evidence:
     """What there is of one row."""
 
-    records: list[Scores]
+    records: list[RecordValues]
     expected: int
 
     @property
@@ -94,8 +94,8 @@ def read_evidence(results: Path, cells: Mapping[str, Cell]) -> Evidence:
     return Evidence(found, len(cells))
 
 
-def _read(folder: Path, cell: Cell) -> Scores:
-    with reading(folder) as record:
+def _read(folder: Path, cell: Cell) -> RecordValues:
+    with open_record(folder) as record:
         changes = ", ".join(changed_settings(record, cell))
         require(
             not changes,
@@ -107,4 +107,6 @@ def _read(folder: Path, cell: Cell) -> Scores:
         values |= {
             OF_TRAINING + key: float(x) for key, x in facts.items() if type(x) in (int, float)
         }
-        return Scores(record, values, read_replicates(folder, record) | read_strata(folder, record))
+        return RecordValues(
+            record, values, read_replicates(folder, record) | read_strata(folder, record)
+        )

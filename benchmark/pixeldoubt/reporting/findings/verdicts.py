@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pixeldoubt.errors import blaming, look_up, require, unknown
+from pixeldoubt.errors import error_context, look_up, require, unknown_name_error
 from pixeldoubt.evaluation.records import RECORDS
 from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_mean, interval, widened
 from pixeldoubt.metrics.glossary import MEANINGS
@@ -79,14 +79,14 @@ def read_findings(results: Path, studies: Sequence[Study]) -> list[Finding]:
     findings = []
     for study in studies:
         check_metrics(study)
-        with blaming(f"the study {study.name}"):
+        with error_context(f"the study {study.name}"):
             findings.append(Finding(study, [_tested(results, part) for part in study.parts]))
     return findings
 
 
 def check_metrics(study: Study) -> None:
     """Find a misspelt one before anything has run. Only a record knows all of its own."""
-    with blaming(f"the study {study.name}"):
+    with error_context(f"the study {study.name}"):
         for _, cells, (tests, controls, *_) in study.parts:
             is_open = any(map(_may_add_metrics, cells))
             for side in (side for comparison in tests + controls for side in comparison.sides):
@@ -141,7 +141,7 @@ def _measured(side: Side | float, evidence: Mapping[Row, Evidence]) -> Measured:
     found = evidence[side.row]
     for name in side.metrics:
         if name not in found.names:
-            raise unknown(f"metric of {side.row.method}", name, found.names)
+            raise unknown_name_error(f"metric of {side.row.method}", name, found.names)
     return found[side.metric].over(found[side.per]) if side.per else found[side.metric]
 
 

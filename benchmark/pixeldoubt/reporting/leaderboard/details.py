@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from pixeldoubt.common.array_files import ArrayFile
-from pixeldoubt.errors import unknown
+from pixeldoubt.errors import unknown_name_error
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import PER_IMAGE, read_strata
-from pixeldoubt.evaluation.records import read_record, reading
+from pixeldoubt.evaluation.records import open_record, read_record
 from pixeldoubt.metrics.bootstrap import RESAMPLES, draw_blocks
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
@@ -31,7 +31,7 @@ def with_details(entries: Sequence[Entry], metrics: Sequence[str]) -> list[Entry
     known = {name for entry in entries for name in read_record(Path(entry.folder)).metrics}
     for name in names:
         if name not in known:
-            raise unknown("metric of these records", name, known)
+            raise unknown_name_error("metric of these records", name, known)
     return [_with_metrics(entry, names) for entry in entries]
 
 
@@ -39,7 +39,7 @@ def _with_metrics(entry: Entry, names: Sequence[str]) -> Entry:
     folder = Path(entry.folder)
     values = dict(entry.values)
     replicates = dict(entry.replicates)
-    with reading(folder) as record:
+    with open_record(folder) as record:
         stored = _class_replicates(folder, record) | read_strata(folder, record)
         for name in names:
             estimate = record.metrics.get(name)

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pixeldoubt.data.spec import Kind
+from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import read_replicates
-from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, reading
+from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, open_record
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import Meaning, score_in
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.metric_names import ON_ANOMALIES
 from pixeldoubt.reporting.origins import commands_of, description_of, revisions_of
 from pixeldoubt.reporting.tables import setting_of, warnings_in
-from pixeldoubt.runs.recipe import in_full
+from pixeldoubt.runs.recipe import with_defaults
 
 _DECLARED = (
     *("source", "trained_on", "classes", "family"),
@@ -82,7 +82,7 @@ class Entry:
 
 
 def read_entry(path: Path, name: str) -> Entry:
-    with reading(path) as record:
+    with open_record(path) as record:
         return _entry(path, name, record)
 
 
@@ -169,7 +169,7 @@ def _traits(record: Record) -> dict[str, Any]:
         traits["calibrated on"] = f"{fitted['split']} {fitted['fingerprint']}"
     if not (training := record.training):
         return traits | {key: x for key, x in record.method.items() if key in _DECLARED}
-    settings, defaults = record.settings, in_full({})
+    settings, defaults = record.settings, with_defaults({})
     kept = defaults.keys() - {"seed", "eval.samples"}
     traits |= {key: settings[key] for key in sorted(kept)}
     traits["training copy"] = training["copy"]

@@ -13,7 +13,7 @@ from pixeldoubt.reporting.leaderboard.standings import (
     Board,
     Interval,
     Leaderboard,
-    Method,
+    MethodRow,
     Standing,
 )
 from pixeldoubt.reporting.metric_names import title_of, with_arrow
@@ -121,14 +121,14 @@ def _ranked(board: Board) -> Table:
     )
 
 
-def _about(method: Method) -> list[str]:
+def _about(method: MethodRow) -> list[str]:
     stated = {True: "Pretrained.", False: "Not pretrained.", None: "Pretraining is not stated."}
     times = [f"Timed on {' and '.join(method.hardware)}."] * bool(method.hardware)
     warnings = [f"Warnings: {', '.join(method.warnings)}."] * bool(method.warnings)
     return [stated[method.entries[0].pretrained], *warnings, *times]
 
 
-def _standing(board: Board, metric: str, method: Method) -> tuple[Cell, ...]:
+def _standing(board: Board, metric: str, method: MethodRow) -> tuple[Cell, ...]:
     if (standing := board.standings.get(metric, {}).get(method)) is None:
         return (Cell("–"),) * 3
     ranks = "–".join(map(str, dict.fromkeys([standing.best, standing.worst])))
@@ -170,7 +170,7 @@ def _emphasis(standing: Standing) -> Emphasis | None:
     return "italic" if standing.is_tie else None
 
 
-def _facts(method: Method) -> list[Cell]:
+def _facts(method: MethodRow) -> list[Cell]:
     first, seconds = method.entries[0], method.seconds
     count, seeds, lost = first.parameters, len(method.entries), len(method.diverged)
     return [

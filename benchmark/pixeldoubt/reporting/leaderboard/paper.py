@@ -8,9 +8,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from pixeldoubt.common.files import csv_text
-from pixeldoubt.errors import require, unknown
+from pixeldoubt.errors import require, unknown_name_error
 from pixeldoubt.metrics.glossary import meaning_of
-from pixeldoubt.reporting.leaderboard.standings import Board, Method
+from pixeldoubt.reporting.leaderboard.standings import Board, MethodRow
 from pixeldoubt.reporting.markup import latex_text, markdown_table, markdown_text
 from pixeldoubt.reporting.metric_names import is_share, ranking_of, with_arrow
 from pixeldoubt.reporting.tables import decimals_for, listed
@@ -60,7 +60,7 @@ class PaperTable:
         self._boards, self._style = boards, style
         methods = [method for board in boards for method in board.methods]
         for key in style.names.keys() - {key for method in methods for key in _keys(method)}:
-            raise unknown("row", key, {method.label for method in methods})
+            raise unknown_name_error("row", key, {method.label for method in methods})
         if order:
             methods.sort(key=lambda method: min(order.index(x.folder) for x in method.entries))
         self._rows = list(dict.fromkeys(map(self._name, methods)))
@@ -69,10 +69,12 @@ class PaperTable:
             lacking = (x.folder for each in methods for x in each.entries if name not in x.values)
             is_known = meaning_of(name) or "/" in name
             require(not is_known, f"There is no {name} in {listed(lacking)}.")
-            raise unknown("metric of these records", name, {x for y in boards for x in y.metrics})
+            raise unknown_name_error(
+                "metric of these records", name, {x for y in boards for x in y.metrics}
+            )
         require(bool(self._columns), "These records hold no metric. Their notes say why.")
 
-    def _name(self, method: Method) -> str:
+    def _name(self, method: MethodRow) -> str:
         names = self._style.names
         name, *others = dict.fromkeys(names[x] for x in _keys(method) if x in names) or [
             method.label
@@ -229,5 +231,5 @@ class PaperTable:
         return csv_text(header, rows)
 
 
-def _keys(method: Method) -> list[str]:
+def _keys(method: MethodRow) -> list[str]:
     return [method.label, *(entry.folder for entry in method.entries)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pixeldoubt.common.schemas import parse
 from pixeldoubt.common.yaml_files import read_yaml
-from pixeldoubt.data.spec import DATASETS
+from pixeldoubt.data.description.spec import DATASETS
 
 
 @dataclass(frozen=True)

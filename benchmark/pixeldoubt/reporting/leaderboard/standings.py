@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pixeldoubt.errors import require, unknown
+from pixeldoubt.errors import require, unknown_name_error
 from pixeldoubt.evaluation.records import RECORDS, folders_with
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.bootstrap import errors_of_mean, interval, skewed_interval, widened
@@ -28,7 +28,7 @@ _BETTER_BY_FAMILY = {"iou": HIGHER, "dice": HIGHER, "ece": LOWER, "error": LOWER
 """Which end is better, for the metrics of one class or stratum, such as `iou/Car`."""
 
 
-class Score(NamedTuple):
+class SeedSummary(NamedTuple):
     """One metric of one method."""
 
     mean: float
@@ -70,7 +70,7 @@ class Standing(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
+class MethodRow:
     label: str
     entries: Sequence[Entry]
     """One for each seed."""
@@ -78,7 +78,7 @@ class Method:
     """The seeds that gave no record. The others are no fair sample, so it then has no rank."""
 
     @cached_property
-    def scores(self) -> dict[str, Score]:
+    def scores(self) -> dict[str, SeedSummary]:
         """Of the metrics that every seed has."""
         names = [x for x in self.entries[0].values if all(x in e.values for e in self.entries)]
         return {name: self._score(name) for name in names}
@@ -105,7 +105,7 @@ class Method:
         """Return the record's own name for a metric, which differs if another score stands in."""
         return self.entries[0].stand_ins.get(metric, metric)
 
-    def _score(self, name: str) -> Score:
+    def _score(self, name: str) -> SeedSummary:
         values = [entry.values[name] for entry in self.entries]
         replicates = np.mean([entry.replicates[name] for entry in self.entries], axis=0)
         spread = statistics.stdev(values) if values[1:] else None
@@ -113,7 +113,7 @@ class Method:
             skewed_interval(replicates),
             widened(replicates, self.entries[0].contest.blocks),
         )
-        return Score(statistics.fmean(values), spread, ends, paired, len(values))
+        return SeedSummary(statistics.fmean(values), spread, ends, paired, len(values))
 
 
 class Board:
@@ -123,7 +123,7 @@ class Board:
         ranked_by: A metric. Where no method has it, the board goes by `nll`, or what else there is.
     """
 
-    def __init__(self, contest: Contest, methods: Sequence[Method], ranked_by: str) -> None:
+    def __init__(self, contest: Contest, methods: Sequence[MethodRow], ranked_by: str) -> None:
         self.contest = contest
         self.methods = list(methods)
         self.metrics = list(dict.fromkeys(name for method in methods for name in method.scores))
@@ -264,13 +264,13 @@ def ranked(
     ]
     known = {"nll", *(name for board in boards for name in board.metrics)}
     if ranked_by not in known:
-        raise unknown("metric to rank by", ranked_by, known)
+        raise unknown_name_error("metric to rank by", ranked_by, known)
     is_ranked = ranked_by == "nll" or any(ranked_by in board.standings for board in boards)
     require(is_ranked, f"{ranked_by} has no best end. Rank by another.")
     return Leaderboard(boards, unranked)
 
 
-def _methods(groups: Sequence[Sequence[Entry]], diverged: Sequence[Divergence]) -> list[Method]:
+def _methods(groups: Sequence[Sequence[Entry]], diverged: Sequence[Divergence]) -> list[MethodRow]:
     """Methods that share a name are told apart by the settings in which they differ."""
     methods = []
     for entries in groups:
@@ -283,7 +283,9 @@ def _methods(groups: Sequence[Sequence[Entry]], diverged: Sequence[Divergence]) 
         label = f"{name} ({', '.join(differences)})" if differences else name
         lost = {x.seed for x in diverged if x.is_seed_of(entries[0].recipe, entries[0].settings)}
         lost -= {entry.seed for entry in entries}
-        methods.append(Method(label, sorted(entries, key=lambda entry: entry.seed), sorted(lost)))
+        methods.append(
+            MethodRow(label, sorted(entries, key=lambda entry: entry.seed), sorted(lost))
+        )
     return sorted(methods, key=lambda method: method.label)
 
 
@@ -300,7 +302,7 @@ def _telling(traits: Sequence[dict[str, Any]]) -> list[str]:
     return chosen
 
 
-def _standings(methods: Sequence[Method], metric: str, sign: int) -> dict[Method, Standing]:
+def _standings(methods: Sequence[MethodRow], metric: str, sign: int) -> dict[MethodRow, Standing]:
     """Best first. Nothing depends on a name, and a method's own spread never improves its rank.
 
     Its worst rank counts the methods that it is shown to lead, over the images and both their
@@ -312,7 +314,7 @@ def _standings(methods: Sequence[Method], metric: str, sign: int) -> dict[Method
     order = sorted(scores, key=lambda x: (-merit[x], [min(e.sources) for e in x.entries]))
     ahead, behind = ({x: scores[x].with_seeds(side) for x in order} for side in ("ahead", "behind"))
 
-    def leads(one: Method, other: Method, theirs: Floats) -> bool:
+    def leads(one: MethodRow, other: MethodRow, theirs: Floats) -> bool:
         ends = interval(sign * (ahead[one] - theirs))
         return merit[one] > merit[other] and ends is not None and ends[0] > 0
 

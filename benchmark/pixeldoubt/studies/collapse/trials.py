@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pixeldoubt.likelihoods import Likelihood, LikelihoodConfig, build_likelihood
 from pixeldoubt.likelihoods.learnt_scale import BetaNLL, LearntScale
 from pixeldoubt.metrics.depth import ROUGHLY_COVERED
-from pixeldoubt.runs.folder import Entry, finite
+from pixeldoubt.runs.folder import Entry, finite_or_none
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.studies.collapse import problem
 from pixeldoubt.training import health
@@ -155,7 +155,7 @@ class Trials:
             signs["sigma_at_bound"] = noise.at_bound.float().mean((1, 2))
         constant = float((y - y.median()).abs().mean())
         return [
-            {name: finite(values[index].item()) for name, values in signs.items()}
+            {name: finite_or_none(values[index].item()) for name, values in signs.items()}
             | {"constant_error": constant, "finite": math.isfinite(errors[index])}
             for index in range(len(self.cases))
         ]
@@ -163,7 +163,7 @@ class Trials:
 
 def _log(norms: list[float], validations: dict[int, dict[str, Any]]) -> list[Entry]:
     log: list[Entry] = [
-        {"step": step, "gradient_norm": finite(norm), "skipped": None}
+        {"step": step, "gradient_norm": finite_or_none(norm), "skipped": None}
         for step, norm in enumerate(norms, 1)
     ]
     for step, signs in validations.items():
@@ -185,4 +185,4 @@ def _has_ever_collapsed(log: list[Entry], course: health.Course) -> bool:
 
 
 def _rounded(value: float) -> float | None:
-    return finite(float(f"{value:.4g}"))
+    return finite_or_none(float(f"{value:.4g}"))

@@ -19,13 +19,13 @@ from pixeldoubt.common.console import progress_bar
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.signals import STOP_SIGNALS
 from pixeldoubt.common.targets import MISSING
-from pixeldoubt.data.alteration import Alteration
-from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.batching.alteration import Alteration
+from pixeldoubt.data.batching.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.checks.survey import Reading, reading_of, survey_of
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.dataset import Sample, Split
-from pixeldoubt.data.photo_files import Photo
+from pixeldoubt.data.files.photos import Photo
 from pixeldoubt.data.resizing import resize_photo, resize_target
-from pixeldoubt.data.survey import Reading, reading_of, survey_of
 from pixeldoubt.distributed import World
 
 Batch = tuple[Tensor, Tensor]

@@ -5,9 +5,9 @@ A teacher is sure of the images that it was trained on, so those alone would not
 
 import numpy as np
 
-from pixeldoubt.common.seeding import name_of, seed_of
+from pixeldoubt.common.seeding import hash_of, seed_of
 from pixeldoubt.common.targets import Task
-from pixeldoubt.data.augmentation import Augmentation, AugmentationConfig
+from pixeldoubt.data.batching.augmentation import Augmentation, AugmentationConfig
 from pixeldoubt.data.dataset import Sample
 from pixeldoubt.data.shifts import ALL, corruptions_named
 
@@ -34,7 +34,7 @@ class Alteration:
         if choice.random() >= self._share:
             return None
         view = int(choice.integers(self._views)) if self._views else epoch
-        key = name_of("view", seed, view, name)
+        key = hash_of("view", seed, view, name)
         sample = self._strong(augment(sample, key), key, "strong")
         rng = np.random.default_rng(seed_of(key))
         if rng.random() >= _CORRUPTED:

@@ -6,10 +6,10 @@ from pathlib import Path
 from PIL import Image
 
 from pixeldoubt.common.console import progress_bar
-from pixeldoubt.common.files import check_writable, replacing
+from pixeldoubt.common.files import atomic_write, check_writable
 from pixeldoubt.common.locking import locked
 from pixeldoubt.data.dataset import Split
-from pixeldoubt.data.finding import find_files
+from pixeldoubt.data.files.finding import find_files
 from pixeldoubt.errors import require
 
 
@@ -28,5 +28,5 @@ def write_images(split: Split, out: Path) -> None:
                 not path.exists() or path.read_bytes() == png.getvalue(),
                 f"{path} exists, and is another image. Choose another --out.",
             )
-            with replacing(path) as temporary:
+            with atomic_write(path) as temporary:
                 temporary.write_bytes(png.getvalue())

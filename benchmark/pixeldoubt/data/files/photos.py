@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageOps
 
-from pixeldoubt.data.images import is_negative, opened, stored_bits
+from pixeldoubt.data.files.images import is_negative, opened, stored_bits
 from pixeldoubt.errors import UserError, require
 
 Photo = NDArray[np.uint8]

@@ -20,13 +20,13 @@ import pooch
 from rich.progress import Progress
 
 from pixeldoubt.common.console import progress_bar, say
-from pixeldoubt.common.files import replacing
+from pixeldoubt.common.files import atomic_write
 from pixeldoubt.common.yaml_files import read_yaml, typed
 from pixeldoubt.data.adapters.anomalies import drop_unlabelled_photos
 from pixeldoubt.data.adapters.nyuv2_lossy import rebuild_lossy_copy
-from pixeldoubt.data.catalogue import default_folder, open_dataset
-from pixeldoubt.data.finding import is_clutter
-from pixeldoubt.data.spec import DATASETS, Spec
+from pixeldoubt.data.description.catalogue import default_folder, open_dataset
+from pixeldoubt.data.description.spec import DATASETS, Spec
+from pixeldoubt.data.files.finding import is_clutter
 from pixeldoubt.errors import UserError, look_up, require
 
 _REBUILD: dict[str, Callable[[Spec, Path], None]] = {
@@ -118,7 +118,7 @@ def unpack(source: Source, archive: Path, folder: Path) -> None:
             used = path.parts[-2 if "*" in into else -1 :]
             if into and not any(is_clutter(part) or set(part) & set("/\\") for part in used):
                 place, content = f"{into.replace('*', used[0])}/{path.name}", read()
-                with replacing(folder / place) as temporary:
+                with atomic_write(folder / place) as temporary:
                     temporary.write_bytes(content)
                 digests[place] = hashlib.sha256(content).hexdigest()
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
-from pixeldoubt.data.images import check_size, is_negative, opened, reading, stored_bits
+from pixeldoubt.data.files.images import check_size, is_negative, opened, reading, stored_bits
 from pixeldoubt.errors import UserError, require
 
 _FAINT = 1 / 8

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.common.targets import HOLE
-from pixeldoubt.data.depth_marks import are_blended, far_mark, saturated
-from pixeldoubt.data.target_files import read_values
+from pixeldoubt.data.files.depth_marks import are_blended, far_mark, saturated
+from pixeldoubt.data.files.targets import read_values
 from pixeldoubt.errors import UserError, require
 
 Depth = NDArray[np.float32]

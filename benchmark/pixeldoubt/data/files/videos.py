@@ -12,10 +12,10 @@ import cv2
 import numpy as np
 
 from pixeldoubt.common.console import say
-from pixeldoubt.common.files import replacing
+from pixeldoubt.common.files import atomic_write
 from pixeldoubt.common.resampling import Size
-from pixeldoubt.data.finding import IMAGES
-from pixeldoubt.data.photo_files import Photo
+from pixeldoubt.data.files.finding import IMAGES
+from pixeldoubt.data.files.photos import Photo
 from pixeldoubt.errors import require
 
 VIDEOS = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
@@ -133,7 +133,7 @@ def _writable(rate: float) -> float:
 
 def write_video(path: Path, frames: Iterable[Photo], rate: float, mark: str = "") -> None:
     """As MPEG-4, which every build of OpenCV can write."""
-    with replacing(path) as temporary, ExitStack() as stack:
+    with atomic_write(path) as temporary, ExitStack() as stack:
         writer = None
         count = 0
         for frame in frames:

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.common.targets import HOLE, VOID, Task
+from pixeldoubt.data.checks.fingerprint import Fingerprint, combine_fingerprints, fingerprint_of
 from pixeldoubt.data.dataset import Dataset, Frame, Sample, Split
-from pixeldoubt.data.fingerprint import Fingerprint, combined, fingerprint_of
-from pixeldoubt.data.spec import OwnSpec, Spec
+from pixeldoubt.data.description.spec import OwnSpec, Spec
 from pixeldoubt.distributed import World
-from pixeldoubt.errors import UserError, some
+from pixeldoubt.errors import UserError, first_few
 
 _OTHER_UNITS = 200
 """No camera sees one scene so many times deeper than its usual one."""
@@ -59,7 +59,7 @@ class Survey(ABC):
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return combined(reading.fingerprint for reading in self.readings)
+        return combine_fingerprints(reading.fingerprint for reading in self.readings)
 
     @cached_property
     def originals(self) -> list[int]:
@@ -85,22 +85,22 @@ class Survey(ABC):
                 "or is no positive depth within the range."
             )
 
-    def doubts(self) -> Iterator[str]:
+    def caveats(self) -> Iterator[str]:
         """What a reader of the scores should know."""
         name, readings = self.split.name, self.readings
         if stray := [reading.frame_id for reading in readings if reading.stray]:
             yield (
                 f"{sum(x.stray for x in readings):,} pixels of {name} have a stray colour, which "
-                f"is no class's, and are void: {some(stray)}."
+                f"is no class's, and are void: {first_few(stray)}."
             )
         if empty := [reading.frame_id for reading in readings if not reading.valid]:
-            yield f"{len(empty)} {name} frame(s) have no valid pixel: {some(empty)}."
+            yield f"{len(empty)} {name} frame(s) have no valid pixel: {first_few(empty)}."
         pairs = ((readings[i], readings[first]) for i, first in enumerate(self.originals))
         if repeats := [f"{x.frame_id} = {y.frame_id}" for x, y in pairs if x is not y]:
-            yield f"{len(repeats)} {name} frame(s) repeat another: {some(repeats)}."
+            yield f"{len(repeats)} {name} frame(s) repeat another: {first_few(repeats)}."
         most = max(reading.raters for reading in readings)
         if fewer := [reading.frame_id for reading in readings if reading.raters < most]:
-            yield f"{len(fewer)} {name} frame(s) have fewer than {most} raters: {some(fewer)}."
+            yield f"{len(fewer)} {name} frame(s) have fewer than {most} raters: {first_few(fewer)}."
         if self.degeneracy:
             yield self.degeneracy
 
@@ -148,20 +148,20 @@ class _OfLabels(Survey):
         yield from self._disagreements()
         yield from super().faults()
 
-    def doubts(self) -> Iterator[str]:
-        yield from super().doubts()
+    def caveats(self) -> Iterator[str]:
+        yield from super().caveats()
         spec = self.split.spec
         lacking = (x for x in self.readings if x.valid < x.area and not x.summary[-1])
         if spec.is_anomaly and (frames := [reading.frame_id for reading in lacking]):
             yield (
-                f"{len(frames)} frame(s) have ignored pixels and no anomaly: {some(frames)}. Check "
+                f"{len(frames)} frame(s) have ignored pixels and no anomaly: {first_few(frames)}. Check "
                 "that their anomalies do not have the ignored value."
             )
         if self._disputed:
             yield f"{self._dispute} Check that no mask is inverted."
         absent = [name for name in spec.classes if name not in self._present + spec.void_classes]
         if absent and len(self._present) > 1:
-            yield f"No pixel of {self.split.name} has the class {some(absent)}."
+            yield f"No pixel of {self.split.name} has the class {first_few(absent)}."
 
     @cached_property
     def _present(self) -> list[str]:
@@ -174,7 +174,7 @@ class _OfLabels(Survey):
 
     @property
     def _dispute(self) -> str:
-        return f"Two raters agree on under a quarter of the pixels of {some(self._disputed)}."
+        return f"Two raters agree on under a quarter of the pixels of {first_few(self._disputed)}."
 
     def _disagreements(self) -> Iterator[str]:
         frames: dict[int, dict[str, str]] = defaultdict(dict)  # by label, and then by look
@@ -242,8 +242,8 @@ class _OfDepths(Survey):
             )
         yield from super().faults()
 
-    def doubts(self) -> Iterator[str]:
-        yield from super().doubts()
+    def caveats(self) -> Iterator[str]:
+        yield from super().caveats()
         if self._wrong_scale:
             yield (
                 f"{self._wrong_scale} Check the files' units and, in a data set of your own, "

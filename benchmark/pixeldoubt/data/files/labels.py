@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.common.targets import VOID
-from pixeldoubt.data.target_files import Stored, packed, read_values
-from pixeldoubt.errors import UserError, require, some
+from pixeldoubt.data.files.targets import Stored, packed, read_values
+from pixeldoubt.errors import UserError, first_few, require
 
 Labels = NDArray[np.uint8]
 
@@ -52,13 +52,13 @@ class LabelTable:
             found = np.unique(values[stray]).tolist()
             if self.classes == 2 and len(found) > _MANY_SHADES:
                 raise UserError(
-                    f"{source} holds the label {some(found)}, which is neither a class nor "
+                    f"{source} holds the label {first_few(found)}, which is neither a class nor "
                     f"ignored: the declared values are {_spans(self.values)}. A mask that was once "
                     "a JPEG, or was resized smoothly, has so many shades. Save it with one value "
                     "for each class. If they are all labels, give each its class in `labels`."
                 )
             raise UserError(
-                f"{source} holds the label {some(found)}, which is neither a class nor ignored: "
+                f"{source} holds the label {first_few(found)}, which is neither a class nor ignored: "
                 f"the declared values are {_spans(self.values)}. Correct the file. Or, in a data "
                 f"set of your own, give a value its class, as in `labels: {{{found[-1]}: NAME}}`; "
                 "`ignore` is only for one that means no label."
@@ -177,7 +177,7 @@ def _colours(path: Path, shown: NDArray[Any]) -> NDArray[np.int32]:
 def _undeclared_colours(path: Path, colours: NDArray[np.int32]) -> UserError:
     found = list(map(_colour_name, np.unique(colours)))
     return UserError(
-        f"{path} is a colour image, and no class has the colour {some(found)}. Save it with one "
+        f"{path} is a colour image, and no class has the colour {first_few(found)}. Save it with one "
         "channel that holds each pixel's label. Or, in a data set of your own, give each colour "
         f'its class, in quotes, as in `labels: {{"{found[-1]}": NAME}}`.'
     )

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from pixeldoubt.common.files import SHIPPED
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.targets import Task, background_in
-from pixeldoubt.data.colours import default_colours
-from pixeldoubt.data.photo_files import Levels
+from pixeldoubt.data.description.colours import default_colours
+from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.errors import look_up
 
 DATASETS = SHIPPED / "datasets"

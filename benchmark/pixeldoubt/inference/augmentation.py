@@ -11,7 +11,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.inference.sampling import Sampler
 
 
-class Augmented(Sampler):
+class TestTimeAugmentation(Sampler):
     """Each sample is of a changed image, mapped back. The first is of the image as it is.
 
     Args:

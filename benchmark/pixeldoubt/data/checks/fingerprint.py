@@ -26,7 +26,7 @@ def fingerprint_of(frame_id: str, sample: Sample) -> Fingerprint:
     return Fingerprint(target, f"{frame_id}/{image}/{target}", frozenset([image[:_DIGITS]]))
 
 
-def combined(frames: Iterable[Fingerprint]) -> Fingerprint:
+def combine_fingerprints(frames: Iterable[Fingerprint]) -> Fingerprint:
     """The fingerprint of a set of frames, in any order."""
     targets, contents, images = zip(*frames, strict=True)
     return Fingerprint(_of_all(targets), _of_all(contents), frozenset().union(*images))

@@ -8,8 +8,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from pixeldoubt.data.finding import IMAGES
-from pixeldoubt.errors import UserError, require, some
+from pixeldoubt.data.files.finding import IMAGES
+from pixeldoubt.errors import UserError, first_few, require
 
 _HEADING = re.compile(r"id|name|path|(image|file)[ _-]?(id|name|path)?", re.IGNORECASE)
 _DELIMITERS = ",;\t"
@@ -63,13 +63,13 @@ def _ambiguity(path: Path, one: _Column, other: _Column) -> UserError:
     """Return the error for two columns that hold different ids of the data set."""
     if one.heading:
         return UserError(
-            f"Two columns of {path} could be its ids: `{one.heading}` has {some(one.entries)}; "
-            f"and `{other.heading}` has {some(other.entries)}. Delete the wrong column, or change "
+            f"Two columns of {path} could be its ids: `{one.heading}` has {first_few(one.entries)}; "
+            f"and `{other.heading}` has {first_few(other.entries)}. Delete the wrong column, or change "
             "its heading to `note`."
         )
     return UserError(
-        f"Two columns of {path} could be its ids: {some(one.entries)}; and "
-        f"{some(other.entries)}. Give the heading `id` to the right one, or keep it alone."
+        f"Two columns of {path} could be its ids: {first_few(one.entries)}; and "
+        f"{first_few(other.entries)}. Give the heading `id` to the right one, or keep it alone."
     )
 
 
@@ -113,7 +113,7 @@ def among(
     require(bool(found), f"{what} lists no id. Add some, or remove it.")
     if strangers := [entry for entry in found if entry not in ids]:
         example = f" Its ids are like '{min(ids)}'." if ids else ""
-        message = f"{what} lists {some(strangers)}, which {where} does not have.{example}"
+        message = f"{what} lists {first_few(strangers)}, which {where} does not have.{example}"
         if strangers[0] == found[0] and len(strangers) < len(found):
             message += f" If '{found[0]}' is a heading, change it to `id`."
         raise UserError(message)

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from pixeldoubt.common.console import progress_bar
+from pixeldoubt.data.checks.survey import Reading, Survey, reading_of, survey_of
 from pixeldoubt.data.dataset import Dataset, Frame, Split
-from pixeldoubt.data.partition import REGROUPING
-from pixeldoubt.data.photo_files import Levels
-from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.survey import Reading, Survey, reading_of, survey_of
-from pixeldoubt.errors import UserError, some
+from pixeldoubt.data.description.partition import REGROUPING
+from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.files.photos import Levels
+from pixeldoubt.errors import UserError, first_few
 
 FORMAT = 1
 
@@ -67,12 +67,12 @@ def inspect_dataset(dataset: Dataset, only: str | None = None) -> Inspection:
         figures[split.name] = _figures(split, list(read.values()))
         warnings += split.notes
         if split.unpaired:
-            warnings.append(f"Without a partner in {split.name}: {some(split.unpaired)}.")
+            warnings.append(f"Without a partner in {split.name}: {first_few(split.unpaired)}.")
         if read:
             surveys.append(survey := survey_of(split, list(read.values())))
             figures[split.name] |= {"fingerprint": survey.fingerprint.targets, **survey.figures}
             errors += survey.faults()
-            warnings += survey.doubts()
+            warnings += survey.caveats()
     warnings += [*_about_repeats(surveys), *_about_groups(dataset, splits)]
     levels = splits[0].photos.levels
     warnings, errors = list(dict.fromkeys(warnings)), list(dict.fromkeys(errors))
@@ -124,7 +124,7 @@ def _about_repeats(surveys: list[Survey]) -> Iterator[str]:
     if repeats := [" = ".join(found.values()) for found in places.values() if len(found) > 1]:
         yield (
             f"{len(repeats)} image(s) occur in two splits, which flatters a model's scores: "
-            f"{some(repeats)}. Keep each in one."
+            f"{first_few(repeats)}. Keep each in one."
         )
 
 
@@ -132,5 +132,5 @@ def _about_groups(dataset: Dataset, splits: list[Split]) -> Iterator[str]:
     if groups := sorted({frame.block for split in splits for frame in dataset.relatives(split)}):
         yield (
             f"{len(groups)} group(s) occur in two splits, a leak that flatters a model's scores: "
-            f"{some(groups)}. Keep each in one. {REGROUPING}"
+            f"{first_few(groups)}. Keep each in one. {REGROUPING}"
         )

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from pixeldoubt.common.seeding import seed_of
-from pixeldoubt.data.id_lists import among, read_ids
-from pixeldoubt.data.spec import Source
-from pixeldoubt.errors import UserError, require, some
+from pixeldoubt.data.description.spec import Source
+from pixeldoubt.data.files.id_lists import among, read_ids
+from pixeldoubt.errors import UserError, first_few, require
 
 BlockOf = Callable[[str], str]
 
@@ -68,7 +68,7 @@ def check_nesting(subfolders: Mapping[str, str]) -> list[str]:
     )
     require(
         len(outer) > len(recurring),
-        f"The folders {some(recurring)} recur inside {some(outer)}, so either level could be the "
+        f"The folders {first_few(recurring)} recur inside {first_few(outer)}, so either level could be the "
         f"groups, such as patients. {advice}",
     )
     return [

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from pixeldoubt.data import scenes
 from pixeldoubt.data.adapters import (
     anomalies,
     camvid,
@@ -14,12 +13,13 @@ from pixeldoubt.data.adapters import (
     nyuv2,
     nyuv2_mat,
     own,
+    scenes,
 )
 from pixeldoubt.data.dataset import Dataset, Layout, Split
-from pixeldoubt.data.finding import is_clutter
-from pixeldoubt.data.photo_files import Levels
-from pixeldoubt.data.spec import OwnSpec, Spec
-from pixeldoubt.data.spec_files import load_spec
+from pixeldoubt.data.description.spec import OwnSpec, Spec
+from pixeldoubt.data.description.spec_files import load_spec
+from pixeldoubt.data.files.finding import is_clutter
+from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.errors import UserError, require
 
 LAYOUTS = {

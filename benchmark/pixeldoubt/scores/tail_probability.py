@@ -10,7 +10,7 @@ _LEVELS = np.array([0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, *np.arange(1, 4.25, 0.25)
 _FEWEST_ABOVE = 10
 
 
-def knots_of(scores: Tensor) -> Tensor:
+def fit_quantiles(scores: Tensor) -> Tensor:
     """(2, knots): rising scores, and the level of each, from those of some validation pixels."""
     levels = _LEVELS[(len(scores) * 10**-_LEVELS >= _FEWEST_ABOVE) | (_LEVELS == 0)]
     found = np.quantile(scores.double().numpy(), 1 - 10**-levels).astype(np.float32)
@@ -25,7 +25,7 @@ def knots_of(scores: Tensor) -> Tensor:
     ).float()
 
 
-def rarity(scores: Tensor, knots: Tensor) -> Tensor:
+def minus_log_tail_probability(scores: Tensor, knots: Tensor) -> Tensor:
     """Linear between the knots and beyond them, so that no two scores change their order."""
     places, levels = knots
     total, last = torch.zeros_like(scores), len(places) - 2

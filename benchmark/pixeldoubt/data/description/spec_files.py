@@ -13,9 +13,8 @@ from pixeldoubt.common.files import check_format
 from pixeldoubt.common.schemas import Listed, Schema, parse
 from pixeldoubt.common.targets import VOID, background_in
 from pixeldoubt.common.yaml_files import is_yaml, read_yaml, typed
-from pixeldoubt.data.colours import default_colours, rgb_of
-from pixeldoubt.data.photo_files import Levels
-from pixeldoubt.data.spec import (
+from pixeldoubt.data.description.colours import default_colours, rgb_of
+from pixeldoubt.data.description.spec import (
     ANOMALY_CLASSES,
     DATASETS,
     TRACKS,
@@ -26,7 +25,8 @@ from pixeldoubt.data.spec import (
     Source,
     Spec,
 )
-from pixeldoubt.errors import UserError, blaming, look_up, require, unknown
+from pixeldoubt.data.files.photos import Levels
+from pixeldoubt.errors import UserError, error_context, look_up, require, unknown_name_error
 
 FORMAT = 1
 _COLOUR = "#[0-9a-fA-F]{6}"
@@ -120,7 +120,7 @@ def load_spec(dataset: str | Path) -> Spec:
 @cache
 def _shipped(name: str) -> Spec:
     if name not in dataset_names():
-        raise unknown("data set", name, dataset_names())
+        raise unknown_name_error("data set", name, dataset_names())
     path = DATASETS / name / "dataset.yaml"
     facts = typed(read_yaml(path))
     check_format(path, facts.pop("format"), FORMAT)
@@ -136,7 +136,7 @@ def _shipped(name: str) -> Spec:
 def _own(path: Path) -> OwnSpec:
     require(path.is_file(), f"There is no file {path}. Check the path.")
     content = read_yaml(path)
-    with blaming(str(path)):
+    with error_context(str(path)):
         if isinstance(content, dict):  # first, since a later format may have other keys
             check_format(Path("It"), parse(int, content.get("format") or FORMAT, "format"), FORMAT)
         given = parse(_OwnFile, content)

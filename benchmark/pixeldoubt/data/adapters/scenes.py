@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.targets import HOLE, VOID, Task
+from pixeldoubt.data.adapters.streets import FAR, Floats, Label, Mask, Street, draw_street
 from pixeldoubt.data.dataset import Frame, Sample, Split
-from pixeldoubt.data.spec import Spec
-from pixeldoubt.data.streets import FAR, Floats, Label, Mask, Street, draw_street
+from pixeldoubt.data.description.spec import Spec
 
 _BLUR = np.array([0.15, 0.7, 0.15])
 """The weights of the previous, same and next pixel, along each axis."""

@@ -1,0 +1,1 @@
+"""Describing data sets: their YAML files, their splits, and where to find or fetch them."""
