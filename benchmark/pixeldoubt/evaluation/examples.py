@@ -1,9 +1,10 @@
-"""The images that are kept to be looked at, and examples.npz."""
+"""Small copies of the images that are kept to be looked at, and their file, examples.npz."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,10 @@ from pixeldoubt.metrics.raters import disagreement
 
 FORMAT = 1
 DISAGREEMENT = "disagreement"
-_LONGEST_SIDE, CLOSE_UP, _MASKS_SHOWN = 512, 192, 3
+CLOSE_UP = 192
+"""The side of a close-up, in pixels."""
+_LONGEST_SIDE = 512
+_MASKS_SHOWN = 3
 _MOST_BYTES = 2**30
 
 
@@ -35,91 +39,130 @@ class Example:
     prediction: Prediction
     target: Tensor | None = None
     step: int = 1
-    """The maps hold every so-manyth row and column."""
+    """The maps hold every `step`th row and column of the image."""
     extras: Mapping[str, Tensor] = field(default_factory=dict)
-    """Where there are raters: each one's labels, some sampled masks, and the `disagreement`."""
+    """Where there are raters: each one's labels, some sampled masks, and their `disagreement`."""
     close_up: "Example | None" = None
-    """Likewise: every pixel of the part on which they differ most. It is not stored."""
+    """Where there are raters: the part on which they differ most, unthinned. It is not stored."""
     reasons: Sequence[str] = ()
-    """Why it was kept, as a `Gallery` says."""
+    """Why a `Gallery` kept the image."""
     error: float = math.nan
-    """That of its `Faults`, over all its pixels."""
+    """The prediction's error over the whole image."""
 
 
 def make_example(
-    key: str, image: Photo, prediction: Prediction, target: Tensor, raters: Mapping[int, Tensor]
+    image_id: str,
+    image: Photo,
+    prediction: Prediction,
+    target: Tensor,
+    raters: Mapping[int, Tensor],
 ) -> Example:
-    """A small example. Pixels are picked and not blended, so each value is one that was scored."""
-    step, extras = math.ceil(max(target.shape) / _LONGEST_SIDE), _extras(prediction, raters)
+    """Return a small copy of an image and its maps, on the CPU.
 
-    def part(*at: slice) -> Example:
-        planes, others, known = (
-            {name: x[at].float().cpu().clone() for name, x in each.items()}
-            for each in (prediction.planes, extras, {"target": target})
+    Pixels are picked and not blended, so that each value is one that was scored.
+    """
+    extras = _rater_maps(prediction, raters)
+
+    def crop(rows: slice, columns: slice) -> Example:
+        def copy_of(plane: Tensor) -> Tensor:
+            return plane[rows, columns].float().cpu().clone()
+
+        return Example(
+            image_id,
+            image[rows, columns].copy(),
+            Prediction.of({name: copy_of(plane) for name, plane in prediction.planes.items()}),
+            copy_of(target),
+            extras={name: copy_of(plane) for name, plane in extras.items()},
         )
-        return Example(key, image[at].copy(), Prediction.of(planes), known["target"], 1, others)
 
-    whole = part(slice(None, None, step), slice(None, None, step))
-    return replace(
-        whole,
-        image=resize_photo(image, whole.image.shape[:2]),
-        step=step,
-        close_up=part(*_most_disputed(extras.get(DISAGREEMENT, prediction.total)))
-        if extras
-        else None,
-    )
+    step = math.ceil(max(target.shape) / _LONGEST_SIDE)
+    thinned = crop(slice(None, None, step), slice(None, None, step))
+    close_up = None
+    if extras:
+        close_up = crop(*_highest_window(extras.get(DISAGREEMENT, prediction.total)))
+    photo = resize_photo(image, thinned.image.shape[:2])
+    return replace(thinned, image=photo, step=step, close_up=close_up)
 
 
-def _extras(prediction: Prediction, raters: Mapping[int, Tensor]) -> dict[str, Tensor]:
-    if not raters or (masks := getattr(prediction, MASKS, None)) is None:
+def _rater_maps(prediction: Prediction, raters: Mapping[int, Tensor]) -> dict[str, Tensor]:
+    """Return an example's `extras`, which are empty unless it has raters and sampled masks."""
+    masks = getattr(prediction, MASKS, None)
+    if not raters or masks is None:
         return {}
-    shown = np.linspace(0, len(masks) - 1, min(len(masks), _MASKS_SHOWN), dtype=int).tolist()
-    found = {f"rater {number}": labels for number, labels in raters.items()}
-    found |= {f"sample {number}": masks[index] for number, index in enumerate(shown, start=1)}
-    if len(labels := torch.stack(list(raters.values()))) > 1:
-        found[DISAGREEMENT] = disagreement(labels).masked_fill(~has_label(labels).all(0), torch.nan)
-    return found
+    maps = {f"rater {number}": labels for number, labels in raters.items()}
+    shown = np.linspace(0, len(masks) - 1, min(len(masks), _MASKS_SHOWN), dtype=int)
+    for number, index in enumerate(shown.tolist(), start=1):
+        maps[f"sample {number}"] = masks[index]
+    if len(raters) > 1:
+        labels = torch.stack(list(raters.values()))
+        is_labelled_by_all = has_label(labels).all(0)
+        maps[DISAGREEMENT] = disagreement(labels).masked_fill(~is_labelled_by_all, torch.nan)
+    return maps
 
 
-def _most_disputed(plane: Tensor) -> tuple[slice, ...]:
-    window = min(len(plane), CLOSE_UP), min(plane.shape[1], CLOSE_UP)
+def _highest_window(plane: Tensor) -> tuple[slice, slice]:
+    """Return the rows and columns of the close-up in which a map has its highest mean."""
+    height = min(plane.shape[0], CLOSE_UP)
+    width = min(plane.shape[1], CLOSE_UP)
     stride = CLOSE_UP // 4
-    means = F.avg_pool2d(plane.nan_to_num(0)[None], window, stride)[0]
-    corner = np.array(divmod(int(means.argmax()), means.shape[1])) * stride
-    return tuple(map(slice, corner.tolist(), (corner + window).tolist()))
+    means = F.avg_pool2d(plane.nan_to_num(0)[None], (height, width), stride)[0]
+    row, column = divmod(int(means.argmax()), means.shape[1])
+    top = row * stride
+    left = column * stride
+    return slice(top, top + height), slice(left, left + width)
 
 
 def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
-    arrays = {"format": np.array(FORMAT), "ids": np.array([example.id for example in examples])}
-    arrays["steps"] = np.array([example.step for example in examples])
-    arrays["reasons"] = np.array([", ".join(example.reasons) for example in examples])
-    arrays["errors"] = np.array([example.error for example in examples])
-    arrays |= {"classes": np.array(spec.classes), "palette": np.array(spec.class_colours)}
-    arrays["is_anomaly"] = np.array(spec.is_anomaly)
+    """Write the examples, with as much of their data set's facts as it takes to draw them."""
+    arrays: dict[str, Any] = {
+        "format": FORMAT,
+        "ids": [example.id for example in examples],
+        "steps": [example.step for example in examples],
+        "reasons": [", ".join(example.reasons) for example in examples],
+        "errors": [example.error for example in examples],
+        "classes": spec.classes,
+        "palette": spec.class_colours,
+        "is_anomaly": spec.is_anomaly,
+    }
     for index, example in enumerate(examples):
-        arrays["names"] = np.array(list(example.prediction.planes))
-        planes = example.target, *example.prediction.planes.values()
-        arrays |= {f"image_{index}": example.image, f"maps_{index}": np.array(planes)}
-        arrays |= {f"extra_{index}/{name}": x.numpy() for name, x in example.extras.items()}
+        planes = example.prediction.planes
+        arrays["names"] = list(planes)  # the same for all examples
+        arrays[f"image_{index}"] = example.image
+        arrays[f"maps_{index}"] = np.array([example.target, *planes.values()])
+        for name, plane in example.extras.items():
+            arrays[f"extra_{index}/{name}"] = plane.numpy()
     with atomic_write(path) as temporary:
-        np.savez_compressed(temporary, **arrays)  # type: ignore[arg-type]
+        np.savez_compressed(temporary, **arrays)
 
 
 def load_examples(path: Path) -> tuple[Spec, list[Example]]:
-    """The examples, with as much of their data set's facts as it takes to draw them."""
-    load = (file := ArrayFile(path, _MOST_BYTES)).load
-    check_format(path, load("format").item(), FORMAT)
-    examples, names = [], load("names").tolist() if "names" in file.headers else MAPS
-    for index, (key, step) in enumerate(zip(load("ids"), load("steps"), strict=True)):
-        target, *maps = torch.from_numpy(load(f"maps_{index}"))
-        image, planes = load(f"image_{index}"), dict(zip(names, maps, strict=True))
-        stored = names_under(prefix := f"extra_{index}/", file.headers)
-        extras = {name: torch.from_numpy(load(prefix + name)) for name in stored}
-        examples.append(Example(str(key), image, Prediction.of(planes), target, int(step), extras))
-    if "errors" in file.headers:
-        known = zip(examples, load("reasons").tolist(), load("errors").tolist(), strict=True)
-        examples = [replace(x, reasons=why.split(", "), error=error) for x, why, error in known]
-    classes, palette = load("classes").tolist(), load("palette").tolist()
-    is_anomaly = "is_anomaly" in file.headers and bool(load("is_anomaly"))
+    """Return what `save_examples` wrote. Files of the first release lack some of the arrays."""
+    file = ArrayFile(path, _MOST_BYTES)
+    check_format(path, file.load("format").item(), FORMAT)
+    examples = [_load_example(file, index) for index in range(len(file.load("ids")))]
+    classes = file.load("classes").tolist()
     task: Task = "segmentation" if classes else "depth"
+    is_anomaly = "is_anomaly" in file.headers and bool(file.load("is_anomaly"))
+    palette = file.load("palette").tolist()
     return Spec("", task, is_anomaly=is_anomaly, classes=classes, palette=palette), examples
+
+
+def _load_example(file: ArrayFile, index: int) -> Example:
+    names = file.load("names").tolist() if "names" in file.headers else MAPS
+    target, *planes = torch.from_numpy(file.load(f"maps_{index}"))
+    prefix = f"extra_{index}/"
+    example = Example(
+        id=str(file.load("ids")[index]),
+        image=file.load(f"image_{index}"),
+        prediction=Prediction.of(dict(zip(names, planes, strict=True))),
+        target=target,
+        step=int(file.load("steps")[index]),
+        extras={
+            name: torch.from_numpy(file.load(prefix + name))
+            for name in names_under(prefix, file.headers)
+        },
+    )
+    if "errors" not in file.headers:
+        return example
+    reasons = str(file.load("reasons")[index]).split(", ")
+    return replace(example, reasons=reasons, error=float(file.load("errors")[index]))

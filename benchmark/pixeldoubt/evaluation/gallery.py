@@ -1,4 +1,4 @@
-"""Which of a split's images are kept to be looked at."""
+"""Choosing the images of a split that are kept to be looked at."""
 
 import math
 from collections.abc import Callable
@@ -10,42 +10,62 @@ from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.metrics.base import Faults
 
-TYPICAL, WORST = "typical", "worst"
+TYPICAL = "typical"
+WORST = "worst"
 _EXTREMES: dict[str, Callable[[Faults], float]] = {
     WORST: lambda faults: faults.error,
     "confidently wrong": lambda faults: faults.confident or math.nan,
     "best": lambda faults: -faults.error,
 }
+"""For each kind of extreme image, how extreme an image is. NaN rules the image out."""
 
 
 class Gallery:
-    """So many at even steps, and `extremes` of each kind. It holds no others on the way."""
+    """The typical and the extreme images of a split. Only those chosen so far are in memory.
+
+    Args:
+        typical: How many images to keep at even steps through the split.
+        extremes: How many to keep of the worst, of the best and of the most confidently wrong.
+    """
 
     def __init__(self, frames: list[Frame], typical: int, extremes: int = 0) -> None:
-        self.extremes, self._places = extremes, {frame.id: i for i, frame in enumerate(frames)}
-        self._typical = [frame.id for frame in evenly_spaced(frames, typical)]
+        self.extremes = extremes
+        self._positions = {frame.id: position for position, frame in enumerate(frames)}
+        self._typical_ids = [frame.id for frame in evenly_spaced(frames, typical)]
         self._faults: dict[str, Faults] = {}
-        self._kept: dict[str, Example] = {}
+        self._examples: dict[str, Example] = {}
 
-    def offer(self, key: str, faults: Faults, make: Callable[[], Example]) -> None:
-        self._faults[key] = faults
-        reasons = self._reasons()
-        if key in reasons:
-            self._kept[key] = replace(make(), error=faults.error)
-        self._faults = {key: x for key, x in self._faults.items() if key in reasons}
-        self._kept = {key: self._kept[key] for key in self._faults}
+    def offer(self, image_id: str, faults: Faults, make: Callable[[], Example]) -> None:
+        """Keep an image if it is typical or among the most extreme so far. Only then is it made."""
+        self._faults[image_id] = faults
+        chosen = self._reasons_by_id()
+        if image_id in chosen:
+            self._examples[image_id] = replace(make(), error=faults.error)
+        for dropped_id in self._faults.keys() - chosen.keys():
+            del self._faults[dropped_id]
+            self._examples.pop(dropped_id, None)
 
     def gathered(self, world: World) -> list[Example]:
-        """Of all the ranks: the typical ones, and then the others."""
-        for faults, kept in world.gather([(self._faults, self._kept)]):
-            self._faults, self._kept = self._faults | faults, self._kept | kept
-        return [replace(self._kept[key], reasons=x) for key, x in self._reasons().items()]
+        """Return the examples of all ranks, the typical ones first. Every rank must call this."""
+        for faults, examples in world.gather([(self._faults, self._examples)]):
+            self._faults = self._faults | faults
+            self._examples = self._examples | examples
+        return [
+            replace(self._examples[image_id], reasons=reasons)
+            for image_id, reasons in self._reasons_by_id().items()
+        ]
 
-    def _reasons(self) -> dict[str, list[str]]:
-        reasons = {key: list[str]() for key in self._typical if key in self._faults}
-        for reason, merit in _EXTREMES.items():
-            ranks = {k: (-merit(x), self._places[k]) for k, x in self._faults.items()}
-            known = (key for key in ranks if not math.isnan(ranks[key][0]))
-            for key in sorted(known, key=ranks.__getitem__)[: self.extremes]:
-                reasons.setdefault(key, []).append(reason)
-        return {key: found or [TYPICAL] for key, found in reasons.items()}
+    def _reasons_by_id(self) -> dict[str, list[str]]:
+        """Return the images to keep of those that are known, each with why it is kept."""
+        reasons: dict[str, list[str]] = {
+            image_id: [] for image_id in self._typical_ids if image_id in self._faults
+        }
+        for reason, extremeness_of in _EXTREMES.items():
+            candidates = []
+            for image_id, faults in self._faults.items():
+                extremeness = extremeness_of(faults)
+                if not math.isnan(extremeness):
+                    candidates.append((-extremeness, self._positions[image_id], image_id))
+            for *_, image_id in sorted(candidates)[: self.extremes]:
+                reasons.setdefault(image_id, []).append(reason)
+        return {image_id: why or [TYPICAL] for image_id, why in reasons.items()}

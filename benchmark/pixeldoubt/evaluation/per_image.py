@@ -1,6 +1,7 @@
 """per_image.npz: a record's sums, and the bootstrap replicates that pair it with other records.
 
-A replicate is stored, or else follows from the sums: the resamples are the same for every record.
+A replicate is a metric's value in one resample of the split's blocks. The resamples are the same
+for every record of a split, so a replicate that is not stored can be computed from the sums.
 """
 
 from collections.abc import Mapping
@@ -19,116 +20,159 @@ from pixeldoubt.metrics.breakdowns import STRATA
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
 
-PER_IMAGE, PER_IMAGE_BYTES = "per_image.npz", 300_000
-WHOLE, PACKED = 1, 2
-"""The formats: with the replicates of every metric, and with those of some."""
+PER_IMAGE = "per_image.npz"
+PER_IMAGE_BYTES = 300_000
+"""The file stays under this size."""
+WHOLE = 1
+"""The format that has the replicates of every metric."""
+PACKED = 2
+"""The format that has only the replicates which do not follow from the sums."""
 BY_BLOCK = "by_block/"
-"""In the second, how the name of a sum begins that has a row for each block."""
+"""In a packed file, the prefix of a sum that has a row for each block, and not for each image."""
 
 _MOST_BYTES = 2**28
 _STEPS = 2047
-"""A replicate is stored as its distance from the value, in steps of the greatest distance."""
-_ROUNDING = 1e-5, 1e-7
-"""Relative and absolute. `ece` is a small difference of sums, which may be in single precision."""
-_MEANS = "nll", "crps", "width_68", "width_95", "noise_error"
+"""A replicate is stored as its distance from the value, in this many steps of the greatest."""
+_UNDEFINED = np.iinfo(np.int16).min
+# `ece` is a small difference of sums, which a packed file holds in single precision.
+_RELATIVE_ROUNDING = 1e-5
+_ABSOLUTE_ROUNDING = 1e-7
+_MEANS_OVER_PIXELS = "nll", "crps", "width_68", "width_95", "noise_error"
 
 
 def write_per_image(folder: Path, result: Result) -> None:
-    """Where the sums of many images would break the limit on size, the largest are left out."""
-    strata = {name: each.astype(np.float32) for name, each in result.strata.items()}
+    """Write the file. The largest sums are left out until it is under `PER_IMAGE_BYTES`."""
+    strata = {name: sums.astype(np.float32) for name, sums in result.strata.items()}
     replicates = stored_replicates(result.record.overall, result.replicates)
     arrays: dict[str, Any] = {**result.per_image, **strata, "format": WHOLE, **replicates}
-    sums = [name for name in (*strata, *result.per_image) if name not in ("ids", "blocks")]
-    sums.sort(key=lambda name: arrays[name].nbytes)
+    optional = [name for name in (*strata, *result.per_image) if name not in ("ids", "blocks")]
+    optional.sort(key=lambda name: arrays[name].nbytes)
     with atomic_write(folder / PER_IMAGE) as temporary:
         np.savez_compressed(temporary, **arrays)
-        while sums and temporary.stat().st_size >= PER_IMAGE_BYTES:
-            del arrays[sums.pop()]
+        while optional and temporary.stat().st_size >= PER_IMAGE_BYTES:
+            del arrays[optional.pop()]
             np.savez_compressed(temporary, **arrays)
 
 
 def stored_replicates(
     values: Mapping[str, float], replicates: Mapping[str, Floats]
 ) -> dict[str, Any]:
-    """The file's arrays for the metrics in `values`."""
+    """Return the file's arrays for the metrics in `values`, with the replicates as int16 steps."""
     distances = np.array([replicates[name] - value for name, value in values.items()])
     distances = distances.reshape(len(values), RESAMPLES)
     is_defined = np.isfinite(distances)
-    units = np.abs(distances).max(1, where=is_defined, initial=1e-300) / _STEPS
-    steps = np.where(is_defined, (distances / units[:, None]).round(), np.iinfo(np.int16).min)
+    step_sizes = np.abs(distances).max(1, where=is_defined, initial=1e-300) / _STEPS
+    steps = np.where(is_defined, (distances / step_sizes[:, None]).round(), _UNDEFINED)
     return {
         "replicate_names": list(values),
         "replicate_values": list(values.values()),
-        "replicate_units": units,
+        "replicate_units": step_sizes,
         "replicates": steps.astype(np.int16),
     }
 
 
 def read_replicates(folder: Path, record: Record) -> dict[str, Floats]:
-    """Of the `overall` metrics. A packed file may lack some."""
-    file, values = ArrayFile(folder / PER_IMAGE, _MOST_BYTES), record.overall
-    if (form := file.load("format").item()) != WHOLE:
-        check_format(file.path, form, PACKED)
-    stored = file.load("replicate_names").tolist()
-    names = names_today(record, stored)
-    steps, stated = file.load("replicates"), file.load("replicate_values")
-    steps = np.where(steps == np.iinfo(steps.dtype).min, np.nan, steps)
-    distances = file.load("replicate_units")[:, None] * steps.reshape(len(names), RESAMPLES)
-    found = dict(zip(names, np.c_[stated, stated[:, None] + distances], strict=True))
-    if form == PACKED and "ids" in file.headers:
-        found = {k: x for k, x in from_sums(file, record).items() if k in values} | found
+    """Return the replicates of a record's `overall` metrics. A packed file may lack some."""
+    file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
+    file_format = file.load("format").item()
+    if file_format != WHOLE:
+        check_format(file.path, file_format, PACKED)
+
+    values = record.overall
+    rows = _stored_rows(file, record)
+    if file_format == PACKED and "ids" in file.headers:
+        for name, row in from_sums(file, record).items():
+            if name in values:
+                rows.setdefault(name, row)
+
+    has_every_metric = file_format == PACKED or rows.keys() == values.keys()
+    has_same_values = all(
+        np.isclose(row[0], values.get(name, np.nan), _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING)
+        for name, row in rows.items()
+    )
     require(
-        (form == PACKED or found.keys() == values.keys())
-        and all(np.isclose(x[0], values.get(k, np.nan), *_ROUNDING) for k, x in found.items()),
+        has_every_metric and has_same_values,
         f"{file.path} does not belong to the record beside it. Copy both from one evaluation.",
     )
-    return {name: found[name][1:] for name in values if name in found}
+    return {name: rows[name][1:] for name in values if name in rows}
+
+
+def _stored_rows(file: ArrayFile, record: Record) -> dict[str, Floats]:
+    """Return a row for each stored metric: its value, and then its replicates."""
+    names = names_today(record, file.load("replicate_names").tolist())
+    values = file.load("replicate_values")
+    steps = file.load("replicates")
+    steps = np.where(steps == np.iinfo(steps.dtype).min, np.nan, steps)
+    distances = file.load("replicate_units")[:, None] * steps.reshape(len(names), RESAMPLES)
+    rows = np.column_stack([values, values[:, None] + distances])
+    return dict(zip(names, rows, strict=True))
 
 
 def from_sums(file: ArrayFile, record: Record) -> dict[str, Floats]:
-    """The metrics that need no ranking of pixels: each one's value, and then its replicates."""
-    if record.task == "anomaly":  # which has no others
+    """Return, for each metric that ranks no pixels, a row of its value and then its replicates."""
+    if record.task == "anomaly":  # Every metric of anomalies ranks pixels.
         return {}
-    _, blocks = np.unique(file.load("blocks"), return_inverse=True)
-    draws = np.r_[np.ones((1, record.blocks)), _draws(record)]
-    of_images = draws[:, blocks]
-    totals = {
-        name.removeprefix(BY_BLOCK): (draws if "/" in name else of_images) @ file.load(name)
-        for name in file.headers
-        if not name.startswith(("ids", "blocks", "format", "replicate", STRATA))
-    }
-    found = _metrics_of(record, totals).arrays(totals)
-    found |= {name: ratios(totals[name], totals["pixels"]) for name in _MEANS if name in totals}
-    aleatoric, epistemic = found["aleatoric_mean"], found["epistemic_mean"]
-    found["epistemic_share"] = ratios(epistemic, aleatoric + epistemic)
+    block_counts = np.vstack([np.ones(record.blocks), _block_counts(record)])
+    _, block_of_image = np.unique(file.load("blocks"), return_inverse=True)
+    image_counts = block_counts[:, block_of_image]
+
+    totals = {}
+    for name in file.headers:
+        if name.startswith(BY_BLOCK):
+            totals[name.removeprefix(BY_BLOCK)] = block_counts @ file.load(name)
+        elif not name.startswith(("ids", "blocks", "format", "replicate", STRATA)):
+            totals[name] = image_counts @ file.load(name)
+
+    rows = _metrics_of(record, totals).arrays(totals)
+    for name in _MEANS_OVER_PIXELS:
+        if name in totals:
+            rows[name] = ratios(totals[name], totals["pixels"])
+    total_mean = rows["aleatoric_mean"] + rows["epistemic_mean"]
+    rows["epistemic_share"] = ratios(rows["epistemic_mean"], total_mean)
     if "patches" in totals:
         (pavpu,) = names_today(record, ["pavpu"])
-        found[pavpu] = ratios(*totals["patches"].T)
-    return found
+        rows[pavpu] = ratios(*totals["patches"].T)
+    return rows
 
 
 def read_strata(folder: Path, record: Record) -> dict[str, Floats]:
-    """The replicates of the means within strata, as far as the file has their sums."""
-    file, draws = ArrayFile(folder / PER_IMAGE, _MOST_BYTES), _draws(record)
-    stored = (name for name in file.headers if name.startswith(STRATA))
-    sums = {name.removeprefix(STRATA): draws @ file.load(name) for name in stored}
+    """Return the replicates of the means within strata, as far as the file has their sums."""
+    file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
+    block_counts = _block_counts(record)
+    totals = {
+        name.removeprefix(STRATA): block_counts @ file.load(name)
+        for name in file.headers
+        if name.startswith(STRATA)
+    }
     replicates: dict[str, Floats] = {}
-    for key, totals in sums.items():
+    for key, total in totals.items():  # A key is such as `error/class`.
         quantity, _, breakdown = key.partition("/")
-        if (counts := sums.get(f"share/{breakdown}")) is not None:
-            means = ratios(totals, counts.sum(1, keepdims=True) if quantity == "share" else counts)
-            names = [name for name in record.metrics if name.startswith(f"{key}/")]
-            replicates |= zip(names, means.T, strict=True)
+        pixels = totals.get(f"share/{breakdown}")
+        if pixels is None:
+            continue
+        if quantity == "share":
+            pixels = pixels.sum(1, keepdims=True)
+        names = [name for name in record.metrics if name.startswith(f"{key}/")]
+        replicates.update(zip(names, ratios(total, pixels).T, strict=True))
     return replicates
 
 
-def _draws(record: Record) -> Floats:
-    return draw_blocks(record.blocks) if record.blocks > 1 else np.zeros((RESAMPLES, 1))
+def _block_counts(record: Record) -> Floats:
+    """Return how often each block is drawn, as (resamples, blocks). One block is not resampled."""
+    if record.blocks > 1:
+        return draw_blocks(record.blocks)
+    return np.zeros((RESAMPLES, 1))
 
 
 def _metrics_of(record: Record, totals: Statistics) -> Metrics[Any]:
+    """Return the basic metrics with the settings that the record and its sums show."""
     if record.task == "depth":
         is_pooled = totals["error_weight"][0] == totals["pixels"][0]
         return DepthMetrics(average="pixel" if is_pooled else "image")
-    ious = {name[4:]: x.value for name, x in record.metrics.items() if name[:4] == "iou/"}
-    return SegmentationMetrics(list(ious), [name for name, iou in ious.items() if iou is None])
+    ious = {
+        name.removeprefix("iou/"): estimate.value
+        for name, estimate in record.metrics.items()
+        if name.startswith("iou/")
+    }
+    unscored = [name for name, iou in ious.items() if iou is None]
+    return SegmentationMetrics(list(ious), unscored)

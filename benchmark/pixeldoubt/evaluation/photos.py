@@ -1,4 +1,4 @@
-"""Predictions for a user's own photos, one `<id>.npz` or one PNG of label ids each."""
+"""Finding a user's own photos, and the files of their predictions: `<id>.npz` or label ids."""
 
 import re
 from collections.abc import Iterable
@@ -30,108 +30,147 @@ from pixeldoubt.methods import PreparedMethod
 from pixeldoubt.metrics.aggregation import Region
 
 FORMAT = 1
-_RUN, _SOURCE = "pixeldoubt run", "pixeldoubt source"
-_NOT_READ = ".avif .cr2 .dcm .dng .exr .gif .heic .heif .jfif .jp2 .nef .pgm"
-_PASSED_OVER = [
-    (_NOT_READ.split(), "Save such pictures as PNG or JPEG."),
-    (sorted(VIDEOS), "To predict a video, name its own file."),
-]
-_DARKER = 16
+# The keys of the text in a PNG of label ids.
+_RUN = "pixeldoubt run"
+_SOURCE = "pixeldoubt source"
+_UNREADABLE_PICTURES = {
+    *(".avif", ".cr2", ".dcm", ".dng", ".exr", ".gif"),
+    *(".heic", ".heif", ".jfif", ".jp2", ".nef", ".pgm"),
+}
+_MUCH_DARKER = 16
+"""Photos whose range of values is this many times smaller are probably of another camera."""
 
 
 def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
-    """Photos, and any videos that are named themselves, by id. `out` is never searched."""
+    """Return the photos in some files and folders, by id. A video must be named by itself.
+
+    The folder `out` is never searched, so that the panels in it are not taken for photos.
+    """
     photos: dict[str, Path] = {}
     for source in sources:
         require(source.exists(), f"There is no file or folder {source}. Check the path.")
-        found = find_files(source) if source.is_dir() else {source.stem: source}
-        if source.resolve() in out.resolve().parents:
-            found = {k: p for k, p in found.items() if out.resolve() not in p.resolve().parents}
-        others = [path for _, path in walk(source)] if source.is_dir() else []
-        for suffixes, fix in _PASSED_OVER:
-            if passed := [path for path in others if Path(path).suffix.lower() in suffixes]:
-                say(f"Passing over {first_few(passed)}. {fix}")
-        require(bool(found), f"{source} holds no images ({', '.join(sorted(IMAGES))}).")
-        for photo_id, path in found.items():
+        paths = _photos_in_folder(source, out) if source.is_dir() else {source.stem: source}
+        for photo_id, path in paths.items():
             add_file(photos, photo_id, path)
     return photos
 
 
+def _photos_in_folder(folder: Path, out: Path) -> dict[str, Path]:
+    photos = find_files(folder)
+    out = out.resolve()
+    if folder.resolve() in out.parents:
+        photos = {key: path for key, path in photos.items() if out not in path.resolve().parents}
+
+    all_files = [Path(path) for _, path in walk(folder)]
+    pictures = [path for path in all_files if path.suffix.lower() in _UNREADABLE_PICTURES]
+    if pictures:
+        say(f"Passing over {first_few(pictures)}. Save such pictures as PNG or JPEG.")
+    videos = [path for path in all_files if path.suffix.lower() in VIDEOS]
+    if videos:
+        say(f"Passing over {first_few(videos)}. To predict a video, name its own file.")
+    require(bool(photos), f"{folder} holds no images ({', '.join(sorted(IMAGES))}).")
+    return photos
+
+
 class Regions:
-    """The pixels by which each photo is ranked: one mask for all, or a folder with one for each."""
+    """The pixels by which each photo is ranked.
+
+    Args:
+        place: One mask for all photos, or a folder with a mask for each. None means every pixel.
+    """
 
     def __init__(self, place: Path | None) -> None:
-        require(not place or place.exists(), f"There is no file or folder {place}. Check --region.")
-        self.place, self._files = place, find_files(place, TARGETS) if place else {}
+        self.place = place
+        self._files: dict[str, Path] = {}
+        if place is not None:
+            require(place.exists(), f"There is no file or folder {place}. Check --region.")
+            self._files = find_files(place, TARGETS)
 
-    def of(self, key: str, size: Size, path: Path) -> Region | None:
-        if not self.place:
+    def of(self, photo_id: str, size: Size, path: Path) -> Region | None:
+        """Return the region of the photo at `path`, which must have the photo's size."""
+        if self.place is None:
             return None
-        if not (file := self.place if self.place.is_file() else self._file_of(key)):
-            raise UserError(f"{path} has no region in {self.place}. Add it, as {key}.png.")
-        check_same_size(region := read_region(file), file, size, path)
+        file = self.place if self.place.is_file() else self._file_of(photo_id)
+        if file is None:
+            raise UserError(f"{path} has no region in {self.place}. Add it, as {photo_id}.png.")
+        region = read_region(file)
+        check_same_size(region, file, size, path)
         require(bool(region.any()), f"{file} is 0 everywhere, and leaves nothing to rank by.")
         return region
 
-    def _file_of(self, key: str) -> Path | None:
-        """Its name may add a word, as in `_mask`."""
-        if key in self._files:
-            return self._files[key]
-        found = list(matching(self._files, rf"^{re.escape(key)}[_.-][a-zA-Z]+$").values())
-        return found[0] if len(found) == 1 else None
+    def _file_of(self, photo_id: str) -> Path | None:
+        """Return the mask that has the photo's id, or that id and one word such as `_mask`."""
+        if photo_id in self._files:
+            return self._files[photo_id]
+        with_a_word = matching(self._files, rf"^{re.escape(photo_id)}[_.-][a-zA-Z]+$")
+        return next(iter(with_a_word.values())) if len(with_a_word) == 1 else None
 
 
-def photo_set(paths: list[Path], remembered: Levels | None) -> PhotoSet:
-    """With the levels that the run remembers for 16-bit photos, or else with their own."""
+def photo_set(paths: list[Path], training_levels: Levels | None) -> PhotoSet:
+    """Return a reader that scales 16-bit photos as in training, or else by their own range."""
     own = PhotoSet(paths)
-    if not remembered:
+    if not training_levels:
         return own
-    if own.levels and own.levels.span * _DARKER <= remembered.span:
+    if own.levels and own.levels.span * _MUCH_DARKER <= training_levels.span:
         say(
-            f"The run was trained on photos whose white is {remembered.white}, and these keep to "
-            f"{own.levels.white}. If they are of another camera, save them with 8 bits."
+            f"The run was trained on photos whose white is {training_levels.white}, and these keep "
+            f"to {own.levels.white}. If they are of another camera, save them with 8 bits."
         )
-    return PhotoSet(known=remembered)
+    return PhotoSet(known=training_levels)
 
 
 def source_of(photo: Photo, method: PreparedMethod) -> str:
-    """A hash of all that a photo's maps are made from."""
-    return hash_of(
-        digest_of(photo), method.definition, method.signature.samples, *method.info.scores
-    )
+    """Return a hash of all that a photo's maps are made from."""
+    samples = method.signature.samples
+    return hash_of(digest_of(photo), method.definition, samples, *method.info.scores)
 
 
-def check_free_for(out: Path, key: str, photo: Path, source: str, labels: bool) -> None:
-    """Refuse to overwrite anything but the very same prediction."""
-    arrays, picture = out / f"{key}.npz", out / f"{key}.png"
+def check_free_for(out: Path, photo_id: str, photo: Path, source: str, labels: bool) -> None:
+    """Refuse to overwrite anything but a prediction from the very same `source`.
+
+    Args:
+        labels: Whether a PNG of label ids will be written, or else the maps and their panel.
+    """
+    arrays = out / f"{photo_id}.npz"
+    picture = out / f"{photo_id}.png"
     require(
         picture.resolve() != photo.resolve(),
         f"What is written for {photo} would replace the photo itself. Choose another --out.",
     )
-    stored = _labelled_from(picture) if labels else stored_text(arrays, "source")
-    for path in [picture] if labels else [arrays, picture]:
+    if labels:
+        written = [picture]
+        stored_source = _source_in_png(picture)
+    else:
+        written = [arrays, picture]
+        stored_source = stored_text(arrays, "source")
+    for path in written:
         require(
-            not path.exists() or stored == source,
+            not path.exists() or stored_source == source,
             f"{path} exists, and is not from this run with these flags on {photo}. "
             "Choose another --out.",
         )
 
 
 def save_maps(path: Path, maps: Prediction, run_id: str, source: str) -> None:
-    planes = maps.planes | ({} if maps.missing else {"total": maps.total}) | maps.bounds
+    """Write a photo's maps, their total, and any conformal bounds."""
+    planes = maps.planes
+    if not maps.missing:
+        planes["total"] = maps.total
+    planes |= maps.bounds
     arrays: dict[str, Any] = {name: plane.numpy() for name, plane in planes.items()}
     with atomic_write(path) as temporary:
         np.savez(temporary, format=FORMAT, run=run_id, source=source, **arrays)
 
 
 def load_maps(path: Path) -> Prediction:
+    """Return the maps and scores that `save_maps` wrote."""
     with np.load(path) as arrays:
         names = [name for name in arrays if name in MAPS or name.startswith(SCORE)]
         return Prediction.of({name: torch.from_numpy(arrays[name]) for name in names})
 
 
 def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source: str) -> None:
-    """Write the labels as the values that the publisher gives them."""
+    """Write the predicted classes as a PNG, with the ids that the data set's publisher uses."""
     text = PngImagePlugin.PngInfo()
     text.add_text(_RUN, run_id)
     text.add_text(_SOURCE, source)
@@ -150,14 +189,14 @@ def check_same_labels(path: Path, maps: Prediction, spec: Spec) -> None:
 
 
 def _label_ids(maps: Prediction, spec: Spec) -> NDArray[np.uint8]:
-    # Only where each class is one value: NYUv2's 40 are groups, and go by their index.
+    # Classes that are groups of ids, as NYUv2's 40 are, go by their index instead.
     values = [ids[0] for ids in spec.label_ids.values() if len(ids) == 1]
     if len(values) != len(spec.classes):
         values = list(range(len(spec.classes)))
     return np.array(values, np.uint8)[maps.prediction.numpy()]
 
 
-def _labelled_from(path: Path) -> str | None:
+def _source_in_png(path: Path) -> str | None:
     with suppress(OSError), Image.open(path) as image:
         return image.info.get(_SOURCE)
     return None

@@ -1,10 +1,9 @@
-"""ranking.csv: a row for each image that was predicted into a folder, the most doubtful first."""
+"""ranking.csv: a row for each image that was predicted into a folder, the most uncertain first."""
 
 import csv
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,18 @@ from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics.aggregation import Region, aggregated
 
 RANKING = "ranking.csv"
-_TEXT = "id", "source", "method"
+_TEXT_COLUMNS = "id", "source", "method"
+
+_Row = dict[str, Any]
 
 
 class Ranking:
-    """It keeps the rows that the same method has written there before.
+    """A folder's ranking. It keeps the rows that the same method has written there before.
 
     Args:
-        method: A hash of all that decides a photo's maps.
-        by: The column that ranks; by default the one that did before, or else the first.
+        method: A hash of the method and of the options that decide its maps.
+        thresholds: For each map, the value above which a pixel counts as uncertain.
+        by: The column to rank by. The default is the one used before, or else the first.
         may_change: Whether the method may have changed though its hash has not. A row is then
             never replaced by one with other values.
     """
@@ -35,66 +37,87 @@ class Ranking:
         by: str | None,
         may_change: bool = False,
     ) -> None:
+        self.path = folder / RANKING
+        self._method = method
+        self._thresholds = thresholds
         self._may_change = may_change
-        self.path, self._method, self._thresholds = folder / RANKING, method, thresholds
-        self._rows = {row["id"]: row for row in self._stored()} if self.path.exists() else {}
-        self._by = by or next((x for row in self._rows.values() for x in row if x != "id"), "")
+        stored = self._read_rows() if self.path.exists() else []
+        self._rows = {row["id"]: row for row in stored}
+        self._by = by
+        if not by and stored:  # The column that ranks is written next to the id.
+            self._by = next(name for name in stored[0] if name != "id")
 
-    def check_free_for(self, key: str, source: str, path: Path) -> None:
+    def check_free_for(self, image_id: str, source: str, path: Path) -> None:
+        """Refuse an image whose id already has a row from another `source`, which is a hash."""
+        row = self._rows.get(image_id)
         require(
-            self._rows.get(key, {}).get("source", source) == source,
-            f"{self.path} has a row for '{key}' that is not of {path}. Choose another --out.",
+            row is None or row.get("source", source) == source,
+            f"{self.path} has a row for '{image_id}' that is not of {path}. Choose another --out.",
         )
 
     def add(
-        self, key: str, source: str, maps: Prediction, region: Region | None, **more: float
+        self, image_id: str, source: str, maps: Prediction, region: Region | None, **more: float
     ) -> None:
+        """Add or update an image's row: a number for each map, and any `more` columns."""
         values = aggregated(maps, self._thresholds, region)
-        self._by = self._by or next(iter(values), "")
+        if not self._by:
+            self._by = next(iter(values), None)
         if self._by:
             look_up("column to rank by", self._by, values)
+        stored = self._rows.get(image_id, {})
         if self._may_change:
-            self._check_unchanged(key, values)
-        row = {"id": key, **values, **more, "source": source, "method": self._method}
-        self._rows[key] = self._rows.get(key, {}) | row
+            for name in values.keys() & stored.keys():
+                require(
+                    math.isclose(values[name], stored[name], rel_tol=1e-4, abs_tol=1e-9),
+                    f"{self.path} has other values for '{image_id}', so the method or the region "
+                    "has changed. Choose another --out.",
+                )
+        row = {"id": image_id, **values, **more, "source": source, "method": self._method}
+        self._rows[image_id] = stored | row
 
     def write(self) -> None:
-        def rank(row: Mapping[str, Any]) -> tuple[float, str]:
-            value = row.get(self._by)
+        """Write the file, unless there is no image yet or no uncertainty to rank by."""
+        by = self._by
+        if not by or not self._rows:
+            return
+
+        def rank(row: _Row) -> tuple[float, str]:
+            value = row.get(by)
             return -value if isinstance(value, float) else math.inf, row["id"]
 
-        if not (self._by and (rows := sorted(self._rows.values(), key=rank))):
-            return  # it has seen no image yet, or they have no uncertainty to rank by
-        others = dict.fromkeys(name for row in rows for name in row if name not in _TEXT)
-        header = ["id", *({self._by: None} | others), "source", "method"]
-        write_text(self.path, csv_text(header, ([row.get(x) for x in header] for row in rows)))
+        rows = sorted(self._rows.values(), key=rank)
+        number_columns = [by]
+        for row in rows:
+            number_columns += [x for x in row if x not in (*_TEXT_COLUMNS, *number_columns)]
+        header = ["id", *number_columns, "source", "method"]
+        cells = [[row.get(name) for name in header] for row in rows]
+        write_text(self.path, csv_text(header, cells))
 
-    def _check_unchanged(self, key: str, values: Mapping[str, float]) -> None:
-        stored = self._rows.get(key, {})
-        for name in values.keys() & stored.keys():
-            require(
-                math.isclose(values[name], stored[name], rel_tol=1e-4, abs_tol=1e-9),
-                f"{self.path} has other values for '{key}', so the method or the region has "
-                "changed. Choose another --out.",
-            )
-
-    def _stored(self) -> list[dict[str, Any]]:
+    def _read_rows(self) -> list[_Row]:
         with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            rows = []
-            with suppress(csv.Error):
+            try:
                 rows = list(csv.DictReader(file))
+            except csv.Error:
+                rows = []
+        is_from_this_method = bool(rows) and all(
+            row.keys() >= set(_TEXT_COLUMNS) and row["method"] == self._method for row in rows
+        )
         require(
-            bool(rows)
-            and all(x.get("method") == self._method and {*_TEXT} <= x.keys() for x in rows),
+            is_from_this_method,
             f"{self.path} exists, and is not from this method with these flags. Choose another "
             "--out.",
         )
-        return [{name: _value(name, x) for name, x in row.items() if name and x} for row in rows]
+        return [
+            {name: _parse_cell(name, cell) for name, cell in row.items() if name and cell}
+            for row in rows
+        ]
 
 
-def _value(name: str, cell: str) -> str | float:
-    """As it was before `csv_text`."""
-    with suppress(ValueError):
-        if name not in _TEXT:
+def _parse_cell(column: str, cell: str) -> str | float:
+    """Return a cell's number, or its text without the quote that `csv_text` may have added."""
+    if column not in _TEXT_COLUMNS:
+        try:
             return float(cell)
+        except ValueError:
+            pass  # The user has added a column of notes.
     return re.sub(r"^'(?=\s*[=+@-])", "", cell)

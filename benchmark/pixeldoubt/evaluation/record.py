@@ -23,10 +23,12 @@ ALL_METRICS = "all metrics"
 
 @with_config(extra="allow")
 class _Open(TypedDict):
-    """Only the keys that code reads are declared. The others are kept, for people."""
+    """A part of a record. Only the keys that code reads are declared, and all others are kept."""
 
 
 class Shift(_Open, total=False):
+    """How the scored images differ from the training images."""
+
     trained_on: str
     held_out: list[str]
     corruption: str
@@ -34,12 +36,16 @@ class Shift(_Open, total=False):
 
 
 class OtherSplit(_Open, total=False):
+    """A split that the figures rest on, other than the scored one."""
+
     split: Required[str]
     fingerprint: Required[str]
     content_hash: str
 
 
 class Member(_Open):
+    """One run of an ensemble."""
+
     run: str
     seed: int
     kept_step: int
@@ -48,6 +54,8 @@ class Member(_Open):
 
 
 class MethodFacts(_Open, total=False):
+    """A summary of the method."""
+
     source: str
     pretrained: Required[bool | None]
     parameters: Required[int | None]
@@ -61,6 +69,8 @@ class MethodFacts(_Open, total=False):
 
 
 class Training(_Open):
+    """What a run was trained on, and which of its weights were kept."""
+
     copy: dict[str, str]
     images: int
     fingerprint: str
@@ -70,21 +80,29 @@ class Training(_Open):
 
 
 class Alert(_Open):
+    """A warning from training."""
+
     kind: str
     step: int
     message: str
 
 
 class Hardware(_Open):
+    """The machine that evaluated."""
+
     device: str
     threads: int
 
 
 class Cost(_Open):
+    """The time that the evaluation took."""
+
     seconds_per_image: float | None
 
 
 class OwnMetric(_Open):
+    """A metric of a user's plug-in."""
+
     plugin: str
     better: Better
 
@@ -130,48 +148,61 @@ class Record(dict[str, Any]):
     """The classes that count in `dice` and `ged`. None without classes, and in older records."""
 
     def __post_init__(self) -> None:
-        self.update(vars(self), metrics={name: dict(vars(x)) for name, x in self.metrics.items()})
+        plain_metrics = {name: dict(vars(estimate)) for name, estimate in self.metrics.items()}
+        self.update(vars(self), metrics=plain_metrics)
 
     @classmethod
     def of(cls, content: Mapping[str, Any]) -> Self:
-        """One whose scored pixels are all of one class is not complete, for whatever reason."""
+        """Return a checked record. If all scored pixels are of one class, it is not complete."""
         record = parse(cls, content)
-        shares = (x.value for name, x in record.metrics.items() if name.startswith("share/class/"))
-        if not record.complete or 1 not in shares:
+        class_shares = [
+            estimate.value
+            for name, estimate in record.metrics.items()
+            if name.startswith("share/class/")
+        ]
+        if not record.complete or 1 not in class_shares:
             return record
         note = "Every scored pixel is of one class, so a constant would be perfect."
         return replace(record, complete=False, notes=[*record.notes, note])
 
     @property
     def name(self) -> str:
-        """The method's, with any mirroring or recalibration."""
+        """The method's name, with any mirroring or recalibration."""
         return ", ".join([self.recipe, *self.method.get("variant", ())])
 
     @property
     def overall(self) -> dict[str, float]:
-        """The metrics that are of the whole split, and have a value."""
-        found = self.metrics.items()
-        return {name: x.value for name, x in found if "/" not in name and x.value is not None}
+        """The defined metrics of the whole split, without those of one class or stratum."""
+        return {
+            name: estimate.value
+            for name, estimate in self.metrics.items()
+            if "/" not in name and estimate.value is not None
+        }
 
     @property
     def outdated(self) -> list[str]:
-        """The metrics that it has only by an earlier definition."""
-        return list(filter(None, map(successor_of, self.overall)))
+        """The metrics that the record has only by an earlier definition."""
+        successors = [successor_of(name) for name in self.overall]
+        return [name for name in successors if name]
 
     @property
     def extras(self) -> set[str]:
-        """Its scores, its plug-in metrics, and whichever of ours were chosen."""
-        plugins = (own["plugin"] for own in self.own_metrics.values())
+        """The scores and metrics that were asked for, as `extras_of` names them."""
+        plugins = [metric["plugin"] for metric in self.own_metrics.values()]
         return extras_of(self.scores, plugins, self.method.get("novelty"), self.chosen_metrics)
 
     def meaning_of(self, metric: str) -> Meaning:
-        if own := self.own_metrics.get(metric):
+        """Return what a built-in metric, or one of the record's plug-ins, means."""
+        own = self.own_metrics.get(metric)
+        if own is not None:
             return Meaning(f"By {own['plugin']}.", LOWER if own["better"] == "lower" else HIGHER)
         return meaning_of(metric) or Meaning("")
 
 
 @dataclass(frozen=True)
 class Result:
+    """All that an evaluation finds: its record, and what its other files are made from."""
+
     spec: Spec
     record: Record
     per_image: Statistics
@@ -184,31 +215,41 @@ class Result:
     retention: list[Retention]
     examples: list[Example]
     log: Sequence[Entry]
-    """Of a run's training."""
+    """An entry for each step of a run's training."""
     table: dict[str, Floats]
     """Each image's error, and then one number for each of its maps and each aggregation."""
 
 
 def names_today(record: Mapping[str, Any], stored: Iterable[str]) -> list[str]:
-    """Return today's names of metrics that were stored with a record, or with its plain JSON."""
-    task, definitions = record["task"], record.get("definitions", 1)
+    """Return today's names of a record's metrics. One that has been redefined gets a suffix."""
+    definitions = record.get("definitions", 1)
     has_same_background = _has_same_background(record)
-    return [name_today(name, task, definitions, has_same_background) for name in stored]
+    return [name_today(name, record["task"], definitions, has_same_background) for name in stored]
 
 
 def _has_same_background(record: Mapping[str, Any]) -> bool:
-    """Whether the class named just `background`, or no class, is its background today as well."""
+    """Whether an older record's `dice` left out the class that is left out today.
+
+    Earlier releases knew the background only by the exact name `background`.
+    """
     for prefix in "iou/", "dice/":
         classes = [x.removeprefix(prefix) for x in record["metrics"] if x.startswith(prefix)]
         if classes:
             return background_in(classes) == named_background_in(classes)
-    # The chosen metrics do not show its classes. Any other record without them is a packed one,
-    # of a built-in data set.
-    return not record.get("chosen_metrics")
+    # The record does not list its classes. If it has only some metrics, it may be of any data set.
+    # Otherwise it is a packed record of a built-in data set, whose background has not changed.
+    is_of_any_dataset = bool(record.get("chosen_metrics"))
+    return not is_of_any_dataset
 
 
 def extras_of(
     scores: Iterable[str], plugins: Iterable[str], novelty: str | None, chosen: Collection[str]
 ) -> set[str]:
-    metrics = chosen or [ALL_METRICS]
-    return {*scores, *plugins, *metrics, *[f"the novelty of {novelty}"] * bool(novelty)}
+    """Return a name for each thing that was asked of an evaluation.
+
+    A stored record is replaced only by an evaluation that has all of its extras.
+    """
+    extras = {*scores, *plugins, *(chosen or [ALL_METRICS])}
+    if novelty:
+        extras.add(f"the novelty of {novelty}")
+    return extras

@@ -1,4 +1,4 @@
-"""The files of a result."""
+"""Writing the files of an evaluation, and reading its record."""
 
 import json
 from collections.abc import Iterator
@@ -17,13 +17,18 @@ from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import DEFINITIONS
 from pixeldoubt.runs.recipe import with_defaults
 
-RECORD, EXAMPLE_MAPS = "result.json", "examples.npz"
-CALIBRATION, SPARSIFICATION = "calibration.csv", "sparsification.csv"
+RECORD = "result.json"
+EXAMPLE_MAPS = "examples.npz"
+CALIBRATION = "calibration.csv"
+SPARSIFICATION = "sparsification.csv"
 TABLE = "per_image.csv"
-REPORT, MAPS = "report.html", "maps"
+REPORT = "report.html"
+MAPS = "maps"
 
-RECORDS, EVIDENCE = "records", "evidence"
-"""In a folder of results: those that are ranked, and those that only a claim needs."""
+RECORDS = "records"
+"""In a folder of results, the subfolder of the records that are ranked."""
+EVIDENCE = "evidence"
+"""In a folder of results, the subfolder of the records that only a claim needs."""
 
 _COUNTED_TWICE = (
     "Its fitted variance is too large, because it includes the spread of its samples. Score it "
@@ -32,7 +37,12 @@ _COUNTED_TWICE = (
 
 
 def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> None:
-    """Refuse a folder in which this evaluation would overwrite anything but itself."""
+    """Refuse a folder in which this evaluation would overwrite anything but itself.
+
+    Args:
+        identity: The evaluation's `identity`.
+        extras: The evaluation's `extras`. A stored record must have no others.
+    """
     fix = "Choose another --out, or delete this one."
     if not (folder / RECORD).exists():
         for name in PER_IMAGE, EXAMPLE_MAPS, CALIBRATION, SPARSIFICATION, TABLE, REPORT, MAPS:
@@ -48,38 +58,43 @@ def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> 
         if value != stored.get(key)
     ]
     require(not changes, f"{folder} holds a different evaluation: {'; '.join(changes)}. {fix}")
-    has_more = stored.get("scores") or stored.get("own_metrics") or ALL_METRICS not in extras
-    if has_more or NOVELTY in stored.get("method", ()):
+
+    has_extras = stored.get("scores") or stored.get("own_metrics")
+    if has_extras or NOVELTY in stored.get("method", ()) or ALL_METRICS not in extras:
         record = read_record(folder)
-        kept = extras.union(record.chosen_metrics if ALL_METRICS in extras else ())
-        lost = ", ".join(sorted(record.extras - kept))
-        require(not lost, f"The record in {folder} has {lost} too, which would be lost. {fix}")
+        lost = record.extras - extras
+        if ALL_METRICS in extras:
+            lost -= set(record.chosen_metrics)
+        require(
+            not lost,
+            f"The record in {folder} has {', '.join(sorted(lost))} too, which would be lost. {fix}",
+        )
 
 
 def write_record(folder: Path, result: Result) -> None:
+    """Write every file of an evaluation but its report and its panels."""
     write_json(folder / RECORD, result.record)
     write_per_image(folder, result)
     save_examples(folder / EXAMPLE_MAPS, result.spec, result.examples)
-    table = {"id": result.per_image["ids"], "block": result.per_image["blocks"], **result.table}
-    write_text(folder / TABLE, csv_text(list(table), zip(*table.values(), strict=True)))
+    columns = {"id": result.per_image["ids"], "block": result.per_image["blocks"], **result.table}
+    write_text(folder / TABLE, csv_text(list(columns), zip(*columns.values(), strict=True)))
 
-    rows = [
-        [curve.name, *point]
-        for curve in result.curves
-        for point in zip(curve.expected, curve.observed, curve.counts, strict=True)
-    ]
+    rows = []
+    for curve in result.curves:
+        for point in zip(curve.expected, curve.observed, curve.counts, strict=True):
+            rows.append([curve.name, *point])
     write_text(folder / CALIBRATION, csv_text(["curve", "expected", "observed", "count"], rows))
-    rows = [
-        [curve.ranking, *point]
-        for curve in result.retention
-        for point in zip(curve.kept, curve.error, curve.precision, strict=True)
-    ]
+
+    rows = []
+    for retention in result.retention:
+        for point in zip(retention.kept, retention.error, retention.precision, strict=True):
+            rows.append([retention.ranking, *point])
     write_text(folder / SPARSIFICATION, csv_text(["ranking", "kept", "error", "precision"], rows))
 
 
 @contextmanager
 def open_record(folder: Path) -> Iterator[Record]:
-    """A folder's record. If the block finds something amiss in it, that is blamed on the files."""
+    """Yield a folder's record. An error inside the block is reported as damage to its files."""
     path = folder / RECORD
     if not path.is_file():
         inner = min(folder.glob(f"*/{RECORD}"), default=None)
@@ -91,15 +106,16 @@ def open_record(folder: Path) -> Iterator[Record]:
 
 
 def read_record(folder: Path) -> Record:
+    """Return the record in an evaluation's folder."""
     with open_record(folder) as record:
         return record
 
 
 def _in_todays_terms(path: Path, content: dict[str, Any]) -> Record:
-    """With all its settings, and with other names for the metrics that have been redefined."""
-    definitions, task = content.get("definitions", 1), content["task"]
+    """Return a record of any release, with every recipe key and its redefined metrics renamed."""
+    definitions = content.get("definitions", 1)
     require(
-        definitions <= DEFINITIONS and task in get_args(Kind),
+        definitions <= DEFINITIONS and content["task"] in get_args(Kind),
         f"{path} is of a task, or of metrics, that this pixeldoubt does not know. Upgrade it.",
     )
     stored = content["metrics"]
@@ -109,18 +125,18 @@ def _in_todays_terms(path: Path, content: dict[str, Any]) -> Record:
         content = content | {"complete": False, "notes": [_COUNTED_TWICE, *content["notes"]]}
     try:
         return Record.of(content | {"metrics": metrics, "settings": settings})
-    except UserError as error:
+    except UserError as error:  # `open_record` reports this as a damaged file.
         raise ValueError(str(error).partition(". ")[0]) from None
 
 
 def folder_of(results: Path, name: str) -> Path:
-    """Where a study's record of this name is, or will be."""
+    """Return the folder in which a study's record of this name is, or will be."""
     evidence = results / EVIDENCE / name
     return evidence if (evidence / RECORD).exists() else results / RECORDS / name
 
 
 def folders_with(name: str, parent: Path) -> list[Path]:
-    """Those at any depth that hold a file of this name, also through links."""
+    """Return the folders at any depth below `parent` that hold a file of this name."""
     paths = [Path(path) for _, path in sorted(walk(parent))] if parent.is_dir() else []
     for path in paths:
         require(

@@ -12,14 +12,15 @@ from pixeldoubt.inference.recalibration import FACTOR_BOUNDS
 
 FORMAT = 1
 LEVELS = [thousandths / 1000 for thousandths in range(500, 1000)]
-"""Those for which a conformal threshold is stored."""
+"""The coverages for which a conformal threshold is stored."""
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """It holds for one method, one number of samples, and mirroring on or off."""
+    """The recalibration and conformal thresholds of one method, sampled in one way."""
 
     run: str
+    """The identity of the method that it was fitted to."""
     data: dict[str, Any]
     """The `split`, `protocol`, `fingerprint`, `content_hash` and `images` that it was fitted on."""
     complete: bool
@@ -30,24 +31,25 @@ class Calibration:
     fit: dict[str, float]
     """On how many `pixels` the factors rest, and the `nll_before` and `nll_after` of those."""
     thresholds: dict[str, list[float | None]]
-    """For each of the levels, of the `plain` and of the `recalibrated` predictions."""
+    """Under `plain` and `recalibrated`, the conformal threshold for each of the `LEVELS`."""
     seen: list[str]
-    """Hashes of its images."""
+    """Hashes of the images that it was fitted on."""
 
     def threshold(self, level: float, recalibrated: bool) -> float:
-        """A level between two thousandths gets the higher one's."""
+        """Return the conformal threshold for a coverage, rounded up to a stored one."""
         check_level(level)
-        index = math.ceil(level * 1000 - 1e-6) - 500
-        found = self.thresholds["recalibrated" if recalibrated else "plain"][index]
-        if found is None:
+        index = math.ceil(level * 1000 - 1e-6) - round(LEVELS[0] * 1000)
+        threshold = self.thresholds["recalibrated" if recalibrated else "plain"][index]
+        if threshold is None:
             raise UserError(
                 f"The {self.data['images']} calibration images cannot promise a coverage of "
                 f"{level}, which takes at least {images_needed(LEVELS[index])}. Lower --conformal, "
                 "or calibrate on a larger --split."
             )
-        return found
+        return threshold
 
     def factor_notes(self) -> list[str]:
+        """Return a note for each factor that has run to its bound."""
         low, high = FACTOR_BOUNDS
         return [
             f"Recalibration's {name} is {factor:.2g}, at or near its bound, so that part of the "
@@ -58,17 +60,22 @@ class Calibration:
 
     @classmethod
     def load(cls, path: Path, run: str) -> Self:
+        """Read a stored calibration, which must be of the weights with the hash `run`."""
         fix = "Delete it, and calibrate again."
         with reading_json(path, FORMAT, fix) as stored:
-            found = cls(**{field.name: stored[field.name] for field in fields(cls)})
-        require(found.run == run, f"{path} was fitted to other weights than this run's. {fix}")
-        return found
+            calibration = cls(**{field.name: stored[field.name] for field in fields(cls)})
+        require(
+            calibration.run == run, f"{path} was fitted to other weights than this run's. {fix}"
+        )
+        return calibration
 
     def save(self, path: Path) -> None:
+        """Write the calibration as JSON."""
         write_json(path, {"format": FORMAT, **asdict(self)})
 
 
 def check_level(level: float) -> None:
+    """Refuse a conformal coverage for which no threshold is stored."""
     require(
         LEVELS[0] <= level <= LEVELS[-1],
         f"--conformal must be a level from {LEVELS[0]} to {LEVELS[-1]}, such as 0.9, not {level}.",

@@ -1,6 +1,7 @@
-"""Which of a model's classes make up each class of a data set."""
+"""Finding which of a model's classes make up each class of a data set."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,41 +18,64 @@ from pixeldoubt.errors import (
 
 
 def matched_classes(
-    ours: Sequence[str], theirs: Sequence[str], file: Path | None
+    dataset_classes: Sequence[str], model_classes: Sequence[str], file: Path | None
 ) -> list[list[int]]:
-    """For each of `ours`, indices into `theirs`. What the file does not list goes by its name."""
+    """Return, for each class of the data set, the indices of the model's classes that form it.
 
-    def named(name: str) -> list[int]:
-        return [index for index, other in enumerate(theirs) if _plain(other) == _plain(name)]
-
-    def listed(name: str) -> list[int]:
-        found = named(name) or [i for i in range(len(theirs)) if str(i) == name]
-        if not found:
-            raise unknown_name_error("class of the model", name, theirs)
-        return found
-
-    groups: dict[str, list[int]] = {}
-    if file:
-        content = read_yaml(file)
-        with error_context(str(file)):
-            for name, names in parse(dict[str, Listed[str]], content).items():
-                look_up("class of the data set", name, dict.fromkeys(ours))
-                groups[name] = sorted({index for each in names for index in listed(each)})
-    if unmatched := [name for name in ours if name not in groups and not named(name)]:
+    Args:
+        file: A YAML file that lists the model's classes for some of the data set's. The other
+            classes are matched by name, whatever their case and punctuation.
+    """
+    listed = _read_groups(file, dataset_classes, model_classes) if file else {}
+    groups = []
+    unmatched = []
+    for name in dataset_classes:
+        group = listed.get(name, _indices_named(name, model_classes))
+        groups.append(group)
+        if not group and name not in listed:
+            unmatched.append(name)
+    if unmatched:
         raise UserError(
             f"The model has no class named {first_few(unmatched)}. Give --classes a YAML file with "
-            f"the model's classes for each, as in `{unmatched[0]}: [{theirs[0]}]`, or [] for none. "
-            f"It has: {', '.join(theirs)}."
+            f"the model's classes for each, as in `{unmatched[0]}: [{model_classes[0]}]`, or [] "
+            f"for none. It has: {', '.join(model_classes)}."
         )
-    found = [groups.get(name, named(name)) for name in ours]
-    used = [index for group in found for index in group]
-    twice = sorted({theirs[index] for index in used if used.count(index) > 1})
+
+    uses = Counter(index for group in groups for index in group)
+    used_twice = sorted({model_classes[index] for index, count in uses.items() if count > 1})
     require(
-        not twice, f"{first_few(twice)} would count for two classes. List it once in --classes."
+        not used_twice,
+        f"{first_few(used_twice)} would count for two classes. List it once in --classes.",
     )
-    require(bool(used), "No class of the model is used. List some in --classes.")
-    return found
+    require(bool(uses), "No class of the model is used. List some in --classes.")
+    return groups
+
+
+def _read_groups(
+    file: Path, dataset_classes: Sequence[str], model_classes: Sequence[str]
+) -> dict[str, list[int]]:
+    """Return the groups in a file, which gives a model's class by its name or by its index."""
+    content = read_yaml(file)
+    groups = {}
+    with error_context(str(file)):
+        for name, entries in parse(dict[str, Listed[str]], content).items():
+            look_up("class of the data set", name, dict.fromkeys(dataset_classes))
+            group: set[int] = set()
+            for entry in entries:
+                indices = _indices_named(entry, model_classes)
+                if not indices:
+                    indices = [index for index in range(len(model_classes)) if str(index) == entry]
+                if not indices:
+                    raise unknown_name_error("class of the model", entry, model_classes)
+                group.update(indices)
+            groups[name] = sorted(group)
+    return groups
+
+
+def _indices_named(name: str, classes: Sequence[str]) -> list[int]:
+    return [index for index, other in enumerate(classes) if _plain(other) == _plain(name)]
 
 
 def _plain(name: str) -> str:
+    """Return a name without case or punctuation, unless nothing else would be left."""
     return re.sub(r"[\W_]", "", name.casefold()) or name

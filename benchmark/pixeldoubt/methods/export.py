@@ -97,9 +97,9 @@ class Exporter:
 
     def _as_stored(self, name: str, values: Tensor) -> tuple[str, NDArray[Any]]:
         """Return the name and the values under which one array of a sample is written."""
-        if not self._half or name == "dof":  # which must stay above 2
+        if not self._half or name == "dof":  # A rounded `dof` could fall to 2, its bound.
             return name, values.cpu().numpy()
-        if name == "probs":  # small ones would become 0
+        if name == "probs":  # Small probabilities would round to 0.
             name = LOG_PROBS
             values = values.log().clamp(min=-100)
         if name == "variance":

@@ -73,8 +73,8 @@ def load_model(source: str, tasks: Sequence[Task]) -> LoadedModel:
     missing_weights = sorted(loading_info["missing_keys"])
     require(
         not missing_weights,
-        f"{source} lacks the weights {first_few(missing_weights)}, which would be random. Name a model "
-        f"that was trained for {task}.",
+        f"{source} lacks the weights {first_few(missing_weights)}, which would be random. "
+        f"Name a model that was trained for {task}.",
     )
     return LoadedModel(task, model, processor)
 

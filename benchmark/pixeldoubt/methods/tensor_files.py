@@ -18,11 +18,14 @@ FORMAT = 1
 
 
 class DamagedError(UserError):
+    """A file of tensors is cut off, or does not match its checksum."""
+
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"{path} is damaged ({cause}).")
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> None:
+    """Write tensors as safetensors, with the facts as JSON in the file's metadata."""
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     text = json.dumps({"format": FORMAT, **facts})
@@ -32,7 +35,8 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    path.open("rb").close()  # safetensors would call a file that is not ours to read "missing"
+    """Return the tensors and the facts that `save_tensors` wrote."""
+    path.open("rb").close()  # safetensors would report a lack of permission as a missing file
     try:
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
@@ -48,6 +52,9 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def _checksum(tensors: Mapping[str, Tensor], text: str) -> str:
-    """Every later format must keep this, or its files would pass for damaged ones here."""
+    """Return a hash of the tensors and the facts.
+
+    Every later format must keep this hash, or its files would pass for damaged ones here.
+    """
     listing = "".join(f"{name} {digest(tensors[name])}\n" for name in sorted(tensors))
     return hashlib.sha256((listing + text).encode()).hexdigest()
