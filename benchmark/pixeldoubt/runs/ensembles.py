@@ -1,4 +1,4 @@
-"""An ensemble as a run: a folder with a copy of each member. A run of either kind opens here."""
+"""Making and opening an ensemble, which is a run's folder with a copy of each member."""
 
 import json
 import shutil
@@ -27,6 +27,7 @@ from pixeldoubt.runs.run import Run, load_single
 FORMAT = 1
 MOST_MEMBERS = 100
 _OF_ONE_RUN = "is_snapshot", "largest_gradient", "median_gradient", "validation_doubt", "ids"
+"""The facts of training that mean nothing for an ensemble."""
 
 
 def load_run(path: Path | str, device: torch.device | str | None = None) -> Run:
@@ -49,17 +50,18 @@ def make_ensemble(
         1 <= len(runs) <= MOST_MEMBERS,
         f"An ensemble has from 1 to {MOST_MEMBERS} members, not {len(runs)}.",
     )
-    folder, sources = RunFolder(Path(out)), [RunFolder(Path(run)) for run in runs]
+    folder = RunFolder(Path(out))
+    sources = [RunFolder(Path(run)) for run in runs]
     for source in sources:
         require(
             not source.ensemble.exists(),
             f"{source.path} is an ensemble itself. List its members: {source.member('*').path}",
         )
     members = [load_single(source, "cpu") for source in sources]
-    _check_fit(members, dropout)
+    _check_compatible(members, dropout)
     listing = {
         "format": FORMAT,
-        "name": name or _name(members),
+        "name": name or _default_name(members),
         "dropout": dropout and members[0].uses_dropout,
         "members": [member.id for member in members],
     }
@@ -69,17 +71,20 @@ def make_ensemble(
         _check_free_for(folder, listing)
         write_json(folder.ensemble, listing)  # first, so that the same command can finish the job
         for index, source in enumerate(sources):
-            for theirs in source.config, *source.extras(), source.weights:
-                ours = folder.member(index).path / theirs.relative_to(source.path)
-                with atomic_write(ours, durable=True) as temporary:
-                    shutil.copyfile(theirs, temporary)
+            for original in source.config, *source.extras(), source.weights:
+                copy = folder.member(index).path / original.relative_to(source.path)
+                with atomic_write(copy, durable=True) as temporary:
+                    shutil.copyfile(original, temporary)
     return load_ensemble(folder, "cpu")
 
 
 def load_ensemble(folder: RunFolder, device: torch.device | str) -> Run:
+    """Open an ensemble, and check that its members are those that it was made of."""
     fix = "Delete the ensemble, and make it again."
     with reading_json(folder.ensemble, FORMAT, fix) as listing:
-        name, dropout, ids = str(listing["name"]), listing["dropout"], list(listing["members"])
+        name = str(listing["name"])
+        dropout = listing["dropout"]
+        ids = list(listing["members"])
         require(bool(ids), f"{folder.ensemble} lists no members. {fix}")
     members = []
     for index, expected in enumerate(ids):
@@ -88,29 +93,32 @@ def load_ensemble(folder: RunFolder, device: torch.device | str) -> Run:
         members.append(load_single(copy, device))
         require(members[-1].id == expected, f"{copy.path} is not the member that it was. {fix}")
     first = members[0]
-    seen = {use: frozenset().union(*(x.seen[use] for x in members)) for use in first.seen}
+    seen = {}
+    for use in first.seen:
+        seen[use] = frozenset[str]().union(*(member.seen[use] for member in members))
+    warnings = []
+    for index, member in enumerate(members):
+        for warning in member.warnings:
+            warnings.append(warning | {"message": f"Member {index}: {warning['message']}"})
     return Run(
-        folder.path,
-        tuple(member.model for member in members),
-        hash_of(*ids, dropout),
-        replace(first.recipe, name=name),
-        _training(members, len(seen["training"])),
-        [
-            warning | {"message": f"Member {index}: {warning['message']}"}
-            for index, member in enumerate(members)
-            for warning in member.warnings
-        ],
-        seen,
+        folder=folder.path,
+        models=tuple(member.model for member in members),
+        id=hash_of(*ids, dropout),
+        recipe=replace(first.recipe, name=name),
+        training=_joint_training(members, len(seen["training"])),
+        warnings=warnings,
+        seen=seen,
         pretrained=any(member.pretrained for member in members),
         uses_dropout=bool(dropout),
         members=tuple(members),
     )
 
 
-def _check_fit(members: Sequence[Run], dropout: bool) -> None:
-    first, expected = members[0], _form(members[0])
+def _check_compatible(members: Sequence[Run], dropout: bool) -> None:
+    first = members[0]
+    expected = _shared_traits(first)
     for index, member in enumerate(members):
-        for what, value in _form(member).items():
+        for what, value in _shared_traits(member).items():
             require(
                 value == expected[what],
                 f"{member.folder} does not fit with {first.folder}: its {what} is {value}, and "
@@ -129,9 +137,10 @@ def _check_fit(members: Sequence[Run], dropout: bool) -> None:
             )
 
 
-def _form(run: Run) -> dict[str, Any]:
-    """What the members of an ensemble must share."""
-    recipe, spec = run.recipe, run.recipe.spec
+def _shared_traits(run: Run) -> dict[str, Any]:
+    """Return what the members of an ensemble must have in common."""
+    recipe = run.recipe
+    spec = recipe.spec
     return {
         "task": spec.task,
         "list of classes": spec.classes,
@@ -155,7 +164,7 @@ def _check_free_for(folder: RunFolder, listing: dict[str, Any]) -> None:
         raise UserError(f"{folder.path} is not empty. {fix}")
 
 
-def _name(members: Sequence[Run]) -> str:
+def _default_name(members: Sequence[Run]) -> str:
     recipes = " + ".join(dict.fromkeys(member.recipe.name for member in members))
     kind = " snapshots" if all(map(_is_snapshot, members)) else ""
     return f"{recipes}, ensemble of {len(members)}{kind}"
@@ -165,18 +174,23 @@ def _is_snapshot(run: Run) -> bool:
     return bool(run.training.get("is_snapshot"))
 
 
-def _training(members: Sequence[Run], distinct_images: int) -> dict[str, Any]:
-    """The first member's facts, but for those that add up over all."""
-    each = [member.training for member in members]
-    seconds: dict[str, float] = {}  # the snapshots of one run cost as much as the last of them
+def _joint_training(members: Sequence[Run], distinct_images: int) -> dict[str, Any]:
+    """Return the first member's facts of training, with those that concern all members joined."""
+    trainings = [member.training for member in members]
+    # The snapshots of one recipe together cost as much as the last of them.
+    seconds_by_recipe: dict[str, float] = {}
     for member in members:
-        key = json.dumps(member.recipe.essentials())
-        seconds[key] = max(seconds.get(key, 0), member.training["cost"]["seconds"])
-    return {key: value for key, value in each[0].items() if key not in _OF_ONE_RUN} | {
-        "images": max(distinct_images, *(x["images"] for x in each)),
-        "complete": all(x["complete"] for x in each),
-        "notes": list(dict.fromkeys(note for x in each for note in x["notes"])),
-        "started_from": next((x["started_from"] for x in each if x["started_from"]), None),
+        recipe = json.dumps(member.recipe.essentials())
+        seconds = member.training["cost"]["seconds"]
+        seconds_by_recipe[recipe] = max(seconds_by_recipe.get(recipe, 0), seconds)
+    notes = [note for training in trainings for note in training["notes"]]
+    origins = [training["started_from"] for training in trainings if training["started_from"]]
+    first = {key: value for key, value in trainings[0].items() if key not in _OF_ONE_RUN}
+    return first | {
+        "images": max(distinct_images, *(training["images"] for training in trainings)),
+        "complete": all(training["complete"] for training in trainings),
+        "notes": list(dict.fromkeys(notes)),
+        "started_from": origins[0] if origins else None,
         "kept_step": None,
-        "cost": {"seconds": round(sum(seconds.values()), 1)},
+        "cost": {"seconds": round(sum(seconds_by_recipe.values()), 1)},
     }

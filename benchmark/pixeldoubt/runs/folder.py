@@ -26,56 +26,68 @@ Warnings = list[dict[str, Any]]
 Seen = dict[str, frozenset[str]]
 """Hashes of the images that a run has used, for `training` and for `validation`."""
 Entry = dict[str, Any]
+"""What the log says of one step."""
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The paths of a run's files, with the reading and writing of its weights."""
+
     path: Path
 
     @property
     def config(self) -> Path:
+        """The resolved recipe."""
         return self.path / "config.yaml"
 
     @property
     def log(self) -> Path:
+        """A line of JSON for each step of training."""
         return self.path / "log.jsonl"
 
     def checkpoint(self, step: int) -> Path:
+        """Return the file of the resume state after a step."""
         return self.path / "checkpoints" / f"step-{step:09d}.safetensors"
 
     def checkpoints(self) -> list[Path]:
-        """Those that are there, oldest first."""
+        """Return the resume states that are there, oldest first."""
         return sorted(self.checkpoint(0).parent.glob("step-*.safetensors"))
 
     @property
     def ensemble(self) -> Path:
-        """If this is there, the run has members in place of a config and weights."""
+        """The list of members, which an ensemble has in place of a config and weights."""
         return self.path / "ensemble.json"
 
     def member(self, index: int | str) -> "RunFolder":
+        """Return the folder of an ensemble's copy of a member."""
         return RunFolder(self.path / "members" / str(index))
 
     @property
     def calibrations(self) -> Path:
+        """The folder of what `calibrate` has stored."""
         return self.path / "calibration"
 
     def snapshot(self, step: int) -> "RunFolder":
+        """Return the folder of the run that was kept after a step."""
         return RunFolder(self.path / "snapshots" / f"step-{step:09d}")
 
     def iterate(self, step: int) -> Path:
+        """Return the file of SWAG's iterate after a step."""
         return self.path / SWAG / f"step-{step:09d}.safetensors"
 
     def extras(self) -> list[Path]:
-        """The files of its scores and samplers."""
-        return [x for name in (FITTED, SWAG) for x in (self.path / name).glob("*.safetensors")]
+        """Return the files of fitted scores and samplers."""
+        fitted = (self.path / FITTED).glob("*.safetensors")
+        iterates = (self.path / SWAG).glob("*.safetensors")
+        return [*fitted, *iterates]
 
     @property
     def weights(self) -> Path:
-        """Written last, so that it is there only when training has finished."""
+        """The trained weights. They are written last, so they show that training has finished."""
         return self.path / "model.safetensors"
 
     def has_finished(self) -> bool:
-        """Whether its weights are there and, if a checkpoint could make them again, whole."""
+        """Whether the weights are there. Damaged ones count as absent if there is a checkpoint."""
         if self.weights.exists() and self.checkpoints():
             try:
                 load_tensors(self.weights)
@@ -124,7 +136,11 @@ class RunFolder:
         seen: Seen,
         size: Size,
     ) -> None:
-        """`size` is that of an image that the network is known to take."""
+        """Write the trained weights, with the facts that opening and evaluating the run need.
+
+        Args:
+            size: The size of an image that the network is known to take, for its probe.
+        """
         weights = model.state_dict()
         facts = {
             "id": digest(*weights.values()),
@@ -140,7 +156,7 @@ class RunFolder:
         save_tensors(self.weights, weights, facts)
 
     def load_model(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The weights, and what `save_model` noted of them, whichever release wrote it."""
+        """Return the weights and the facts of `save_model`, whichever release wrote them."""
         try:
             weights, facts = load_tensors(self.weights)
         except DamagedError as error:
@@ -149,8 +165,10 @@ class RunFolder:
                 again = command_line("train", self.config, "--out", self.path)
                 fix = f"To make it again from the last checkpoint: {again}"
             raise UserError(f"{error} {fix}") from error
-        training, is_own_data = facts["training"], "data.classes" in facts["recipe"]
-        if "photo_levels" not in training:  # the upper 8 bits were all that it saw
+        training = facts["training"]
+        if "photo_levels" not in training:
+            # The first release read the upper 8 bits of a 16-bit photo, as default levels do.
+            is_own_data = "data.classes" in facts["recipe"]
             training["photo_levels"] = Levels()._asdict() if is_own_data else None
         if facts["recipe"]["train.start_from"] and not facts.get("inherits"):
             source = load_stored_recipe(self.config).train.start_from
@@ -159,11 +177,13 @@ class RunFolder:
 
 
 def _add_ancestors(facts: dict[str, Any], parent: RunFolder) -> None:
-    """For weights that were stored with their own images alone."""
+    """Add the images of the run that this one started from, which the first release left out."""
     with suppress(UserError, OSError):
-        if load_tensors(parent.weights)[1]["id"] == facts["training"]["started_from"]["run"]:
-            theirs = parent.load_model()[1]["seen"]
-            facts["seen"] = {use: [*images, *theirs[use]] for use, images in facts["seen"].items()}
+        _, stored = load_tensors(parent.weights)
+        if stored["id"] == facts["training"]["started_from"]["run"]:
+            _, parent_facts = parent.load_model()
+            for use, images in facts["seen"].items():
+                images += parent_facts["seen"][use]
             return
     facts["training"]["notes"].append(
         "The run that it started from is gone, so a test image that trained that run is not found."
@@ -171,15 +191,17 @@ def _add_ancestors(facts: dict[str, Any], parent: RunFolder) -> None:
 
 
 def line_of(entry: Entry) -> str:
+    """Return an entry as a line of the log."""
     return json.dumps(entry, allow_nan=False) + "\n"
 
 
 def finite_or_none(value: float) -> float | None:
-    """JSON has no NaN and no infinity."""
+    """Return the value, or None for NaN and infinity, which JSON lacks."""
     return value if math.isfinite(value) else None
 
 
 def read_log(path: Path) -> list[Entry]:
+    """Return the entries of a log."""
     try:
         return [json.loads(line) for line in path.read_bytes().splitlines()]
     except ValueError as error:

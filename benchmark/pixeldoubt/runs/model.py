@@ -36,13 +36,20 @@ from pixeldoubt.scores import Activations
 
 SAMPLERS = {"laplace": LastLayerLaplace, "swag": Swag, "tta": TestTimeAugmentation}
 _LARGEST_PASS = 2048
-"""The side of the tiles of an image that nothing has shrunk."""
+"""The side of the tiles in which a run with `data.full_resolution` sees a larger image."""
 
 
 class Model(nn.Module):
+    """A recipe's network and likelihood, with seeded initial weights.
+
+    Args:
+        download: Fetch the encoder's published weights, if the recipe asks for them.
+    """
+
     def __init__(self, recipe: Recipe, download: bool = True) -> None:
         super().__init__()
-        self.recipe, self.fitted = recipe, FittedStates()
+        self.recipe = recipe
+        self.fitted = FittedStates()
         with seeded(torch.device("cpu"), recipe.seed, "initial weights"):
             classes = len(recipe.spec.classes)
             self.likelihood: Likelihood[Any] = build_likelihood(recipe.likelihood, classes)
@@ -52,6 +59,7 @@ class Model(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the network is."""
         return self.network.mean.device
 
     def predictor(
@@ -63,7 +71,15 @@ class Model(nn.Module):
         memory: float | None = None,
         plugin: str | None = None,
     ) -> Predictor:
-        """With T = `samples`, or else the recipe's. Without dropout, one pass is all there is."""
+        """Return a predictor of tensors. Without dropout or a sampler, it takes one pass.
+
+        Args:
+            samples: The passes for each view; by default the recipe's.
+            dropout: Whether to sample the dropout layers, if the network has any.
+            tile: The longest side that the network sees at once.
+            memory: The MB for a batch of samples, as `MCDropout` takes it.
+            plugin: The name of a sampler that takes the place of Monte Carlo dropout.
+        """
         samples = self.recipe.eval.samples if samples is None else samples
         require(samples >= 1, f"--samples must be at least 1, not {samples}.")
         check_memory(memory)
@@ -75,9 +91,9 @@ class Model(nn.Module):
         tile = self.tile_side(tile)
         if tile is not None:
             sampler = Tiled(sampler, tile, self.network.stride)
-        return Predictor(
-            Mirrored(sampler) if mirror else sampler, self.likelihood, self.recipe.seed
-        )
+        if mirror:
+            sampler = Mirrored(sampler)
+        return Predictor(sampler, self.likelihood, self.recipe.seed)
 
     def tile_side(self, asked: int | None) -> int | None:
         """Return the longest side that the network sees in one pass, or None for no limit."""
@@ -86,19 +102,20 @@ class Model(nn.Module):
         return asked
 
     def sampler(self, name: str, samples: int) -> SeededSampler:
-        """One of ours or a plug-in, with all that the run has for it."""
-        found = SeededSampler(name, self.network, samples, SAMPLERS)
-        match found.sampler:
+        """Return a built-in sampler or a plug-in, with what the run has stored for it."""
+        seeded_sampler = SeededSampler(name, self.network, samples, SAMPLERS)
+        match seeded_sampler.sampler:
             case LastLayerLaplace() as laplace:
                 laplace.state = self.fitted.state(name, self.device)
             case Swag() as swag:
                 swag.take(self.fitted.iterates(len(self.recipe.train.swag_steps)))
             case TestTimeAugmentation() as augmented:
-                augmented.mirror &= not self.recipe.spec.is_handed
-        return found
+                if self.recipe.spec.is_handed:
+                    augmented.mirror = False
+        return seeded_sampler
 
     def input(self, image: Photo, zoom: float = 1) -> Tensor:
-        """A photo as the network was trained to see one: (3, h, w), at the working size."""
+        """Return a photo as the network was trained to see one: (3, h, w), at the working size."""
         size = scaled(self.recipe.data.working_size(image), zoom)
         return as_tensor(resize_photo(image, size)).to(self.device)
 
@@ -111,19 +128,21 @@ class Model(nn.Module):
     def features(
         self, image: Photo, layer: str | None = None, zoom: float = 1
     ) -> tuple[Tensor, Tensor]:
-        """As `Network.features`, with dropout off."""
+        """Return a layer's (1, D, h, w) features of a photo, and the network's output."""
         return self.features_of(self.input(image, zoom)[None], layer)
 
     def features_of(self, images: Tensor, layer: str | None) -> tuple[Tensor, Tensor]:
-        """As `features`, for a batch that is the network's input already."""
+        """Return a layer's features of the network's input, and its output, with dropout off."""
         network = self.network
         with sampling_mode(network), seeded(self.device, "features", held=generators_of(network)):
             return network.features(images, layer)
 
     def activations(self, image: Photo, layer: str | None = None, zoom: float = 1) -> Activations:
+        """Return what a score sees of a photo."""
         return self.activations_of(*self.features(image, layer, zoom))
 
     def activations_of(self, features: Tensor, output: Tensor) -> Activations:
+        """Return what a score sees of one pass: the features, and the logits without noise."""
         if isinstance(self.likelihood, SegmentationLikelihood):
             return Activations(features[0], self.likelihood._logits(output)[0].detach())
         return Activations(features[0], None)

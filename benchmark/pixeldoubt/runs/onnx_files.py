@@ -1,4 +1,4 @@
-"""A one-pass run as an ONNX model."""
+"""Exporting a one-pass run as an ONNX model."""
 
 import importlib.util
 import json
@@ -27,78 +27,99 @@ FORMAT = 1
 MAPS = "prediction", "aleatoric", "epistemic", "total"
 _MOST_PIXELS = 4096 * 4096
 _TOLERANCE = 0.01
-"""Of a map's mean absolute error, as a share of its mean; and of the share of other labels."""
+"""The share of labels that may differ, and of a map's mean that its mean error may reach."""
 
 
 class _Maps(nn.Module):
+    """A model from an image to its `MAPS`, and to its novelty map if that has been fitted."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.likelihood, novelty = model, model.likelihood, model.recipe.eval.novelty
-        self._scores = scores_of(model, (), novelty and str(Plugin.named(novelty)))
-        self.names = [*MAPS, *[SCORE + NOVELTY] * (not self._scores.needs_fit and bool(novelty))]
+        self.model = model
+        novelty = model.recipe.eval.novelty
+        self._scores = scores_of(model, (), str(Plugin.named(novelty)) if novelty else None)
+        self.has_novelty = bool(novelty) and not self._scores.needs_fit
+        self.names = list(MAPS)
+        if self.has_novelty:
+            self.names.append(SCORE + NOVELTY)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        scores, size, extra = self._scores, size_of(image), []
-        if len(self.names) == len(MAPS):
-            output = self.model.network(image)
+        size = size_of(image)
+        network = self.model.network
+        if self.has_novelty:
+            features, output = network.features(image, self._scores.novelty_score.layer)
         else:
-            features, output = self.model.network.features(image, scores.novelty_score.layer)
-            novelty = scores.traceable_novelty(self.model.activations_of(features, output))
-            extra = [interpolated(novelty.float(), size)[0]]
-        found = COMBINE[self.likelihood.task]([self.likelihood.distribution(output, size)], None)
-        return *(getattr(found, name)[None] for name in MAPS), *extra
+            output = network(image)
+        likelihood = self.model.likelihood
+        prediction = COMBINE[likelihood.task]([likelihood.distribution(output, size)], None)
+        maps = [getattr(prediction, name)[None] for name in MAPS]
+        if self.has_novelty:
+            novelty = self._scores.traceable_novelty(self.model.activations_of(features, output))
+            maps.append(interpolated(novelty.float(), size)[0])
+        return tuple(maps)
 
 
 def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
-    """Write a model from `image`, RGB in [0, 1] of (1, 3, H, W), to its maps, (1, H, W).
+    """Write a model from `image`, RGB in [0, 1] of (1, 3, H, W), to its maps, each (1, H, W).
 
     The file appears only if onnxruntime gives the run's own maps with it.
 
     Args:
-        size: (H, W); by default the one that the run was trained at.
+        size: (H, W); by default the size that the run was trained at.
     """
-    path, size = Path(path), size or run.recipe.data.size or run.recipe.spec.size
+    path = Path(path)
     require(
         not (run.uses_dropout or run.members),
         f"{run.folder} takes several passes. First: "
         + command_line("distill", run.folder, "--out", "RUN2"),
     )
-    if not size:
-        raise UserError(f"{run.folder} was trained on images of any size. Give --size H W.")
+    size = _checked_size(run, size)
     require(
-        min(size) > 0 and size[0] * size[1] <= _MOST_PIXELS,
-        f"--size must be positive and at most {_MOST_PIXELS:,} pixels, not {size[0]}×{size[1]}.",
-    )
-    require(
-        all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))),
+        all(importlib.util.find_spec(name) for name in ("onnxscript", "onnxruntime")),
         "ONNX is an optional extra. Install it with: pip install 'pixeldoubt[onnx]'",
     )
     require(not path.is_dir(), f"{path} is a folder. --out names a file, such as model.onnx.")
     require(not path.exists(), f"{path} exists. Delete it, or choose another --out.")
     check_writable(path.parent)
 
-    cpu = torch.device("cpu")
-    model = Model(run.recipe, download=False)  # with no feature cache
+    model = Model(run.recipe, download=False)  # on the CPU, and with no feature cache
     model.load_state_dict(run.model.state_dict())
     model.fitted = FittedStates(run.folder, run.id)
     maps = _Maps(model).eval()
-    if run.recipe.eval.stores_novelty and len(maps.names) == len(MAPS):
+    if run.recipe.eval.stores_novelty and not maps.has_novelty:
         say(f"It will have no novelty map. For one, first: {command_line('fit', run.folder)}")
-    with seeded(cpu, run.recipe.seed, "", "noise"):  # as `predict` draws it for no key
-        if isinstance(maps.likelihood, LogitNoise):
-            maps.likelihood.fixed_draws = maps.likelihood.draw(1, torch.zeros(()))
-        traced, other = (resample(torch.rand(1, 3, 12, 16), size) for _ in range(2))
+    # This is the seed of the noise that `predict` draws for an image without a key.
+    with seeded(torch.device("cpu"), run.recipe.seed, "", "noise"):
+        if isinstance(model.likelihood, LogitNoise):
+            model.likelihood.fixed_draws = model.likelihood.draw(1, torch.zeros(()))
+        traced_image = resample(torch.rand(1, 3, 12, 16), size)
+        test_image = resample(torch.rand(1, 3, 12, 16), size)
 
-    program = _converted(maps, traced)
-    facts = {"format": FORMAT, "run": run.id, "task": maps.likelihood.task}
-    facts |= {"classes": json.dumps(run.recipe.spec.classes)}
-    program.model.metadata_props.update({key: str(value) for key, value in facts.items()})
+    program = _convert(maps, traced_image)
+    program.model.metadata_props.update(
+        format=str(FORMAT),
+        run=run.id,
+        task=model.likelihood.task,
+        classes=json.dumps(run.recipe.spec.classes),
+    )
     with atomic_write(path) as temporary:
         program.save(temporary, external_data=False)
-        _check(temporary, maps, other)
+        _check_in_onnxruntime(temporary, maps, test_image)
 
 
-def _converted(maps: _Maps, image: Tensor) -> "torch.onnx.ONNXProgram":
+def _checked_size(run: Run, asked: Size | None) -> Size:
+    size = asked or run.recipe.data.size or run.recipe.spec.size
+    if not size:
+        raise UserError(f"{run.folder} was trained on images of any size. Give --size H W.")
+    height, width = size
+    require(
+        min(height, width) > 0 and height * width <= _MOST_PIXELS,
+        f"--size must be positive and at most {_MOST_PIXELS:,} pixels, not {height}×{width}.",
+    )
+    return size
+
+
+def _convert(maps: _Maps, image: Tensor) -> "torch.onnx.ONNXProgram":
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
@@ -112,16 +133,20 @@ def _converted(maps: _Maps, image: Tensor) -> "torch.onnx.ONNXProgram":
 
 
 @torch.no_grad()
-def _check(path: Path, maps: _Maps, image: Tensor) -> None:
+def _check_in_onnxruntime(path: Path, maps: _Maps, image: Tensor) -> None:
+    """Refuse a file whose maps of an image differ from those that torch gives."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    found = session.run(maps.names, {"image": image.numpy()})
-    for name, theirs, ours in zip(maps.names, found, (x.numpy() for x in maps(image)), strict=True):
-        if ours.dtype.kind == "i":
-            error, allowed = np.mean(theirs != ours), _TOLERANCE
+    onnx_maps = session.run(maps.names, {"image": image.numpy()})
+    for name, onnx_map, torch_map in zip(maps.names, onnx_maps, maps(image), strict=True):
+        expected = torch_map.numpy()
+        if expected.dtype.kind == "i":
+            error = np.mean(onnx_map != expected)
+            allowed = _TOLERANCE
         else:
-            error, allowed = np.abs(theirs - ours).mean(), _TOLERANCE * np.abs(ours).mean() + 1e-6
+            error = np.abs(onnx_map - expected).mean()
+            allowed = _TOLERANCE * np.abs(expected).mean() + 1e-6
         require(
             error <= allowed,
             f"In onnxruntime this network's {name} is off by {error:.2g} on average, so nothing "

@@ -14,9 +14,10 @@ from pixeldoubt.distributed import World
 
 
 def code_version() -> dict[str, Any]:
-    """Ask before a long job, as the checkout may change during it.
+    """Return the versions of pixeldoubt and torch, and the state of the git checkout.
 
-    `commit` and `modified` are None unless the code runs from a git checkout.
+    Ask before a long job, because the checkout may change during it. `commit` and `modified` are
+    None unless the code runs from a checkout.
     """
     commit = modified = None
     if CHECKOUT and (CHECKOUT / ".git").exists():
@@ -32,6 +33,7 @@ def code_version() -> dict[str, Any]:
 
 
 def hardware(world: World) -> dict[str, Any]:
+    """Return the device's name, and the numbers of ranks and threads."""
     kind = world.device.type
     name = torch.cuda.get_device_name(world.device) if kind == "cuda" else _processor()
     return {

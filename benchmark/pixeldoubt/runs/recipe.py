@@ -20,7 +20,7 @@ from pixeldoubt.models import ModelConfig
 _CIRCUMSTANTIAL = {
     "name",
     "data.root",
-    "data.keep_subfolders",  # a run keeps its own, and training checks that its data is the same
+    "data.keep_subfolders",  # training checks that the splits are the same
     "data.in_memory",
     "data.workers",
     "model.cache_features",
@@ -39,11 +39,19 @@ _CIRCUMSTANTIAL = {
     "wandb.offline",
 }
 """Keys that fit a run to its machine and leave its meaning alone. They may change on resuming."""
-_MOST_SNAPSHOTS, _ITERATES = 100, 20
+_MOST_SNAPSHOTS = 100
+_SWAG_ITERATES = 20
+_POSITIVE_KEYS = (
+    *("steps", "batch_size", "validate_every", "validation_samples", "checkpoint_every"),
+    *("micro_batch_size", "whole_batch_size", "learning_rate", "clip_norm"),
+)
 
 
 def usual_decay(optimiser: str) -> float:
-    """All but AdamW add the weight decay to the gradient, where it acts far more strongly."""
+    """Return the default weight decay.
+
+    All optimisers but AdamW add the decay to the gradient, where it acts far more strongly.
+    """
     return 0.05 if optimiser == "adamw" else 1e-4
 
 
@@ -52,29 +60,30 @@ class TrainConfig:
     """The optimiser, its schedule, and what is validated and saved on the way."""
 
     steps: int = 1000
-    """Updates of the weights."""
+    """The number of updates of the weights."""
     batch_size: int = 8
     """Images in a step, over all ranks together."""
     micro_batch_size: int | None = None
     """The most images that a rank takes in one pass. Gradients accumulate over its passes."""
     learning_rate: float = 1e-3
-    """The rate at the end of the warm-up."""
+    """The learning rate at the end of the warm-up."""
     warmup: float = 0.05
     """The share of the steps over which the rate rises."""
     frozen_norm: float = 0.0
     """The share of the steps, at the end, in which BatchNorm keeps to its running statistics."""
     weight_decay: float | None = None
-    """Of kernels and matrices, not of biases or normalisation (0.05 for adamw, or else 0.0001)."""
+    """The weight decay of kernels and matrices, but not of biases or normalisation layers. Null
+    means 0.05 for adamw, and 0.0001 for the others."""
     clip_norm: float | None = 1.0
     """The greatest norm of the gradient. Null does not clip."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """Of the network; the loss is float32. auto is half precision on a GPU only."""
+    """The network's precision. auto is half precision on a GPU only. The loss is in float32."""
     compile: bool = False
     """Train through torch.compile."""
     start_from: str | None = None
     """The folder of a finished run, whose weights this one starts from."""
     keep: Literal["best", "last"] = "best"
-    """The run's weights: those with the best validation miou or abs_rel, or the last."""
+    """Which weights to keep: those with the best validation miou or abs_rel, or the last."""
     validate_every: int = 500
     """Steps between validations. The last step always has one."""
     validation_samples: int = 4
@@ -82,33 +91,34 @@ class TrainConfig:
     checkpoint_every: int = 100
     """Steps between saves of the resume state."""
     optimiser: Literal["adamw", "adam", "sgd", "rmsprop"] = "adamw"
-    """Only adamw keeps the weight decay apart from the gradient."""
+    """adamw, adam, sgd or rmsprop. Only adamw keeps the weight decay apart from the gradient."""
     momentum: float = 0.9
-    """Of sgd."""
+    """The momentum of sgd."""
     schedule: Literal["cosine", "constant"] = "cosine"
-    """What the rate does after the warm-up. The cosine falls to zero."""
+    """The learning rate after the warm-up: a cosine that falls to zero, or constant."""
     mean_warmup: float = 0.0
     """The share of the steps, at the start, that train the mean or the logits without noise."""
     whole_images: float = 0.0
     """The share of the steps, at the end, that leave out augmentation.crop."""
     whole_batch_size: int = 1
-    """Images in each of those steps."""
+    """Images in each step of train.whole_images."""
     snapshots: int = 0
-    """Run the schedule so many times over, and keep a run in RUN/snapshots at the end of each."""
+    """Repeat the schedule this many times, and keep a run in RUN/snapshots after each cycle."""
     swag: float = 0.0
-    """The share of the steps, at the end, that hold the rate and BatchNorm, and leave iterates."""
+    """The share of the steps, at the end, in which SWAG collects weights. The learning rate and
+    BatchNorm are held still in them."""
     class_balance: float = 0.0
-    """Weigh each class by its share of the pixels to the power of minus this, from 0 to 1."""
+    """An exponent from 0 to 1. Each class is weighted by its share of the pixels to the power of
+    minus this."""
     dice_weight: float = 0.0
-    """Add so many times each image's soft Dice loss, over the classes other than background."""
+    """The weight of each image's soft Dice loss, over the classes other than the background."""
     backbone_rate: float = 1.0
     """The pretrained backbone learns at this share of the rate."""
     layer_decay: float = 1.0
     """Each block of a ViT backbone learns at this share of the next block's rate."""
 
     def __post_init__(self) -> None:
-        counts = "steps", "batch_size", "validate_every", "validation_samples", "checkpoint_every"
-        for key in *counts, "micro_batch_size", "whole_batch_size", "learning_rate", "clip_norm":
+        for key in _POSITIVE_KEYS:
             value = getattr(self, key)
             require(
                 value is None or 0 < value < math.inf, f"train.{key} must be positive, not {value}."
@@ -152,22 +162,24 @@ class TrainConfig:
 
     @property
     def cycle_ends(self) -> list[int]:
-        """The last step of each run through the schedule."""
+        """The last step of each cycle of the schedule."""
         cycles = self.snapshots or 1
         return [self.steps * cycle // cycles for cycle in range(1, cycles + 1)]
 
     @property
     def keeps_best(self) -> bool:
-        """SWAG's iterates go with the last statistics of BatchNorm."""
+        """Whether the best weights are kept. SWAG's iterates need BatchNorm's last statistics."""
         return self.keep == "best" and not self.swag
 
     @property
     def swag_steps(self) -> range:
-        """Those whose weights are kept."""
+        """The steps whose weights SWAG keeps, from the last one backwards."""
         count = self.steps_of(self.swag)
-        return range(self.steps, self.steps - count, -max(count // _ITERATES, 1))[:_ITERATES]
+        spacing = max(count // _SWAG_ITERATES, 1)
+        return range(self.steps, self.steps - count, -spacing)[:_SWAG_ITERATES]
 
     def steps_of(self, share: float) -> int:
+        """Return the number of steps in a share of the training."""
         return round(share * self.steps)
 
 
@@ -182,7 +194,7 @@ class DistillConfig:
     altered: float = 0.5
     """The share of the images that are zoomed, turned, recoloured and mostly corrupted too."""
     views: int = 2
-    """With model.cache_features, the altered forms that an image has."""
+    """With model.cache_features, the number of altered forms of each image."""
 
     def __post_init__(self) -> None:
         require(self.samples >= 2, f"distill.samples must be at least 2, not {self.samples}.")
@@ -201,18 +213,18 @@ class EvalConfig:
     sampler: str | None = None
     """A way to sample the weights in place of MC dropout: laplace, swag, tta or module:Class."""
     novelty: str | None = "combined"
-    """The score that every evaluation and prediction has, under this name. Null has none."""
+    """The score behind the novelty map of every evaluation and prediction. Null means no map."""
     scores: list[str] = field(default_factory=list)
     """Further scores: knn, mahalanobis, max_logit, energy, max_softmax or module:Class."""
     metrics: list[str] = field(default_factory=list)
-    """As for --metrics: your own as module:Class, and the only ones of ours that are wanted."""
+    """The default of --metrics: the only built-in metrics to compute, and any module:Class."""
 
     def __post_init__(self) -> None:
         require(self.samples >= 1, f"eval.samples must be at least 1, not {self.samples}.")
 
     @property
     def stores_novelty(self) -> bool:
-        """A plug-in's code may change, so nothing that is fitted for one is kept."""
+        """Whether the novelty map's fit is kept. A plug-in's is not, as its code may change."""
         return bool(self.novelty) and ":" not in str(self.novelty)
 
 
@@ -221,7 +233,7 @@ class WandbConfig:
     """Weights & Biases. log.jsonl is written either way."""
 
     enabled: bool = False
-    """Send it the recipe, curves, maps and calibration table."""
+    """Send wandb the recipe, curves, maps and calibration table."""
     project: str = "pixeldoubt"
     """The project that the run goes into."""
     entity: str | None = None
@@ -253,35 +265,21 @@ class Recipe:
             f"{self.spec.name} is a set of anomalies, which only tests. Train on another, and "
             f"then: pixeldoubt eval RUN --dataset {self.data.name}",
         )
-        is_student, kind = self.distill.teacher is not None, self.likelihood.kind
-        require(
-            is_student or not issubclass(kind, Distilled),
-            f"'{self.likelihood.name}' is for a student. Train a run with another likelihood.name, "
-            "and then: pixeldoubt distill RUN --out RUN2",
-        )
-
-        def suits(kind: type[Likelihood[Any]]) -> bool:
-            return kind.task == self.spec.task and issubclass(kind, Distilled) == is_student
-
-        suitable = [name for name, shipped in LIKELIHOODS.items() if suits(shipped)]
-        require(
-            suits(kind),
-            f"{self.spec.name} is a {self.spec.task} data set, which '{self.likelihood.name}' "
-            f"does not suit{' in a student' * is_student}. "
-            f"Set likelihood.name to one of: {', '.join(suitable)}.",
-        )
-        require(
-            not is_student
-            or not (self.model.dropout or self.train.start_from or self.train.mean_warmup),
-            "A student takes one pass, and starts from its teacher. "
-            "Leave out model.dropout, train.start_from and train.mean_warmup.",
-        )
-        for key in "class_balance", "dice_weight":
+        is_student = self.distill.teacher is not None
+        self._check_likelihood(is_student)
+        if is_student:
             require(
-                not getattr(self.train, key) or (self.spec.task != "depth" and not is_student),
-                "Only the labels of a segmentation data set can be weighted, and a student sees "
-                f"none. Add --train.{key} 0.",
+                not (self.model.dropout or self.train.start_from or self.train.mean_warmup),
+                "A student takes one pass, and starts from its teacher. "
+                "Leave out model.dropout, train.start_from and train.mean_warmup.",
             )
+        if is_student or self.spec.task == "depth":
+            for key in "class_balance", "dice_weight":
+                require(
+                    not getattr(self.train, key),
+                    "Only the labels of a segmentation data set can be weighted, and a student "
+                    f"sees none. Add --train.{key} 0.",
+                )
         self.data.check_held_out()
         require(
             self.augmentation.repeats or not self.model.cache_features,
@@ -290,33 +288,64 @@ class Recipe:
             "augmentation.views.",
         )
 
+    def _check_likelihood(self, is_student: bool) -> None:
+        """Refuse a likelihood of the other task, or a student's in a run that has no teacher."""
+        task = self.spec.task
+        name = self.likelihood.name
+        require(
+            is_student or not issubclass(self.likelihood.kind, Distilled),
+            f"'{name}' is for a student. Train a run with another likelihood.name, and then: "
+            "pixeldoubt distill RUN --out RUN2",
+        )
+
+        def suits(kind: type[Likelihood[Any]]) -> bool:
+            return kind.task == task and issubclass(kind, Distilled) == is_student
+
+        suitable = [other for other, kind in LIKELIHOODS.items() if suits(kind)]
+        where = " in a student" if is_student else ""
+        require(
+            suits(self.likelihood.kind),
+            f"{self.spec.name} is a {task} data set, which '{name}' does not suit{where}. "
+            f"Set likelihood.name to one of: {', '.join(suitable)}.",
+        )
+
     @property
     def spec(self) -> Spec:
+        """The facts of the data set."""
         return self.data.spec
 
     def as_json(self) -> dict[str, Any]:
+        """Return the recipe as nested dicts and lists."""
         return json.loads(json.dumps(asdict(self)))  # tuples become lists
 
     def essentials(self) -> dict[str, Any]:
-        """The values, by dotted key, that make this the run that it is."""
-        flat, spec = flattened(self.as_json()), self.spec
-        if is_yaml(self.data.name):  # where that file is does not matter, and what it says does
-            size = self.data.size or spec.size
-            flat |= {"data.name": spec.name, "data.size": size and list(size)}
-            flat |= {"data.classes": spec.classes}
-        if self.train.start_from:  # likewise; training checks that its weights are the same
-            flat |= {"train.start_from": Path(self.train.start_from).name}
-        if self.data.ids:  # likewise
-            flat |= {"data.ids": Path(self.data.ids).name}
-        return {key: value for key, value in flat.items() if key not in _CIRCUMSTANTIAL}
+        """Return the values, by dotted key, that decide what the run learns.
+
+        Paths are left out, so that a run can move. Training checks what they lead to.
+        """
+        values = flattened(self.as_json())
+        if is_yaml(self.data.name):
+            size = self.data.size or self.spec.size
+            values["data.name"] = self.spec.name
+            values["data.size"] = list(size) if size else None
+            values["data.classes"] = self.spec.classes
+        if self.train.start_from:
+            values["train.start_from"] = Path(self.train.start_from).name
+        if self.data.ids:
+            values["data.ids"] = Path(self.data.ids).name
+        return {key: value for key, value in values.items() if key not in _CIRCUMSTANTIAL}
 
 
 def with_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored `essentials`, with the keys that were added since. Each default does as before."""
+    """Return stored `essentials` with the keys that were added since, at their defaults.
+
+    The default of a new key always keeps the earlier behaviour.
+    """
     return _default_essentials() | dict(stored)
 
 
 def changed_keys(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """Return the keys in which stored `essentials` differ from the wanted ones."""
     stored = with_defaults(stored)
     return [key for key in {**stored, **wanted} if stored.get(key) != wanted.get(key)]
 
@@ -327,7 +356,7 @@ def _default_essentials() -> dict[str, Any]:
 
 
 def flattened(settings: dict[Any, Any]) -> dict[str, Any]:
-    """A recipe's values by dotted key. A value that is itself a mapping stays whole."""
+    """Return a recipe's values by dotted key. A value that is itself a mapping stays whole."""
     flat: dict[str, Any] = {}
     for section, values in settings.items():
         if isinstance(values, dict):

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 import yaml
 
@@ -13,16 +13,26 @@ from pixeldoubt.common.schemas import parse_flag
 from pixeldoubt.common.shipped import shipped_recipes
 from pixeldoubt.common.yaml_files import is_null, is_yaml, read_yaml, typed
 from pixeldoubt.data import Spec
-from pixeldoubt.errors import require, unknown_name_error
+from pixeldoubt.errors import UserError, require, unknown_name_error
 from pixeldoubt.runs.recipe import Recipe, flattened, usual_decay
 
 FORMAT = 1
 OPTIONS = "model.options"
 """The key whose value is a mapping. `model.options.NAME` sets one entry and keeps the rest."""
-_TRAINED_ON, _DECAY = "trained_on", "train.weight_decay"
+_TRAINED_ON = "trained_on"
+"""The key under which a run's config.yaml describes a user's own data set."""
+_TRAINED_ON_FIELDS = "name", "task", "size", "classes", "ignore", "palette"
+_WEIGHT_DECAY = "train.weight_decay"
 _SECTIONS: dict[str, Any] = {
     name: kind for name, kind in get_type_hints(Recipe).items() if is_dataclass(kind)
 }
+
+
+class _RecipeFile(NamedTuple):
+    settings: dict[str, Any]
+    """The file's values by dotted key."""
+    trained_on: dict[str, Any] | None
+    """The facts of a user's own data set, if a run wrote the file."""
 
 
 def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -34,49 +44,43 @@ def load_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) 
             would be on the command line.
     """
     name, path = _locate(source)
-    return _build({"name": name} | _read(path)[0], path, overrides or {})
+    return _build({"name": name} | _read(path).settings, path, overrides or {})
 
 
 def load_stored_recipe(path: Path) -> Recipe:
-    """A run's config.yaml. It opens even if the YAML file of a user's own data set is gone."""
-    settings, facts = _read(path)
-    if facts and facts["size"]:
-        facts["size"] = tuple(facts["size"])
-    return _build(settings, path, {}, Spec(**facts) if facts else None)
+    """Read a run's config.yaml. It opens even if the YAML file of a user's own data set is gone."""
+    settings, trained_on = _read(path)
+    if not trained_on:
+        return _build(settings, path, {})
+    if trained_on["size"]:
+        trained_on["size"] = tuple(trained_on["size"])
+    return _build(settings, path, {}, Spec(**trained_on))
 
 
 def changed_recipe(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
-    """Another recipe, with these values by dotted key."""
+    """Return a copy of a recipe with these values, by dotted key."""
     return _build(flattened(recipe.as_json()), Path(), overrides)
 
 
 def dump_recipe(recipe: Recipe) -> str:
+    """Return the text of a run's config.yaml."""
     settings = {"format": FORMAT, **recipe.as_json()}
     if is_yaml(recipe.data.name):
-        keys = "name", "task", "size", "classes", "ignore", "palette"
-        settings[_TRAINED_ON] = {key: getattr(recipe.spec, key) for key in keys}
+        settings[_TRAINED_ON] = {name: getattr(recipe.spec, name) for name in _TRAINED_ON_FIELDS}
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 def _build(
     settings: dict[str, Any], path: Path, overrides: Mapping[str, Any], spec: Spec | None = None
 ) -> Recipe:
-    defaults = flattened(asdict(Recipe()))
-    values = dict(defaults)
-    values[_DECAY] = None
-    for origin, given in (f" in {path}", settings), ("", overrides):
-        if values[_DECAY] == usual_decay(values["train.optimiser"]):
-            values[_DECAY] = None  # so that it follows a change of optimiser
-        for key, value in given.items():
-            if key.startswith(f"{OPTIONS}."):
-                option = key.removeprefix(f"{OPTIONS}.")
-                one = f"{option}: {value}" if isinstance(value, str) else {option: value}
-                values[OPTIONS] = values[OPTIONS] | _converted(OPTIONS, one, origin)
-            elif key in defaults:
-                values[key] = _converted(key, value, origin)
-            else:
-                raise unknown_name_error(f"key{origin}", key, defaults)
+    """Return the default recipe, changed by a file's settings and then by the overrides.
 
+    Args:
+        spec: The data set's facts, if they are not to be read from its file.
+    """
+    values = flattened(asdict(Recipe()))
+    _apply(settings, values, origin=f" in {path}")
+    _apply(overrides, values, origin="")
     sections = {
         section: kind(**{key: values[f"{section}.{key}"] for key in get_type_hints(kind)})
         for section, kind in _SECTIONS.items()
@@ -86,37 +90,59 @@ def _build(
     return Recipe(values["name"], values["seed"], **sections)
 
 
+def _apply(changes: Mapping[str, Any], values: dict[str, Any], origin: str) -> None:
+    """Check some changes and write them into `values`. `origin` names their file in errors."""
+    if values[_WEIGHT_DECAY] == usual_decay(values["train.optimiser"]):
+        values[_WEIGHT_DECAY] = None  # so that it follows a change of optimiser
+    for key, value in changes.items():
+        if key.startswith(f"{OPTIONS}."):
+            option = key.removeprefix(f"{OPTIONS}.")
+            entry = f"{option}: {value}" if isinstance(value, str) else {option: value}
+            values[OPTIONS] = values[OPTIONS] | _parse_value(OPTIONS, entry, origin)
+        elif key in values:
+            values[key] = _parse_value(key, value, origin)
+        else:
+            raise unknown_name_error(f"key{origin}", key, values)
+
+
+def _parse_value(key: str, value: Any, origin: str) -> Any:
+    section, _, name = key.rpartition(".")
+    field_type = get_type_hints(_SECTIONS.get(section, Recipe))[name]
+    return parse_flag(field_type, value, key, origin)
+
+
 def _locate(source: str | Path) -> tuple[str, Path]:
-    shipped, path = shipped_recipes(), Path(source)
+    """Return a recipe's name and its file."""
+    shipped = shipped_recipes()
     if isinstance(source, str) and source in shipped:
         return source, shipped[source]
+    path = Path(source)
     if not path.is_file():
         require(not is_yaml(path), f"There is no file {path}. Check the path.")
         raise unknown_name_error("recipe", str(source), shipped)
     return path.stem, path
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """A file's values by dotted key, and the facts of its data set if a run wrote any there."""
-    given = read_yaml(path)
-    require(isinstance(given, dict), f"{path} is not a recipe: write its keys as `key: value`.")
-    recipe = "nyuv2/quick" if given.get("task") == "depth" else "camvid/quick"
-    require(
-        not {"task", "splits"} <= given.keys(),
-        f"{path} describes a data set. Give a recipe for its task, and the file after it: "
-        + shlex.join([recipe, "--dataset", str(path)]),
-    )
-    check_format(path, typed(given.pop("format", FORMAT)), FORMAT)
-    facts = typed(given.pop(_TRAINED_ON, None))
-    # A section whose keys are all commented out is null.
-    settings = flattened({k: v for k, v in given.items() if not (k in _SECTIONS and is_null(v))})
-    if is_yaml(dataset := str(settings.get("data.name"))):  # as seen from the recipe
+def _read(path: Path) -> _RecipeFile:
+    content = read_yaml(path)
+    require(isinstance(content, dict), f"{path} is not a recipe: write its keys as `key: value`.")
+    if "task" in content and "splits" in content:
+        recipe = "nyuv2/quick" if content["task"] == "depth" else "camvid/quick"
+        raise UserError(
+            f"{path} describes a data set. Give a recipe for its task, and the file after it: "
+            + shlex.join([recipe, "--dataset", str(path)])
+        )
+    check_format(path, typed(content.pop("format", FORMAT)), FORMAT)
+    trained_on = typed(content.pop(_TRAINED_ON, None))
+    for section in _SECTIONS:
+        if section in content and is_null(content[section]):  # Its keys are all commented out.
+            del content[section]
+    settings = flattened(content)
+
+    dataset = str(settings.get("data.name"))
+    if is_yaml(dataset):  # A data set's file is named relative to the recipe.
         settings["data.name"] = str(path.parent / Path(dataset).expanduser())
-    if facts:  # a run on a user's own data, which parted subfolders if it predates this key
+    if trained_on:
+        # A run that was stored without this key spread each subfolder over all splits.
         settings.setdefault("data.keep_subfolders", False)
-    return settings, facts
-
-
-def _converted(key: str, value: Any, origin: str) -> Any:
-    section, _, name = key.rpartition(".")
-    return parse_flag(get_type_hints(_SECTIONS.get(section, Recipe))[name], value, key, origin)
+    return _RecipeFile(settings, trained_on)

@@ -31,12 +31,14 @@ DROPOUT = "dropout"
 
 @dataclass(frozen=True)
 class Run:
+    """A finished run or ensemble, loaded onto a device."""
+
     folder: Path
     models: tuple[Model, ...]
     id: str
     """A hash of the weights."""
     recipe: Recipe
-    """For an ensemble, that of its first member, under its own name."""
+    """For an ensemble, the first member's recipe under the ensemble's name."""
     training: dict[str, Any]
     """What it was trained on, with what code, and at what cost."""
     warnings: Warnings
@@ -45,10 +47,11 @@ class Run:
     """Whether it descends from an encoder's published weights."""
     uses_dropout: bool
     members: tuple["Run", ...] = ()
-    """Of an ensemble."""
+    """The runs that make up an ensemble."""
 
     @property
     def model(self) -> Model:
+        """The one model of a run that is no ensemble."""
         require(
             not self.members,
             f"{self.folder} is an ensemble, and a single run is needed here. Its members are in "
@@ -58,14 +61,16 @@ class Run:
 
     @property
     def device(self) -> torch.device:
+        """Where the models are."""
         return self.models[0].device
 
     def log(self) -> list[Entry]:
-        """An entry for each step of training; none if the run was copied without its log."""
+        """Return an entry for each step of training, or none if the log was not copied along."""
         path = RunFolder(self.folder).log
         return read_log(path) if path.exists() else []
 
     def input(self, image: Photo) -> Tensor:
+        """Return the networks' (3, h, w) input for a photo."""
         return self.models[0].input(image)
 
     def predictor(
@@ -109,7 +114,7 @@ class Run:
         novelty = _standard(config.novelty) if config.novelty else None
         member_scores = [scores_of(model, names, novelty, variant.tile) for model in self.models]
         member_scores[0].check_names()
-        if not fit_novelty and not all(each.has_stored_novelty for each in member_scores):
+        if not fit_novelty and not all(own.has_stored_novelty for own in member_scores):
             novelty = None
             member_scores = [scores_of(model, names, tile=variant.tile) for model in self.models]
 
@@ -120,19 +125,24 @@ class Run:
         return NetworkMethod(replace(info, scores=names, novelty=novelty), members, self.id)
 
     def use_caches(self, read_only: bool = False) -> list[FeatureCache]:
-        return [cache for model in self.models if (cache := model.use_cache(read_only))]
+        """Turn on the feature cache of each model that has one, and return the caches."""
+        caches = [model.use_cache(read_only) for model in self.models]
+        return [cache for cache in caches if cache is not None]
 
     @property
     def levels(self) -> Levels | None:
-        """Of the 16-bit photos that it was trained on, if there were any."""
+        """The black and white levels of the 16-bit training photos, if there were any."""
         stored = self.training["photo_levels"]
         return Levels(**stored) if stored else None
 
     @property
     def ids(self) -> dict[str, set[str]]:
-        """As `seen`, but only of one's own data or a list, whose files may change."""
-        each = [run.training.get("ids", {}) for run in self.members or [self]]
-        return {use: {key for ids in each for key in ids.get(use, ())} for use in self.seen}
+        """The ids of the `seen` images, which are stored only if the data set may change."""
+        ids: dict[str, set[str]] = {use: set() for use in self.seen}
+        for run in self.members or [self]:
+            for use in ids:
+                ids[use].update(run.training.get("ids", {}).get(use, ()))
+        return ids
 
     def predict(
         self, image: Photo | Path | str, samples: int | None = None, key: str | None = None
@@ -148,7 +158,11 @@ class Run:
         return PreparedMethod(networks, networks.signature).predict(image, key)
 
     def features(self, image: Photo | Path | str, layer: str | None = None) -> Tensor:
-        """(D, h, w), spanning the image, with dropout off. `layer` is as in `Network.features`."""
+        """Return the (D, h, w) features of a photo, with dropout off. They span the photo.
+
+        Args:
+            layer: One of `named_modules()`, or `backbone`. The default is the classifier's input.
+        """
         if isinstance(image, Path | str):
             image = PhotoSet([Path(image)], self.levels).read(Path(image))
         return self.model.activations(image, layer).features
@@ -160,6 +174,7 @@ def _standard(name: str) -> str:
 
 
 def load_single(folder: RunFolder, device: torch.device | str) -> Run:
+    """Open a run that is no ensemble, and check that its recipe and code still fit its weights."""
     require(
         folder.config.is_file(),
         f"{folder.path} is not a run: it has no config.yaml. Give the folder that train wrote.",
@@ -186,15 +201,16 @@ def load_single(folder: RunFolder, device: torch.device | str) -> Run:
         f"{recipe.model.label} has changed since {folder.path} was trained, and now gives other "
         "outputs from the same weights. Restore the code that defines it.",
     )
-    origin, model.fitted = facts["training"]["started_from"], FittedStates(folder.path, facts["id"])
+    model.fitted = FittedStates(folder.path, facts["id"])
+    origin = facts["training"]["started_from"]
     return Run(
-        folder.path,
-        (model.to(device).eval(),),
-        facts["id"],
-        recipe,
-        facts["training"],
-        facts["warnings"],
-        {use: frozenset(images) for use, images in facts["seen"].items()},
+        folder=folder.path,
+        models=(model.to(device).eval(),),
+        id=facts["id"],
+        recipe=recipe,
+        training=facts["training"],
+        warnings=facts["warnings"],
+        seen={use: frozenset(images) for use, images in facts["seen"].items()},
         pretrained=origin["pretrained"] if origin else recipe.model.pretrained,
         uses_dropout=recipe.model.dropout > 0,
     )

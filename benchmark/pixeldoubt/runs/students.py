@@ -10,14 +10,19 @@ from pixeldoubt.runs.run import Run
 
 
 def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """The teacher's network without dropout, on its data, for half as long. `train` it as any.
+    """Return a recipe for the teacher's network without dropout, on its data, for half as long.
+
+    Give it to `train` like any other recipe.
 
     Args:
         overrides: Values by dotted key, as for `load_recipe`.
     """
     check_teaches(teacher)
-    recipe, likelihood = teacher.recipe, teacher.models[0].likelihood
+    recipe = teacher.recipe
+    likelihood = teacher.models[0].likelihood
     shape = getattr(likelihood, "shape", "softmax")
+    if shape == "student_t":  # A student learns only a mean and a variance.
+        shape = "gaussian"
     given = dict(overrides or {})
     dataset, root = recipe.data.located(given.get("data.name"), given.get("data.root"))
     settings = {
@@ -27,7 +32,7 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
         "distill.teacher": str(teacher.folder),
         "model.dropout": 0,
         **{f"likelihood.{key}": None for key in vars(recipe.likelihood)},
-        "likelihood.name": f"distilled_{'gaussian' if shape == 'student_t' else shape}",
+        "likelihood.name": f"distilled_{shape}",
         "likelihood.log_depth": getattr(likelihood, "log_depth", None),
         "train.steps": max(recipe.train.steps // 2, 1),
         "train.learning_rate": recipe.train.learning_rate / 10,
@@ -46,6 +51,7 @@ def student_recipe(teacher: Run, overrides: Mapping[str, Any] | None = None) -> 
 
 
 def check_teaches(teacher: Run) -> None:
+    """Refuse a teacher that has only one pass to distil."""
     require(
         teacher.uses_dropout or len(teacher.members) > 1,
         f"{teacher.folder} takes one pass already, so there is nothing to distil. "
