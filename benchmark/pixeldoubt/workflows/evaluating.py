@@ -8,7 +8,7 @@ from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.generated import check_replaceable
 from pixeldoubt.common.locking import locked_by
-from pixeldoubt.data.shifts import ALL, corruptions_named
+from pixeldoubt.data.shifts import ALL, Corruption, corruptions_named
 from pixeldoubt.distributed import Device, joined
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Evaluation, Record
@@ -34,7 +34,7 @@ def evaluate(
             predictions, `hf:ID`, or `module:Class`.
         dataset: A name or a YAML file. Only a run can do without.
         out: A folder for the record and the report. Without one, nothing is written.
-        flags: Those of `eval`, with `_` for `-`, and `root` for `--data.root`.
+        flags: The options of `eval`, with `_` for `-`, and `root` for `--data.root`.
 
     Returns:
         The `Record`. For a corruption without a severity, one for `clean`, `fog1` and so on.
@@ -42,13 +42,14 @@ def evaluate(
     folder = None if out is None else Path(out)
     if folder:
         check_writable(folder)
-    if own_device := device_of(method):
+    own_device = device_of(method)
+    if own_device is not None:
         device = cast(Device, own_device.type)
     with joined(device) as world:
         evaluation = Evaluation(method, dataset=dataset, world=world, **flags)
         if len(evaluation.options.corruptions) > 1:
             return sweep(evaluation, folder)
-        return print_summary(perform(evaluation, folder))
+        return _perform_and_print(evaluation, folder)
 
 
 def perform(evaluation: Evaluation, out: Path | None, replace: bool = False) -> Record:
@@ -77,32 +78,74 @@ def perform(evaluation: Evaluation, out: Path | None, replace: bool = False) -> 
 
 
 def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
-    """Evaluate under each corruption in a folder of its own, unless that has been done."""
-    every, world = corruptions_named(ALL, None), clean.world
-    evaluations = {CLEAN: clean} | {str(x): clean.under(x) for x in every}
-    wanted = CLEAN, *map(str, clean.options.corruptions)
+    """Evaluate the clean images and then each corruption, and plot the scores against severity.
+
+    Each evaluation has a folder of its own below `out`, and is skipped if that holds it already.
+    Every rank must call this.
+    """
+    world = clean.world
+    all_corruptions = corruptions_named(ALL, None)
+    evaluations = {CLEAN: clean}
+    for corruption in all_corruptions:
+        evaluations[str(corruption)] = clean.under(corruption)
+    wanted = [CLEAN, *map(str, clean.options.corruptions)]
     if not out:
-        return {name: print_summary(perform(evaluations[name], None)) for name in wanted}
+        return {name: _perform_and_print(evaluations[name], None) for name in wanted}
+
     check_replaceable(out, MARKS)
     for name, evaluation in evaluations.items():
         check_free_for(out / name, evaluation.identity, evaluation.extras)
-
-    def finished(name: str) -> Record | None:
-        record = read_record(out / name) if (out / name / REPORT).exists() else None
-        return record if record and not record.outdated and record.extras == clean.extras else None
+    if clean.has_users_code:
+        stored_clean = _finished_on_main(out / CLEAN, clean)
+        if stored_clean is not None:
+            _require_same_figures(clean.perform().record, stored_clean, out)
 
     records = {}
-    if clean.has_users_code and (stored := world.gather([finished(CLEAN)])[0]):
-        _require_same_figures(clean.perform().record, stored, out)
     for name in wanted:
-        stored = world.gather([finished(name) if world.is_main else None])[0]
-        records[name] = stored or print_summary(perform(evaluations[name], out / name))
+        record = _finished_on_main(out / name, clean)
+        if record is None:
+            record = _perform_and_print(evaluations[name], out / name)
+        records[name] = record
     if world.is_main:
-        found = {x: finished(str(x)) for x in every}
-        unfinished = {x.name for x, record in found.items() if not record}
-        whole = {x: record for x, record in found.items() if record and x.name not in unfinished}
-        write_severity(out, records[CLEAN], whole)
+        write_severity(out, records[CLEAN], _whole_series(out, clean, all_corruptions))
     return records
+
+
+def _finished(folder: Path, evaluation: Evaluation) -> Record | None:
+    """Return a folder's record, if it is whole and has just the metrics that are asked for now."""
+    if not (folder / REPORT).exists():
+        return None
+    record = read_record(folder)
+    if record.outdated or record.extras != evaluation.extras:
+        return None
+    return record
+
+
+def _finished_on_main(folder: Path, evaluation: Evaluation) -> Record | None:
+    """Return what rank 0 finds `_finished`, so that all ranks skip the same work."""
+    world = evaluation.world
+    return world.gather([_finished(folder, evaluation) if world.is_main else None])[0]
+
+
+def _whole_series(
+    out: Path, clean: Evaluation, corruptions: list[Corruption]
+) -> dict[Corruption, Record]:
+    """Return the records of the corruptions that have been scored at every severity."""
+    records = {}
+    unfinished = set()
+    for corruption in corruptions:
+        record = _finished(out / str(corruption), clean)
+        if record is None:
+            unfinished.add(corruption.name)
+        else:
+            records[corruption] = record
+    return {key: record for key, record in records.items() if key.name not in unfinished}
+
+
+def _perform_and_print(evaluation: Evaluation, out: Path | None) -> Record:
+    record = perform(evaluation, out)
+    print_summary(record)
+    return record
 
 
 def _require_same_figures(record: Record, stored: Record, out: Path) -> None:
@@ -118,13 +161,14 @@ def _require_same_figures(record: Record, stored: Record, out: Path) -> None:
         )
 
 
-def print_summary(record: Record) -> Record:
+def print_summary(record: Record) -> None:
+    """Say what was scored, with the record's notes and warnings."""
     say(heading(record, with_size=True))
     say_remarks(record)
-    return record
 
 
 def say_remarks(record: Record) -> None:
+    """Say a record's notes, and the warnings from its run's training."""
     for note in record.notes:
         say(note)
     for warning in record.warnings:

@@ -1,12 +1,12 @@
-"""Running a study's cells, each of which does only what is missing."""
+"""Running a study's cells. Each cell does only what is missing."""
 
 import shutil
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
+
+from typing_extensions import override
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import atomic_write, write_text
@@ -18,7 +18,7 @@ from pixeldoubt.evaluation.per_image import PER_IMAGE
 from pixeldoubt.evaluation.records import RECORD, folder_of, folders_with, read_record
 from pixeldoubt.options import OutsideOptions, ScoringOptions, names_of
 from pixeldoubt.reporting import draw_maps
-from pixeldoubt.runs import RunFolder, load_run, make_ensemble
+from pixeldoubt.runs import Run, RunFolder, load_run, make_ensemble
 from pixeldoubt.studies import Cell, OutsideCell, RunCell, Study
 from pixeldoubt.studies.divergence import DIVERGED, write_divergence
 from pixeldoubt.studies.staleness import Staleness, has_other_code
@@ -28,82 +28,94 @@ from pixeldoubt.workflows.evaluating import perform, print_summary
 
 @dataclass(frozen=True)
 class Job(ABC):
-    """A cell, and where its files go."""
+    """One cell of a study, and the folders that its files go to."""
 
     cell: Cell
     out: Path
+    """The folder for runs, reports and failures."""
     results: Path
+    """The folder for records."""
     staleness: Staleness
     examples: int
 
     def state(self) -> str:
+        """Return a line that says what is left to do, for `--dry-run`."""
         try:
-            if not (missing := self._missing()):
-                return f"done{self._outdated()}"
-            work = f"{self._preparation()}{len(missing)} evaluation(s)"
+            missing = self._missing_records()
+            if not missing:
+                return f"done{self._outdated_remark()}"
+            work = f"{self._describe_training()}{len(missing)} evaluation(s)"
         except UserError as error:
             return f"blocked: {error}"
-        return f"failed before; to do: {work}" if self._failure.exists() else f"to do: {work}"
+        if self._failure_file.exists():
+            return f"failed before; to do: {work}"
+        return f"to do: {work}"
 
     def attempt(self, world: World) -> str | None:
-        """Do what is missing, and say why if that fails."""
+        """Do what is missing. Return the reason if that fails, and None if it succeeds."""
         try:
             self._complete(world)
         except Exception as error:
-            ending = explain(error)
-            reason = ending.message if ending else repr(error)
-            write_text(self._failure, f"{reason}\n" if ending else traceback.format_exc())
+            explained = explain(error)
+            reason = explained.message if explained else repr(error)
+            write_text(self._failure_file, f"{reason}\n" if explained else traceback.format_exc())
             if isinstance(error, DivergedError) and world.is_main:
-                self._note_divergence(reason)
-            if world.size > 1:  # the other ranks may be waiting for this one, and cannot go on
+                self._record_divergence(reason)
+            if world.size > 1:  # The other ranks may be waiting for this one, and cannot go on.
                 raise
             say(f"The cell failed. {reason}")
             return reason
-        self._failure.unlink(missing_ok=True)
+        self._failure_file.unlink(missing_ok=True)
         return None
 
     @abstractmethod
-    def _evaluator(self, world: World) -> Callable[[ScoringOptions], Evaluation]:
-        """With the method made ready."""
+    def _prepare_method(self, world: World) -> Run | str:
+        """Return the cell's method, after any training that it needs."""
 
-    def _preparation(self) -> str:
+    @abstractmethod
+    def _evaluation(self, method: Run | str, options: ScoringOptions, world: World) -> Evaluation:
+        """Return one of the cell's evaluations, of the clean images."""
+
+    def _describe_training(self) -> str:
         return ""
 
-    def _note_divergence(self, reason: str) -> None:  # noqa: B027
-        pass
+    def _record_divergence(self, reason: str) -> None:  # noqa: B027
+        """Leave a file that tells the leaderboard of a training that diverged."""
 
-    def _can_repeat(self, record: Record) -> bool:
+    def _can_score_again(self, record: Record) -> bool:
+        """Whether the very method of a record is still at hand."""
         return True
 
     @property
-    def _failure(self) -> Path:
+    def _failure_file(self) -> Path:
         return self.out / "failures" / f"{self.cell.name}.txt"
 
     @property
-    def _records(self) -> dict[str, Path]:
+    def _record_folders(self) -> dict[str, Path]:
         return {name: folder_of(self.results, name) for name in self.cell.scorings}
 
     def _complete(self, world: World) -> None:
-        missing = self._missing()
-        world.barrier()  # so that no rank looks after the first has begun to write
+        missing = self._missing_records()
+        world.barrier()  # so that no rank looks after rank 0 has begun to write
         if not missing:
-            say(f"It is done already{self._outdated()}.")
+            say(f"It is done already{self._outdated_remark()}.")
             return
-        clean = cache(self._evaluator(world))
+        method = self._prepare_method(world)
+        clean_evaluations: dict[ScoringOptions, Evaluation] = {}
         for name in missing:
-            options, corruption, _ = self.cell.scorings[name]
-            evaluation = clean(options)
-            if corruption:  # the study's other runs will meet the same damaged images
-                evaluation = evaluation.under(corruption, keep_features=True)
+            planned = self.cell.scorings[name]
+            options = planned.options
+            if options not in clean_evaluations:
+                clean_evaluations[options] = self._evaluation(method, options, world)
+            evaluation = clean_evaluations[options]
+            if planned.corruption:  # The study's other runs will meet the same corrupted images.
+                evaluation = evaluation.under(planned.corruption, keep_features=True)
+
             folder = self.out / self.cell.name / "eval" / evaluation.name
-            print_summary(
-                perform(evaluation, folder, replace=self._holds_older_code(folder, options))
-            )
+            record = perform(evaluation, folder, replace=self._holds_older_code(folder, options))
+            print_summary(record)
             if world.is_main:
-                for file in PER_IMAGE, RECORD:  # the record last, as it marks the work as done
-                    with atomic_write(self._records[name] / file) as temporary:
-                        shutil.copyfile(folder / file, temporary)
-                (self._records[name] / DIVERGED).unlink(missing_ok=True)
+                _publish(folder, self._record_folders[name])
 
     def _holds_older_code(self, folder: Path, options: ScoringOptions) -> bool:
         """Whether a folder holds this cell's record, as an earlier state of its code made it."""
@@ -113,144 +125,172 @@ class Job(ABC):
         is_of_this_cell = not any(self.staleness.changes(record, self.cell, options))
         return is_of_this_cell and has_other_code(record, self.cell, options)
 
-    def _missing(self) -> list[str]:
-        """The records that are not there yet. One that is there must be of this very cell.
-
-        A record is scored again, if it can be, when it lacks a metric, has one by an earlier
-        definition, or was made by code that the user has changed since.
-        """
+    def _missing_records(self) -> list[str]:
+        """Return the names of the records to make. A stored record of another cell is refused."""
         missing = []
-        for name, (options, *_) in self.cell.scorings.items():
-            if not ((folder := self._records[name]) / RECORD).exists():
+        for name, folder in self._record_folders.items():
+            if not (folder / RECORD).exists():
                 missing.append(name)
                 continue
             record = read_record(folder)
+            options = self.cell.scorings[name].options
             changes = list(self.staleness.changes(record, self.cell, options))
             require(
                 not changes,
                 f"{folder} holds a record that differs from this cell ({', '.join(changes)}). "
                 "Choose another --out or --results, or delete it and its run.",
             )
-            asked = without_secrets({*(options.scores or ()), *(options.metrics or ())})
-            lacks = asked - record.extras
-            wants_novelty = isinstance(self.cell, RunCell) and self.cell.recipe.eval.novelty
-            is_behind = record.outdated or (wants_novelty and "novelty" not in record.method)
-            is_behind = is_behind or has_other_code(record, self.cell, options)
-            if lacks or (is_behind and self._can_repeat(record)):
+            if self._needs_scoring_again(record, options):
                 missing.append(name)
         return missing
 
-    def _outdated(self) -> str:
-        names = dict.fromkeys(
-            x for path in self._records.values() for x in read_record(path).outdated
+    def _needs_scoring_again(self, record: Record, options: ScoringOptions) -> bool:
+        """Whether a record lacks what is asked for, or is behind and can be brought up to date."""
+        asked = without_secrets({*(options.scores or ()), *(options.metrics or ())})
+        if asked - record.extras:
+            return True
+        wants_novelty = isinstance(self.cell, RunCell) and bool(self.cell.recipe.eval.novelty)
+        is_behind = (
+            bool(record.outdated)
+            or (wants_novelty and "novelty" not in record.method)
+            or has_other_code(record, self.cell, options)
         )
-        if not names:
+        return is_behind and self._can_score_again(record)
+
+    def _outdated_remark(self) -> str:
+        """Return the end of a sentence that names any metrics of an earlier definition."""
+        outdated = []
+        for folder in self._record_folders.values():
+            outdated += read_record(folder).outdated
+        if not outdated:
             return ""
         return (
-            f", but with {', '.join(names)} by an earlier definition, and without the run to score "
-            "again. To train it again, delete its records"
+            f", but with {', '.join(dict.fromkeys(outdated))} by an earlier definition, and "
+            "without the run to score again. To train it again, delete its records"
         )
+
+
+def _publish(evaluation_folder: Path, record_folder: Path) -> None:
+    """Copy an evaluation's record into the study's results."""
+    for name in PER_IMAGE, RECORD:  # The record comes last, because it marks the work as done.
+        with atomic_write(record_folder / name) as temporary:
+            shutil.copyfile(evaluation_folder / name, temporary)
+    (record_folder / DIVERGED).unlink(missing_ok=True)
 
 
 class _RunJob(Job):
+    """A cell that trains a run, or joins the runs of other cells into an ensemble."""
+
     cell: RunCell
 
     @property
-    def _trained(self) -> list[tuple[RunCell, RunFolder]]:
-        return [(x, RunFolder(self.out / x.name)) for x in self.cell.members or [self.cell]]
+    def _trainings(self) -> list[tuple[RunCell, RunFolder]]:
+        cells = self.cell.members or [self.cell]
+        return [(cell, RunFolder(self.out / cell.name)) for cell in cells]
 
-    def _preparation(self) -> str:
-        for cell, folder in self._trained:
+    @override
+    def _describe_training(self) -> str:
+        for cell, folder in self._trainings:
             folder.check_free_for(cell.recipe)
-        unfinished = [folder for _, folder in self._trained if not folder.weights.exists()]
+        unfinished = [folder for _, folder in self._trainings if not folder.weights.exists()]
         if self.cell.members:
             return f"join {len(self.cell.members)} runs ({len(unfinished)} untrained), then "
-        verb = "resume" if unfinished and unfinished[0].checkpoints() else "train"
-        return f"{verb} ({self.cell.recipe.train.steps} steps), then " * bool(unfinished)
+        if not unfinished:
+            return ""
+        verb = "resume" if unfinished[0].checkpoints() else "train"
+        return f"{verb} ({self.cell.recipe.train.steps} steps), then "
 
-    def _evaluator(self, world: World) -> Callable[[ScoringOptions], Evaluation]:
-        recipe, path = self.cell.recipe, self.out / self.cell.name
-        for cell, folder in self._trained:
+    @override
+    def _prepare_method(self, world: World) -> Run:
+        recipe = self.cell.recipe
+        path = self.out / self.cell.name
+        for cell, folder in self._trainings:
             train(cell.recipe, folder.path, world, draw_maps=draw_maps)
         if self.cell.members and world.is_main:
-            make_ensemble([folder.path for _, folder in self._trained], path, name=recipe.name)
+            make_ensemble([folder.path for _, folder in self._trainings], path, name=recipe.name)
         world.barrier()
         run = load_run(path, world.device)
-        run.recipe.name, run.recipe.data.root = recipe.name, recipe.data.root
+        # These may have changed in the study since the run was trained.
+        run.recipe.name = recipe.name
+        run.recipe.data.root = recipe.data.root
         run.recipe.eval = recipe.eval
+        return run
 
-        def evaluation(options: ScoringOptions) -> Evaluation:
-            if options.variant.needs_calibration and not options.align:
-                calibrate(
-                    run, options.samples, options.mirror, world=world, sampler=options.sampler
-                )
-            return Evaluation(run, world=world, examples=self.examples, **vars(options))
+    @override
+    def _evaluation(self, method: Run | str, options: ScoringOptions, world: World) -> Evaluation:
+        assert isinstance(method, Run)
+        if options.variant.needs_calibration and not options.align:
+            calibrate(method, options.samples, options.mirror, world=world, sampler=options.sampler)
+        return Evaluation(method, world=world, examples=self.examples, **vars(options))
 
-        return evaluation
-
-    def _note_divergence(self, reason: str) -> None:
-        for folder in () if self.cell.members else self._records.values():
+    @override
+    def _record_divergence(self, reason: str) -> None:
+        if self.cell.members:  # The member's own cell records it.
+            return
+        for folder in self._record_folders.values():
             if not (folder / RECORD).exists():
                 write_divergence(folder, self.cell.recipe, reason)
 
-    def _can_repeat(self, record: Record) -> bool:
-        """A study keeps each record beside its run too, which another training would not have."""
+    @override
+    def _can_score_again(self, record: Record) -> bool:
+        # A study keeps each record beside its run too. A later training would have no such copy.
         copies = folders_with(RECORD, self.out / self.cell.name / "eval")
-        is_trained = all(folder.weights.exists() for _, folder in self._trained)
-        return is_trained and record.run in (read_record(folder).run for folder in copies)
+        is_trained = all(folder.weights.exists() for _, folder in self._trainings)
+        return is_trained and any(read_record(copy).run == record.run for copy in copies)
 
 
 class _OutsideJob(Job):
+    """A cell that scores a method which is not trained here."""
+
     cell: OutsideCell
 
-    def _evaluator(self, world: World) -> Callable[[ScoringOptions], Evaluation]:
-        entry, data = self.cell.entry, self.cell.data
+    @override
+    def _prepare_method(self, world: World) -> str:
+        return self.cell.entry.method
 
-        def evaluation(options: ScoringOptions) -> Evaluation:
-            flags = vars(options) | {
-                name: getattr(entry, name) for name in names_of(OutsideOptions)
-            }
-            flags |= {"seed": self.cell.seed, "held_out": data.held_out, "fold": data.fold}
-            flags |= {"examples": self.examples}
-            if options.dataset:
-                flags |= {"trained_on": data.name, "trained_on_root": data.root}
-            else:
-                flags |= {
-                    "dataset": data.name,
-                    "root": options.root or data.root,
-                    "in_distribution": None,
-                }
-            return Evaluation(entry.method, world=world, inputs_hash=self.cell.inputs, **flags)
-
-        return evaluation
+    @override
+    def _evaluation(self, method: Run | str, options: ScoringOptions, world: World) -> Evaluation:
+        data = self.cell.data
+        declared = {name: getattr(self.cell.entry, name) for name in names_of(OutsideOptions)}
+        flags = vars(options) | declared
+        flags.update(seed=self.cell.seed, held_out=data.held_out, fold=data.fold)
+        if options.dataset:
+            flags.update(trained_on=data.name, trained_on_root=data.root)
+        else:
+            flags.update(dataset=data.name, root=options.root or data.root, in_distribution=None)
+        return Evaluation(
+            method, world=world, inputs_hash=self.cell.inputs, examples=self.examples, **flags
+        )
 
 
 def jobs_of(
     study: Study, out: Path, results: Path, examples: int, part: str | None, cell: int | None
 ) -> dict[int, Job]:
-    """By their numbers in the whole study: all of them, those of one part, or one."""
-    cells, staleness = dict(enumerate(study.cells)), Staleness()
+    """Return all of a study's jobs, those of one part, or one job, by their numbers."""
+    cells = dict(enumerate(study.cells))
     if part is not None:
-        parts = {each.name: {x.name for x in each.cells} for each in study.parts if each.name}
+        parts = {named.name: named for named in study.parts if named.name}
         require(bool(parts), f"The study {study.name} has no parts. Leave out --part.")
-        chosen = look_up("part", part, parts)
-        cells = {index: each for index, each in cells.items() if each.name in chosen}
+        names = {member.name for member in look_up("part", part, parts).cells}
+        cells = {number: member for number, member in cells.items() if member.name in names}
     if cell is not None:
         require(cell in cells, f"--cell must be from {min(cells)} to {max(cells)}, not {cell}.")
         cells = {cell: cells[cell]}
-    return {
-        index: (_RunJob if isinstance(x, RunCell) else _OutsideJob)(
-            x, out, results, staleness, examples
-        )
-        for index, x in cells.items()
-    }
+
+    staleness = Staleness()
+    jobs: dict[int, Job] = {}
+    for number, chosen in cells.items():
+        kind = _RunJob if isinstance(chosen, RunCell) else _OutsideJob
+        jobs[number] = kind(chosen, out, results, staleness, examples)
+    return jobs
 
 
 def run_jobs(jobs: dict[int, Job], count: int, world: World) -> list[str]:
-    """Of a study of `count` cells. Gives a line for each that failed."""
+    """Run some jobs of a study that has `count` cells, and return a line for each that failed."""
     failures = []
-    for index, job in jobs.items():
-        say(f"Cell {index} of 0 to {count - 1}: {job.cell.name}")
-        if reason := job.attempt(world):
-            failures.append(f"{index} {job.cell.name}: {reason}")
+    for number, job in jobs.items():
+        say(f"Cell {number} of 0 to {count - 1}: {job.cell.name}")
+        reason = job.attempt(world)
+        if reason:
+            failures.append(f"{number} {job.cell.name}: {reason}")
     return failures
