@@ -13,7 +13,6 @@ from own_sets import Own
 from pixeldoubt.cli import main
 from pixeldoubt.data.adapters import scenes
 from pixeldoubt.data.dataset import Split
-from pixeldoubt.methods import scoring
 from pixeldoubt.training import train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -21,8 +20,6 @@ settings.load_profile("seeded")
 
 # As each rank has. The number of threads can change the last bit of a float32 sum.
 torch.set_num_threads(1)
-# No test needs a score that is fitted on all the generated scenes.
-scoring._TRAINING_IMAGES, scoring._VALIDATION_IMAGES["knots"] = 16, 8
 
 
 def pytest_collection_finish():

@@ -149,7 +149,8 @@ def test_conformal_sets_reach_their_level_on_held_out_scenes(dataset, tmp_path, 
     train(load_recipe(f"{dataset}/tiny", settings | {"eval.novelty": None}), tmp_path)
     assert main(["calibrate", str(tmp_path)]) == 0
     method = Method(load_run(tmp_path), variant=Variant(recalibrated=True, conformal=0.9))
-    assert method.calibration.fit["nll_after"] < method.calibration.fit["nll_before"]
+    fit = method.stored_calibration().fit
+    assert fit["nll_after"] < fit["nll_before"]
 
     def covered(frame):
         sample = frame.read()

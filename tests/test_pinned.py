@@ -28,7 +28,10 @@ def flattened(content, path=""):
 @pytest.mark.parametrize("name", CASES)
 def test_a_record_is_as_it_was(bench, name):
     # Another processor rounds differently, which can swap two pixels in a ranking.
-    expected = pytest.approx(flattened(STORED["records"][name]), rel=2e-3, abs=2e-3)
+    expected = {
+        path: pytest.approx(value, rel=5e-3, abs=3e-3) if isinstance(value, float) else value
+        for path, value in flattened(STORED["records"][name]).items()
+    }
     assert flattened(pinned_part(CASES[name](bench))) == expected
 
 

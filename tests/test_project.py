@@ -17,6 +17,8 @@ LAYERS = [
     {"metrics"},
     {"methods"},
     {"runs"},
+    {"options"},
+    {"opening"},
     {"evaluation"},
     {"training"},
     {"studies"},
@@ -29,7 +31,8 @@ LAYERS = [
 @pytest.mark.parametrize("level", range(len(LAYERS)))
 def test_imports_run_one_way(level):
     for package in LAYERS[level]:
-        paths = list((REPOSITORY / "benchmark/pixeldoubt" / package).rglob("*.py"))
+        folder = REPOSITORY / "benchmark/pixeldoubt" / package
+        paths = folder.rglob("*.py") if folder.is_dir() else [folder.with_suffix(".py")]
         source = "".join(path.read_text() for path in paths)
         imported = set(re.findall(r"(?:from|import) pixeldoubt\.(\w+)", source))
         assert imported
