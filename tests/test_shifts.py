@@ -16,7 +16,7 @@ from pixeldoubt.data import open_split
 from pixeldoubt.data.shifts import CORRUPTIONS, SEVERITIES, Corruption, fraction_of
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
-from pixeldoubt.inference import Predictor
+from pixeldoubt.methods import NetworkMethod
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
 from submissions import record_in, values_in
@@ -110,10 +110,13 @@ def test_images_whose_targets_do_not_apply_are_set_against_the_runs_own(
 @pytest.fixture
 def predicted(monkeypatch):
     """The keys of the images that are predicted."""
-    keys, outputs = [], Predictor.outputs
-    monkeypatch.setattr(
-        Predictor, "outputs", lambda self, image, key: keys.append(key) or outputs(self, image, key)
-    )
+    keys, samples = [], NetworkMethod.samples
+
+    def noting(method, image, request):
+        keys.append(request.id)
+        return samples(method, image, request)
+
+    monkeypatch.setattr(NetworkMethod, "samples", noting)
     return keys
 
 
