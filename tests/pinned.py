@@ -5,6 +5,7 @@ write that file again: `python tests/pinned.py`.
 """
 
 import json
+import re
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,8 @@ from tiny_models import depth_anything, saved, segformer
 FILE = Path(__file__).with_suffix(".json")
 FOG = {"corruption": "fog", "severity": 2}
 CALIBRATED = {"recalibrated": True, "conformal": 0.6}
+ORDER_OF_TIES = re.compile(r"_epistemic$|^kind_correlation$|^image_")
+"""Metrics that rank near-equal values, whose order depends on a processor's rounding."""
 FIELDS = (
     *("task", "split", "protocol", "shift", "samples", "images", "pixels", "blocks", "complete"),
     *("fingerprint", "content_hash", "familiar", "notes", "scores", "pavpu_threshold", "method"),
@@ -121,7 +124,8 @@ def pinned_part(record):
     pinned = json.loads(json.dumps({name: record[name] for name in FIELDS}))
     for member in pinned["method"].get("members", ()):
         del member["run"]
-    return pinned | {"metrics": record.overall}
+    metrics = {name: x for name, x in record.overall.items() if not ORDER_OF_TIES.search(name)}
+    return pinned | {"metrics": metrics}
 
 
 def weights_of(bench):
