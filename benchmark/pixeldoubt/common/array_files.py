@@ -1,4 +1,4 @@
-"""A stranger's .npz: what its arrays claim to be is checked before any is loaded."""
+"""Reading an untrusted .npz file. The arrays' headers are checked before any array is loaded."""
 
 import math
 import zipfile
@@ -15,63 +15,98 @@ from numpy.typing import NDArray
 
 from pixeldoubt.errors import UserError, require
 
-_DAMAGE = ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error, LZMAError
+_READ_ERRORS = (
+    ValueError,
+    EOFError,
+    RuntimeError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+    LZMAError,
+)
+"""What NumPy and zipfile raise for a broken file."""
 
 
 class Header(NamedTuple):
+    """The shape and the type that a stored array declares."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
+    @property
+    def size_in_bytes(self) -> int:
+        """The memory that the array would take. A negative length cannot make it negative."""
+        return abs(math.prod(self.shape)) * self.dtype.itemsize
+
 
 class ArrayFile:
-    """`limit` is the most bytes that its arrays may declare together."""
+    """A .npz file that holds no pickled array, and whose arrays are loaded one at a time.
+
+    Args:
+        limit: The most bytes that the arrays may declare together.
+
+    Attributes:
+        headers: The header of each array, by the array's name.
+        checksums: The file name and the CRC of each array, which identify the content.
+    """
 
     def __init__(self, path: Path, limit: float) -> None:
         self.path = path
-        with self._opened() as archive:
-            members = [x for x in archive.infolist() if x.filename.endswith(".npy")]
-            self.headers = {x.filename[:-4]: _header(archive, x.filename) for x in members}
+        with self._open() as archive:
+            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            self.headers = {
+                member.filename.removesuffix(".npy"): _read_header(archive, member.filename)
+                for member in members
+            }
         self.checksums = sorted((member.filename, member.CRC) for member in members)
-        for name, (_, dtype) in self.headers.items():
+        self._check_headers(limit)
+
+    def load(self, name: str) -> NDArray[Any]:
+        """Return the array of this name."""
+        with self._open() as archive, archive.open(f"{name}.npy") as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    def _check_headers(self, limit: float) -> None:
+        for name, header in self.headers.items():
             require(
-                not dtype.hasobject,
-                f"{path} holds '{name}' as a pickled array, which could run code and is never "
+                not header.dtype.hasobject,
+                f"{self.path} holds '{name}' as a pickled array, which could run code and is never "
                 "opened. Save plain arrays of numbers or text.",
             )
-        size = sum(abs(math.prod(x.shape)) * x.dtype.itemsize for x in self.headers.values())
+        size = sum(header.size_in_bytes for header in self.headers.values())
         require(
             size <= limit,
-            f"{path} declares {size / 2**30:,.1f} GiB of arrays, and the limit is "
+            f"{self.path} declares {size / 2**30:,.1f} GiB of arrays, and the limit is "
             f"{limit / 2**30:g} GiB. Check their shapes, or save fewer samples.",
         )
 
-    def load(self, name: str) -> NDArray[Any]:
-        with self._opened() as archive, archive.open(f"{name}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
-
     @contextmanager
-    def _opened(self) -> Iterator[zipfile.ZipFile]:
+    def _open(self) -> Iterator[zipfile.ZipFile]:
+        """Yield the archive. A failure to read it in the block becomes a `UserError`."""
         try:
             with zipfile.ZipFile(self.path) as archive:
                 yield archive
-        except _DAMAGE as error:
+        except _READ_ERRORS as error:
             raise UserError(
                 f"{self.path} is damaged, or is not a .npz ({error}). Write it with numpy.savez."
             ) from error
 
 
-def _header(archive: zipfile.ZipFile, name: str) -> Header:
+def _read_header(archive: zipfile.ZipFile, name: str) -> Header:
     with archive.open(name) as member:
-        is_first = np.lib.format.read_magic(member) == (1, 0)
-        read = (
-            np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
-        )
-        shape, _, dtype = read(member)
+        format_version = np.lib.format.read_magic(member)
+        if format_version == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(member)
     return Header(shape, dtype)
 
 
 def stored_text(path: Path, name: str) -> str | None:
-    """The mark that says what wrote a .npz, or None for a file that is not one of ours."""
+    """Return the text that a .npz file holds under `name`, or None if it cannot be read.
+
+    Our own files hold such a text to say what wrote them.
+    """
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             return str(arrays[name])

@@ -1,4 +1,4 @@
-"""Messages and progress bars. They go to standard error, from the first rank only."""
+"""Messages and progress bars. They go to standard error, from rank 0 only."""
 
 import os
 
@@ -22,11 +22,12 @@ _console = Console(
 
 
 def say(message: str) -> None:
+    """Print a message for the user, with no markup and no added line breaks."""
     _console.print(message, soft_wrap=True)
 
 
 def progress_bar() -> Progress:
-    """A bar that disappears when it is done, and never reaches a log file."""
+    """Return a bar that disappears when it is done, and never reaches a log file."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

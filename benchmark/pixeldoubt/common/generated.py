@@ -20,14 +20,15 @@ BLANK_CHECKSUM = "pixeldoubt checksum " + "0" * _CHECKSUM_DIGITS
 """The text that holds a checksum's place until `fill_checksum` is called."""
 _CHECKSUM = re.compile(rb"pixeldoubt checksum [0-9a-f]{%d}" % _CHECKSUM_DIGITS)
 _HEAD_BYTES = 2000
+"""How far into a file its mark is looked for."""
 
 
 class Generated(NamedTuple):
-    """A file that follows from records."""
+    """The text of a file that is generated from records."""
 
     text: str
     mark: str
-    """A pattern near the start of this kind of file, which tells it from our other kinds."""
+    """A regular expression that matches near the start of this kind of file, and no other kind."""
 
 
 def checksum_of(content: bytes) -> str:
@@ -49,11 +50,13 @@ def has_checksum(content: bytes) -> bool:
 def is_unedited(path: Path) -> bool:
     """Return whether a file is as pixeldoubt wrote it, with nothing added."""
     content = path.read_bytes()
-    if _checksum_file(path).exists():
-        return _checksum_file(path).read_bytes().strip() == checksum_of(content).encode()
+    checksum_file = _checksum_file(path)
+    if checksum_file.exists():
+        return checksum_file.read_bytes().strip() == checksum_of(content).encode()
     if not has_checksum(content):
         return has_released_form(content)
-    before, _, after = content.rpartition(_CHECKSUM.findall(content)[-1])
+    stated_checksum = _CHECKSUM.findall(content)[-1]
+    before, _, after = content.rpartition(stated_checksum)
     return fill_checksum(before + BLANK_CHECKSUM.encode() + after) == content
 
 
@@ -67,7 +70,11 @@ def require_ours(path: Path, is_ours: bool) -> None:
 
 
 def check_replaceable(folder: Path, marks: Mapping[str, str]) -> None:
-    """Refuse unless each of the named files is absent, or has its mark and is unedited."""
+    """Refuse unless each of the named files is absent, or has its mark and is unedited.
+
+    Args:
+        marks: The `Generated.mark` of each file, by the file's name in the folder.
+    """
     for name, mark in marks.items():
         path = folder / name
         if path.exists():
@@ -88,7 +95,8 @@ def write_generated(folder: Path, files: Mapping[str, Generated]) -> None:
     for name, file in files.items():
         path = folder / name
         content = _stored_content(file)
-        # If we are killed between the two writes, no checksum is better than the old one.
+        # The old checksum file goes first. If the process were killed after writing the content,
+        # the old checksum would stay beside it, and make the new file look edited by the user.
         _checksum_file(path).unlink(missing_ok=True)
         write_bytes(path, content)
         if not has_checksum(content):

@@ -1,4 +1,4 @@
-"""One job at a time in a folder."""
+"""A lock that lets one job at a time write to a folder."""
 
 import fcntl
 import os
@@ -14,44 +14,58 @@ from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
 
 LOCK = ".lock"
-_held: set[Path] = set()
+"""The name of the lock file, which says which process holds the folder."""
+_HOLDER_BYTES = 200
+
+_held_folders: set[Path] = set()
 
 
 @contextmanager
 def locked(folder: Path, flag: str = "--out") -> Iterator[None]:
-    """Hold a folder. If it is made for this, and nothing is written to it, it is removed again.
+    """Hold a folder during the block, or raise a `UserError` if another process holds it.
 
-    The lock is the kernel's and not the file, so it ends with the process, however that ends. It
-    is lockf's kind, because a loader's workers would inherit flock's and outlive a kill with it.
+    A folder that is created for the lock, and stays empty, is removed again.
+
+    The kernel keeps the lock, so it ends with the process even if the lock file stays behind. It
+    is a `lockf` lock, because a data loader's workers would inherit a `flock` lock, and keep it
+    after their parent was killed.
+
+    Args:
+        flag: The flag that chose the folder, for the error message.
     """
-    if (real := folder.resolve()) in _held:  # to close a second handle would release the first
+    real_folder = folder.resolve()
+    if real_folder in _held_folders:
+        # Closing a second handle of the lock file would release this process's first lock too.
         yield
         return
-    is_new, path = not folder.exists(), folder / LOCK
-    with _acquired(path, flag) as file:
-        _held.add(real)
+
+    is_new = not folder.exists()
+    path = folder / LOCK
+    with _acquire(path, flag) as file:
+        _held_folders.add(real_folder)
         try:
             with writing(path):
                 file.truncate(0)
                 file.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
             yield
         finally:
-            _held.remove(real)
+            _held_folders.remove(real_folder)
             with suppress(OSError):
                 path.unlink()
                 if is_new:
-                    folder.rmdir()
+                    folder.rmdir()  # Fails, as it should, if the job wrote anything.
 
 
 @contextmanager
 def locked_by(world: World, folder: Path, flag: str = "--out") -> Iterator[None]:
-    """The same for a job of several ranks, none of which goes on until the first has the folder."""
+    """Hold a folder for a job of several ranks. Every rank waits until rank 0 has the lock."""
     with locked(folder, flag) if world.is_main else nullcontext():
         world.barrier()
         yield
 
 
-def _acquired(path: Path, flag: str) -> FileIO:
+def _acquire(path: Path, flag: str) -> FileIO:
+    """Return the lock file, open and locked. A file system without locks gets only a warning."""
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = FileIO(path, "a+")
@@ -59,13 +73,20 @@ def _acquired(path: Path, flag: str) -> FileIO:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             with file:
-                holder = os.pread(file.fileno(), 200, 0).decode(errors="replace")
-            raise UserError(
-                f"Another job is writing to {path.parent}{holder and f' ({holder})'}. "
-                f"Wait for it, stop it, or choose another {flag}."
-            ) from None
+                holder = os.pread(file.fileno(), _HOLDER_BYTES, 0).decode(errors="replace")
+            raise _busy_error(path.parent, holder, flag) from None
         except OSError as error:
             say(f"{path.parent} cannot be locked ({error.strerror}). Let no other job write there.")
-        if os.fstat(file.fileno()).st_nlink:  # or its last holder has deleted it meanwhile
+
+        # If the last holder deleted the file after we opened it, our lock guards nothing.
+        is_deleted = os.fstat(file.fileno()).st_nlink == 0
+        if not is_deleted:
             return file
         file.close()
+
+
+def _busy_error(folder: Path, holder: str, flag: str) -> UserError:
+    cause = f"Another job is writing to {folder}"
+    if holder:
+        cause += f" ({holder})"
+    return UserError(f"{cause}. Wait for it, stop it, or choose another {flag}.")

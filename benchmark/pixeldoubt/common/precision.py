@@ -1,4 +1,4 @@
-"""Making float32 mean float32, and using float64 where there is any."""
+"""Floating-point precision: float32 that is not rounded, and float64 where a device has it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 WITHOUT_FLOAT64 = {"mps"}
+"""The types of device that have no float64."""
+
 _backends: Any = torch.backends
-_SWITCHES = (
+_FULL_PRECISION = (
     (_backends, "none"),
     (_backends.cudnn, "ieee"),
     (_backends.cudnn.conv, "ieee"),
@@ -19,45 +21,52 @@ _SWITCHES = (
     (_backends.mkldnn.rnn, "ieee"),
     (_backends.mkldnn.matmul, "ieee"),
 )
-"""A switch shows its parent's value unless it has its own. The parents come first, so that what is
-read, and later put back, is never an inherited value."""
+"""Each backend, with the `fp32_precision` under which it does not round.
+
+A backend with no value of its own shows its parent's. The parents come first, so that the value
+that is read, and later restored, is never an inherited one.
+"""
 
 
 def widest_float(device: torch.device) -> torch.dtype:
+    """Return float64, or float32 for a device that has no float64."""
     return torch.float32 if device.type in WITHOUT_FLOAT64 else torch.float64
 
 
 def to_widest_float(values: Tensor) -> Tensor:
+    """Return the values in the widest floating-point type of their device."""
     return values.to(widest_float(values.device))
 
 
 def to_device(values: Any, device: torch.device) -> Tensor:
-    """A tensor or an array on a device, in the nearest type that it has."""
+    """Return a tensor or an array on a device. It becomes float32 if the device lacks float64."""
     tensor = torch.as_tensor(values)
-    return tensor.to(widest_float(device) if tensor.dtype == torch.float64 else tensor.dtype).to(
-        device
-    )
+    if tensor.dtype == torch.float64:
+        tensor = tensor.to(widest_float(device))
+    return tensor.to(device)
 
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """Round no float32 operand to TF32 or bfloat16 in the block. Autocast still applies.
+    """Keep float32 operands from being rounded to TF32 or bfloat16. Autocast still applies.
 
     By default, cuDNN's convolutions keep 10 of float32's 23 bits on GPUs from Ampere on. The
-    settings are the whole process's, so a generator must not yield inside the block.
+    settings belong to the whole process, so a generator must not yield inside the block.
     """
     with ExitStack() as stack:
-        # torch refuses to read its older flag while the newer ones disagree with it, yet its
-        # compiler and `cudnn.flags` still read it. So it follows, unless it is unreadable already.
+        # `allow_tf32` is the older flag, which torch's compiler and `cudnn.flags` still read.
+        # Reading it raises while the newer settings disagree with it, so it is changed with them.
+        # If they disagree already, it is left alone.
         with suppress(RuntimeError):
             if _backends.cudnn.allow_tf32:
-                _change(stack, _backends.cudnn, "allow_tf32", False)
-        for switch, value in _SWITCHES:
-            if switch.fp32_precision != value:
-                _change(stack, switch, "fp32_precision", value)
+                _set_until_exit(stack, _backends.cudnn, "allow_tf32", False)
+        for backend, precision in _FULL_PRECISION:
+            if backend.fp32_precision != precision:
+                _set_until_exit(stack, backend, "fp32_precision", precision)
         yield
 
 
-def _change(stack: ExitStack, switch: object, name: str, value: object) -> None:
-    stack.callback(setattr, switch, name, getattr(switch, name))
-    setattr(switch, name, value)
+def _set_until_exit(stack: ExitStack, backend: object, name: str, value: object) -> None:
+    """Set an attribute, and have the stack restore its present value."""
+    stack.callback(setattr, backend, name, getattr(backend, name))
+    setattr(backend, name, value)

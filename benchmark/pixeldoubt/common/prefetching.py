@@ -1,8 +1,7 @@
-"""Work that a thread can do while the network is busy."""
+"""Preparing the next item in a thread while the network is busy with this one."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, pairwise
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -10,11 +9,17 @@ _Result = TypeVar("_Result")
 
 
 def prefetched(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """`map`, with the next result made in a thread while the caller uses this one.
+    """Yield `function(item)` for each item. A thread makes the next result while this one is used.
 
-    The items are taken in the caller's thread, one ahead. So a lazy `items` overlaps too.
+    The items are taken in the caller's thread, one ahead of the results. The work of a lazy
+    `items` therefore overlaps with that of `function` too.
     """
-    with ThreadPoolExecutor(1) as thread:
-        for ready, _ in pairwise(chain((thread.submit(function, item) for item in items), [None])):
-            assert ready
-            yield ready.result()
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        current: Future[_Result] | None = None
+        for item in items:
+            following = thread.submit(function, item)
+            if current is not None:
+                yield current.result()
+            current = following
+        if current is not None:
+            yield current.result()

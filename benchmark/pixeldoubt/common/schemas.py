@@ -1,7 +1,7 @@
-"""What people type, checked by pydantic against a declared type, with errors that name the fix."""
+"""Checking what a user typed against a declared type, with pydantic and plain error messages."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache
 from types import NoneType
@@ -13,10 +13,7 @@ from pixeldoubt.common.yaml_files import Unquoted, is_null, parse_yaml, typed
 from pixeldoubt.errors import UserError, look_up, unknown_name_error
 
 T = TypeVar("T")
-Listed = Annotated[list[T], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])]
-"""A list, or one value that stands for a list of itself."""
 
-_CONFIG = ConfigDict(coerce_numbers_to_str=True)
 _EXPECTED = {
     "int": "a whole number",
     "float": "a number such as 1000 or 25.5",
@@ -29,55 +26,99 @@ _EXPECTED = {
     "dict": "`key: value` entries",
     "dataclass": "`key: value` entries",
 }
+"""What to ask for, by the first word of pydantic's type of error, such as `int_parsing`."""
+
+
+def _as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+Listed = Annotated[list[T], BeforeValidator(_as_list)]
+"""A list that may also be given as its single item."""
 
 
 class Schema:
-    """The base of a dataclass that refuses other keys, and takes an empty one as left out."""
+    """The base of a dataclass that refuses unknown keys, and takes a null value as left out."""
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls: Any, given: Any) -> Any:
+        if is_null(given):
+            return {}
         if not isinstance(given, dict):
-            return {} if is_null(given) else given
-        known = {field.name: field.type for field in fields(cls)}
-        return {
-            key: value
-            for key, value in given.items()
-            if (look_up("key", str(key), known) is str and value) or not is_null(value)
-        }
+            return given  # pydantic refuses it, unless it is an instance already.
+        field_types = {field.name: field.type for field in fields(cls)}
+        entries = {}
+        for key, value in given.items():
+            field_type = look_up("key", str(key), field_types)
+            is_text = field_type is str and bool(value)  # A name may be the word "null".
+            if is_text or not is_null(value):
+                entries[key] = value
+        return entries
 
 
 def parse(kind: Callable[..., T], given: Any, name: str = "", origin: str = "") -> T:
-    """`name` is that of the whole value in a message, and `origin` follows it there."""
+    """Return `given` as a value of the type `kind`, or raise a `UserError` that names the fix.
+
+    Args:
+        name: What a message calls the whole value, such as "train.steps".
+        origin: Words that follow the name in a message, such as " in mine.yaml".
+    """
     try:
-        return _adapter(kind).validate_python([given])[0]
+        return _list_adapter(kind).validate_python([given])[0]
     except ValidationError as error:
-        found = error.errors()[0]
-    steps = (str(x) for x in (name, *found["loc"][1:]) if isinstance(x, str) and "[" not in x)
-    place = (".".join(filter(None, steps)) or "It") + origin
-    if cause := found.get("ctx", {}).get("error"):
-        raise UserError(str(cause))
-    if found["type"] == "missing":
-        lacks = "has too few values" if isinstance(found["loc"][-1], int) else "is missing"
-        raise UserError(f"{place} {lacks}. Add what it lacks.")
-    if found["type"] == "literal_error":
-        choices = re.findall(r"'(\w+)'", found["ctx"]["expected"])
-        raise unknown_name_error(f"value of {place}", str(found["input"]), choices)
-    expected = _EXPECTED.get(found["type"].partition("_")[0])
-    fix = f"Give {expected}" if expected else found["msg"].replace("Input should be", "Give")
-    raise UserError(f"{place} cannot be {found['input']!r}. {fix}.")
+        problem = error.errors()[0]
+    raise _user_error(problem, place=_dotted_name(name, problem["loc"]) + origin)
 
 
 def parse_flag(kind: Any, given: Any, name: str, origin: str = "") -> Any:
-    """One value. Text is as on the command line, where only a list or a mapping is YAML."""
-    kinds = {get_origin(x) or x for x in (kind, *get_args(kind))}
-    if isinstance(given, str) and NoneType in kinds and is_null(Unquoted(given)):
-        return None
-    if isinstance(given, str) and kinds & {list, tuple, dict}:
-        given = parse_yaml(given, name + origin)
-    return parse(kind, typed(given) if dict in kinds else given, name, origin)
+    """Return a value as `parse` does, but read text as it is written on the command line.
+
+    There, only a list or a mapping is YAML, and `null` means None where the type allows it.
+    """
+    # For `list[int] | None`, these include `list` and `NoneType`.
+    allowed_types = {get_origin(part) or part for part in (kind, *get_args(kind))}
+    if isinstance(given, str):
+        if NoneType in allowed_types and is_null(Unquoted(given)):
+            return None
+        if allowed_types & {list, tuple, dict}:
+            given = parse_yaml(given, name + origin)
+    if dict in allowed_types:
+        given = typed(given)
+    return parse(kind, given, name, origin)
 
 
 @cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(list[kind], config=_CONFIG)  # a bare dataclass would take no config
+def _list_adapter(kind: Any) -> TypeAdapter[Any]:
+    """Return a validator of `list[kind]`. pydantic takes no config for a bare dataclass."""
+    return TypeAdapter(list[kind], config=ConfigDict(coerce_numbers_to_str=True))
+
+
+def _dotted_name(name: str, location: tuple[int | str, ...]) -> str:
+    """Return the keys that lead to a bad value, such as `splits.train.images`.
+
+    pydantic's location also holds list indices, and the members of unions, such as `list[str]`.
+    """
+    keys = [step for step in (name, *location) if isinstance(step, str) and "[" not in step]
+    dotted = ".".join(key for key in keys if key)
+    return dotted or "The value"
+
+
+def _user_error(problem: Mapping[str, Any], place: str) -> UserError:
+    """Return one of pydantic's errors in plain words."""
+    context = problem.get("ctx", {})
+    if "error" in context:  # One of our own checks raised it, and it is in plain words already.
+        return UserError(str(context["error"]))
+
+    if problem["type"] == "missing":
+        is_in_tuple = isinstance(problem["loc"][-1], int)
+        cause = "has too few values" if is_in_tuple else "is missing"
+        return UserError(f"{place} {cause}. Add what it lacks.")
+
+    if problem["type"] == "literal_error":
+        choices = re.findall(r"'(\w+)'", context["expected"])
+        return unknown_name_error(f"value of {place}", str(problem["input"]), choices)
+
+    expected = _EXPECTED.get(problem["type"].partition("_")[0])
+    fix = f"Give {expected}" if expected else problem["msg"].replace("Input should be", "Give")
+    return UserError(f"{place} cannot be {problem['input']!r}. {fix}.")

@@ -13,8 +13,11 @@ _SECRET_NAME = (
 )
 """The last word of a name such as `hf_token` or `X-Api-Key`. `token_pooling` is no such name."""
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+"""A string literal, such as `'abc'`."""
 _BRACKETED = rf"[(\[{{](?:{_QUOTED}|[,:\s])+[)\]}}]"
+"""A tuple, list or dict of string literals, such as `('user', 'abc')`."""
 _ASSIGNED = r"""['"]?\s*[=:]\s*"""
+"""What stands between a name and its value: `=` in a call, or `': ` in a dict."""
 
 # In each pattern, the group `secret` is what is hidden.
 _PATTERNS = [
@@ -54,6 +57,7 @@ def without_secrets(content: Any) -> Any:
 
 
 def _without_secret_value(name: object, value: Any) -> Any:
+    """Return the value of a mapping's entry. Text under a secret's name is hidden whole."""
     has_secret_name = re.search(rf"{_SECRET_NAME}$", str(name), re.IGNORECASE)
     if has_secret_name and isinstance(value, str):
         return _stand_in(value)
@@ -61,9 +65,12 @@ def _without_secret_value(name: object, value: Any) -> Any:
 
 
 def _hide_match(match: re.Match[str]) -> str:
+    """Return the matched text with a stand-in for its group `secret`."""
     secret = match["secret"]
-    is_literal = re.fullmatch(rf"b?{_QUOTED}|{_BRACKETED}", secret)
-    hidden = repr(_stand_in(secret.strip("'\""))) if is_literal else _stand_in(secret)
+    if re.fullmatch(rf"b?{_QUOTED}|{_BRACKETED}", secret):
+        hidden = repr(_stand_in(secret.strip("'\"")))  # A Python literal must stay one.
+    else:
+        hidden = _stand_in(secret)
     before = match.string[match.start() : match.start("secret")]
     after = match.string[match.end("secret") : match.end()]
     return before + hidden + after

@@ -1,4 +1,4 @@
-"""Requests to stop, which wait until the step is done."""
+"""Deferring a signal to stop, so that a job can finish its step and save its work."""
 
 import signal
 import threading
@@ -11,24 +11,32 @@ STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
 
 @dataclass
 class StopRequest:
+    """The signal that has asked a job to stop, if any."""
+
     number: int = 0
-    """Of the signal, or 0 while none has come."""
+    """The signal's number, or 0 while none has come."""
 
 
 @contextmanager
 def deferring_signals() -> Iterator[StopRequest]:
-    """Note a signal in place of dying of it. A second Ctrl-C does not wait."""
+    """Yield a request that records a stop signal, which then no longer ends the process.
+
+    A second Ctrl-C interrupts at once. Outside the main thread, where Python allows no signal
+    handlers, signals act as before.
+    """
     request = StopRequest()
 
-    def note(number: int, _frame: object) -> None:
-        if number == request.number == signal.SIGINT:
+    def record_signal(number: int, _frame: object) -> None:
+        if number == signal.SIGINT and request.number == signal.SIGINT:
             raise KeyboardInterrupt
         request.number = number
 
-    can_handle = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in STOP_SIGNALS if can_handle}
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in STOP_SIGNALS:
+            previous_handlers[number] = signal.signal(number, record_signal)
     try:
         yield request
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

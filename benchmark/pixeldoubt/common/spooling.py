@@ -36,14 +36,10 @@ class Spool(Generic[T]):
         self._folder = folder
         self._offsets = array("q")
         self._lock = threading.Lock()
-        self._file: IO[bytes]
-        directory = str(folder) if folder else None
-        if bytes_in_memory:
-            self._file = tempfile.SpooledTemporaryFile(bytes_in_memory, dir=directory)  # noqa: SIM115
-        else:
-            with self._naming_the_folder():
-                self._file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115
-        self.close = weakref.finalize(self, _discard, self._file)
+        with self._naming_the_folder():
+            self._file = _temporary_file(folder, bytes_in_memory)
+        # A spool that nobody closes is closed when it is garbage collected, or at exit.
+        weakref.finalize(self, _discard, self._file)
 
     def append(self, item: T) -> int:
         """Store a copy of the item, and return its index."""
@@ -58,6 +54,10 @@ class Spool(Generic[T]):
     def extend(self, items: Iterable[T]) -> list[int]:
         """Store a copy of each item, and return their indices."""
         return [self.append(item) for item in items]
+
+    def close(self) -> None:
+        """Free the file's space. The items cannot be read after this."""
+        _discard(self._file)
 
     def __getitem__(self, index: int) -> T:
         with self._lock:
@@ -79,15 +79,28 @@ class Spool(Generic[T]):
 
     @contextmanager
     def _naming_the_folder(self) -> Iterator[None]:
+        """Turn an `OSError` in the block into a `SpoolError` that names the folder."""
         try:
             yield
         except OSError as error:
-            folder = self._folder or tempfile.tempdir or "$TMPDIR"
-            fix = "Make room there." if self._folder else "Set TMPDIR to a folder with room."
+            if self._folder is None:
+                folder = tempfile.tempdir or "$TMPDIR"
+                fix = "Set TMPDIR to a folder with room."
+            else:
+                folder = str(self._folder)
+                fix = "Make room there."
             message = f"Cannot write temporary data to {folder} ({error.strerror}). {fix}"
             raise SpoolError(message) from error
 
 
+def _temporary_file(folder: Path | None, bytes_in_memory: int) -> IO[bytes]:
+    directory = None if folder is None else str(folder)
+    if bytes_in_memory:
+        return tempfile.SpooledTemporaryFile(max_size=bytes_in_memory, dir=directory)
+    return tempfile.TemporaryFile(dir=directory)
+
+
 def _discard(file: IO[bytes]) -> None:
-    with suppress(OSError):  # closing repeats a write that a full disk has refused
+    """Close a file whose content is no longer wanted."""
+    with suppress(OSError):  # Closing repeats a write that a full disk has refused.
         file.close()

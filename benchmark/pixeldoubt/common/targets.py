@@ -1,4 +1,4 @@
-"""What targets look like, whichever data set they come from.
+"""The conventions for targets, whichever data set they come from.
 
 Labels are integers, with VOID where a pixel has none. Depth is in metres, with HOLE where there
 is no measurement; any other depth that is not finite and positive is a hole too.
@@ -15,34 +15,48 @@ Task = Literal["segmentation", "depth"]
 VOID = 255
 HOLE = 0.0
 MISSING: dict[Task, float] = {"segmentation": VOID, "depth": HOLE}
+"""The value of a pixel that has no target, for each task."""
+
 _BACKGROUND_NAMES = {"background", "bg", "bkg", "bgd"}
 
 
 def has_label(target: Tensor) -> Tensor:
+    """Return the mask of the pixels that have a label."""
     return target != VOID
 
 
 def has_depth(target: Tensor) -> Tensor:
+    """Return the mask of the pixels that have a measured depth."""
     return target.isfinite() & (target > HOLE)
 
 
 def background_in(classes: Sequence[str]) -> int | None:
-    """Return the index of the background, which the measures of overlap leave out.
+    """Return the index of the background class, which the measures of overlap leave out.
 
-    It is known by its name, whatever the case and punctuation: labelme's is `_background_`. Of two
-    classes that have only their numbers for names, it is the first.
+    The first of these rules that finds a class decides:
+
+    1. The class is named `background`.
+    2. It has a usual name for the background, whatever the case and the punctuation, such as
+       `BG` or labelme's `_background_`.
+    3. It is class 0 of two classes that have only their numbers for names.
     """
-    if (index := named_background_in(classes)) is not None:
-        return index
+    exact_match = named_background_in(classes)
+    if exact_match is not None:
+        return exact_match
     for index, name in enumerate(classes):
-        if re.sub(r"[\W_]", "", name.lower()) in _BACKGROUND_NAMES:
+        without_punctuation = re.sub(r"[\W_]", "", name.lower())
+        if without_punctuation in _BACKGROUND_NAMES:
             return index
     return 0 if list(classes) == ["0", "1"] else None
 
 
 def named_background_in(classes: Sequence[str]) -> int | None:
-    """Return the index of the class named just `background`.
+    """Return the index of the class that is named exactly `background`, in upper or lower case.
 
-    It comes before any other spelling, and up to version 2 of the metrics it was the only one.
+    Up to version 2 of the metrics, this was the only rule for the background. Use it alone only
+    for a record or a checkpoint from that time, and `background_in` for everything else.
     """
-    return next((i for i, name in enumerate(classes) if name.lower() == "background"), None)
+    for index, name in enumerate(classes):
+        if name.lower() == "background":
+            return index
+    return None

@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import importlib.util
-import os
 import site
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -18,8 +17,10 @@ def code_hashes(plugins: Iterable[str]) -> dict[str, str]:
     """Return the `code_hash` of each plug-in that has one, by the plug-in's name in a record."""
     hashes = {}
     for plugin in plugins:
-        if code := code_hash(plugin):
-            hashes[without_secrets(str(Plugin.named(plugin)))] = code
+        digest = code_hash(plugin)
+        if digest is not None:
+            recorded_name = without_secrets(str(Plugin.named(plugin)))
+            hashes[recorded_name] = digest
     return hashes
 
 
@@ -31,14 +32,12 @@ def code_hash(plugin_text: str) -> str | None:
     None if the module cannot be found.
     """
     plugin = Plugin.named(plugin_text)
-    sources = _own_sources(_top_level(plugin.name.partition(":")[0]))
+    module, _, _ = plugin.name.partition(":")
+    sources = _own_sources(_top_level(module))
     if not sources:
         return None
-    named_files = [
-        Path(value)
-        for _, value in sorted(plugin.settings.items())
-        if isinstance(value, str) and os.path.isfile(value)  # noqa: PTH113  # never raises
-    ]
+    values = [plugin.settings[key] for key in sorted(plugin.settings)]
+    named_files = [Path(value) for value in values if _names_a_file(value)]
     return hash_of(*(file_hash(path) for path in [*sources, *named_files]))
 
 
@@ -48,8 +47,16 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "blake2b").hexdigest()
 
 
+def _names_a_file(setting: object) -> bool:
+    """Return whether a setting's value is the path of a file that exists."""
+    try:
+        return isinstance(setting, str) and Path(setting).is_file()
+    except OSError:  # Such as for a text that is too long to be a file's name.
+        return False
+
+
 def _own_sources(package: str) -> list[Path]:
-    """Return the files of a package, and of those that it imports and are not installed."""
+    """Return the files of a package, and of the packages it imports that are not installed."""
     sources = {package: _files_of(package)}
     unread = list(sources[package])
     while unread:
@@ -57,30 +64,38 @@ def _own_sources(package: str) -> list[Path]:
             if imported not in sources and imported != "pixeldoubt":
                 sources[imported] = _files_of(imported, unless_installed=True)
                 unread += sources[imported]
-    return [path for name in sorted(sources) for path in sources[name]]
+    files = []
+    for name in sorted(sources):
+        files += sources[name]
+    return files
 
 
 def _files_of(package: str, unless_installed: bool = False) -> list[Path]:
     """Return the Python files of a top-level module or package."""
     try:
         spec = importlib.util.find_spec(package)
-    except ValueError:  # a module that was made in memory, such as `__main__`
+    except ValueError:  # The module was made in memory, as `__main__` is.
         return []
     if spec is None:
         return []
-    places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
+    is_package = bool(spec.submodule_search_locations)
+    if spec.submodule_search_locations:
+        places = [Path(folder) for folder in spec.submodule_search_locations]
+    else:
+        places = [Path(spec.origin)] if spec.origin else []
     files = []
     for place in places:
         if unless_installed and _is_installed(place):
             continue
         if place.suffix == ".py":
             files.append(place)
-        elif spec.submodule_search_locations:
+        elif is_package:
             files += sorted(place.rglob("*.py"))
     return files
 
 
 def _is_installed(path: Path) -> bool:
+    """Return whether a path is in the standard library or in site-packages."""
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     return any(path.is_relative_to(library) for library in libraries)
 
@@ -89,7 +104,7 @@ def _imports_in(path: Path) -> Iterator[str]:
     """Yield the top-level name of each absolute import in a file."""
     try:
         tree = ast.parse(path.read_bytes())
-    except SyntaxError:  # importing it will say so, if it is ever imported
+    except SyntaxError:  # Importing the file will report it, if it is ever imported.
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

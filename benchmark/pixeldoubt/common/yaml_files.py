@@ -1,77 +1,114 @@
-"""YAML that people type. Every scalar is read as text, so `no` is not False, nor `010` eight."""
+"""Reading YAML that users write.
+
+Every scalar is read as text, so `no` does not become False, nor `010` eight. A schema then gives
+each value its type. Where there is no schema, `typed` applies YAML's own rules.
+"""
 
 import re
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, NamedTuple
 
 import yaml
+from typing_extensions import override
 
 from pixeldoubt.errors import UserError, require
 
-_DEEPEST, _LARGEST = 32, 2**18
-"""In levels; and in characters, of a file and of what its aliases stand for."""
+_MOST_LEVELS = 32
+_MOST_CHARACTERS = 2**18
+"""The limit for a file, and for its content once every alias is written out."""
+_SCIENTIFIC_NOTATION = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
 class Unquoted(str):
-    """A scalar that may stand for a number, a truth value or null. A schema says which."""
+    """A scalar without quotes. It may stand for a number, a truth value or null."""
+
+
+class _Extent(NamedTuple):
+    """How large a node is, once its aliases are written out."""
+
+    characters: int
+    levels: int
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses what is past the limits, and a repeated key, whose first value PyYAML would drop."""
+    """A loader that keeps scalars as text, and refuses content that is too large or too deep.
 
+    It also refuses a repeated key, whose first value PyYAML would drop.
+    """
+
+    # Of PyYAML's rules that guess a scalar's type, only that for the merge key `<<` is kept.
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        "<": yaml.SafeLoader.yaml_implicit_resolvers["<"]  # `<<` still merges
+        "<": yaml.SafeLoader.yaml_implicit_resolvers["<"]
     }
 
     def __init__(self, stream: Any) -> None:
         super().__init__(stream)
         self._level = 0
-        self._extents: dict[yaml.Node, tuple[int, int]] = {}
-        """The size and the depth of each finished node, with its aliases written out."""
+        self._extents: dict[yaml.Node, _Extent] = {}
 
+    @override
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        too_deep = yaml.YAMLError(f"it is nested more than {_DEEPEST} levels deep")
-        if self._level == _DEEPEST:
+        too_deep = yaml.YAMLError(f"it is nested more than {_MOST_LEVELS} levels deep")
+        if self._level == _MOST_LEVELS:
             raise too_deep
         is_alias = self.check_event(yaml.AliasEvent)
         self._level += 1
         node: Any = super().compose_node(parent, index)
         self._level -= 1
+
         if not is_alias:
-            self._extents[node] = self._extent(node)
-        size, depth = self._extents.get(node, (0, _DEEPEST))  # or it holds itself
-        if self._level + depth > _DEEPEST:
+            self._extents[node] = self._measure(node)
+        if node not in self._extents:  # An alias inside the node that it stands for has no end.
             raise too_deep
-        if size > _LARGEST:
-            raise yaml.YAMLError(f"its aliases stand for more than {_LARGEST:,} characters")
+        extent = self._extents[node]
+        if self._level + extent.levels > _MOST_LEVELS:
+            raise too_deep
+        if extent.characters > _MOST_CHARACTERS:
+            raise yaml.YAMLError(f"its aliases stand for more than {_MOST_CHARACTERS:,} characters")
         return node
 
-    def _extent(self, node: yaml.Node) -> tuple[int, int]:
+    def _measure(self, node: yaml.Node) -> _Extent:
+        """Return the extent of a node whose children have been measured."""
         if isinstance(node, yaml.ScalarNode):
-            return len(node.value) + 1, 1
-        parts = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
-        sizes, depths = zip((1, 0), *(self._extents[part] for part in parts), strict=True)
-        return sum(sizes), max(depths) + 1
+            return _Extent(characters=1 + len(node.value), levels=1)
+        is_mapping = isinstance(node, yaml.MappingNode)
+        children = chain.from_iterable(node.value) if is_mapping else node.value
+        extents = [self._extents[child] for child in children]
+        return _Extent(
+            characters=1 + sum(extent.characters for extent in extents),
+            levels=1 + max((extent.levels for extent in extents), default=0),
+        )
 
+    @override
     def construct_scalar(self, node: Any) -> Any:
         text = super().construct_scalar(node)
-        return text if node.style else Unquoted(text)
+        is_quoted = bool(node.style)
+        return text if is_quoted else Unquoted(text)
 
+    @override
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if (text := str(key.value)) in seen:
-                raise yaml.MarkedYAMLError(f"'{text}' is given twice", key.start_mark)
-            seen.add(text)
+        seen_keys = set()
+        for key_node, _ in node.value:
+            key = str(key_node.value)
+            if key in seen_keys:
+                raise yaml.MarkedYAMLError(f"'{key}' is given twice", key_node.start_mark)
+            seen_keys.add(key)
         return super().construct_mapping(node, deep)
 
 
+def is_yaml(name: str | Path) -> bool:
+    """Return whether a name has the suffix of a YAML file."""
+    return Path(name).suffix.lower() in (".yaml", ".yml")
+
+
 def read_yaml(path: Path) -> Any:
+    """Return the content of a YAML file, with every scalar as text."""
     try:
         require(
-            path.stat().st_size <= _LARGEST,
-            f"{path} is over the limit of {_LARGEST:,} bytes for a YAML file. Check the path.",
+            path.stat().st_size <= _MOST_CHARACTERS,
+            f"{path} is over the limit of {_MOST_CHARACTERS:,} bytes for a YAML file. "
+            "Check the path.",
         )
         with path.open("rb") as file:
             return parse_yaml(file, str(path))
@@ -80,6 +117,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(source: str | IO[bytes], what: str) -> Any:
+    """Return YAML content with every scalar as text. An error message calls the source `what`."""
     try:
         return yaml.load(source, _Loader)
     except (ValueError, yaml.YAMLError) as error:
@@ -87,26 +125,25 @@ def parse_yaml(source: str | IO[bytes], what: str) -> Any:
 
 
 def is_null(value: Any) -> bool:
+    """Return whether a value is None, or an unquoted scalar that stands for null."""
     return value is None or (isinstance(value, Unquoted) and value.lower() in ("", "~", "null"))
 
 
 def typed(value: Any, exponents: bool = True) -> Any:
-    """With numbers, truth values and nulls as YAML has them, for where no schema says.
+    """Return the content with its unquoted numbers, truth values and nulls converted.
 
     Args:
-        exponents: Take 1e-3 for a number too, as PyYAML does only with 1.0e-3.
+        exponents: Take 1e-3 for a number too. PyYAML itself takes only 1.0e-3 for one.
     """
     if isinstance(value, dict):
-        return {typed(key): typed(each, exponents) for key, each in value.items()}
+        return {typed(key): typed(item, exponents) for key, item in value.items()}
     if isinstance(value, list):
-        return [typed(each, exponents) for each in value]
+        return [typed(item, exponents) for item in value]
     if not isinstance(value, Unquoted):
         return value
-    if exponents and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", value):
+    if exponents and _SCIENTIFIC_NOTATION.fullmatch(value):
         return float(value)
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))
-    return yaml.safe_load(value) if tag.endswith(("null", "bool", "int", "float")) else str(value)
-
-
-def is_yaml(name: str | Path) -> bool:
-    return Path(name).suffix.lower() in (".yaml", ".yml")
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, implicit=(True, False))
+    if tag.endswith(("null", "bool", "int", "float")):
+        return yaml.safe_load(value)
+    return str(value)  # A date stays text too.
