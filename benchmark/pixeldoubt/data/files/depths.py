@@ -1,6 +1,5 @@
-"""From the values in a depth map to metres."""
+"""Reading depth maps: from the values in a file to metres."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,72 +9,103 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.common.targets import HOLE
-from pixeldoubt.data.files.depth_marks import are_blended, far_mark, saturated
+from pixeldoubt.data.files.depth_marks import far_mark, has_blended_marks, saturated_value
 from pixeldoubt.data.files.targets import read_values
 from pixeldoubt.errors import UserError, require
 
 Depth = NDArray[np.float32]
+"""(H, W) metres, with HOLE where there is no measurement."""
 
 
 @dataclass(frozen=True)
 class DepthReader:
-    """Reads depth in metres, with HOLE where there is none."""
+    """Reads depth maps in metres, and refuses those whose values could be misread.
+
+    A mark is a stored value that means "no reading", such as 65535.
+    """
 
     units_per_metre: float | None
-    """Without it, floats are metres."""
+    """Such as 1000 for millimetres. With None, floats are metres and integers are refused."""
     holes: Sequence[float] = ()
-    """Stored values that mean no reading."""
+    """The marks that the data set declares."""
     max_depth: float | None = None
-    """In metres. What lies there or beyond is a hole, and a far wall short of it is no mark."""
+    """In metres. A depth at or beyond it is a hole. A far wall short of it is taken as real."""
 
     def __call__(self, path: Path) -> Depth:
-        values, scale = read_measurements(path), self.units_per_metre
-        is_float = values.dtype.kind == "f"
+        """Return the depth map in a file."""
+        values = read_measurements(path)
+        self._check_type(path, values)
+
+        is_mark = self._is_declared_mark(values)
+        metres = np.where(is_mark, HOLE, values.astype(np.float64) / self._scale)
+        is_measured = np.isfinite(metres) & (metres > 0)
+        if self.max_depth:
+            is_measured &= metres < self.max_depth
+
+        if is_measured.any():
+            self._check_no_undeclared_mark(path, values[is_measured])
+        if self.max_depth is None:
+            _check_not_blended(path, metres, is_measured, is_far_mark=is_mark & (values > 0))
+        return with_holes(np.where(is_measured, metres, HOLE))
+
+    @property
+    def _scale(self) -> float:
+        return self.units_per_metre or 1
+
+    def _check_type(self, path: Path, values: NDArray[Any]) -> None:
         require(
-            is_float or scale is not None,
+            values.dtype.kind == "f" or self.units_per_metre is not None,
             f"{path} holds integers of no known scale. Declare units_per_metre, such as 1000 for "
             "millimetres.",
         )
         require(
-            values.itemsize > 1 or (scale or 1) < 255,
-            f"{path} has 8 bits, too few for depth at {scale or 1:g} units per metre. "
+            values.itemsize > 1 or self._scale < 255,  # or 8 bits would span a metre at most
+            f"{path} has 8 bits, too few for depth at {self._scale:g} units per metre. "
             "It may be a picture of the depth map; use the 16-bit file.",
         )
-        with np.errstate(over="ignore"):  # 65.535 matches only once it is rounded as the file is
-            holes = np.array(self.holes, values.dtype if is_float else np.float64)
-        is_mark = np.isin(values, holes)
-        metres = np.where(is_mark, HOLE, values.astype(np.float64) / (scale or 1))
-        is_measured = (metres > 0) & (metres < (self.max_depth or math.inf))
-        if is_measured.any():
-            self._check_for_mark(path, values[is_measured])
-        if self.max_depth is None and (is_mark := is_mark & (values > 0)).any():
-            require(
-                not are_blended(metres, is_measured, is_mark),
-                f"The depths around the holes of {path} lie far beyond all its others, as if the "
-                "mark for no reading had been blended into them. Resize it from the original by "
-                "nearest neighbours, or declare the greatest real depth as `max_depth`.",
-            )
-        return with_holes(np.where(is_measured, metres, HOLE))
 
-    def _check_for_mark(self, path: Path, measured: NDArray[Any]) -> None:
-        mark, advice = saturated(measured), ""
+    def _is_declared_mark(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        # A mark such as 65.535 matches only once it is rounded to the file's own type of float.
+        dtype = values.dtype if values.dtype.kind == "f" else np.float64
+        with np.errstate(over="ignore"):
+            marks = np.array(self.holes, dtype)
+        return np.isin(values, marks)
+
+    def _check_no_undeclared_mark(self, path: Path, measured: NDArray[Any]) -> None:
+        mark = saturated_value(measured)
+        other_fix = ""
         if mark is None and self.max_depth is None:
             mark = far_mark(measured)
-            advice = " Or declare a `max_depth`: short of it, or beyond it if it is a real depth."
+            other_fix = (
+                " Or declare a `max_depth`: short of it, or beyond it if it is a real depth."
+            )
         if mark is not None:
             raise UserError(
                 f"{path} holds the value {mark!s} on {(measured == mark).mean():.2%} of its "
                 "measured pixels, which looks like a mark for no reading, and not like "
-                f"{float(mark) / (self.units_per_metre or 1):.4g} m. Declare it as "
-                f"`ignore: [{mark!s}]`.{advice}"
+                f"{float(mark) / self._scale:.4g} m. Declare it as `ignore: [{mark!s}]`.{other_fix}"
             )
 
 
+def _check_not_blended(
+    path: Path,
+    metres: NDArray[np.float64],
+    is_measured: NDArray[np.bool_],
+    is_far_mark: NDArray[np.bool_],
+) -> None:
+    if is_far_mark.any() and has_blended_marks(metres, is_measured, is_far_mark):
+        raise UserError(
+            f"The depths around the holes of {path} lie far beyond all its others, as if the "
+            "mark for no reading had been blended into them. Resize it from the original by "
+            "nearest neighbours, or declare the greatest real depth as `max_depth`."
+        )
+
+
 def read_measurements(path: Path) -> NDArray[Any]:
-    """An (H, W) map of quantities. A palette file's values are its grey levels."""
+    """Return the (H, W) quantities in a file, unscaled. A palette file gives its grey levels."""
     stored = read_values(path)
     require(
-        not stored.is_negative,
+        not stored.zero_is_white,
         f"{path} shows 0 as white, so its stored values and those on the screen are opposites, "
         "and either could be meant. Save it as a PNG.",
     )
@@ -88,4 +118,6 @@ def read_measurements(path: Path) -> NDArray[Any]:
 
 
 def with_holes(metres: NDArray[Any]) -> Depth:
-    return np.where(np.isfinite(metres) & (metres > 0), metres, HOLE).astype(np.float32, order="C")
+    """Return the depths as float32, with HOLE for each that is not finite and positive."""
+    is_measured = np.isfinite(metres) & (metres > 0)
+    return np.where(is_measured, metres, HOLE).astype(np.float32, order="C")
