@@ -17,20 +17,30 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class FitData:
+    """The splits on which a score or a sampler is fitted, and the ranks that share the work."""
+
     world: World
     train: Split
     validation: Callable[[], Split]
+    """Returns the validation split, which is opened only if a method asks for it."""
 
     def mine(self, function: Callable[[Sample], T], frames: list[Frame], what: str) -> Iterator[T]:
-        """The function of this rank's share. Its draws depend on the frame alone."""
-        frames = self.world.share(frames)
+        """Yield `function(sample)` for this rank's share of the frames.
+
+        The function runs without gradients, and its random draws depend on the frame's id alone.
+
+        Args:
+            what: What is being fitted, for the progress bar.
+        """
+        own_frames = self.world.share(frames)
         with progress_bar() as progress:
-            tracked = progress.track(frames, description=f"Fitting {what}")
-            for frame, sample in zip(tracked, prefetched(lambda x: x.read(), frames), strict=True):
+            tracked = progress.track(own_frames, description=f"Fitting {what}")
+            samples = prefetched(lambda frame: frame.read(), own_frames)
+            for frame, sample in zip(tracked, samples, strict=True):
                 with seeded(self.world.device, "fit", frame.id), torch.no_grad():
-                    found = function(sample)
-                yield found
+                    result = function(sample)
+                yield result
 
     def all(self, function: Callable[[Sample], T], frames: list[Frame], what: str) -> list[T]:
-        """The same of every rank's, in the order of the frames."""
+        """Return `function(sample)` for every frame, in order. Every rank must call this."""
         return self.world.gather(list(self.mine(function, frames, what)))

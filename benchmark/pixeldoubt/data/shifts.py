@@ -1,10 +1,10 @@
-"""Splits that are changed on purpose: made smaller, robbed of classes or labels, or corrupted."""
+"""Splits that are changed on purpose: corrupted, made smaller, or with classes or labels hidden."""
 
 import io
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -18,48 +18,69 @@ from pixeldoubt.data.description.spec import Spec
 from pixeldoubt.data.files.photos import Photo
 from pixeldoubt.errors import look_up, require
 
-SEVERITIES, ALL = range(1, 6), "all"
-_FOG_GREY, _FOG_PATCHES = 215, (4, 5)
+T = TypeVar("T")
+
+SEVERITIES = range(1, 6)
+ALL = "all"
+"""The name that stands for every corruption at every severity."""
+
+_FOG_GREY = 215
+_FOG_GRID = 4, 5
+"""The rows and columns of random thicknesses between which the fog is interpolated."""
 
 
 def _noise(photo: Photo, sigma: float, rng: np.random.Generator) -> NDArray[Any]:
+    """Add Gaussian noise. `sigma` is a share of the range from black to white."""
     return photo + rng.normal(0, 255 * sigma, photo.shape)
 
 
-def _blur(photo: Photo, share_of_side: float, _: np.random.Generator) -> NDArray[Any]:
-    return cv2.GaussianBlur(photo.astype(np.float32), (0, 0), share_of_side * min(photo.shape[:2]))
+def _blur(photo: Photo, relative_sigma: float, _rng: np.random.Generator) -> NDArray[Any]:
+    """Blur with a Gaussian, whose σ is given as a share of the photo's shorter side."""
+    sigma = relative_sigma * min(photo.shape[:2])
+    return cv2.GaussianBlur(photo.astype(np.float32), ksize=(0, 0), sigmaX=sigma)
 
 
 def _fog(photo: Photo, optical_depth: float, rng: np.random.Generator) -> NDArray[Any]:
-    patches = rng.uniform(0.5, 1.5, _FOG_PATCHES)
-    thickness = cv2.resize(patches, photo.shape[1::-1], interpolation=cv2.INTER_CUBIC)
-    clarity = np.exp(-optical_depth * thickness)[..., None]
-    return clarity * photo + (1 - clarity) * _FOG_GREY
+    """Blend with grey. The photo's share is exp(−optical_depth × thickness) at each pixel."""
+    height, width = photo.shape[:2]
+    coarse_thickness = rng.uniform(0.5, 1.5, _FOG_GRID)
+    thickness = cv2.resize(coarse_thickness, (width, height), interpolation=cv2.INTER_CUBIC)
+    transmission = np.exp(-optical_depth * thickness)[..., None]
+    return transmission * photo + (1 - transmission) * _FOG_GREY
 
 
-def _darkness(photo: Photo, gain: float, _: np.random.Generator) -> NDArray[Any]:
+def _darkness(photo: Photo, gain: float, _rng: np.random.Generator) -> NDArray[Any]:
     return photo * gain
 
 
-def _jpeg(photo: Photo, quality: float, _: np.random.Generator) -> NDArray[Any]:
+def _jpeg(photo: Photo, quality: float, _rng: np.random.Generator) -> NDArray[Any]:
     file = io.BytesIO()
     Image.fromarray(photo).save(file, "JPEG", quality=int(quality))
     return np.array(Image.open(file))
 
 
-_Damage = Callable[[Photo, float, np.random.Generator], NDArray[Any]]
-CORRUPTIONS: dict[str, tuple[_Damage, tuple[float, ...]]] = {
-    "noise": (_noise, (0.04, 0.08, 0.12, 0.18, 0.26)),
-    "blur": (_blur, (0.005, 0.008, 0.012, 0.018, 0.026)),
-    "fog": (_fog, (0.3, 0.6, 0.9, 1.3, 1.8)),
-    "darkness": (_darkness, (0.6, 0.4, 0.25, 0.15, 0.08)),
-    "jpeg": (_jpeg, (40, 25, 15, 10, 5)),
+class _CorruptionKind(NamedTuple):
+    """A kind of corruption, at all its severities."""
+
+    apply: Callable[[Photo, float, np.random.Generator], NDArray[Any]]
+    """Takes a photo, a strength and a generator. Its result is not yet rounded or clipped."""
+    strengths: tuple[float, ...]
+    """The strength at each severity. Records name only the severity, so these must not change."""
+
+
+CORRUPTIONS = {
+    "noise": _CorruptionKind(_noise, (0.04, 0.08, 0.12, 0.18, 0.26)),
+    "blur": _CorruptionKind(_blur, (0.005, 0.008, 0.012, 0.018, 0.026)),
+    "fog": _CorruptionKind(_fog, (0.3, 0.6, 0.9, 1.3, 1.8)),
+    "darkness": _CorruptionKind(_darkness, (0.6, 0.4, 0.25, 0.15, 0.08)),
+    "jpeg": _CorruptionKind(_jpeg, (40, 25, 15, 10, 5)),
 }
-"""Each with its strength at each severity. Records name only the severity, so these are fixed."""
 
 
 @dataclass(frozen=True)
 class Corruption:
+    """One of the `CORRUPTIONS`, at a severity from 1 to 5."""
+
     name: str
     severity: int
 
@@ -71,84 +92,116 @@ class Corruption:
         return f"{self.name}{self.severity}"
 
     def __call__(self, photo: Photo, key: str) -> Photo:
-        """The draws depend on the image's id alone, so every method meets the same damage."""
-        damage, strengths = CORRUPTIONS[self.name]
+        """Return the corrupted photo.
+
+        Args:
+            key: The image's id. It decides the random draws, so every method sees the same pixels.
+        """
+        kind = CORRUPTIONS[self.name]
         rng = np.random.default_rng(seed_of("corruption", self.name, key))
-        damaged = damage(photo, strengths[self.severity - 1], rng)
-        return damaged.round().clip(0, 255).astype(np.uint8)
+        values = kind.apply(photo, kind.strengths[self.severity - 1], rng)
+        return values.round().clip(0, 255).astype(np.uint8)
 
 
 def corruptions_named(name: str | None, severity: int | None) -> list[Corruption]:
-    """One corruption, `all` or none; at one severity, or else at each."""
+    """Return the corruptions that a user's two options ask for.
+
+    Args:
+        name: A corruption's name, `ALL`, or None for no corruption.
+        severity: None stands for every severity.
+    """
     if name is None:
         require(severity is None, "A severity needs a corruption. Name one, or leave it out.")
         return []
-    require(name != ALL or severity is None, "All corruptions run at every severity. Name one.")
-    names = CORRUPTIONS if name == ALL else [name]
-    return [
-        Corruption(x, y) for x in names for y in (SEVERITIES if severity is None else [severity])
-    ]
+    if severity is not None:
+        require(name != ALL, "All corruptions run at every severity. Name one.")
+        return [Corruption(name, severity)]
+    names = list(CORRUPTIONS) if name == ALL else [name]
+    corruptions = []
+    for corruption_name in names:
+        corruptions += [Corruption(corruption_name, level) for level in SEVERITIES]
+    return corruptions
+
+
+def corrupted(split: Split, corruption: Corruption) -> Split:
+    """Return the split with every image corrupted."""
+    return _read_with(split, _read_corrupted, corruption)
 
 
 def fraction_of(split: Split, fraction: float, seed: int) -> Split:
-    """Under one seed, a smaller fraction lies inside every larger one.
+    """Return a random share of a split's frames, and at least one frame.
 
-    It goes block by block, because every fourth frame of a video shows nearly all that it does.
+    With the same seed, a smaller fraction is a subset of every larger one. The frames are taken
+    block by block, because every fourth frame of a video shows nearly all that the video does.
     """
-    order = sorted(split.frames, key=lambda frame: seed_of("fraction", seed, frame.block))
-    kept = {frame.id for frame in order[: max(round(fraction * len(order)), 1)]}
-    return replace(split, frames=[frame for frame in split.frames if frame.id in kept])
+    shuffled = sorted(split.frames, key=lambda frame: seed_of("fraction", seed, frame.block))
+    count = max(round(fraction * len(shuffled)), 1)
+    kept_ids = {frame.id for frame in shuffled[:count]}
+    return replace(split, frames=[frame for frame in split.frames if frame.id in kept_ids])
 
 
 def without_classes(split: Split, names: Collection[str]) -> Split:
-    """The pixels of these classes become void, and are marked as unseen."""
+    """Return the split with the pixels of these classes void, and marked as out of distribution."""
     if not names:
         return split
     labels = [split.spec.classes.index(name) for name in names]
     spec = replace(split.spec, ignore=[*split.spec.ignore, *labels])
-    return replace(_changed(split, partial(_hide_classes, labels)), spec=spec)
+    return replace(_read_with(split, _read_without_classes, labels), spec=spec)
 
 
 def without_targets(split: Split, spec: Spec) -> Split:
-    """The images alone, for a model that predicts the targets of another data set, `spec`."""
+    """Return the split's images alone, for a model that predicts the targets of another data set.
+
+    Args:
+        spec: The description of the model's own data set.
+    """
     spec = replace(spec, name=split.spec.name, size=split.spec.size)
-    return replace(_changed(split, partial(_hide_target, spec)), spec=spec, has_raters=False)
+    return replace(_read_with(split, _read_without_target, spec), spec=spec, has_raters=False)
 
 
 def as_out_of_distribution(split: Split, but: Collection[str]) -> Split:
-    """For a model of another data set: every pixel is marked as unseen, but in these frames."""
-    return _changed(split, partial(_mark_all, but))
+    """Return the split with every pixel marked as out of distribution.
+
+    Args:
+        but: The ids of the frames whose pixels are marked as in distribution instead.
+    """
+    return _read_with(split, _read_as_out_of_distribution, but)
 
 
-def corrupted(split: Split, corruption: Corruption) -> Split:
-    return _changed(split, partial(_damage, corruption))
+def _read_with(split: Split, read: Callable[[Frame, T], Sample], setting: T) -> Split:
+    """Return a split in which reading a frame calls `read(original_frame, setting)`."""
+    # A closure would not do, because a data loader may have to pickle the frames for its workers.
+    frames = [replace(frame, read=partial(read, frame, setting)) for frame in split.frames]
+    return replace(split, frames=frames)
 
 
-def _changed(split: Split, change: Callable[[Frame], Sample]) -> Split:
-    return replace(split, frames=[replace(x, read=partial(change, x)) for x in split.frames])
-
-
-def _hide_classes(labels: list[int], frame: Frame) -> Sample:
+def _read_corrupted(frame: Frame, corruption: Corruption) -> Sample:
     sample = frame.read()
-    hidden = np.isin(sample.targets, labels).max(0)
-    unseen = hidden if sample.unseen is None else hidden | sample.unseen
-    sample = sample.with_targets(lambda x: np.where(np.isin(x, labels), np.uint8(VOID), x))
-    return replace(sample, unseen=unseen, noise=None)
-
-
-def _hide_target(spec: Spec, frame: Frame) -> Sample:
-    sample = frame.read()
-    kind = np.uint8 if spec.classes else np.float32
-    target = np.full(sample.target.shape, MISSING[spec.task], kind)
-    return Sample(sample.image, target, region=sample.region)
-
-
-def _mark_all(but: Collection[str], frame: Frame) -> Sample:
-    sample = frame.read()
-    return replace(sample, unseen=np.full(sample.target.shape, frame.id not in but))
-
-
-def _damage(corruption: Corruption, frame: Frame) -> Sample:
-    sample = frame.read()
-    # The known noise is that of a clean image.
+    # The known noise of the target holds only for a clean image.
     return replace(sample, image=corruption(sample.image, frame.id), noise=None)
+
+
+def _read_without_classes(frame: Frame, labels: list[int]) -> Sample:
+    sample = frame.read()
+    # A pixel counts if any rater gives it one of the labels.
+    is_out_of_distribution = np.isin(sample.targets, labels).max(axis=0)
+    if sample.unseen is not None:
+        is_out_of_distribution |= sample.unseen
+
+    def hide_classes(target: NDArray[Any]) -> NDArray[Any]:
+        return np.where(np.isin(target, labels), np.uint8(VOID), target)
+
+    return replace(sample.with_targets(hide_classes), unseen=is_out_of_distribution, noise=None)
+
+
+def _read_without_target(frame: Frame, spec: Spec) -> Sample:
+    sample = frame.read()
+    dtype = np.uint8 if spec.classes else np.float32
+    empty_target = np.full(sample.target.shape, MISSING[spec.task], dtype)
+    return Sample(sample.image, empty_target, region=sample.region)
+
+
+def _read_as_out_of_distribution(frame: Frame, in_distribution_ids: Collection[str]) -> Sample:
+    sample = frame.read()
+    is_out_of_distribution = frame.id not in in_distribution_ids
+    return replace(sample, unseen=np.full(sample.target.shape, is_out_of_distribution))

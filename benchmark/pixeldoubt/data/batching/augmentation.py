@@ -20,19 +20,20 @@ class AugmentationConfig:
     """Random changes to training samples, applied in this order."""
 
     zoom: tuple[float, float] | None = None
-    """The least and greatest magnification."""
+    """Magnify each image by a random factor in this range, such as [0.5, 2]."""
     zoom_rescales_depth: bool = True
     """Divide depth by the magnification, as if the camera had moved closer."""
     rotation: float = 0.0
-    """The greatest angle, in degrees."""
+    """Rotate each image by a random angle of up to this many degrees, either way."""
     crop: tuple[int, int] | None = None
-    """Height and width of a random crop, padded if need be. Null keeps the image's size."""
+    """Cut a random crop of this [height, width], padded if need be. Null keeps the image's size."""
     mirror: bool = True
-    """Swap left and right half of the time."""
+    """Swap left and right in half of the images."""
     colour: float = 0.0
-    """The greatest relative change of brightness, contrast and saturation."""
+    """Change brightness, contrast and saturation at random by up to this share, such as 0.2."""
     views: int | None = None
-    """Each image has only so many altered forms, whose features can then be cached."""
+    """Give each image only this many augmented views, so that their features can be cached. Null
+    gives it a new view in each epoch."""
 
     def __post_init__(self) -> None:
         require(
@@ -46,46 +47,60 @@ class AugmentationConfig:
 
     @property
     def repeats(self) -> bool:
-        """Whether an image has so few variants that their features are worth keeping."""
-        return bool(self.views) or not (self.zoom or self.rotation or self.crop or self.colour)
+        """Whether each image has so few views that their features are worth caching."""
+        only_mirrors = not (self.zoom or self.rotation or self.crop or self.colour)
+        return self.views is not None or only_mirrors
 
 
 class Augmentation:
+    """Applies an `AugmentationConfig` to an image and its target together.
+
+    Pixels that rotation or padding adds are black, and have no target.
+    """
+
     def __init__(self, config: AugmentationConfig, task: Task) -> None:
         self._config = config
-        self._missing = MISSING[task]
-        self._rescale = config.zoom_rescales_depth and task == "depth"
-        self._pipelines: dict[Size, Any] = {}
+        self._missing_target = MISSING[task]
+        self._rescales_depth = config.zoom_rescales_depth and task == "depth"
+        self._pipeline_by_crop: dict[Size, Any] = {}
 
     def __call__(self, sample: Sample, *key: int | str) -> Sample:
-        image, target = sample.image, sample.target
-        size = image.shape[0], image.shape[1]
+        """Return the augmented image and target. The same key gives the same random draws."""
+        crop = self._config.crop
+        if crop is None:
+            crop = sample.image.shape[0], sample.image.shape[1]
         if self._config.zoom:
-            zoom = np.random.default_rng(seed_of("zoom", *key)).uniform(*self._config.zoom)
-            zoomed = scaled(size, zoom)
-            image, target = resize_photo(image, zoomed), resize_target(target, zoomed)
-            if self._rescale:
-                target = target / np.float32(zoom)
+            rng = np.random.default_rng(seed_of("zoom", *key))
+            sample = self._zoom(sample, factor=rng.uniform(*self._config.zoom))
 
-        crop = self._config.crop or size
-        if crop not in self._pipelines:
-            self._pipelines[crop] = self._pipeline(crop)
+        if crop not in self._pipeline_by_crop:
+            self._pipeline_by_crop[crop] = self._build_pipeline(crop)
+        pipeline = self._pipeline_by_crop[crop]
         # Left to itself, albumentations repeats its draws in every epoch of a loader's worker.
-        self._pipelines[crop].set_random_seed(seed_of("augment", *key))
-        result = self._pipelines[crop](image=image, mask=target)
-        return Sample(result["image"], result["mask"])
+        pipeline.set_random_seed(seed_of("augment", *key))
+        augmented = pipeline(image=sample.image, mask=sample.target)
+        return Sample(augmented["image"], augmented["mask"])
 
-    def _pipeline(self, crop: Size) -> Any:
-        os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or the import looks for updates online
+    def _zoom(self, sample: Sample, factor: float) -> Sample:
+        height, width = sample.image.shape[:2]
+        size = scaled((height, width), factor)
+        target = resize_target(sample.target, size)
+        if self._rescales_depth:
+            target = target / np.float32(factor)
+        return Sample(resize_photo(sample.image, size), target)
+
+    def _build_pipeline(self, crop: Size) -> Any:
+        """Return the albumentations pipeline of every step after the zoom."""
+        os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or the import looks for updates online.
         import albumentations
 
         config = self._config
-        padding = {"border_mode": cv2.BORDER_CONSTANT, "fill": 0, "fill_mask": self._missing}
+        padding = {"border_mode": cv2.BORDER_CONSTANT, "fill": 0, "fill_mask": self._missing_target}
         steps = []
         if config.rotation:
             steps.append(
                 albumentations.Rotate(
-                    config.rotation, mask_interpolation=cv2.INTER_NEAREST, p=1, **padding
+                    limit=config.rotation, mask_interpolation=cv2.INTER_NEAREST, p=1, **padding
                 )
             )
         steps.append(
@@ -95,5 +110,9 @@ class Augmentation:
             steps.append(albumentations.HorizontalFlip(p=0.5))
         if config.colour:
             amount = config.colour
-            steps.append(albumentations.ColorJitter(amount, amount, amount, hue=0, p=1))
+            steps.append(
+                albumentations.ColorJitter(
+                    brightness=amount, contrast=amount, saturation=amount, hue=0, p=1
+                )
+            )
         return albumentations.Compose(steps, strict=True)
