@@ -114,7 +114,9 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path):
     members = {"../../up.png": b"1", f"{tmp_path}/root.png": b"2", "link.png": "..", "x.sh": b""}
     pack(tmp_path / "a.tgz", members)
     into = tmp_path / "one/two"
-    download.unpack(download.Source("a", "", unpack={"*.png": "kept"}), tmp_path / "a.tgz", into)
+    download.unpack(
+        download.RemoteFile("a", "", unpack={"*.png": "kept"}), tmp_path / "a.tgz", into
+    )
     written = {path for path in tmp_path.rglob("*") if not path.is_dir() or path.is_symlink()}
     assert written == {tmp_path / "a.tgz", into / "kept/up.png", into / "kept/root.png"}
 

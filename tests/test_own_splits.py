@@ -15,7 +15,7 @@ from pixeldoubt.data import load_spec, open_dataset, open_split
 from pixeldoubt.data.adapters.chase_db1 import field_of_view
 from pixeldoubt.data.checks.inspection import inspect_dataset
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.description.colours import _as_seen, default_colours
+from pixeldoubt.data.description.colours import default_colours, perceived_colours
 from pixeldoubt.data.files.targets import read_region
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import fit
@@ -237,7 +237,7 @@ def test_a_run_remembers_the_colours_that_were_set(clinic):
 
 @pytest.mark.parametrize(("count", "least"), [(2, 50), (8, 10), (20, 10)])
 def test_the_default_colours_stay_apart_for_every_eye(count, least):
-    seen = _as_seen(colours := default_colours(count, background=1))
+    seen = perceived_colours(colours := default_colours(count, background=1))
     assert colours[1] == [0, 0, 0]
     pairs = combinations(seen.transpose(1, 0, 2), 2)
     assert min(np.linalg.norm(x - y, axis=1).min() for x, y in pairs) > least
