@@ -92,7 +92,8 @@ def test_it_trains_and_evaluates_without_writing_to_the_copy(made, tmp_path):
     base = "scenes-depth/tiny" if spec.task == "depth" else "scenes/tiny"
     settings = {"data.name": made.dataset, "data.root": str(made.root), "data.size": [32, 32]}
     train(load_recipe(base, NARROW | settings | {"train.steps": 2}), tmp_path / "run")
-    record = Evaluation(load_run(tmp_path / "run"), samples=2).perform().record
+    evaluation = Evaluation(load_run(tmp_path / "run"), samples=2, metrics="nll", examples=0)
+    record = evaluation.perform().record
 
     assert record["images"] == len(made.targets[spec.reported_split])
     assert record["copy"] == record["training"]["copy"] == made.facts

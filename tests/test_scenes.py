@@ -5,7 +5,8 @@ from scipy import stats
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import load_spec, open_split
 from pixeldoubt.data.adapters.scenes import measure_depth, measure_labels
-from pixeldoubt.data.adapters.streets import Label, draw_street
+from pixeldoubt.data.adapters.street_objects import Label
+from pixeldoubt.data.adapters.streets import draw_street
 from pixeldoubt.data.checks.fingerprint import combine_fingerprints, fingerprint_of
 
 DRAWS = 1500
@@ -17,8 +18,8 @@ def read(dataset, split, count=30):
 
 @pytest.fixture(scope="module")
 def street():
-    street = draw_street(np.random.default_rng(3), (24, 32), with_unseen=True)
-    assert {Label.SKY, Label.UNSEEN} <= set(street.label.flat)
+    street = draw_street(np.random.default_rng(3), (24, 32), out_of_distribution=True)
+    assert {Label.SKY, Label.OUT_OF_DISTRIBUTION} <= set(street.label.flat)
     return street
 
 
@@ -34,7 +35,7 @@ def test_the_stated_sigma_is_the_spread_of_repeated_measurements(street):
 def test_the_stated_entropy_is_that_of_repeated_labels(street):
     rng = np.random.default_rng(0)
     draws = np.stack([measure_labels(street, rng).target for _ in range(DRAWS)])
-    counts = np.stack([(draws == label).sum(0) for label in range(Label.UNSEEN)])
+    counts = np.stack([(draws == label).sum(0) for label in range(Label.OUT_OF_DISTRIBUTION)])
     often = counts.sum(0) > DRAWS / 2
     gaps = stats.entropy(counts[:, often]) - measure_labels(street, rng).noise[often]
     assert gaps.mean() == pytest.approx(0, abs=0.005)

@@ -1,93 +1,121 @@
-"""The road anomaly sets: as their makers publish them, and as `images/` beside `labels_masks/`."""
+"""The road anomaly sets: Road Anomaly, SegmentMeIfYouCan (SMIYC) and Fishyscapes Lost and Found.
+
+Each is read as its makers publish it, or renumbered as `images/` beside `labels_masks/`. Each has
+only a test split.
+"""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from pixeldoubt.data.adapters.pairs import pair_reader, paired
-from pixeldoubt.data.dataset import Layout, Split, against_official
+from pixeldoubt.data.adapters.pairs import PairReader, paired_split
+from pixeldoubt.data.dataset import Layout, Split, mark_if_unofficial
 from pixeldoubt.data.description.spec import Spec
 from pixeldoubt.data.files.finding import Files, find_files, matching
 from pixeldoubt.data.files.labels import LabelTable, MaskReader
 
-_PUBLIC = "_labels_semantic"
-_RENUMBERED = "This copy is renumbered, and is not its makers' archive."
+_SMIYC_MASK_SUFFIX = "_labels_semantic"
+_RENUMBERED_NOTE = "This copy is renumbered, and is not its makers' archive."
 
 
-def _split(spec: Spec, images: Files, masks: Files, notes: list[str]) -> list[Split]:
-    reader = MaskReader(LabelTable(spec.label_ids.values(), spec.ignore))
-    frames, unpaired = paired(images, masks, pair_reader(reader))
-    return [against_official(Split(spec, "test", frames, unpaired, notes=notes))]
+def _test_split(spec: Spec, images: Files, masks: Files, note: str | None = None) -> Split:
+    """Return the split that pairs these files, with a note about the copy if there is one."""
+    read = PairReader(MaskReader(LabelTable(spec.label_ids.values(), spec.ignore)))
+    split = paired_split(spec, "test", images, masks, read)
+    if note is not None:
+        split = replace(split, notes=[note])
+    return mark_if_unofficial(split)
 
 
-def _of_road_anomaly(spec: Spec, root: Path) -> list[Split]:
+def _list_road_anomaly(spec: Spec, root: Path) -> list[Split]:
+    """Pair each `frames/NAME.jpg` with the mask in its folder `frames/NAME.labels/`."""
     files = find_files(root / "frames")
+    images = {file_id: path for file_id, path in files.items() if "/" not in file_id}
     masks = matching(files, r"\.labels/labels_semantic$", "")
-    return _split(spec, {key: x for key, x in files.items() if "/" not in key}, masks, [])
+    return [_test_split(spec, images, masks)]
 
 
-def _of_smiyc(spec: Spec, root: Path) -> list[Split]:
-    """Most of its images have no public labels."""
-    masks = matching(find_files(root / "labels_masks"), f"{_PUBLIC}$", "")
-    images = find_files(root / "images")
-    wanted = {k: x for k, x in images.items() if k in masks or k.startswith("validation")}
-    return _split(spec, wanted, masks, [])
+def _list_smiyc(spec: Spec, root: Path) -> list[Split]:
+    """Pair SMIYC's validation images with their masks. Its many other images have none."""
+    masks = matching(find_files(root / "labels_masks"), f"{_SMIYC_MASK_SUFFIX}$", "")
+    images = {
+        frame_id: path
+        for frame_id, path in find_files(root / "images").items()
+        if frame_id in masks or frame_id.startswith("validation")
+    }
+    return [_test_split(spec, images, masks)]
 
 
-def _fishyscapes_files(root: Path) -> tuple[Files, Files]:
-    """A mask is named NNNN_<image>_labels, for one of Lost and Found's many images."""
-    found = matching(find_files(root / "fishyscapes_lostandfound"), r"\d{4}_.*_labels$")
-    masks = {re.sub(r"^\d{4}_|_labels$", "", path.stem): path for path in found.values()}
-    return matching(find_files(root / "leftImg8bit"), r"^.*/|_leftImg8bit$", ""), masks
+def _list_fishyscapes(spec: Spec, root: Path) -> list[Split]:
+    """Pair Fishyscapes' masks with the few of Lost and Found's many photos that they label."""
+    masks = _fishyscapes_masks(root)
+    photos = _lost_and_found_photos(root)
+    images = {frame_id: path for frame_id, path in photos.items() if frame_id in masks}
+    return [_test_split(spec, images, masks)]
+
+
+def _fishyscapes_masks(root: Path) -> Files:
+    """Return the masks by the id of their photo. A mask is named `NNNN_<id>_labels`."""
+    masks = matching(find_files(root / "fishyscapes_lostandfound"), r"\d{4}_.*_labels$")
+    return {re.sub(r"^\d{4}_|_labels$", "", path.stem): path for path in masks.values()}
+
+
+def _lost_and_found_photos(root: Path) -> Files:
+    """Return the photos by id. A photo is at `<split>/<place>/<id>_leftImg8bit`."""
+    return matching(find_files(root / "leftImg8bit"), r"^.*/|_leftImg8bit$", "")
 
 
 def drop_unlabelled_photos(spec: Spec, root: Path) -> None:
-    """From a download of Fishyscapes, in which they take 5 GB."""
-    photos, masks = _fishyscapes_files(root)
-    for key in photos.keys() - masks.keys():
-        photos[key].unlink()
+    """Delete the photos without a mask from a download of Fishyscapes, where they take 5 GB."""
+    masks = _fishyscapes_masks(root)
+    for frame_id, path in _lost_and_found_photos(root).items():
+        if frame_id not in masks:
+            path.unlink()
 
 
-def _of_fishyscapes(spec: Spec, root: Path) -> list[Split]:
-    photos, masks = _fishyscapes_files(root)
-    return _split(spec, {key: x for key, x in photos.items() if key in masks}, masks, [])
+def _list_renumbered(spec: Spec, root: Path) -> list[Split]:
+    images = find_files(root / "images")
+    masks = find_files(root / "labels_masks")
+    return [_test_split(spec, images, masks, note=_RENUMBERED_NOTE)]
 
 
-def _of_renumbered(spec: Spec, root: Path) -> list[Split]:
-    images, masks = (find_files(root / folder) for folder in ("images", "labels_masks"))
-    return _split(spec, images, masks, [_RENUMBERED])
-
-
-def _has_public_names(root: Path) -> bool:
-    return any((root / "labels_masks").glob(f"*{_PUBLIC}.*"))
+def _is_smiyc_root(folder: Path) -> bool:
+    return any((folder / "labels_masks").glob(f"*{_SMIYC_MASK_SUFFIX}.*"))
 
 
 _RENUMBERED_LAYOUT = Layout(
-    "renumbered",
-    "images/N.jpg, labels_masks/N.png",
-    lambda root: (root / "labels_masks").is_dir() and not _has_public_names(root),
-    _of_renumbered,
+    name="renumbered",
+    looks_like="images/N.jpg, labels_masks/N.png",
+    is_root=lambda folder: (folder / "labels_masks").is_dir() and not _is_smiyc_root(folder),
+    list_splits=_list_renumbered,
 )
-ROAD_ANOMALY = [
+ROAD_ANOMALY_LAYOUTS = [
     Layout(
-        "official",
-        "frames/NAME.jpg, frames/NAME.labels/labels_semantic.png",
-        lambda root: any((root / "frames").glob("*.labels")),
-        _of_road_anomaly,
+        name="official",
+        looks_like="frames/NAME.jpg, frames/NAME.labels/labels_semantic.png",
+        is_root=lambda folder: any((folder / "frames").glob("*.labels")),
+        list_splits=_list_road_anomaly,
     ),
     _RENUMBERED_LAYOUT,
 ]
-SMIYC = [
+SMIYC_LAYOUTS = [
     Layout(
-        "official", f"images/ID.jpg, labels_masks/ID{_PUBLIC}.png", _has_public_names, _of_smiyc
+        name="official",
+        looks_like=f"images/ID.jpg, labels_masks/ID{_SMIYC_MASK_SUFFIX}.png",
+        is_root=_is_smiyc_root,
+        list_splits=_list_smiyc,
     ),
     _RENUMBERED_LAYOUT,
 ]
-FISHYSCAPES = [
+FISHYSCAPES_LAYOUTS = [
     Layout(
-        "official",
-        "fishyscapes_lostandfound/NNNN_ID_labels.png, leftImg8bit/SPLIT/PLACE/ID_leftImg8bit.png",
-        lambda root: (root / "fishyscapes_lostandfound").is_dir(),
-        _of_fishyscapes,
+        name="official",
+        looks_like=(
+            "fishyscapes_lostandfound/NNNN_ID_labels.png, "
+            "leftImg8bit/SPLIT/PLACE/ID_leftImg8bit.png"
+        ),
+        is_root=lambda folder: (folder / "fishyscapes_lostandfound").is_dir(),
+        list_splits=_list_fishyscapes,
     ),
     _RENUMBERED_LAYOUT,
 ]

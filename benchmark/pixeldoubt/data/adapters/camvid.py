@@ -1,92 +1,135 @@
-"""CamVid: as SegNet's authors prepared it, and with the original labels in 32 colours."""
+"""CamVid: as SegNet's authors prepared it, and with the original labels in 32 colours.
+
+A frame's name holds its video and its number, which decide its split whatever folder it is in.
+"""
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pixeldoubt.data.adapters.pairs import ReadPair, pair_reader, paired, photo_for
-from pixeldoubt.data.dataset import Layout, Sample, Split, against_official
+from pixeldoubt.data.adapters.pairs import PairReader, paired_split, read_photo_for
+from pixeldoubt.data.dataset import Layout, Sample, Split, mark_if_unofficial
 from pixeldoubt.data.description.spec import Spec
 from pixeldoubt.data.files.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.files.labels import LabelTable, MaskReader, read_colour_labels
 from pixeldoubt.data.files.targets import packed
 
 _SPLITS = "train", "val", "test"
-_BLOCK_FRAMES = 300  # ten seconds of video
-_NAME = re.compile(r"(0001TP|0006R0|0016E5|Seq05VD)_f?(\d+)")
+_FRAME_NAME = re.compile(r"(?P<video>0001TP|0006R0|0016E5|Seq05VD)_f?(?P<number>\d+)")
+_FIRST_TEST_FRAME_OF_0001TP = 8550
+_VALIDATION_FRAMES_OF_0016E5 = range(7959, 8160)
+_FRAMES_PER_BLOCK = 300  # ten seconds of video
+_COLOUR_SUFFIX = "_L"
+"""The name of a label file ends in this if the file holds colours, and not class indices."""
 
 
 def official_split(frame_id: str) -> str | None:
-    """The split that a frame's name puts it in, or None if the name is not of CamVid's."""
-    if not (match := _NAME.fullmatch(frame_id)):
+    """Return the split that a frame's name puts it in, or None if it is not a CamVid name."""
+    match = _FRAME_NAME.fullmatch(frame_id)
+    if match is None:
         return None
-    video, number = match[1], int(match[2])
-    if video == "Seq05VD" or (video == "0001TP" and number >= 8550):
+    video = match["video"]
+    number = int(match["number"])
+    if video == "Seq05VD" or (video == "0001TP" and number >= _FIRST_TEST_FRAME_OF_0001TP):
         return "test"
-    return "val" if video == "0016E5" and 7959 <= number <= 8159 else "train"
+    if video == "0016E5" and number in _VALIDATION_FRAMES_OF_0016E5:
+        return "val"
+    return "train"
 
 
-def _layout(name: str, folders: Mapping[str, str]) -> Layout:
-    """`folders` gives the folder of labels for each folder of images."""
+def _block_of(frame_id: str) -> str:
+    """Return a name for the stretch of video that a frame is in."""
+    match = _FRAME_NAME.fullmatch(frame_id)
+    if match is None:
+        return frame_id
+    return f"{match['video']}/{int(match['number']) // _FRAMES_PER_BLOCK}"
 
-    def list_splits(spec: Spec, root: Path) -> list[Split]:
-        images, moved = _by_split({folder: find_files(root / folder) for folder in folders})
-        labels, _ = _by_split(
-            {
-                folder: matching(find_files(root / of_labels, TARGETS), r"(_L)?$", "")
-                for folder, of_labels in folders.items()
-            }
-        )
-        note = (
-            f"This copy of camvid has {moved} frames in the folder of another split. "
+
+class _Reader:
+    """Reads a sample whose labels are either class indices or the original colours."""
+
+    def __init__(self, spec: Spec) -> None:
+        colours = {
+            name: packed(list(original_classes.values()))
+            for name, original_classes in spec.label_colours.items()
+        }
+        self._colour_table = LabelTable((colours[name] for name in spec.classes), colours["void"])
+        self._read_indices = PairReader(MaskReader.of_indices(len(spec.classes), spec.ignore))
+
+    def __call__(self, image_path: Path, label_path: Path) -> Sample:
+        if not label_path.stem.endswith(_COLOUR_SUFFIX):
+            return self._read_indices(image_path, label_path)
+        labels, stray_pixels = read_colour_labels(label_path, self._colour_table)
+        image = read_photo_for(labels, image_path, label_path)
+        return Sample(image, labels, stray_pixels=stray_pixels)
+
+
+def _list_splits(spec: Spec, root: Path, *, label_folders: Mapping[str, str]) -> list[Split]:
+    """Return the official splits. `label_folders` gives the labels' folder for each of images."""
+    images_by_folder = {}
+    labels_by_folder = {}
+    for image_folder, label_folder in label_folders.items():
+        images_by_folder[image_folder] = find_files(root / image_folder)
+        label_files = find_files(root / label_folder, TARGETS)
+        labels_by_folder[image_folder] = matching(label_files, f"({_COLOUR_SUFFIX})?$", "")
+    images = _sort_into_splits(images_by_folder)
+    labels = _sort_into_splits(labels_by_folder)
+
+    notes = []
+    misplaced = _count_misplaced(images_by_folder)
+    if misplaced:
+        notes.append(
+            f"This copy of camvid has {misplaced} frames in the folder of another split. "
             "They were put in their official splits by name."
         )
-        splits = []
-        for split in _SPLITS:
-            frames, unpaired = paired(images[split], labels[split], _reader(spec), _block)
-            found = Split(spec, split, frames, unpaired, notes=[note] if moved else [])
-            splits.append(against_official(found, [frame.id for frame in frames]))
-        return splits
 
+    read = _Reader(spec)
+    splits = []
+    for name in _SPLITS:
+        split = paired_split(spec, name, images[name], labels[name], read, _block_of)
+        split = replace(split, notes=list(notes))
+        splits.append(mark_if_unofficial(split, [frame.id for frame in split.frames]))
+    return splits
+
+
+def _split_of(frame_id: str, folder: str) -> str:
+    """Return a frame's split by its name or, failing that, by its folder, or else `train`."""
+    split = official_split(frame_id)
+    if split is not None:
+        return split
+    return folder if folder in _SPLITS else "train"
+
+
+def _sort_into_splits(files_by_folder: Mapping[str, Files]) -> dict[str, Files]:
+    """Return the files of each split. Of two with one id, that in the split's own folder wins."""
+    files_by_split: dict[str, Files] = {split: {} for split in _SPLITS}
+    for folder, files in files_by_folder.items():
+        for frame_id, path in files.items():
+            split = _split_of(frame_id, folder)
+            if frame_id not in files_by_split[split] or folder == split:
+                files_by_split[split][frame_id] = path
+    return {split: dict(sorted(files.items())) for split, files in files_by_split.items()}
+
+
+def _count_misplaced(files_by_folder: Mapping[str, Files]) -> int:
+    """Return how many files lie in the folder of another split than their own."""
+    count = 0
+    for folder, files in files_by_folder.items():
+        if folder in _SPLITS:
+            count += sum(_split_of(frame_id, folder) != folder for frame_id in files)
+    return count
+
+
+def _layout(name: str, label_folders: Mapping[str, str]) -> Layout:
+    """Return a layout. `label_folders` gives the labels' folder for each folder of images."""
     return Layout(
-        name,
-        ", ".join(f"{images}/, {labels}/" for images, labels in folders.items()),
-        lambda root: any((root / labels).is_dir() for labels in folders.values()),
-        list_splits,
+        name=name,
+        looks_like=", ".join(f"{images}/, {labels}/" for images, labels in label_folders.items()),
+        is_root=lambda root: any((root / labels).is_dir() for labels in label_folders.values()),
+        list_splits=partial(_list_splits, label_folders=label_folders),
     )
-
-
-def _by_split(by_folder: dict[str, Files]) -> tuple[dict[str, Files], int]:
-    """Sort files into their official splits, and count those that were in another."""
-    splits: dict[str, Files] = {split: {} for split in _SPLITS}
-    moved = 0
-    for folder, files in by_folder.items():
-        for key, path in files.items():
-            split = official_split(key) or (folder if folder in splits else "train")
-            moved += folder in splits and folder != split
-            if key not in splits[split] or folder == split:
-                splits[split][key] = path
-    return {split: dict(sorted(files.items())) for split, files in splits.items()}, moved
-
-
-def _block(frame_id: str) -> str:
-    match = _NAME.fullmatch(frame_id)
-    return f"{match[1]}/{int(match[2]) // _BLOCK_FRAMES}" if match else frame_id
-
-
-def _reader(spec: Spec) -> ReadPair:
-    colours = {name: packed(list(members.values())) for name, members in spec.label_colours.items()}
-    by_colour = LabelTable((colours[name] for name in spec.classes), colours["void"])
-    by_index = pair_reader(MaskReader.of_indices(len(spec.classes), spec.ignore))
-    return partial(_read, by_colour, by_index)
-
-
-def _read(by_colour: LabelTable, by_index: ReadPair, image: Path, path: Path) -> Sample:
-    if not path.stem.endswith("_L"):
-        return by_index(image, path)
-    labels, stray = read_colour_labels(path, by_colour)
-    return Sample(photo_for(labels, image, path), labels, stray_pixels=stray)
 
 
 LAYOUTS = [

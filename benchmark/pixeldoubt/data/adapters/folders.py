@@ -1,123 +1,110 @@
 """Splits that are folders of images, of each rater's targets, and of the regions that count."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import chain, combinations
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.common.targets import MISSING, VOID
-from pixeldoubt.data.adapters.pairs import ReadTarget, check_same_size
+from pixeldoubt.data.adapters.listing import Listing, list_sources
+from pixeldoubt.data.adapters.pairs import ReadTarget, check_same_size, target_and_looks
 from pixeldoubt.data.dataset import Frame, Sample, Split
 from pixeldoubt.data.description.partition import (
-    REGROUPING,
+    GROUPING_ADVICE,
     BlockOf,
     check_nesting,
     partition,
     subfolders_of,
 )
 from pixeldoubt.data.description.spec import Folder, OwnSpec, Source, Spec
-from pixeldoubt.data.files.finding import IMAGES, TARGETS, Files, find_files, matching
-from pixeldoubt.data.files.labels import Mask
 from pixeldoubt.data.files.photos import Levels, Photo, PhotoSet
 from pixeldoubt.data.files.targets import read_region
-from pixeldoubt.errors import UserError, require
-
-FindRegion = Callable[[Photo], NDArray[np.bool_]]
+from pixeldoubt.errors import UserError
 
 _FEW_SUBFOLDERS = 10
 """Fewer than this may well be kinds of image, such as day and night, and not patients."""
 
 
 @dataclass(frozen=True)
-class _Listing:
-    images: Files
-    raters: list[Files]
-    regions: Files
-
-    def raters_of(self, key: str) -> int:
-        return sum(key in files for files in self.raters)
-
-    @property
-    def labelled(self) -> list[str]:
-        return list(filter(self.raters_of, self.images))
-
-    @property
-    def unpaired(self) -> list[Path]:
-        labelled = set(self.labelled)
-        files = (item for each in (self.images, *self.raters) for item in each.items())
-        return [path for key, path in files if key not in labelled]
-
-
-@dataclass(frozen=True)
-class Folders:
-    """The splits of a data set that lies in folders.
-
-    Args:
-        find_region: Serves a split that has no files for its regions.
-        keep_subfolders: Where a folder of images is divided between splits, its subfolders are
-            the blocks. Otherwise `block_of` decides, and a subfolder in two splits is a leak.
-    """
+class FolderDataset:
+    """A data set that lies in folders, which several of its splits may share."""
 
     spec: Spec
     root: Path
     sources: Mapping[str, Source]
+    """Where each split's files are, relative to `root`."""
     read_target: ReadTarget
     block_of: BlockOf
-    find_region: FindRegion | None = None
+    estimate_region: Callable[[Photo], NDArray[np.bool_]] | None = None
+    """Gives the pixels that count in a photo, for a split that has no files for its regions."""
     keep_subfolders: bool = True
+    """Where a folder of images is divided between splits, make its subfolders the blocks.
+    Otherwise `block_of` decides, and a subfolder in two splits is a leak."""
 
-    def splits(self, levels: Levels | None, fold: int = 0) -> list[Split]:
-        listings = self._listings()
-        paths = dict.fromkeys(path for x in listings.values() for path in x.images.values())
-        photos = PhotoSet(list(paths), levels)
+    def splits(self, levels: Levels | None = None, fold: int = 0) -> list[Split]:
+        """Return the splits, in the order of `sources`.
+
+        Args:
+            levels: The black and white of 16-bit photos. By default they are found from the photos.
+            fold: Which fold a split with `folds` takes, from 0.
+        """
+        listings = list_sources(self.root, self.sources)
+        image_paths: list[Path] = []
+        for listing in listings.values():
+            image_paths += listing.images.values()
+        photos = PhotoSet(list(dict.fromkeys(image_paths)), levels)
+
         splits: dict[str, Split] = {}
         for sources in self._sources_by_image_folder():
-            splits |= self._share_out(sources, listings, photos, fold)
+            splits |= self._divide_folder(sources, listings, photos, fold)
         return [splits[name] for name in self.sources]
 
     def _sources_by_image_folder(self) -> list[dict[str, Source]]:
-        sharing: dict[tuple[Path, str], dict[str, Source]] = defaultdict(dict)
+        """Return the sources by split name, in sets that take their images from one folder."""
+        by_folder: dict[Folder, dict[str, Source]] = defaultdict(dict)
         for name, source in self.sources.items():
-            sharing[(self.root / source.images.path).resolve(), source.images.suffix][name] = source
-        return list(sharing.values())
+            folder = Folder((self.root / source.images.path).resolve(), source.images.suffix)
+            by_folder[folder][name] = source
+        return list(by_folder.values())
 
-    def _share_out(
+    def _divide_folder(
         self,
         sources: Mapping[str, Source],
-        listings: Mapping[str, _Listing],
+        listings: Mapping[str, Listing],
         photos: PhotoSet,
         fold: int,
     ) -> dict[str, Split]:
-        """Return the splits that take their images from one folder."""
-        ids = set(chain.from_iterable(listings[name].labelled for name in sources))
+        """Return the splits that take their images from one folder, by name."""
+        ids: set[str] = set()
+        for name in sources:
+            ids.update(listings[name].labelled_ids)
+
         subfolders = self._subfolders(sources, ids)
         keeps_subfolders = self.keep_subfolders and bool(subfolders)
         block_of = subfolders.__getitem__ if keeps_subfolders else self.block_of
+        notes = self._notes_on_subfolders(subfolders) if keeps_subfolders else []
+        ids_by_split = partition(sources, ids, block_of, self.root, fold) if ids else {}
 
-        notes = []
-        subfolder_count = len(set(subfolders.values()))
-        is_presumed = isinstance(self.spec, OwnSpec) and self.spec.blocks is None
-        if keeps_subfolders and is_presumed:
-            notes += check_nesting(subfolders)
-            if subfolder_count < _FEW_SUBFOLDERS:
-                notes.append(f"The images are split as {subfolder_count} groups. {REGROUPING}")
-
-        shares = partition(sources, ids, block_of, self.root, fold) if ids else {}
         splits = {}
         for name, source in sources.items():
             listing = listings[name]
-            frames = []
-            for key in listing.labelled:
-                if key in shares[name]:
-                    read = partial(self._read, source, listing, photos, key)
-                    raters = listing.raters_of(key)
-                    frames.append(Frame(key, block_of(key), read, raters, subfolders.get(key)))
+            frames = [
+                Frame(
+                    id=frame_id,
+                    block=block_of(frame_id),
+                    read=partial(self._read_sample, source, listing, photos, frame_id),
+                    raters=listing.rater_count(frame_id),
+                    subfolder=subfolders.get(frame_id),
+                )
+                for frame_id in listing.labelled_ids
+                if frame_id in ids_by_split[name]
+            ]
+            # A split that lists its ids has no use for the folder's other files.
             unpaired = listing.unpaired if source.ids is None else []
             splits[name] = Split(
                 self.spec,
@@ -142,84 +129,74 @@ class Folders:
         if not isinstance(spec, OwnSpec) or spec.groups or spec.blocks == "images":
             return {}
         holds_out = "train" in sources and spec.validation_split not in self.sources
-        has_shares = any(x.ids or x.fraction or x.folds for x in sources.values())
+        has_shares = any(
+            source.ids or source.fraction or source.folds for source in sources.values()
+        )
         if not (holds_out or has_shares):
             return {}
         subfolders = subfolders_of(ids)
-        if spec.blocks == "folders":
-            return {key: self.block_of(key) for key in subfolders}
+        if spec.blocks == "folders":  # The user chose the innermost folders over the outermost.
+            return {frame_id: self.block_of(frame_id) for frame_id in subfolders}
         return subfolders
 
-    def _listings(self) -> dict[str, _Listing]:
-        listed = cache(find_files)
+    def _notes_on_subfolders(self, subfolders: Mapping[str, str]) -> list[str]:
+        """Return signs that the subfolders are not the groups, unless the user said they are."""
+        if not isinstance(self.spec, OwnSpec) or self.spec.blocks is not None:
+            return []
+        notes = check_nesting(subfolders)
+        count = len(set(subfolders.values()))
+        if count < _FEW_SUBFOLDERS:
+            notes.append(f"The images are split as {count} groups. {GROUPING_ADVICE}")
+        return notes
 
-        def files(folder: Folder | None, kinds: frozenset[str] = TARGETS) -> Files:
-            found = listed(self.root / folder.path, kinds) if folder else {}
-            return matching(found, f"{re.escape(folder.suffix)}$", "") if folder else found
+    def _read_sample(
+        self, source: Source, listing: Listing, photos: PhotoSet, frame_id: str
+    ) -> Sample:
+        """Read a frame's image, its raters' targets and its region."""
+        image_path = listing.images[frame_id]
+        image = photos.read(image_path)
 
-        listings = {}
-        for name, source in self.sources.items():
-            self._check_apart(name, source)
-            images, *raters, regions = _claimed(
-                [files(source.images, IMAGES), *map(files, (*source.targets, source.region))]
-            )
-            listings[name] = _Listing(images, raters, regions)
-            others = [*source.targets, source.region] if listings[name].labelled else []
-            for folder, found in zip(others, (*raters, regions), strict=False):
-                self._check_pairs(folder, found, images)
-        return listings
+        targets = {}
+        looks: dict[int, str] = {}
+        for rater, files in enumerate(listing.targets_by_rater, start=1):
+            if frame_id not in files:
+                continue
+            target, rater_looks = target_and_looks(self.read_target(files[frame_id]))
+            check_same_size(target, files[frame_id], image.shape[:2], image_path)
+            targets[rater] = target
+            looks = {**rater_looks, **looks}  # An earlier rater's look of a class wins.
 
-    def _check_apart(self, name: str, source: Source) -> None:
-        folders = filter(None, (source.images, *source.targets, source.region))
-        places = [((self.root / path).resolve(), suffix) for path, suffix in folders]
-        for one, other in combinations(places, 2):
-            require(
-                one != other,
-                f"Two kinds of file of {name} are both in {one[0]}. Move them apart, or declare "
-                "the target_suffix, or each one's suffix, that tells them apart, such as _mask.",
-            )
+        if source.has_raters:
+            targets = _without_empty_raters(targets)
+        first_target = next(iter(targets.values()))
+        raters = targets if source.has_raters else {}
+        sample = Sample(image, first_target, looks=looks, raters=raters)
 
-    def _check_pairs(self, folder: Folder | None, found: Files, images: Files) -> None:
-        if folder and not (path := self.root / folder.path).is_file():
-            require(path.exists(), f"There is no file or folder {path}. Check the path.")
-            example = f", such as {min(found.values()).name}," if found else ""
-            require(
-                not found.keys().isdisjoint(images),
-                f"No file in {path}{example} is named as an image is, with the suffix "
-                f"'{folder.suffix}'. Check the folder, or write {{folder: ..., suffix: ...}}.",
-            )
-
-    def _read(self, source: Source, listing: _Listing, photos: PhotoSet, key: str) -> Sample:
-        image, targets, looks = photos.read(listing.images[key]), {}, dict[int, str]()
-        for number, files in enumerate(listing.raters, start=1):
-            if path := files.get(key):
-                found = self.read_target(path)
-                targets[number], shown = found if isinstance(found, Mask) else (found, {})
-                check_same_size(targets[number], path, image.shape[:2], listing.images[key])
-                looks = {**shown, **looks}
-        if source.has_raters:  # one who labelled no pixel has not covered the image
-            targets = {k: x for k, x in targets.items() if (x != VOID).any()} or targets
-        first = next(iter(targets.values()))
-        sample = Sample(image, first, looks=looks, raters=targets if source.has_raters else {})
-        if (region := self._region(source, listing, key, image)) is None:
+        region = self._region(source, listing, frame_id, image)
+        if region is None:
             return sample
-        missing = first.dtype.type(MISSING[self.spec.task])
-        return replace(sample.with_targets(lambda x: np.where(region, x, missing)), region=region)
+        missing = first_target.dtype.type(MISSING[self.spec.task])
+        sample = sample.with_targets(lambda target: np.where(region, target, missing))
+        return replace(sample, region=region)
 
     def _region(
-        self, source: Source, listing: _Listing, key: str, image: Photo
+        self, source: Source, listing: Listing, frame_id: str, image: Photo
     ) -> NDArray[np.bool_] | None:
-        if not source.region:
-            return self.find_region(image) if self.find_region else None
-        place = self.root / source.region.path
-        if not (path := place if place.is_file() else listing.regions.get(key)):
-            raise UserError(f"{listing.images[key]} has no region in {place}. Add its file.")
-        check_same_size(region := read_region(path), path, image.shape[:2], listing.images[key])
+        """Return the (H, W) pixels of a frame that count, or None if all do."""
+        if source.region is None:
+            return None if self.estimate_region is None else self.estimate_region(image)
+
+        image_path = listing.images[frame_id]
+        file_or_folder = self.root / source.region.path
+        path = file_or_folder if file_or_folder.is_file() else listing.regions.get(frame_id)
+        if path is None:
+            raise UserError(f"{image_path} has no region in {file_or_folder}. Add its file.")
+        region = read_region(path)
+        check_same_size(region, path, image.shape[:2], image_path)
         return region
 
 
-def _claimed(kinds: list[Files]) -> list[Files]:
-    """A file that several kinds would take is of the one that leaves it the shortest id."""
-    claims = ((len(key), -kind, path) for kind, x in enumerate(kinds) for key, path in x.items())
-    owners = {path: -kind for _, kind, path in sorted(claims, key=lambda x: x[:2], reverse=True)}
-    return [{k: x for k, x in each.items() if owners[x] == kind} for kind, each in enumerate(kinds)]
+def _without_empty_raters(targets: dict[int, NDArray[Any]]) -> dict[int, NDArray[Any]]:
+    """Drop the raters who labelled no pixel, and so did not cover the image, unless none did."""
+    covering = {rater: labels for rater, labels in targets.items() if (labels != VOID).any()}
+    return covering if covering else targets

@@ -1,43 +1,80 @@
-"""NYUv2's official split, for frames that know their number among the 1,449 labelled ones."""
+"""NYUv2's splits and blocks, whatever layout its frames came in.
+
+A labelled frame's *official id* is its number among the 1,449, from `0001`.
+"""
 
 import re
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from pixeldoubt.data.dataset import Split, against_official
-from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.dataset import Frame, Split, mark_if_unofficial
 
 
-def official_id(frame_id: str, first: int = 1) -> str:
-    """From the last number in an id, in a layout that gives the first frame the number `first`."""
-    numbers = re.findall(r"\d+", frame_id.rpartition("/")[2])
-    return f"{int(numbers[-1]) - first + 1:04d}" if numbers else frame_id
+def official_id(frame_id: str, first_number: int = 1) -> str:
+    """Return a frame's official id, from the last number in the name of its file.
+
+    Args:
+        first_number: The number that the layout gives to the first labelled frame.
+    """
+    _, _, file_name = frame_id.rpartition("/")
+    numbers = re.findall(r"\d+", file_name)
+    if not numbers:
+        return frame_id
+    return f"{int(numbers[-1]) - first_number + 1:04d}"
 
 
-def labelled(found: Split, first: int = 1) -> list[Split]:
-    """Check a train or test split against the official one, and take val out of train."""
-    spec = found.spec
-    ids = {frame.id: official_id(frame.id, first) for frame in found.frames}
-    held_out = set(spec.official_ids("val")) if found.name == "train" else set()
+def official_splits(stored: Split, first_number: int = 1) -> list[Split]:
+    """Return `[test]` from a layout's labelled test frames, or `[train, val]` from its `train`.
 
-    def part(name: str, belongs: Callable[[str], bool]) -> Split:
-        blocks = _blocks(spec, name)
-        frames = [
-            replace(frame, block=blocks.get(ids[frame.id], frame.id))
-            for frame in sorted(found.frames, key=lambda frame: ids[frame.id])
-            if belongs(ids[frame.id])
-        ]
-        unpaired = found.unpaired if name == found.name else []
-        split = replace(found, name=name, frames=frames, unpaired=unpaired)
-        return against_official(split, [ids[frame.id] for frame in frames])
+    Each split is in the official order, has its blocks, and is marked if it is not whole.
 
-    splits = [part(found.name, lambda key: key not in held_out)]
-    return [*splits, part("val", held_out.__contains__)] if held_out else splits
+    Args:
+        first_number: The number that the layout gives to the first labelled frame.
+    """
+    if stored.name != "train":
+        return [_in_official_form(stored, first_number)]
+
+    validation_ids = set(stored.spec.official_ids("val"))
+    train_frames: list[Frame] = []
+    validation_frames: list[Frame] = []
+    for frame in stored.frames:
+        if official_id(frame.id, first_number) in validation_ids:
+            validation_frames.append(frame)
+        else:
+            train_frames.append(frame)
+    train = replace(stored, frames=train_frames)
+    validation = replace(stored, name="val", frames=validation_frames, unpaired=[])
+    return [_in_official_form(train, first_number), _in_official_form(validation, first_number)]
 
 
-def from_videos(train: Split) -> Split:
-    """A training split cut from the raw videos, which has no official list of frames."""
-    frames = [replace(frame, block=_room(frame.id)) for frame in train.frames]
+def _in_official_form(split: Split, first_number: int) -> Split:
+    """Sort a split's frames, give them their blocks, and compare them with the official list."""
+    official_ids = {frame.id: official_id(frame.id, first_number) for frame in split.frames}
+    blocks = _blocks_of(split.spec.official_ids(split.name))
+    frames = [
+        replace(frame, block=blocks.get(official_ids[frame.id], frame.id))
+        for frame in sorted(split.frames, key=lambda frame: official_ids[frame.id])
+    ]
+    return mark_if_unofficial(replace(split, frames=frames), official_ids.values())
+
+
+def _blocks_of(official_ids: list[str]) -> dict[str, str]:
+    """Return the block of each id in a sorted list: the first id of its run of consecutive ones.
+
+    The views of one room are numbered in a row.
+    """
+    first_of_run: dict[int, str] = {}
+    for frame_id in official_ids:
+        number = int(frame_id)
+        first_of_run[number] = first_of_run.get(number - 1, frame_id)
+    return {frame_id: first_of_run[int(frame_id)] for frame_id in official_ids}
+
+
+def as_video_split(train: Split) -> Split:
+    """Return a training split that was cut from the raw videos, with its rooms as its blocks.
+
+    There is no official list of such frames, so the split gets a note instead of a comparison.
+    """
+    frames = [replace(frame, block=_room_of(frame.id)) for frame in train.frames]
     note = (
         f"This copy trains on {len(frames)} frames of NYUv2's raw videos, not on the 795 labelled "
         "frames. Compare it with runs on a like amount of data."
@@ -45,19 +82,12 @@ def from_videos(train: Split) -> Split:
     return replace(train, frames=frames, notes=[*train.notes, note])
 
 
-def are_among(spec: Spec, ids: Iterable[str], *splits: str) -> bool:
-    return set(ids) <= {key for split in splits for key in spec.official_ids(split)}
+def _room_of(frame_id: str) -> str:
+    """Return the room that a frame's folder names, or the frame's id if it has no folder.
 
-
-def _room(frame_id: str) -> str:
-    """kitchen_0028a and kitchen_0028b are two videos of one room."""
-    return re.sub(r"(?<=\d)[a-z]?(_out)?$", "", frame_id.rpartition("/")[0]) or frame_id
-
-
-def _blocks(spec: Spec, split: str) -> dict[str, str]:
-    """Name each run of consecutive frames after its first: a room's views are numbered in a row."""
-    ids = spec.official_ids(split)
-    first: dict[int, str] = {}
-    for frame_id in ids:
-        first[int(frame_id)] = first.get(int(frame_id) - 1, frame_id)
-    return {frame_id: first[int(frame_id)] for frame_id in ids}
+    `kitchen_0028a` and `kitchen_0028b_out` are both videos of the room `kitchen_0028`.
+    """
+    video, _, _ = frame_id.rpartition("/")
+    if not video:
+        return frame_id
+    return re.sub(r"(?<=\d)[a-z]?(_out)?$", "", video)

@@ -4,55 +4,51 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pixeldoubt.data.adapters.folders import Folders
+from pixeldoubt.data.adapters.folders import FolderDataset
 from pixeldoubt.data.adapters.pairs import ReadTarget
 from pixeldoubt.data.dataset import Layout, Split, evenly_spaced
 from pixeldoubt.data.description.partition import group_of
-from pixeldoubt.data.description.spec import OwnSpec
+from pixeldoubt.data.description.spec import OwnSpec, Spec
 from pixeldoubt.data.files.depths import DepthReader
 from pixeldoubt.data.files.labels import MaskReader
 from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.errors import error_context
 
-_NEIGHBOURS = 8
+_NEIGHBOURS_PER_SPLIT = 8
+"""How many frames of each other split a split's masks are compared with."""
 
 
 def layout_of(spec: OwnSpec, levels: Levels | None, fold: int, keep_subfolders: bool) -> Layout:
-    """`levels` are for 16-bit photos, unless the file declares its own."""
+    """Return the layout that a user's file describes.
+
+    Args:
+        levels: The black and white of 16-bit photos, unless the file declares its own.
+        fold: Which fold a split with `folds` takes, from 0.
+        keep_subfolders: Whether each subfolder of the images stays in one split.
+    """
     sources = spec.sources.values()
-    return Layout(
-        "own",
-        ", ".join(dict.fromkeys(map(str, sources))),
-        lambda root: any((root / source.images.path).is_dir() for source in sources),
-        lambda _, root: _splits(spec, root, spec.photo_range or levels, fold, keep_subfolders),
-    )
 
+    def is_root(folder: Path) -> bool:
+        return any((folder / source.images.path).is_dir() for source in sources)
 
-def _block_of(spec: OwnSpec, frame_id: str) -> str:
-    if spec.groups:
-        return group_of(spec.groups, frame_id)
-    if spec.blocks == "folders":
-        return frame_id.rpartition("/")[0] or frame_id
-    return frame_id
-
-
-def _splits(
-    spec: OwnSpec, root: Path, levels: Levels | None, fold: int, keep_subfolders: bool
-) -> list[Split]:
-    reader = _target_reader(spec)
-    block_of = partial(_block_of, spec)
-    folders = Folders(spec, root, spec.sources, reader, block_of, keep_subfolders=keep_subfolders)
-    with error_context(str(spec.file)):
-        splits = folders.splits(levels, fold)
-    few = {split.name: evenly_spaced(split.frames, _NEIGHBOURS) for split in splits}
-    return [
-        replace(
-            split,
-            neighbours=[x for name in few if name != split.name for x in few[name]],
-            copy={"fold": str(fold), "folds": str(spec.folds)} if spec.folds else {},
+    def list_splits(_: Spec, root: Path) -> list[Split]:
+        dataset = FolderDataset(
+            spec,
+            root,
+            spec.sources,
+            read_target=_target_reader(spec),
+            block_of=partial(_block_of, spec),
+            keep_subfolders=keep_subfolders,
         )
-        for split in splits
-    ]
+        with error_context(str(spec.file)):
+            splits = dataset.splits(spec.photo_range or levels, fold)
+        if spec.folds:
+            facts = {"fold": str(fold), "folds": str(spec.folds)}
+            splits = [replace(split, copy=facts) for split in splits]
+        return [_with_neighbours(split, splits) for split in splits]
+
+    distinct_folders = dict.fromkeys(str(source) for source in sources)
+    return Layout("own", ", ".join(distinct_folders), is_root, list_splits)
 
 
 def _target_reader(spec: OwnSpec) -> ReadTarget:
@@ -61,3 +57,22 @@ def _target_reader(spec: OwnSpec) -> ReadTarget:
     if spec.labels:
         return MaskReader.of_declared(len(spec.classes), spec.labels)
     return MaskReader.of_indices(len(spec.classes), spec.ignore)
+
+
+def _block_of(spec: OwnSpec, frame_id: str) -> str:
+    """Return a frame's group or its innermost folder, as the file says, or else its own id."""
+    if spec.groups:
+        return group_of(spec.groups, frame_id)
+    folder, _, _ = frame_id.rpartition("/")
+    if spec.blocks == "folders" and folder:
+        return folder
+    return frame_id
+
+
+def _with_neighbours(split: Split, all_splits: list[Split]) -> Split:
+    """Return the split with a few frames of each other split, to compare its masks with."""
+    neighbours = []
+    for other in all_splits:
+        if other.name != split.name:
+            neighbours += evenly_spaced(other.frames, _NEIGHBOURS_PER_SPLIT)
+    return replace(split, neighbours=neighbours)
