@@ -137,7 +137,7 @@ def test_an_old_run_keeps_its_splits_wherever_its_data_is_opened(old_run, tmp_pa
     moved = shutil.copy(data.name, tmp_path / "moved")
     assert ids_by_split(data.open()) == then
     assert ids_by_split(data.open(str(moved))) == then
-    assert ids_by_split(TrainingData(Method(old_run), World()).dataset) == then
+    assert ids_by_split(TrainingData(Method(old_run).info, World()).dataset) == then
     assert ids_by_split(student_recipe(old_run).data.open()) == then
 
     file = Path(data.name)

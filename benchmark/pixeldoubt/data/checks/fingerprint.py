@@ -1,4 +1,4 @@
-"""Names for the content of a split, whatever files it came from."""
+"""Hashes of a split's decoded content, which do not depend on the format of its files."""
 
 import hashlib
 from collections.abc import Iterable
@@ -9,33 +9,46 @@ from numpy.typing import NDArray
 
 from pixeldoubt.data.dataset import Sample
 
-_DIGITS = 16
+_HEX_DIGITS = 16
 
 
 class Fingerprint(NamedTuple):
+    """The hashes of one frame, or of a set of frames."""
+
     targets: str
-    """Of the decoded targets alone. Scores are comparable where this is equal."""
+    """A hash of the targets alone. Scores are comparable where this is equal."""
     content: str
-    """Of the ids and the decoded images too. A run or a result is repeatable where this is."""
+    """A hash of the ids, images and targets. A run or a result repeats where this is equal."""
     images: frozenset[str]
-    """One for each decoded image, by which to know it in another split."""
+    """A hash for each image, by which to recognise the image in another split."""
 
 
 def fingerprint_of(frame_id: str, sample: Sample) -> Fingerprint:
-    image, target = digest_of(sample.image), "+".join(sorted(map(digest_of, sample.targets)))
-    return Fingerprint(target, f"{frame_id}/{image}/{target}", frozenset([image[:_DIGITS]]))
+    """Return the fingerprint of one frame. The order of its raters does not matter."""
+    image_digest = digest_of(sample.image)
+    target_digests = "+".join(sorted(digest_of(target) for target in sample.targets))
+    return Fingerprint(
+        targets=target_digests,
+        content=f"{frame_id}/{image_digest}/{target_digests}",
+        images=frozenset([image_digest[:_HEX_DIGITS]]),
+    )
 
 
-def combine_fingerprints(frames: Iterable[Fingerprint]) -> Fingerprint:
-    """The fingerprint of a set of frames, in any order."""
-    targets, contents, images = zip(*frames, strict=True)
-    return Fingerprint(_of_all(targets), _of_all(contents), frozenset().union(*images))
-
-
-def _of_all(parts: Iterable[str]) -> str:
-    return hashlib.sha256("".join(sorted(parts)).encode()).hexdigest()[:_DIGITS]
+def combine_fingerprints(fingerprints: Iterable[Fingerprint]) -> Fingerprint:
+    """Return the fingerprint of a set of frames. Their order does not matter."""
+    targets, contents, images = zip(*fingerprints, strict=True)
+    return Fingerprint(
+        targets=_unordered_hash(targets),
+        content=_unordered_hash(contents),
+        images=frozenset().union(*images),
+    )
 
 
 def digest_of(array: NDArray[Any]) -> str:
+    """Return the SHA-256 of an array's type, shape and values, in hexadecimal."""
     header = f"{array.dtype.str}{array.shape}".encode()
     return hashlib.sha256(header + np.ascontiguousarray(array).tobytes()).hexdigest()
+
+
+def _unordered_hash(parts: Iterable[str]) -> str:
+    return hashlib.sha256("".join(sorted(parts)).encode()).hexdigest()[:_HEX_DIGITS]

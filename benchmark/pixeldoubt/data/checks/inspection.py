@@ -1,10 +1,9 @@
-"""Reading a whole copy of a data set, to find what is wrong with it before training does."""
+"""`data check`: reading a whole copy of a data set, to find what is wrong before training does."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -13,33 +12,38 @@ import torch
 from pixeldoubt.common.console import progress_bar
 from pixeldoubt.data.checks.survey import Reading, Survey, reading_of, survey_of
 from pixeldoubt.data.dataset import Dataset, Frame, Split
-from pixeldoubt.data.description.partition import REGROUPING
-from pixeldoubt.data.description.spec import Spec
+from pixeldoubt.data.description.partition import GROUPING_ADVICE
 from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.errors import UserError, first_few
 
 FORMAT = 1
+"""The version of the JSON that `data check --json` prints."""
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """All that was found by reading a copy of a data set."""
+
     dataset: Dataset
     splits: dict[str, dict[str, Any]]
-    """The figures of each split that has frames."""
+    """The figures of each split that has frames, as they are in the JSON."""
     warnings: list[str]
     errors: list[str]
     """One for each frame that cannot be read, and for each sign that a split is misread."""
     readable: dict[str, list[Frame]]
+    """The frames of each split that could be read."""
     levels: Levels | None
-    """Of its 16-bit photos, if it has any."""
+    """The black and white of the 16-bit photos, if there are any."""
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `data check --json` prints."""
+        folder = self.dataset.folder
         return {
             "format": FORMAT,
             "dataset": self.dataset.spec.name,
-            "folder": self.dataset.folder and str(self.dataset.folder),
+            "folder": None if folder is None else str(folder),
             "layout": self.dataset.layout,
-            "photo_range": self.levels and self.levels[:2],
+            "photo_range": None if self.levels is None else (self.levels.black, self.levels.white),
             "splits": self.splits,
             "warnings": self.warnings,
             "errors": self.errors,
@@ -47,90 +51,135 @@ class Inspection:
 
 
 def inspect_dataset(dataset: Dataset, only: str | None = None) -> Inspection:
-    """Read every frame of a copy, or of one split of it."""
-    spec, warnings, errors = dataset.spec, list(dataset.remarks), []
-    splits = [split for split in dataset.splits.values() if split.frames]
-    if only or not splits:
-        name = only or next(iter(spec.splits))
-        splits = [split for split in splits if split.name == name] or [dataset.split(name)]
-    else:
-        warnings += _about_missing_splits(dataset)
+    """Read every frame of a copy, or of the split named `only`, and return what was found."""
+    splits = _splits_to_inspect(dataset, only)
+    errors: list[str] = []
+    warnings = list(dataset.remarks)
+    if not only:
+        warnings += _missing_split_warnings(dataset)
 
-    figures, surveys, readable = {}, [], {}
+    figures = {}
+    readable = {}
+    surveys = []
     for split in splits:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress_bar() as progress:
-            outcomes = pool.map(partial(_read, spec), split.frames)
-            found = list(progress.track(outcomes, len(split.frames), description=split.name))
-        errors += [outcome for outcome in found if isinstance(outcome, str)]
-        read = {x.frame_id: x for x in found if isinstance(x, Reading)}
-        readable[split.name] = [frame for frame in split.frames if frame.id in read]
-        figures[split.name] = _figures(split, list(read.values()))
+        readings, read_errors = _read_frames(split)
+        read_ids = {reading.frame_id for reading in readings}
+        readable[split.name] = [frame for frame in split.frames if frame.id in read_ids]
+        figures[split.name] = _figures(split, readings)
+        errors += read_errors
         warnings += split.notes
         if split.unpaired:
             warnings.append(f"Without a partner in {split.name}: {first_few(split.unpaired)}.")
-        if read:
-            surveys.append(survey := survey_of(split, list(read.values())))
+        if readings:
+            survey = survey_of(split, readings)
+            surveys.append(survey)
             figures[split.name] |= {"fingerprint": survey.fingerprint.targets, **survey.figures}
             errors += survey.faults()
             warnings += survey.caveats()
-    warnings += [*_about_repeats(surveys), *_about_groups(dataset, splits)]
-    levels = splits[0].photos.levels
-    warnings, errors = list(dict.fromkeys(warnings)), list(dict.fromkeys(errors))
-    return Inspection(dataset, figures, warnings, errors, readable, levels)
+    warnings += _shared_image_warnings(surveys)
+    warnings += _shared_group_warnings(dataset, splits)
+
+    return Inspection(
+        dataset,
+        figures,
+        warnings=list(dict.fromkeys(warnings)),  # without repeats
+        errors=list(dict.fromkeys(errors)),
+        readable=readable,
+        levels=splits[0].photos.levels,  # All the splits share their levels.
+    )
 
 
-def _read(spec: Spec, frame: Frame) -> Reading | str:
-    try:
-        return reading_of(spec, frame, frame.read())
-    except UserError as error:
-        return str(error)
+def _splits_to_inspect(dataset: Dataset, only: str | None) -> list[Split]:
+    """Return the splits on disk that have frames, or else the one named `only`."""
+    splits = [split for split in dataset.splits.values() if split.frames]
+    if only:
+        splits = [split for split in splits if split.name == only]
+    if splits:
+        return splits
+    # The split is held out of the training frames, or else this raises an error that says why not.
+    return [dataset.split(only or next(iter(dataset.spec.splits)))]
 
 
-def _figures(split: Split, read: list[Reading]) -> dict[str, Any]:
+def _read_frames(split: Split) -> tuple[list[Reading], list[str]]:
+    """Return the readings of the frames that can be read, and an error message for each other."""
+
+    def try_to_read(frame: Frame) -> Reading | str:
+        try:
+            return reading_of(split.spec, frame, frame.read())
+        except UserError as error:
+            return str(error)
+
+    readings = []
+    errors = []
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress_bar() as progress:
+        outcomes = pool.map(try_to_read, split.frames)
+        for outcome in progress.track(outcomes, len(split.frames), description=split.name):
+            if isinstance(outcome, Reading):
+                readings.append(outcome)
+            else:
+                errors.append(outcome)
+    return readings, errors
+
+
+def _figures(split: Split, readings: list[Reading]) -> dict[str, Any]:
+    """Return the entries of a split's JSON that every task has."""
+    valid_pixels = sum(reading.valid_pixels for reading in readings)
+    all_pixels = sum(prod(reading.size) * reading.raters for reading in readings)
     return {
         "images": len(split.frames),
         "official_images": split.spec.splits.get(split.name),
-        "complete": split.complete and len(read) == len(split.frames),
+        "complete": split.complete and len(readings) == len(split.frames),
         **split.copy,
         "unpaired": [str(path) for path in split.unpaired],
-        "unreadable": len(split.frames) - len(read),
-        "sizes": [list(size) for size in sorted({reading.size for reading in read})],
-        "valid_share": sum(x.valid for x in read)
-        / max(sum(prod(x.size) * x.raters for x in read), 1),
-        "raters": max((reading.raters for reading in read), default=0),
+        "unreadable": len(split.frames) - len(readings),
+        "sizes": [list(size) for size in sorted({reading.size for reading in readings})],
+        "valid_share": valid_pixels / max(all_pixels, 1),
+        "raters": max((reading.raters for reading in readings), default=0),
         "blocks": len({frame.block for frame in split.frames}),
-        "stray_pixels": sum(reading.stray for reading in read),
-        "fingerprint": None,
+        "stray_pixels": sum(reading.stray_pixels for reading in readings),
+        "fingerprint": None,  # A survey gives it, if any frame can be read.
     }
 
 
-def _about_missing_splits(dataset: Dataset) -> Iterator[str]:
-    for name in dataset.spec.splits:
+def _missing_split_warnings(dataset: Dataset) -> Iterator[str]:
+    """Yield, for each split without frames on disk, why it is missing or what replaces it."""
+    spec = dataset.spec
+    for name in spec.splits:
+        stored = dataset.splits.get(name)
+        if stored is not None and stored.frames:
+            continue
         try:
-            if not ((stored := dataset.splits.get(name)) and stored.frames):
-                yield from dataset.split(name).notes[-1:]  # held out, if that raises nothing
+            held_out = dataset.split(name)
         except UserError as error:
             yield str(error)
-    if dataset.holds_out and dataset.spec.validation_split not in dataset.spec.splits:
+        else:
+            yield held_out.notes[-1]  # It says how many training frames are held out.
+    if dataset.holds_out and spec.validation_split not in spec.splits:
         yield "There is no validation split, so training will hold out a tenth of its frames."
 
 
-def _about_repeats(surveys: list[Survey]) -> Iterator[str]:
-    places: dict[object, dict[str, str]] = defaultdict(dict)
+def _shared_image_warnings(surveys: list[Survey]) -> Iterator[str]:
+    """Yield a warning if any image is in two splits."""
+    places_by_image: dict[frozenset[str], dict[str, str]] = defaultdict(dict)
     for survey in surveys:
+        name = survey.split.name
         for reading in survey.readings:
-            name = survey.split.name
-            places[reading.fingerprint.images][name] = f"{reading.frame_id} in {name}"
-    if repeats := [" = ".join(found.values()) for found in places.values() if len(found) > 1]:
+            places_by_image[reading.fingerprint.images][name] = f"{reading.frame_id} in {name}"
+    shared = [" = ".join(places.values()) for places in places_by_image.values() if len(places) > 1]
+    if shared:
         yield (
-            f"{len(repeats)} image(s) occur in two splits, which flatters a model's scores: "
-            f"{first_few(repeats)}. Keep each in one."
+            f"{len(shared)} image(s) occur in two splits, which flatters a model's scores: "
+            f"{first_few(shared)}. Keep each in one."
         )
 
 
-def _about_groups(dataset: Dataset, splits: list[Split]) -> Iterator[str]:
-    if groups := sorted({frame.block for split in splits for frame in dataset.relatives(split)}):
+def _shared_group_warnings(dataset: Dataset, splits: list[Split]) -> Iterator[str]:
+    """Yield a warning if any group, such as a patient, is in two splits."""
+    groups: set[str] = set()
+    for split in splits:
+        groups.update(frame.block for frame in dataset.relatives(split))
+    if groups:
         yield (
             f"{len(groups)} group(s) occur in two splits, a leak that flatters a model's scores: "
-            f"{first_few(groups)}. Keep each in one. {REGROUPING}"
+            f"{first_few(sorted(groups))}. Keep each in one. {GROUPING_ADVICE}"
         )
