@@ -256,6 +256,16 @@ def test_a_mistake_is_found_before_any_work(study, tmp_path, refused, keys, mess
     assert not (tmp_path / "runs").exists()
 
 
+def test_methods_from_outside_alone_may_each_have_their_own_evaluations(study):
+    outside = {name: {"method": "my:Method", "dataset": "scenes"} for name in "ab"}
+    evaluations = [{"methods": "a"}, {"methods": "b", "samples": 2}]
+    cells = load_study(study(recipes=[], outside=outside, evaluations=evaluations)).cells
+    assert [list(cell.scorings) for cell in cells] == [
+        ["scenes-a-seed0-test"],
+        ["scenes-b-seed0-test-T2"],
+    ]
+
+
 def test_a_flag_may_not_make_the_cells_alike(study, refused):
     path = study(grid={"model.dropout": [0.1, 0.2]}, seeds=[0, 1])
     assert "Its cells differ in model.dropout" in refused("study", path, "--model.dropout=0.3")

@@ -1,187 +1,210 @@
-"""From a study's axes to its cells."""
+"""From the axes of a study's part to its cells."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.common.yaml_files import is_null, is_yaml, typed
-from pixeldoubt.data import load_spec
+from pixeldoubt.common.yaml_files import typed
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.errors import look_up, require
+from pixeldoubt.errors import require
 from pixeldoubt.methods.huggingface_loading import PREFIX
-from pixeldoubt.options import ScoringOptions, names_of
 from pixeldoubt.runs import Recipe, load_recipe
-from pixeldoubt.studies.cells import Cell, OutsideCell, Planned, RunCell
-from pixeldoubt.studies.schema import EvaluationEntry, OutsideEntry, PartEntry
+from pixeldoubt.studies.cells import Cell, OutsideCell, RunCell, slug
+from pixeldoubt.studies.paths import may_be_path, resolve_path, resolve_paths
+from pixeldoubt.studies.planning import EvaluationPlan
+from pixeldoubt.studies.schema import OutsideEntry, PartEntry
 
 MOST_CELLS = 1000
-_PATHS = (
-    "data.root",
-    "data.ids",
-    "train.start_from",
-    "root",
-    "classes",
-    "validation",
-    "in_distribution",
-)
-_NAMES_OR_PATHS = "data.name", "dataset", "recipe"
 
 
 class Grid:
-    """`flags` are recipe keys from the command line. They override the file, but not an axis."""
+    """The product of a part's recipes, methods, axes and seeds, and its methods from outside.
 
-    def __init__(self, folder: Path, given: PartEntry, flags: Mapping[str, Any]) -> None:
+    Args:
+        folder: The folder of the study's file, where relative paths start.
+        part: The part's keys.
+        flags: Recipe keys from the command line. They override the file, but may not set a key in
+            which the cells differ. `seed` is the exception, and replaces the list of seeds.
+    """
+
+    def __init__(self, folder: Path, part: PartEntry, flags: Mapping[str, Any]) -> None:
         require(
-            bool(given.recipes or given.outside),
-            "List its recipes, as in `recipes: [scenes/tiny]`.",
+            bool(part.recipes or part.outside), "List its recipes, as in `recipes: [scenes/tiny]`."
         )
-        self._folder, self._given, self._flags = folder, given, dict(flags)
-        self._recipes = [self._located("recipe", name) for name in given.recipes]
-        self._methods, self._axes = given.methods or {"": {}}, dict(given.grid)
-        fixed = set(given.settings).union(*self._methods.values())
+        self._folder = folder
+        self._part = part
+        self._recipes = [resolve_path(folder, "recipe", source) for source in part.recipes]
+        self._methods = part.methods or {"": {}}
         require(
-            "name" not in {*fixed, *self._axes, *flags},
+            "name" not in {*_fixed_keys(part), *part.grid, *flags},
             "A cell is named by its method. Remove name.",
         )
-        for key in self._axes:
-            require(key not in fixed, f"{key} is both in the grid and set beside it. Keep one.")
-        for key, axis in ("data.fraction", "fractions"), ("seed", "seeds"):
-            if (values := getattr(given, axis)) is not None:
-                require(key not in {*fixed, *self._axes}, f"Give {axis} or {key}, not both.")
-                self._axes[key] = values
-        self._seeds = self._axes.pop("seed", [None])
+
+        self._axes = _axes_of(part)
+        self._seeds = self._axes.pop("seed", [None])  # None keeps the seed of the recipe
+        self._flags = dict(flags)
         if "seed" in flags:
             self._seeds = [self._flags.pop("seed")]
-        for key in set(self._axes).union(*self._methods.values()) - {"data.root"}:
-            require(key not in flags, f"Its cells differ in {key}, and would not under --{key}.")
-        self._evaluations = given.evaluations or [("", EvaluationEntry())]
-        for name in (name for _, entry in self._evaluations for name in entry.methods or ()):
-            look_up("method", name, {**self._methods, **given.outside})
-        for name in given.outside:
+        # Where the data is kept does not make a method, so a flag may always set that.
+        varied_keys = set(self._axes).union(*self._methods.values()) - {"data.root"}
+        for key in flags:
+            require(
+                key not in varied_keys, f"Its cells differ in {key}, and would not under --{key}."
+            )
+
+        self._plan = EvaluationPlan(folder, part)
+        for name in part.outside:
             require(
                 name not in self._methods, f"{name} is in both methods and outside. Rename one."
             )
 
-    def cells(self, room: int) -> list[Cell]:
-        """The seeds of one method are neighbours, and the ensembles come after all of them."""
-        axes = self._recipes, self._methods, *self._axes.values()
-        ensembles = sum(bool(self._entries(name, of_ensemble=True)) for name in self._methods)
-        count = math.prod(map(len, axes)) // len(self._methods)
-        count *= len(self._methods) * len(self._seeds) + ensembles
-        count += sum(len(entry.seeds) for entry in self._given.outside.values())
+    def cells(self, limit: int) -> list[Cell]:
+        """Return the cells: the runs, then the ensembles, then the methods from outside.
+
+        The seeds of one method are neighbours. More cells than `limit` are refused before any
+        recipe is read.
+        """
+        count = self._count_cells()
         require(
             count > 0, "One of its lists is empty, so it has no cell. Fill or remove that list."
         )
-        require(count <= room, f"It has more cells than the limit of {MOST_CELLS:,}.")
-        runs = [cell for each in product(*axes) for cell in self._cells_at(*each)]
-        outside = [x for item in self._given.outside.items() for x in self._outside(*item, runs)]
-        return [*sorted(runs, key=lambda cell: bool(cell.members)), *outside]
+        require(count <= limit, f"It has more cells than the limit of {MOST_CELLS:,}.")
 
-    def _cells_at(self, source: str, method: str, *values: Any) -> Iterator[RunCell]:
-        point = dict(zip(self._axes, values, strict=True))
-        settings = self._given.settings | self._methods[method] | point
-        settings = {key: self._located(key, value) for key, value in settings.items()} | self._flags
-        seeds = [{} if seed is None else {"seed": seed} for seed in self._seeds]
-        recipes = [load_recipe(source, settings | seed) for seed in seeds]
-        words = [method, *(f"{key}={_shown(key, value)}" for key, value in point.items())]
-        label = " ".join(filter(None, [recipes[0].name, *words]))
-        short = " ".join(filter(None, words)) if len(self._recipes) == 1 else label
+        runs = []
+        ensembles = []
+        for source, method, *values in product(self._recipes, self._methods, *self._axes.values()):
+            point = dict(zip(self._axes, values, strict=True))
+            seeds = self._seed_cells(source, method, point)
+            runs += seeds
+            if self._plan.has_ensemble(method):
+                ensembles.append(self._ensemble_cell(method, seeds))
+        outside = []
+        for name, entry in self._part.outside.items():
+            outside += self._outside_cells(name, entry, runs)
+        return [*runs, *ensembles, *outside]
 
-        def cell(name: str, recipe: Recipe, members: tuple[RunCell, ...] = ()) -> RunCell:
-            planned = self._planned(slug(name), method, recipe.data, bool(members))
-            return RunCell(
-                slug(name), short or label, recipe.seed, recipe.data, planned, recipe, members
+    def _count_cells(self) -> int:
+        count = sum(len(entry.seeds) for entry in self._part.outside.values())
+        if self._recipes:
+            points = len(self._recipes) * math.prod(len(values) for values in self._axes.values())
+            ensembles = sum(self._plan.has_ensemble(method) for method in self._methods)
+            count += points * (len(self._methods) * len(self._seeds) + ensembles)
+        return count
+
+    def _seed_cells(self, source: str, method: str, point: dict[str, Any]) -> list[RunCell]:
+        """Return a cell for each seed of one recipe and method, at one value of each axis."""
+        recipes = self._load_recipes(source, self._part.settings | self._methods[method] | point)
+        words = [f"{key}={_value_in_name(key, value)}" for key, value in point.items()]
+        if method:
+            words.insert(0, method)
+        run_name = " ".join(word for word in [recipes[0].name, *words] if word)
+        # Within a part that has one recipe, its name tells no method from another.
+        label = " ".join(words) if words and len(self._recipes) == 1 else run_name
+
+        cells = []
+        for recipe in recipes:
+            name = slug(f"{run_name} seed{recipe.seed}")
+            cell = RunCell(
+                name=name,
+                method=label,
+                seed=recipe.seed,
+                data=recipe.data,
+                scorings=self._plan.for_cell(name, method, recipe.data),
+                recipe=replace(recipe, name=run_name),
             )
+            cells.append(cell)
+        return cells
 
-        runs = tuple(cell(f"{label} seed{x.seed}", replace(x, name=label)) for x in recipes)
-        yield from runs
-        if self._entries(method, of_ensemble=True):
-            require(len(runs) > 1, "An ensemble is of a method's seeds. List two or more.")
-            first = replace(runs[0].recipe, name=f"{label}, ensemble of {len(runs)}")
-            yield cell(f"{label} ensemble", first, runs)
+    def _load_recipes(self, source: str, settings: Mapping[str, Any]) -> list[Recipe]:
+        """Return a recipe for each seed, with the file's settings and then the flags applied."""
+        overrides = {key: resolve_path(self._folder, key, value) for key, value in settings.items()}
+        overrides |= self._flags
+        recipes = []
+        for seed in self._seeds:
+            seeded = overrides if seed is None else overrides | {"seed": seed}
+            recipes.append(load_recipe(source, seeded))
+        return recipes
 
-    def _outside(
-        self, name: str, entry: OutsideEntry, runs: list[RunCell]
-    ) -> Iterator[OutsideCell]:
-        """Unless it names its data, it has that of the study's own runs."""
+    def _ensemble_cell(self, method: str, members: Sequence[RunCell]) -> RunCell:
+        require(len(members) > 1, "An ensemble is of a method's seeds. List two or more.")
+        first = members[0]
+        name = slug(f"{first.recipe.name} ensemble")
+        return replace(
+            first,
+            name=name,
+            scorings=self._plan.for_cell(name, method, first.data, is_ensemble=True),
+            recipe=replace(first.recipe, name=f"{first.recipe.name}, ensemble of {len(members)}"),
+            members=tuple(members),
+        )
+
+    def _outside_cells(
+        self, method: str, entry: OutsideEntry, runs: Sequence[RunCell]
+    ) -> list[OutsideCell]:
+        """Return a cell for each seed of a method that is not trained here."""
         require(
             not (entry.name or entry.seed or entry.trained_on or entry.trained_on_root),
-            f"{name} is named by its key, and takes `seeds` and `dataset`. Remove the others.",
+            f"{method} is named by its key, and takes `seeds` and `dataset`. Remove the others.",
         )
-        entry = replace(self._with_paths(entry), name=name)
-        prefix = PREFIX * entry.method.startswith(PREFIX)
-        if (path := self._folder / Path(entry.method.removeprefix(prefix)).expanduser()).is_dir():
-            entry = replace(entry, method=f"{prefix}{path}")
+        entry = resolve_paths(self._folder, entry)
+        entry = replace(entry, name=method, method=self._resolve_source(entry.method))
+        data = self._data_of_outside(method, entry, runs)
+        cells = []
+        for seed in entry.seeds:
+            name = slug(f"{data.spec.name} {method} seed{seed}")
+            scorings = self._plan.for_cell(name, method, data)
+            cells.append(OutsideCell(name, method, seed, data, scorings, entry))
+        return cells
+
+    def _resolve_source(self, source: str) -> str:
+        """Return an outside method's source, joined to the study's folder if it names a folder."""
+        prefix = PREFIX if source.startswith(PREFIX) else ""
+        path = self._folder / Path(source.removeprefix(prefix)).expanduser()
+        return f"{prefix}{path}" if path.is_dir() else source
+
+    def _data_of_outside(
+        self, method: str, entry: OutsideEntry, runs: Sequence[RunCell]
+    ) -> DataConfig:
+        """Return the data that an outside method names, or else that of the part's own runs."""
         if entry.dataset:
             root = self._flags.get("data.root", entry.root)
             data = DataConfig(entry.dataset, root, fold=entry.fold or 0)
         else:
-            used = {(x.data.name, x.data.root, x.data.fold, *x.data.held_out) for x in runs}
-            require(len(used) == 1, f"Say which `dataset` {name} is for.")
-            first = runs[0].data
-            data = DataConfig(first.name, first.root, fold=first.fold, held_out=first.held_out)
-        data = replace(data, held_out=list(entry.held_out or data.held_out))
-        for seed in entry.seeds:
-            key = slug(f"{data.spec.name} {name} seed{seed}")
-            yield OutsideCell(key, name, seed, data, self._planned(key, name, data, False), entry)
-
-    def _entries(self, method: str, of_ensemble: bool) -> list[tuple[str, EvaluationEntry]]:
-        wanted = [(k, x) for k, x in self._evaluations if x.methods is None or method in x.methods]
-        require(bool(wanted), f"No evaluation is for the method {method}. Add one, or remove it.")
-        return [(label, entry) for label, entry in wanted if entry.ensemble == of_ensemble]
-
-    def _planned(
-        self, cell: str, method: str, data: DataConfig, of_ensemble: bool
-    ) -> dict[str, Planned]:
-        found = []
-        for label, entry in self._entries(method, of_ensemble):
-            options = self._with_paths(
-                ScoringOptions(**{x: getattr(entry, x) for x in names_of(ScoringOptions)})
-            )
-            clean, sweep = replace(options, corruption=None, severity=None), options.corruptions
-            is_labelled = bool(label) and len(sweep) > 1
-            found += [Planned(clean, x, f"{label} {x}" if is_labelled else label) for x in sweep]
-            found += [] if sweep else [Planned(clean, None, label)]
-        planned = {cell + _suffix(data, each): each for each in found}
-        require(len(planned) == len(found), "An evaluation is listed twice. Keep one.")
-        return planned
-
-    def _with_paths(self, entry: Any) -> Any:
-        return replace(entry, **{key: self._located(key, x) for key, x in vars(entry).items()})
-
-    def _located(self, key: str, value: Any) -> Any:
-        """Paths are as seen from the study's file."""
-        is_path = key in _PATHS or (key in _NAMES_OR_PATHS and is_yaml(str(value)))
-        return (
-            str(self._folder / Path(str(value)).expanduser())
-            if is_path and not is_null(value)
-            else value
-        )
+            used = {
+                (run.data.name, run.data.root, run.data.fold, *run.data.held_out) for run in runs
+            }
+            require(len(used) == 1, f"Say which `dataset` {method} is for.")
+            shared = runs[0].data
+            data = DataConfig(shared.name, shared.root, fold=shared.fold, held_out=shared.held_out)
+        return replace(data, held_out=list(entry.held_out or data.held_out))
 
 
-def _suffix(data: DataConfig, planned: Planned) -> str:
-    """What a record's name adds to its cell's. This also checks the names in the evaluation."""
-    options = planned.options
-    spec = load_spec(options.dataset) if options.dataset else data.spec
-    spec.protocol(options.protocol)
-    if options.split not in (None, spec.validation_split):
-        look_up(f"{spec.name} split", options.split or "", spec.splits)
-    parts = [options.dataset and spec.name, options.split or spec.reported_split, options.protocol]
-    parts += [options.align, f"T{options.samples}" if options.samples else None]
-    words = *parts, *options.variant.words, planned.corruption
-    return "".join(f"-{slug(str(word))}" for word in words if word)
+def _fixed_keys(part: PartEntry) -> set[str]:
+    """Return the recipe keys that the part's `settings` or any of its `methods` set."""
+    return set(part.settings).union(*part.methods.values())
 
 
-def _shown(key: str, value: Any) -> Any:
-    """In the name of a cell, and so of a folder that must be found again."""
-    return (
-        Path(str(value)).name if key in _PATHS + _NAMES_OR_PATHS else typed(value, exponents=False)
-    )
+def _axes_of(part: PartEntry) -> dict[str, list[Any]]:
+    """Return the values that each varied recipe key takes: `grid`, `fractions` and `seeds`."""
+    fixed_keys = _fixed_keys(part)
+    for key in part.grid:
+        require(key not in fixed_keys, f"{key} is both in the grid and set beside it. Keep one.")
+    axes = dict(part.grid)
+    for shorthand, key in {"fractions": "data.fraction", "seeds": "seed"}.items():
+        values = getattr(part, shorthand)
+        if values is not None:
+            require(key not in {*fixed_keys, *axes}, f"Give {shorthand} or {key}, not both.")
+            axes[key] = values
+    return axes
 
 
-def slug(text: str) -> str:
-    return re.sub(r"[^\w.=]+", "-", text).strip("-.")
+def _value_in_name(key: str, value: Any) -> Any:
+    """Return an axis's value as a cell's name shows it.
+
+    That name finds the cell's folder again, so it must not change when the data is moved.
+    """
+    if may_be_path(key):
+        return Path(str(value)).name
+    return typed(value, exponents=False)

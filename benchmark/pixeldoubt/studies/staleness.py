@@ -1,7 +1,7 @@
 """Whether a stored record is still the one that a cell of a study stands for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from pixeldoubt.common.plugins import Plugin, search_working_folder
 from pixeldoubt.common.secrets import without_secrets
@@ -19,30 +19,38 @@ from pixeldoubt.studies.cells import Cell, OutsideCell, RunCell
 
 
 def changed_settings(record: Record, cell: Cell) -> Iterator[str]:
-    """What differs, as far as can be told without the data."""
+    """Yield the name of each setting in which a record differs from a cell. No data is read."""
     if isinstance(cell, OutsideCell):
-        origin = origin_of(cell.entry.method)
-        if record.training or record.method.get("source", origin) != origin:
-            yield "the method"
-        declared = {key: getattr(cell.entry, key) for key in ("pretrained", "parameters")}
-        yield from (k for k, x in declared.items() if x not in (None, record.method.get(k)))
+        yield from _changes_of_outside_method(record, cell)
     elif not record.training:
         yield "it is not of a run"
     elif isinstance(cell, RunCell):
-        yield from changed_keys(record.settings, without_secrets(cell.recipe.essentials()))
-        novelty = cell.recipe.eval.novelty
-        if novelty and record.method.get("novelty") not in (
-            None,
-            without_secrets(str(Plugin.named(novelty))),
-        ):
+        yield from _changes_of_run(record, cell)
+
+
+def _changes_of_outside_method(record: Record, cell: OutsideCell) -> Iterator[str]:
+    origin = origin_of(cell.entry.method)
+    if record.training or record.method.get("source", origin) != origin:
+        yield "the method"
+    for key in "pretrained", "parameters":
+        declared = getattr(cell.entry, key)
+        if declared is not None and declared != record.method.get(key):
+            yield key
+
+
+def _changes_of_run(record: Record, cell: RunCell) -> Iterator[str]:
+    yield from changed_keys(record.settings, without_secrets(cell.recipe.essentials()))
+    if cell.recipe.eval.novelty:
+        novelty = without_secrets(str(Plugin.named(cell.recipe.eval.novelty)))
+        if record.method.get("novelty") not in (None, novelty):
             yield "eval.novelty"
-        seeds = [member["seed"] for member in record.method.get("members", ())]
-        if seeds != [member.seed for member in cell.members]:
-            yield "the members"
+    stored_seeds = [member["seed"] for member in record.method.get("members", ())]
+    if stored_seeds != [member.seed for member in cell.members]:
+        yield "the members"
 
 
 def has_other_code(record: Record, cell: Cell, options: ScoringOptions) -> bool:
-    """Whether any of the user's code that a cell runs is not the code that made its record."""
+    """Return whether any of the user's code that a cell runs has changed since its record."""
     stored = record.code.get("plugins", {})
     current = code_hashes(_plugins_of(cell, options))
     return any(stored.get(plugin) != code for plugin, code in current.items())
@@ -68,51 +76,80 @@ def _plugins_of(cell: Cell, options: ScoringOptions) -> list[str]:
 
 
 class Staleness:
-    """Reads each frame once, however many records rest on it."""
+    """Compares records with the settings and the data of their cells.
+
+    Each frame is read once, however many records rest on it. Data that cannot be opened is taken
+    to be unchanged.
+    """
 
     def __init__(self) -> None:
-        self._datasets: dict[object, Dataset] = {}
-        self._frames: dict[object, dict[str, Fingerprint]] = defaultdict(dict)
+        self._datasets: dict[Hashable, Dataset] = {}
+        self._frame_fingerprints: dict[Hashable, dict[str, Fingerprint]] = defaultdict(dict)
 
     def changes(self, record: Record, cell: Cell, options: ScoringOptions) -> Iterator[str]:
-        """What differs. Data that is not at hand is taken to be as it was."""
+        """Yield the name of each thing in which a record differs from one evaluation of a cell."""
         yield from changed_settings(record, cell)
-        data = cell.data
         if isinstance(cell, OutsideCell) and cell.inputs not in (None, record.method.get("inputs")):
             yield "the method's files"
-        if record.training:
-            used = self._of(data, lambda dataset: data.training_split(dataset, cell.seed))
-            if used and used.targets != record.training["fingerprint"]:
-                yield "the training data"
+        if self._has_other_training_data(record, cell):
+            yield "the training data"
+        if self._has_other_calibration_data(record, cell):
+            yield "the calibration data"
 
-        if fitted := record.method.get("calibrated_on"):
-            found = self._of(
-                data, lambda x: without_classes(x.split(fitted["split"]), data.held_out)
-            )
-            if found and found.content != fitted["content_hash"]:
-                yield "the calibration data"
-
-        found = self._of(data, lambda x: x.split(record.split), options.dataset, options.root)
-        if found and found.content != record.content_hash:
+        scored = self._fingerprint(
+            cell.data, lambda dataset: dataset.split(record.split), options.dataset, options.root
+        )
+        if scored is None:
+            return
+        if scored.content != record.content_hash:
             yield "the data that was scored"
-        spec = load_spec(options.dataset) if found and options.dataset else data.spec
-        if found and record.protocol != spec.protocol(options.protocol, options.align).name:
+        spec = load_spec(options.dataset) if options.dataset else cell.data.spec
+        if record.protocol != spec.protocol(options.protocol, options.align).name:
             yield "the protocol"
 
-    def _of(
+    def _has_other_training_data(self, record: Record, cell: Cell) -> bool:
+        if not record.training:
+            return False
+        current = self._fingerprint(
+            cell.data, lambda dataset: cell.data.training_split(dataset, cell.seed)
+        )
+        return current is not None and current.targets != record.training["fingerprint"]
+
+    def _has_other_calibration_data(self, record: Record, cell: Cell) -> bool:
+        stored = record.method.get("calibrated_on")
+        if not stored:
+            return False
+
+        def calibration_split(dataset: Dataset) -> Split:
+            return without_classes(dataset.split(stored["split"]), cell.data.held_out)
+
+        current = self._fingerprint(cell.data, calibration_split)
+        return current is not None and current.content != stored["content_hash"]
+
+    def _fingerprint(
         self,
         data: DataConfig,
-        choose: Callable[[Dataset], Split],
+        choose_split: Callable[[Dataset], Split],
         dataset: str | None = None,
         root: str | None = None,
     ) -> Fingerprint | None:
+        """Return the fingerprint of a split as it is now, or None if it cannot be opened.
+
+        Args:
+            data: The cell's own data.
+            choose_split: Returns the split, given the opened data set.
+            dataset: Another data set to open, in place of the cell's.
+            root: Another folder to find the data set in.
+        """
         try:
-            place = *data.located(dataset, root), data.fold
-            if place not in self._datasets:
-                self._datasets[place] = data.open(dataset, root)
-            split = choose(self._datasets[place])
+            dataset_key = (*data.located(dataset, root), data.fold)
+            if dataset_key not in self._datasets:
+                self._datasets[dataset_key] = data.open(dataset, root)
+            split = choose_split(self._datasets[dataset_key])
         except UserError:
             return None
-        known = self._frames[place, split.name, tuple(split.spec.ignore)]
-        known |= {x.id: fingerprint_of(x.id, x.read()) for x in split.frames if x.id not in known}
-        return combine_fingerprints(known[frame.id] for frame in split.frames)
+        fingerprints = self._frame_fingerprints[dataset_key, split.name, tuple(split.spec.ignore)]
+        for frame in split.frames:
+            if frame.id not in fingerprints:
+                fingerprints[frame.id] = fingerprint_of(frame.id, frame.read())
+        return combine_fingerprints(fingerprints[frame.id] for frame in split.frames)
