@@ -205,7 +205,7 @@ def test_near_may_have_a_margin_of_its_own(results):
 def test_a_side_of_another_evaluation_says_so_though_it_is_that_methods_first(results):
     evaluations = {"test": {"methods": "both"}, "joined": {"methods": [ODD], "ensemble": True}}
     section = section_of(judged(results, evaluations=evaluations, tests=[TIES]))
-    assert section.tables[0].rows[0][1] == f"both above {ODD} (joined)"
+    assert section.tables[0].rows[0][1].text == f"both above {ODD} (joined)"
 
 
 def test_seeds_that_were_scored_on_different_copies_are_refused(results, refused):

@@ -11,8 +11,10 @@ from scipy import stats
 
 from pixeldoubt.cli import main
 from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
+from pixeldoubt.reporting.leaderboard.board import Board
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
-from pixeldoubt.reporting.leaderboard.standings import Board, MethodRow
+from pixeldoubt.reporting.leaderboard.ranks import MethodRow
+from pixeldoubt.reporting.metric_names import key_metrics
 from submissions import SIZE, Small, record_in
 
 IMAGES = 24
@@ -94,8 +96,18 @@ def board_of(seeds_by_name):
     contest = Contest("data", False, "data test", "full", "", "", "depth", 50)
 
     def entry(seed, value):
-        facts = seed, frozenset([str(value)]), {"nll": value}, {"nll": value + images}
-        return Entry("", contest, "", "", {}, {}, *facts, True, [], [], None, None, None, "")
+        return Entry(
+            folder="",
+            contest=contest,
+            name="",
+            recipe="",
+            settings={},
+            traits={},
+            seed=seed,
+            sources=frozenset([str(value)]),
+            values={"nll": value},
+            replicates={"nll": value + images},
+        )
 
     methods = [MethodRow(name, list(starmap(entry, enumerate(x)))) for name, x in seeds_by_name]
     found = Board(contest, methods, "nll").standings["nll"]
@@ -203,6 +215,12 @@ def test_the_best_and_its_ties_are_marked(results):
         "tex": [f"textbf{{{best}}}", f"textbf{{{tied}}}", f"& {worse} &"],
     }.items():
         assert all(cell in files[f"leaderboard.{name}"] for cell in cells), name
+
+
+def test_the_columns_of_several_scores_come_in_a_fixed_order():
+    scores = ["novelty", "energy", "knn", "mahalanobis", "max_logit", "mine", "yours"]
+    names = [f"ood_ap_{score}" for score in scores]
+    assert key_metrics("anomaly", dict.fromkeys(reversed(names), 0.5), len(names)) == names
 
 
 def test_latex_spells_out_greek_letters(results):

@@ -1,10 +1,9 @@
-"""A user's text, kept as text in HTML, Markdown and LaTeX."""
+"""Rendering the HTML templates, and keeping a user's text as text in Markdown and LaTeX."""
 
 import base64
 import html
 import re
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Iterable
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,7 +19,8 @@ _TEMPLATES = Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.globals["in_site"] = False
-_LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
+
+_LATEX_ESCAPES = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
     "~": r"\textasciitilde{}",
@@ -38,58 +38,60 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
 }
-_GREEK = (
+_GREEK_LETTERS = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
 )
-_LATEX |= {html.unescape(f"&{name};"): rf"$\{name}$" for name in _GREEK.split()}
-_MARKDOWN = {character: f"\\{character}" for character in "\\`*[]|~$#"} | {
+_LATEX_ESCAPES |= {html.unescape(f"&{name};"): rf"$\{name}$" for name in _GREEK_LETTERS.split()}
+_MARKDOWN_ESCAPES = {character: f"\\{character}" for character in "\\`*[]|~$#"} | {
     "&": "&amp;",
     "<": "&lt;",
     ">": "&gt;",
 }
+_EMPHASIS_UNDERSCORE = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
+"""An underscore that Markdown may read as emphasis: any but one between letters or digits."""
 
 
 def render(template: str, **values: Any) -> str:
+    """Return a file of `templates/`, filled with values that are escaped as HTML."""
     return _TEMPLATES.get_template(template).render(values)
 
 
 def page(template: str, title: str, **values: Any) -> Generated:
-    """A page whose title is always the same, and so tells it from a user's own."""
-    return Generated(render(template, title=title, **values), f"<title>{title} · pixeldoubt<")
+    """Return an HTML page. Its title never changes, and so tells it from a user's own file."""
+    text = render(template, title=title, **values)
+    return Generated(text, mark=f"<title>{title} · pixeldoubt<")
 
 
 def anchors_for(titles: Iterable[str]) -> list[str]:
-    """Distinct, and of ASCII letters, digits and hyphens."""
+    """Return a distinct name for each title, made of ASCII letters, digits and hyphens."""
     anchors: list[str] = []
     for title in titles:
         stem = "-".join(re.findall("[a-z0-9]+", title.lower())) or "table"
-        anchors.append(next(x for n in count(1) if (x := stem + f"-{n}" * (n > 1)) not in anchors))
+        anchor = stem
+        repeat = 1
+        while anchor in anchors:
+            repeat += 1
+            anchor = f"{stem}-{repeat}"
+        anchors.append(anchor)
     return anchors
 
 
-def data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def data_url(media_type: str, content: bytes) -> str:
+    """Return a URL that holds a file's content, so that a page needs no file beside it."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def markdown_text(raw: str) -> str:
-    # An underscore between letters or digits is never emphasis.
-    return re.sub(r"(?<![^\W_])_|_(?![^\W_])", r"\\_", _escaped(raw, _MARKDOWN))
+def markdown_text(text: str) -> str:
+    """Return text on one line, escaped so that Markdown shows it as it is."""
+    return _EMPHASIS_UNDERSCORE.sub(r"\\_", _escaped(text, _MARKDOWN_ESCAPES))
 
 
-def markdown_table(
-    titles: Iterable[str], are_numbers: Iterable[bool], rows: Iterable[Iterable[str]]
-) -> Iterator[str]:
-    """Its lines, and a blank one. The titles are text, and the cells are Markdown already."""
-    yield f"| {' | '.join(map(markdown_text, titles))} |"
-    yield f"|{'|'.join('--:' if is_number else '---' for is_number in are_numbers)}|"
-    yield from (f"| {' | '.join(row)} |" for row in rows)
-    yield ""
+def latex_text(text: str) -> str:
+    """Return text on one line, escaped so that LaTeX shows it as it is."""
+    return _escaped(text, _LATEX_ESCAPES)
 
 
-def latex_text(raw: str) -> str:
-    return _escaped(raw, _LATEX)
-
-
-def _escaped(text: str, replacements: dict[str, str]) -> str:
-    return "".join(replacements.get(character, character) for character in " ".join(text.split()))
+def _escaped(text: str, escapes: dict[str, str]) -> str:
+    one_line = " ".join(text.split())
+    return "".join(escapes.get(character, character) for character in one_line)

@@ -1,4 +1,4 @@
-"""Records as a person reads them, in each task's own words."""
+"""The words and rounded numbers in which reports, tables and the terminal describe a record."""
 
 import math
 import statistics
@@ -13,41 +13,54 @@ from pixeldoubt.evaluation.record import Record, Shift
 from pixeldoubt.inference.prediction import KINDS
 from pixeldoubt.metrics import Estimate
 from pixeldoubt.reporting.metric_names import key_metrics, title_of
+from pixeldoubt.reporting.table_model import NO_VALUE
+
+_KEY_ROWS = 10
+_MOST_DECIMALS = 8
 
 
-class Words(NamedTuple):
+class TaskLabels(NamedTuple):
+    """What the plots of one task call their quantities."""
+
     risk: str
+    """The error of a sparsification curve."""
     precision: str
+    """The precision of the pixels that such a curve keeps."""
     error: str
+    """The error within a stratum."""
     uncertainties: dict[str, str]
-    """What each kind of map holds."""
+    """What the aleatoric, epistemic and total maps hold, with its unit."""
     under_corruption: tuple[str, ...]
+    """The metrics to plot against the severity of a corruption."""
 
 
-WORDS: dict[Kind, Words] = {
-    "segmentation": Words(
-        "Brier score",
-        "accuracy",
-        "share of wrong pixels",
-        {
+WORDS: dict[Kind, TaskLabels] = {
+    "segmentation": TaskLabels(
+        risk="Brier score",
+        precision="accuracy",
+        error="share of wrong pixels",
+        uncertainties={
             "aleatoric": "expected entropy (nats)",
             "epistemic": "mutual information (nats)",
             "total": "predictive entropy (nats)",
         },
-        ("miou", "accuracy", "nll", "ece"),
+        under_corruption=("miou", "accuracy", "nll", "ece"),
     ),
-    "depth": Words(
-        "RMSE (m)",
-        "share within a factor of 1.25",
-        "absolute relative error",
-        {kind: f"{kind} variance (m²)" for kind in KINDS},
-        ("abs_rel", "rmse", "nll", "auce"),
+    "depth": TaskLabels(
+        risk="RMSE (m)",
+        precision="share within a factor of 1.25",
+        error="absolute relative error",
+        uncertainties={kind: f"{kind} variance (m²)" for kind in KINDS},
+        under_corruption=("abs_rel", "rmse", "nll", "auce"),
     ),
-    "anomaly": Words(
-        "", "", "", {kind: f"{kind} uncertainty" for kind in KINDS}, ("ood_ap", "ood_fpr95")
+    "anomaly": TaskLabels(
+        risk="",
+        precision="",
+        error="",
+        uncertainties={kind: f"{kind} uncertainty" for kind in KINDS},
+        under_corruption=("ood_ap", "ood_fpr95"),
     ),
 }
-KEY_ROWS = 10
 BREAKDOWNS = {
     "boundary": "distance to a boundary",
     "size": "the object's share of the image",
@@ -56,9 +69,12 @@ BREAKDOWNS = {
     "rarity": "the class's share of the training pixels",
     "class": "class",
 }
+"""What each breakdown divides the pixels by, under the name that records use."""
 
 
-class Row(NamedTuple):
+class MetricRow(NamedTuple):
+    """One metric of one record, as text."""
+
     name: str
     value: str
     interval: str
@@ -66,27 +82,52 @@ class Row(NamedTuple):
 
     @property
     def title(self) -> str:
+        """The metric's name as a paper prints it."""
         return title_of(self.name)
 
 
-def row_of(name: str, found: Estimate, meaning: object = "") -> Row:
-    interval = "–" if found.low is None else f"{number(found.low)} to {number(found.high)}"
-    return Row(name, number(found.value), interval, str(meaning))
+def row_of(name: str, estimate: Estimate, meaning: object = "") -> MetricRow:
+    """Return a metric's value and 95% interval, rounded for display."""
+    interval = NO_VALUE
+    if estimate.low is not None:
+        interval = f"{number(estimate.low)} to {number(estimate.high)}"
+    return MetricRow(name, number(estimate.value), interval, str(meaning))
 
 
-def metric_rows(record: Record, are_all: bool = True) -> list[Row]:
-    """Or else the few that matter most. If any were chosen, those do."""
-    names = list(record.overall)
-    if not (are_all or record.chosen_metrics):
-        names = key_metrics(record.task, record.overall, KEY_ROWS)
+def metric_rows(record: Record, are_all: bool = True) -> list[MetricRow]:
+    """Return a row for each metric of the whole split.
+
+    Unless `are_all`, only the ten that matter most are kept. Metrics that the user chose are
+    always all kept.
+    """
+    if are_all or record.chosen_metrics:
+        names = list(record.overall)
+    else:
+        names = key_metrics(record.task, record.overall, _KEY_ROWS)
     return [row_of(name, record.metrics[name], record.meaning_of(name)) for name in names]
 
 
+def terminal_table(record: Record, are_all: bool) -> Table:
+    """Return the `metric_rows` as a table for the terminal, which counts those it leaves out."""
+    table = Table("metric", "value", "95% interval", "", box=None)
+    rows = metric_rows(record, are_all)
+    for row in rows:
+        advice = record.meaning_of(row.name).advice
+        # As `Text`, a plug-in's name cannot be taken for rich's markup.
+        table.add_row(Text(row.name), Text(row.value), Text(row.interval), Text(advice))
+    left_out = len(record.overall) - len(rows)
+    if left_out:
+        table.caption = f" --all prints {left_out} more."
+        table.caption_justify = "left"
+    return table
+
+
 def setting_of(record: Record) -> str:
-    """What was scored: the data set, the split and any shift."""
-    shift, parts = record.shift or Shift(), [f"{record.dataset} {record.split}"]
+    """Return what was scored, such as "camvid test, fog at severity 3"."""
+    parts = [f"{record.dataset} {record.split}"]
     if "fold" in record.copy:
         parts.append(f"fold {record.copy['fold']}")
+    shift = record.shift or Shift()
     if "trained_on" in shift:
         parts.append(f"trained on {shift['trained_on']}")
     if "held_out" in shift:
@@ -96,46 +137,54 @@ def setting_of(record: Record) -> str:
     return ", ".join(parts)
 
 
+def heading(record: Record, with_size: bool = False) -> str:
+    """Return the method and what it was scored on. `with_size` adds its images and samples."""
+    text = f"{record.name} on {setting_of(record)}"
+    if with_size:
+        text += f": {record.images} images, T = {record.samples}"
+    return text
+
+
 def warnings_in(record: Record) -> list[str]:
-    """The kind of each, and which run raised it."""
+    """Return the kind of each warning from training, with the run that raised it."""
     run = "a member" if "members" in record.method else f"seed {record.seed}"
     return [f"{warning['kind']} ({run})" for warning in record.warnings]
 
 
-def heading(record: Record, with_size: bool = False) -> str:
-    size = f": {record.images} images, T = {record.samples}"
-    return f"{record.name} on {setting_of(record)}{size * with_size}"
+def shared_remarks(remarks_by_method: dict[str, list[str]]) -> list[str]:
+    """Return each remark once, after the methods that it is about unless it is about all."""
+    methods_by_remark: dict[str, list[str]] = {}
+    for method, remarks in remarks_by_method.items():
+        for remark in dict.fromkeys(remarks):
+            methods_by_remark.setdefault(remark, []).append(method)
 
-
-def terminal_table(record: Record, are_all: bool) -> Table:
-    table = Table("metric", "value", "95% interval", "", box=None)
-    for row in (rows := metric_rows(record, are_all)):
-        table.add_row(*map(Text, [*row[:3], record.meaning_of(row.name).advice]))
-    if others := len(record.overall) - len(rows):
-        table.caption, table.caption_justify = f" --all prints {others} more.", "left"
-    return table
-
-
-def shared_remarks(remarks: dict[str, list[str]]) -> list[str]:
-    """Each remark once, with the methods that it is about unless it is about all."""
-    found = []
-    for remark in dict.fromkeys(remark for each in remarks.values() for remark in each):
-        labels = [label for label, each in remarks.items() if remark in each]
-        found.append(remark if len(labels) == len(remarks) else f"{'; '.join(labels)}: {remark}")
-    return found
+    lines = []
+    for remark, methods in methods_by_remark.items():
+        is_about_all = len(methods) == len(remarks_by_method)
+        lines.append(remark if is_about_all else f"{'; '.join(methods)}: {remark}")
+    return lines
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    return "–" if value is None else f"{value:#.{digits}g}".removesuffix(".")
+    """Return a value with so many significant digits, trailing zeros included."""
+    if value is None:
+        return NO_VALUE
+    return f"{value:#.{digits}g}".removesuffix(".")
 
 
 def decimals_for(values: Iterable[float]) -> int:
-    """So many that a column's usual value has three digits, or two if it is very small."""
-    sizes = [abs(value) for value in values if value]
-    power = math.floor(math.log10(statistics.median(sizes))) if sizes else -1
-    return max(2 - power, 0) if power >= -2 else min(1 - power, 8)
+    """Return the decimal places that give a column's median three significant digits.
+
+    A median below 0.01 gets two digits, to keep the column narrow.
+    """
+    magnitudes = [abs(value) for value in values if value]
+    exponent = math.floor(math.log10(statistics.median(magnitudes))) if magnitudes else -1
+    if exponent >= -2:
+        return max(2 - exponent, 0)
+    return min(1 - exponent, _MOST_DECIMALS)
 
 
 def listed(words: Iterable[str]) -> str:
+    """Return one or more words as "a, b and c"."""
     *others, last = words
     return f"{', '.join(others)} and {last}" if others else last

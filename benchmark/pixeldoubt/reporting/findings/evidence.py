@@ -1,9 +1,9 @@
-"""The records of a study's rows, and the values that they hold."""
+"""Reading the records of a study's rows, and the quantities that its tests may name."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,24 +18,33 @@ from pixeldoubt.metrics.sums import ratios
 from pixeldoubt.studies import Cell
 from pixeldoubt.studies.staleness import changed_settings
 
-OF_TRAINING = "training/"
-"""A name that begins so is of a number in the record's `training`."""
+TRAINING_PREFIX = "training/"
+"""The start of a quantity that is a number in the record's `training`, and not a metric."""
 
 
 class Measured(NamedTuple):
-    """One quantity. NaN is undefined."""
+    """One quantity, for each seed of a method. NaN is undefined."""
 
     values: Floats
     """(seeds,)"""
     replicates: Floats
-    """(seeds, resamples)"""
+    """(seeds, resamples): the value in each bootstrap resample of the images."""
+
+    @property
+    def mean(self) -> float:
+        """The mean over seeds."""
+        return float(self.values.mean())
 
     @property
     def spread(self) -> float | None:
+        """The standard deviation over seeds, or None for one seed."""
         return float(self.values.std(ddof=1)) if len(self.values) > 1 else None
 
-    def over(self, other: "Measured") -> "Measured":
-        return Measured(*map(ratios, self, other))
+    def divided_by(self, other: "Measured") -> "Measured":
+        """Return the ratio of two quantities, within each seed and each resample."""
+        return Measured(
+            ratios(self.values, other.values), ratios(self.replicates, other.replicates)
+        )
 
 
 class RecordValues(NamedTuple):
@@ -46,55 +55,72 @@ class RecordValues(NamedTuple):
     replicates: dict[str, Floats]
 
     @property
-    def scored(self) -> tuple[str, int]:
-        """A hash of the split, as it is before any shift, and the number of its blocks."""
+    def pairing_key(self) -> tuple[str, int]:
+        """What two records must share for their resamples to be paired.
+
+        That is a hash of the split, as it is before any shift, and the number of its blocks.
+        """
         return self.record.content_hash, self.record.blocks
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What there is of one row."""
+    """The records that exist of one row, which is one evaluation of one method."""
 
     records: list[RecordValues]
     expected: int
+    """The number of records that the study asks for."""
 
     @property
-    def gap(self) -> str:
-        """Why no test may use it. The seeds that finished would be no fair sample of all."""
+    def why_unusable(self) -> str:
+        """Why no test may use the row, or an empty text if tests may.
+
+        One missing seed is enough, since the seeds that finished are no fair sample of all.
+        """
         if len(self.records) < self.expected:
             return f"{len(self.records)} of {self.expected} record(s)"
-        return "" if all(x.record.complete for x in self.records) else "incomplete data"
+        if not all(seed.record.complete for seed in self.records):
+            return "incomplete data"
+        return ""
 
     @property
     def names(self) -> list[str]:
-        """Of the quantities that all its records have."""
-        first = self.records[0].values if self.records else {}
-        return [name for name in first if all(name in x.values for x in self.records)]
+        """The names of the quantities that all the records have."""
+        if not self.records:
+            return []
+        first, *others = self.records
+        return [name for name in first.values if all(name in seed.values for seed in others)]
 
-    def is_outdated(self, name: str) -> bool:
-        """Whether a record has this metric only as it was once defined."""
-        return any(successor_of(x) == name for record in self.records for x in record.values)
+    def is_outdated(self, metric: str) -> bool:
+        """Return whether any record has this metric only by an earlier definition."""
+        stored_names = [name for seed in self.records for name in seed.values]
+        return any(successor_of(name) == metric for name in stored_names)
 
-    def __getitem__(self, name: str) -> Measured:
-        unknown = np.full(RESAMPLES, np.nan)
+    def measured(self, name: str) -> Measured:
+        """Return a quantity for each seed. Replicates that were not stored are NaN."""
+        not_stored = np.full(RESAMPLES, np.nan)
         return Measured(
-            np.array([record.values[name] for record in self.records]),
-            np.array([record.replicates.get(name, unknown) for record in self.records]),
+            values=np.array([seed.values[name] for seed in self.records]),
+            replicates=np.array([seed.replicates.get(name, not_stored) for seed in self.records]),
         )
 
 
 def read_evidence(results: Path, cells: Mapping[str, Cell]) -> Evidence:
-    """`cells` are by the names of their records."""
-    folders = {folder_of(results, name): cell for name, cell in cells.items()}
-    found = [_read(folder, cell) for folder, cell in folders.items() if (folder / RECORD).exists()]
+    """Read those of a row's records that exist. `cells` has each record's cell, by its name."""
+    records = []
+    for name, cell in cells.items():
+        folder = folder_of(results, name)
+        if (folder / RECORD).exists():
+            records.append(_read_values(folder, cell))
     require(
-        len({record.scored for record in found}) <= 1,
+        len({record.pairing_key for record in records}) <= 1,
         f"The records {', '.join(cells)} are of different copies of the data. Score them on one.",
     )
-    return Evidence(found, len(cells))
+    return Evidence(records, expected=len(cells))
 
 
-def _read(folder: Path, cell: Cell) -> RecordValues:
+def _read_values(folder: Path, cell: Cell) -> RecordValues:
+    """Read a record, which must have been made with the cell's settings."""
     with open_record(folder) as record:
         changes = ", ".join(changed_settings(record, cell))
         require(
@@ -102,11 +128,12 @@ def _read(folder: Path, cell: Cell) -> RecordValues:
             f"{folder} holds a record that differs from the study's cell ({changes}). "
             "Restore the study, or delete the record and its run.",
         )
-        values = {k: np.nan if x.value is None else x.value for k, x in record.metrics.items()}
-        facts: Mapping[str, Any] = record.training or {}
-        values |= {
-            OF_TRAINING + key: float(x) for key, x in facts.items() if type(x) in (int, float)
-        }
-        return RecordValues(
-            record, values, read_replicates(folder, record) | read_strata(folder, record)
-        )
+        values = {}
+        for name, estimate in record.metrics.items():
+            values[name] = np.nan if estimate.value is None else estimate.value
+        training: Mapping[str, object] = record.training or {}
+        for name, fact in training.items():
+            if isinstance(fact, int | float) and not isinstance(fact, bool):
+                values[TRAINING_PREFIX + name] = float(fact)
+        replicates = read_replicates(folder, record) | read_strata(folder, record)
+        return RecordValues(record, values, replicates)

@@ -1,20 +1,27 @@
-"""A tested part as text and charts, which each format then marks up in its own way."""
+"""A judged part of a study as text, tables and charts, which each format then marks up."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from pixeldoubt.metrics.bootstrap import skewed_interval
-from pixeldoubt.reporting.charts import Chart, Point, Series
-from pixeldoubt.reporting.findings.evidence import OF_TRAINING, Measured
-from pixeldoubt.reporting.findings.verdicts import NEAR, Outcome, Tested
+from pixeldoubt.reporting.charts import Chart
+from pixeldoubt.reporting.findings.charts import charts_of
+from pixeldoubt.reporting.findings.evidence import Evidence
+from pixeldoubt.reporting.findings.verdicts import NEAR, JudgedPart, Outcome
 from pixeldoubt.reporting.metric_names import title_of
 from pixeldoubt.reporting.origins import description_of
-from pixeldoubt.reporting.tables import BREAKDOWNS, number, shared_remarks, warnings_in
+from pixeldoubt.reporting.table_model import (
+    NO_VALUE,
+    Column,
+    Table,
+    TableCell,
+    plain_row,
+    text_columns,
+)
+from pixeldoubt.reporting.tables import number, shared_remarks, warnings_in
 from pixeldoubt.studies.claims import Row, Side
 
-METHOD = (
+HOW_TO_READ = (
     "Each study's file states its tests. A test compares two means over seeds, by the 95% interval "
     "of their paired difference over both images and seeds. It holds if the whole interval is "
     "where the claim puts it, and fails if none of it is; near means within "
@@ -23,204 +30,230 @@ METHOD = (
     "for the number of comparisons. After ± stands the standard deviation over seeds. The bars "
     "in the charts are intervals over the images alone."
 )
-_BESIDE = 0.2  # of the gap between two names, so that points do not hide each other
-_DECIDING = "fails", "undecided", "undefined", "not measured", "holds"
-
-
-class Table(NamedTuple):
-    title: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    numbers: range
-    """The columns that hold numbers."""
+_MOST_DECISIVE_FIRST = "fails", "undecided", "undefined", "not measured", "holds"
+_VERBS = {"holds": "is", "fails": "is not"}
+_OUTCOME_COLUMNS = (
+    Column("Measure", is_number=False),
+    Column("Expected", is_number=False),
+    Column("Left"),
+    Column("Right"),
+    Column("Difference"),
+    Column("95% interval"),
+    Column("Result", is_number=False),
+)
 
 
 class Section(NamedTuple):
+    """What the findings show of one part of a study."""
+
     name: str
     verdict: str
     reason: str
+    """One or two sentences that explain the verdict."""
     published: str
-    charts: list[Chart]
-    tables: list[Table]
-    remarks: list[str]
+    """What the paper itself reported."""
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()
+    remarks: Sequence[str] = ()
 
 
-def section_of(tested: Tested) -> Section:
-    layout, part = _Layout(tested), tested.part
-    if not any(evidence.records for evidence in tested.evidence.values()):
-        return Section(
-            part.name, tested.verdict, "It has no records yet.", part.criteria.published, [], [], []
-        )
+def section_of(judged: JudgedPart) -> Section:
+    """Return the section of one part. Empty tables and charts are left out."""
+    name = judged.part.name
+    criteria = judged.part.criteria
+    if not any(evidence.records for evidence in judged.evidence.values()):
+        return Section(name, judged.verdict, "It has no records yet.", criteria.published)
+
+    compared_rows = {side.row for side in criteria.sides}
+    drawn_rows = {
+        _label(judged, row): evidence
+        for row, evidence in judged.evidence.items()
+        if row in compared_rows and not evidence.why_unusable
+    }
     tables = [
-        layout.outcomes("Tests", tested.tests),
-        layout.outcomes("Controls", tested.controls),
-        layout.figures(),
-        layout.methods(),
+        _outcomes_table(judged, "Tests", judged.tests),
+        _outcomes_table(judged, "Controls", judged.controls),
+        _figures_table(judged),
+        _methods_table(judged),
     ]
     return Section(
-        part.name,
-        tested.verdict,
-        layout.reason(tested.tests),
-        part.criteria.published,
-        [chart for chart in map(layout.chart, part.criteria.figures) if not chart.is_empty],
-        [table for table in tables if table.rows],
-        list(layout.remarks()),
+        name=name,
+        verdict=judged.verdict,
+        reason=_reason(judged),
+        published=criteria.published,
+        charts=charts_of(criteria.figures, drawn_rows),
+        tables=[table for table in tables if table.rows],
+        remarks=_remarks(judged),
     )
 
 
-class _Layout:
-    def __init__(self, tested: Tested) -> None:
-        self._evidence, self._figures = tested.evidence, tested.part.criteria.figures
-        sides = [side for x in tested.tests + tested.controls for side in x.comparison.sides]
-        self._tested = dict.fromkeys(name for side in sides for name in side.metrics)
-        compared = {side.row for side in sides}
-        self._drawn = {
-            self._label(row): evidence
-            for row, evidence in self._evidence.items()
-            if row in compared and not evidence.gap
-        }
+def _reason(judged: JudgedPart) -> str:
+    """Return how many of the tests hold, and a sentence on the one that decides the verdict."""
+    deciding = min(judged.tests, key=lambda test: _MOST_DECISIVE_FIRST.index(test.result))
+    sentence = _outcome_sentence(judged, deciding)
+    if len(judged.tests) == 1:
+        return sentence
+    held = sum(test.result == "holds" for test in judged.tests)
+    verb = "holds" if held == 1 else "hold"
+    return f"{held} of {len(judged.tests)} tests {verb}. {sentence}"
 
-    def outcomes(self, title: str, outcomes: Sequence[Outcome]) -> Table:
-        columns = "Measure", "Expected", "Left", "Right", "Difference", "95% interval", "Result"
-        return Table(title, columns, list(map(self._outcome, outcomes)), range(2, 6))
 
-    def reason(self, tests: Sequence[Outcome]) -> str:
-        """How many tests hold, and the one that decides."""
-        held = sum(test.result == "holds" for test in tests)
-        count = f"{held} of {len(tests)} tests hold{'s' * (held == 1)}. " * (len(tests) > 1)
-        test = min(tests, key=lambda x: _DECIDING.index(x.result))
-        (left, relation, right, _), found = test.comparison, test.difference
-        measure = _measure(left)
-        start = f"{count}{measure[0].upper()}{measure[1:]} of “{self._label(left.row)}”"
-        if not found:
-            return f"{start} is {test.result}."
-        other = number(found.right, 3) if isinstance(right, Side) else f"{right:g}"
-        if isinstance(right, Side):
-            other = f"the {other} of “{self._other(left, right)}”"
-        verb = {"holds": "is", "fails": "is not"}.get(test.result, "is not shown to be")
-        return f"{start}, {number(found.left, 3)}, {verb} {relation} {other}."
+def _outcome_sentence(judged: JudgedPart, outcome: Outcome) -> str:
+    """Return a sentence such as: NLL of “a”, 0.310, is below the 0.350 of “b”."""
+    left, relation, right, _ = outcome.comparison
+    measure = _measure_title(left)
+    subject = f"{measure[0].upper()}{measure[1:]} of “{_label(judged, left.row)}”"
+    if outcome.difference is None:
+        return f"{subject} is {outcome.result}."
 
-    def methods(self) -> Table:
-        first = {
-            row.method: x.records[0].record
-            for row, x in reversed(self._evidence.items())
-            if x.records
-        }
-        rows = [[name, description_of(record)] for name, record in reversed(first.items())]
-        return Table("What the names mean", ["Method", "Meaning"], rows, range(0))
+    if isinstance(right, Side):
+        right_value = number(outcome.difference.right, digits=3)
+        reference = f"the {right_value} of “{_right_side_name(judged, left, right)}”"
+    else:
+        reference = f"{right:g}"
+    left_value = number(outcome.difference.left, digits=3)
+    verb = _VERBS.get(outcome.result, "is not shown to be")
+    return f"{subject}, {left_value}, {verb} {relation} {reference}."
 
-    def figures(self) -> Table:
-        known = {name for evidence in self._evidence.values() for name in evidence.names}
-        names = [name for name in self._figures if name in known]
-        rows = [
-            [
-                self._label(row),
-                str(evidence.records[0].record.samples),
-                *(_mean(evidence[name]) if name in evidence.names else "–" for name in names),
-                ", ".join(x for each in evidence.records for x in warnings_in(each.record))
-                or "none",
-            ]
-            for row, evidence in self._evidence.items()
-            if evidence.records
+
+def _outcomes_table(judged: JudgedPart, title: str, outcomes: Sequence[Outcome]) -> Table:
+    rows = [_outcome_row(judged, outcome) for outcome in outcomes]
+    return Table(title=title, columns=_OUTCOME_COLUMNS, rows=rows)
+
+
+def _outcome_row(judged: JudgedPart, outcome: Outcome) -> list[TableCell]:
+    """Return a cell for each of the `_OUTCOME_COLUMNS`."""
+    left, relation, right, within = outcome.comparison
+    reference = _right_side_name(judged, left, right) if isinstance(right, Side) else f"{right:g}"
+    expected = f"{_label(judged, left.row)} {relation} {reference}"
+    if within:
+        expected += f", within {within:g}"
+
+    difference = outcome.difference
+    if difference is None:
+        numbers = [NO_VALUE, NO_VALUE, NO_VALUE, NO_VALUE]
+    else:
+        numbers = [
+            number(difference.left),
+            number(difference.right),
+            _with_spread(_signed(difference.left - difference.right), difference.spread),
+            _signed_interval(difference.interval),
         ]
-        rows = [row for row in rows if names or row[-1] != "none"]
-        return Table(
-            "Figures",
-            ["Method", "T", *map(title_of, names), "Warnings"],
-            rows,
-            range(1, len(names) + 2),
-        )
-
-    def chart(self, figure: str) -> Chart:
-        """A metric over the rows, or a breakdown over its strata."""
-        quantity, _, breakdown = figure.partition("/")
-        if breakdown in BREAKDOWNS:
-            return self._by_stratum(quantity, breakdown)
-        found = {k: x[figure] for k, x in self._drawn.items() if figure in x.names}
-        if figure.startswith(OF_TRAINING):
-            found = {}
-        means = [_point(index, each) for index, each in enumerate(found.values())]
-        seeds = [
-            Point(i + _BESIDE, y) for i, each in enumerate(found.values()) for y in each.values
-        ]
-        series = [
-            Series("mean over seeds, and its 95% interval over images", means, "marks"),
-            Series("each seed", seeds, "marks"),
-        ]
-        return Chart(title_of(figure), "", "", series, names=list(found))
-
-    def remarks(self) -> Iterator[str]:
-        rows = {self._label(row): evidence for row, evidence in self._evidence.items()}
-        if gaps := [
-            f"{label} ({evidence.gap})" for label, evidence in rows.items() if evidence.gap
-        ]:
-            yield f"Left out of every test and chart: {'; '.join(gaps)}."
-        if outdated := [x for x in self._tested if any(y.is_outdated(x) for y in rows.values())]:
-            yield f"Some records have {', '.join(outdated)} only by an earlier definition."
-        names = [f"{name}/" for evidence in rows.values() for name in evidence.names]
-        for figure in self._figures:
-            if not any(name.startswith(f"{figure}/") for name in names):
-                yield f"No record has {figure}."
-        yield from shared_remarks(
-            {k: [n for each in x.records for n in each.record.notes] for k, x in rows.items()}
-        )
-
-    def _by_stratum(self, quantity: str, breakdown: str) -> Chart:
-        prefix = f"{quantity}/{breakdown}/"
-        found = {
-            label: {
-                name.removeprefix(prefix): evidence[name]
-                for name in evidence.names
-                if name.startswith(prefix) and np.isfinite(evidence[name].values).all()
-            }
-            for label, evidence in self._drawn.items()
-        }
-        strata = list(dict.fromkeys(name for each in found.values() for name in each))
-        series = []
-        for index, (label, each) in enumerate(found.items()):  # an empty one still takes its colour
-            aside = _BESIDE * (2 * index + 1 - len(found)) / len(found)
-            points = [_point(strata.index(name) + aside, x) for name, x in each.items()]
-            series.append(Series(label if each else "", points))
-        return Chart(quantity, BREAKDOWNS[breakdown], "", series, strata, from_zero=True)
-
-    def _outcome(self, outcome: Outcome) -> list[str]:
-        (left, relation, right, within), found = outcome.comparison, outcome.difference
-        other = self._other(left, right) if isinstance(right, Side) else f"{right:g}"
-        other += f", within {within:g}" if within else ""
-        words = [_measure(left), f"{self._label(left.row)} {relation} {other}"]
-        if found is None:
-            return [*words, *"––––", outcome.result]
-        gap = _signed(found.left - found.right) + _spread(found.spread)
-        ends = "[{}, {}]".format(*map(_signed, found.interval)) if found.interval else "–"
-        return [*words, number(found.left), number(found.right), gap, ends, outcome.result]
-
-    def _other(self, left: Side, right: Side) -> str:
-        """The right side, by what tells it from the left."""
-        words = [_measure(right)] * (_measure(right) != _measure(left))
-        return " of ".join(words + [self._label(right.row)] * (right.row != left.row))
-
-    def _label(self, row: Row) -> str:
-        """The first evaluation goes without saying."""
-        is_first = row.evaluation == next(iter(self._evidence)).evaluation
-        return row.method if is_first else f"{row.method} ({row.evaluation})"
+    return plain_row(_measure_title(left), expected, *numbers, outcome.result)
 
 
-def _measure(side: Side) -> str:
-    return " ÷ ".join(map(title_of, side.metrics))
+def _figures_table(judged: JudgedPart) -> Table:
+    """Return each row's value of each figure that is one number, and its warnings from training.
+
+    If there is no such figure, only the rows with warnings are listed.
+    """
+    known = {name for evidence in judged.evidence.values() for name in evidence.names}
+    figures = [figure for figure in judged.part.criteria.figures if figure in known]
+    rows = []
+    for row, evidence in judged.evidence.items():
+        warnings = [warning for seed in evidence.records for warning in warnings_in(seed.record)]
+        if evidence.records and (figures or warnings):
+            samples = str(evidence.records[0].record.samples)
+            means = [_mean_text(evidence, figure) for figure in figures]
+            warnings_text = ", ".join(warnings) if warnings else "none"
+            rows.append(plain_row(_label(judged, row), samples, *means, warnings_text))
+    columns = [
+        Column("Method", is_number=False),
+        Column("T"),
+        *(Column(title_of(figure)) for figure in figures),
+        Column("Warnings", is_number=False),
+    ]
+    return Table(title="Figures", columns=columns, rows=rows)
 
 
-def _point(x: float, found: Measured) -> Point:
-    return Point(x, float(found.values.mean()), *(skewed_interval(found.replicates.mean(0)) or ()))
+def _methods_table(judged: JudgedPart) -> Table:
+    """Return a description of each method, taken from its first record."""
+    descriptions: dict[str, str] = {}
+    for row, evidence in judged.evidence.items():
+        if evidence.records and row.method not in descriptions:
+            descriptions[row.method] = description_of(evidence.records[0].record)
+    return Table(
+        title="What the names mean",
+        columns=text_columns("Method", "Meaning"),
+        rows=[plain_row(method, description) for method, description in descriptions.items()],
+    )
 
 
-def _mean(found: Measured) -> str:
-    mean = float(found.values.mean())
-    return number(mean) + _spread(found.spread) if np.isfinite(mean) else "–"
+def _remarks(judged: JudgedPart) -> list[str]:
+    """Return sentences on what is missing or outdated, and then the records' own notes."""
+    rows = {_label(judged, row): evidence for row, evidence in judged.evidence.items()}
+    remarks = []
+    unusable = [f"{label} ({row.why_unusable})" for label, row in rows.items() if row.why_unusable]
+    if unusable:
+        remarks.append(f"Left out of every test and chart: {'; '.join(unusable)}.")
+    if outdated := _outdated_metrics(judged):
+        remarks.append(f"Some records have {', '.join(outdated)} only by an earlier definition.")
+
+    known = {name for evidence in rows.values() for name in evidence.names}
+    for figure in judged.part.criteria.figures:
+        has_strata = any(name.startswith(f"{figure}/") for name in known)
+        if figure not in known and not has_strata:
+            remarks.append(f"No record has {figure}.")
+
+    notes = {}
+    for label, evidence in rows.items():
+        notes[label] = [note for seed in evidence.records for note in seed.record.notes]
+    return remarks + shared_remarks(notes)
 
 
-def _spread(spread: float | None) -> str:
-    return f" ± {number(spread, 2)}" if spread else ""
+def _outdated_metrics(judged: JudgedPart) -> list[str]:
+    """Return the compared metrics that some record has only by an earlier definition."""
+    compared = [metric for side in judged.part.criteria.sides for metric in side.metrics]
+    return [
+        metric
+        for metric in dict.fromkeys(compared)
+        if any(evidence.is_outdated(metric) for evidence in judged.evidence.values())
+    ]
+
+
+def _label(judged: JudgedPart, row: Row) -> str:
+    """Return a row's method, and its evaluation too unless that is the part's first."""
+    first_row = next(iter(judged.evidence))
+    if row.evaluation == first_row.evaluation:
+        return row.method
+    return f"{row.method} ({row.evaluation})"
+
+
+def _right_side_name(judged: JudgedPart, left: Side, right: Side) -> str:
+    """Return what tells the right side from the left: its measure, its row, or both."""
+    words = []
+    if _measure_title(right) != _measure_title(left):
+        words.append(_measure_title(right))
+    if right.row != left.row:
+        words.append(_label(judged, right.row))
+    return " of ".join(words)
+
+
+def _measure_title(side: Side) -> str:
+    return " ÷ ".join(title_of(metric) for metric in side.metrics)
+
+
+def _mean_text(evidence: Evidence, name: str) -> str:
+    """Return a quantity's mean and spread over seeds, or a dash if it has no finite mean."""
+    if name not in evidence.names:
+        return NO_VALUE
+    measured = evidence.measured(name)
+    if not math.isfinite(measured.mean):
+        return NO_VALUE
+    return _with_spread(number(measured.mean), measured.spread)
+
+
+def _with_spread(text: str, spread: float | None) -> str:
+    return f"{text} ± {number(spread, digits=2)}" if spread else text
 
 
 def _signed(value: float) -> str:
-    return "+" * (value > 0) + number(value, 3)
+    text = number(value, digits=3)
+    return f"+{text}" if value > 0 else text
+
+
+def _signed_interval(interval: tuple[float, float] | None) -> str:
+    if interval is None:
+        return NO_VALUE
+    low, high = interval
+    return f"[{_signed(low)}, {_signed(high)}]"

@@ -1,4 +1,4 @@
-"""Which tests hold, and what that makes of a claim."""
+"""Judging each test of a study on its records, and each claim by its tests."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,31 +17,36 @@ from pixeldoubt.studies import Cell, Part, RunCell, Study
 from pixeldoubt.studies.claims import Comparison, Row, Side, rows_of
 
 NEAR = 0.1
-"""The share of the right side by which a left one that is near it may differ."""
+"""How far two sides that are near may differ by default, as a share of the right one."""
+_PER_CLASS_METRICS = "iou", "ece"
 
 Result = Literal["holds", "fails", "undecided", "undefined", "not measured"]
 Verdict = Literal["supported", "contradicted", "undecided", "not measured"]
 
 
 class Difference(NamedTuple):
-    """The left side less the right. Each is a mean over seeds."""
+    """The two sides of a comparison as means over seeds, and how certain left − right is."""
 
     left: float
     right: float
     spread: float | None
     """The standard deviation of the seeds' own differences."""
     interval: tuple[float, float] | None
-    """Over the images and the seeds."""
+    """The 95% interval of the difference, over both images and seeds."""
 
 
 class Outcome(NamedTuple):
+    """The result of one comparison. It has no difference if a side is missing or undefined."""
+
     comparison: Comparison
     result: Result
     difference: Difference | None = None
 
 
 @dataclass(frozen=True)
-class Tested:
+class JudgedPart:
+    """One part of a study, with its records and the outcomes of its comparisons."""
+
     part: Part
     evidence: dict[Row, Evidence]
     tests: list[Outcome]
@@ -49,26 +54,35 @@ class Tested:
 
     @property
     def verdict(self) -> Verdict:
-        """A claim is all of its tests at once."""
+        """The verdict on the claim: supported if all tests hold, and contradicted if any fails."""
         results = {outcome.result for outcome in self.tests}
         if "fails" in results:
             return "contradicted"
         if results == {"holds"}:
             return "supported"
-        return "not measured" if results == {"not measured"} else "undecided"
+        if results == {"not measured"}:
+            return "not measured"
+        return "undecided"
 
 
 class Finding(NamedTuple):
+    """A study, and what its records say of its claim in each part."""
+
     study: Study
-    parts: list[Tested]
+    parts: list[JudgedPart]
 
     @property
     def summary(self) -> str:
-        verdicts = ((tested.verdict, tested.part.name) for tested in self.parts)
-        return "; ".join(" on ".join(filter(None, words)) for words in verdicts)
+        """The verdicts on one line, such as "supported on CamVid; undecided on NYUv2"."""
+        verdicts = []
+        for judged in self.parts:
+            name = judged.part.name
+            verdicts.append(f"{judged.verdict} on {name}" if name else judged.verdict)
+        return "; ".join(verdicts)
 
 
 def read_findings(results: Path, studies: Sequence[Study]) -> list[Finding]:
+    """Judge the claim of each study on the records in the folder `results`."""
     records = results / RECORDS
     require(
         records.is_dir(),
@@ -80,77 +94,106 @@ def read_findings(results: Path, studies: Sequence[Study]) -> list[Finding]:
     for study in studies:
         check_metrics(study)
         with error_context(f"the study {study.name}"):
-            findings.append(Finding(study, [_tested(results, part) for part in study.parts]))
+            findings.append(Finding(study, [_judge(results, part) for part in study.parts]))
     return findings
 
 
 def check_metrics(study: Study) -> None:
-    """Find a misspelt one before anything has run. Only a record knows all of its own."""
+    """Refuse a misspelt metric in a study's comparisons, before anything has run.
+
+    The names of classes, of strata and of what plug-ins add are known only from a record, and are
+    checked when it is read.
+    """
     with error_context(f"the study {study.name}"):
-        for _, cells, (tests, controls, *_) in study.parts:
-            is_open = any(map(_may_add_metrics, cells))
-            for side in (side for comparison in tests + controls for side in comparison.sides):
-                for first, *rest in (name.split("/") for name in side.metrics):
-                    if rest and first not in ("iou", "ece"):
-                        look_up("breakdown", rest[0], BREAKDOWNS)
-                    elif not (rest or is_open):
-                        look_up("metric", first, MEANINGS)
+        for part in study.parts:
+            may_add_metrics = any(_may_add_metrics(cell) for cell in part.cells)
+            for side in part.criteria.sides:
+                for metric in side.metrics:
+                    _check_metric(metric, may_add_metrics)
+
+
+def _check_metric(metric: str, may_add_metrics: bool) -> None:
+    quantity, *path = metric.split("/")
+    if path and quantity not in _PER_CLASS_METRICS:
+        look_up("breakdown", path[0], BREAKDOWNS)
+    if not path and not may_add_metrics:
+        look_up("metric", quantity, MEANINGS)
 
 
 def _may_add_metrics(cell: Cell) -> bool:
+    """Return whether a cell's records may have metrics that the glossary does not list."""
     if not isinstance(cell, RunCell) or cell.recipe.eval.scores or cell.recipe.eval.metrics:
         return True
-    return any(options.scores or options.metrics for options, *_ in cell.scorings.values())
+    evaluations = cell.scorings.values()
+    return any(planned.options.scores or planned.options.metrics for planned in evaluations)
 
 
-def _tested(results: Path, part: Part) -> Tested:
+def _judge(results: Path, part: Part) -> JudgedPart:
     evidence = {row: read_evidence(results, cells) for row, cells in rows_of(part.cells).items()}
-    return Tested(
+    return JudgedPart(
         part,
         evidence,
-        [compare(comparison, evidence) for comparison in part.criteria.tests],
-        [compare(comparison, evidence) for comparison in part.criteria.controls],
+        tests=[compare(comparison, evidence) for comparison in part.criteria.tests],
+        controls=[compare(comparison, evidence) for comparison in part.criteria.controls],
     )
 
 
 def compare(comparison: Comparison, evidence: Mapping[Row, Evidence]) -> Outcome:
-    """Seeds are paired, as images are: two sides may well be of the same runs."""
-    rows = [(evidence[side.row], side.metrics) for side in comparison.sides]
-    if any(row.gap or any(map(row.is_outdated, metrics)) for row, metrics in rows):
+    """Return the outcome of a comparison, by the 95% interval of its paired difference.
+
+    Seeds are paired as well as images, since both sides may come from the same runs.
+    """
+    if not all(_is_measured(side, evidence[side.row]) for side in comparison.sides):
         return Outcome(comparison, "not measured")
-    left, right = (_measured(side, evidence) for side in (comparison.left, comparison.right))
+    left = _measure(comparison.left, evidence)
+    right = _measure(comparison.right, evidence)
     if not np.isfinite(left.values - right.values).all():
         return Outcome(comparison, "undefined")
-    if len({evidence[side.row].records[0].scored for side in comparison.sides}) > 1:
-        right = right._replace(replicates=np.roll(right.replicates, 1, axis=1))  # to unpair them
 
-    gaps = Measured(left.values - right.values, left.replicates - right.replicates)
-    replicates = widened(
-        gaps.replicates.mean(0), min(row.records[0].record.blocks for row, _ in rows)
-    )
-    if gaps.spread:
-        replicates += gaps.spread * errors_of_mean(len(gaps.values), "difference")
-    means = float(left.values.mean()), float(right.values.mean())
-    difference = Difference(*means, gaps.spread, interval(replicates))
-    return Outcome(comparison, _result(comparison, difference), difference)
+    first_seeds = [evidence[side.row].records[0] for side in comparison.sides]
+    if len({seed.pairing_key for seed in first_seeds}) > 1:
+        # The sides are of different images. Shifting one by a resample makes them independent.
+        right = right._replace(replicates=np.roll(right.replicates, 1, axis=1))
+    difference = _difference(left, right, blocks=min(seed.record.blocks for seed in first_seeds))
+    return Outcome(comparison, _result_of(comparison, difference), difference)
 
 
-def _measured(side: Side | float, evidence: Mapping[Row, Evidence]) -> Measured:
+def _is_measured(side: Side, evidence: Evidence) -> bool:
+    is_outdated = any(evidence.is_outdated(metric) for metric in side.metrics)
+    return not (evidence.why_unusable or is_outdated)
+
+
+def _measure(side: Side | float, evidence: Mapping[Row, Evidence]) -> Measured:
+    """Return the values of one side. A number counts as one seed that never varies."""
     if not isinstance(side, Side):
-        return Measured(np.full(1, side), np.full((1, RESAMPLES), side))
-    found = evidence[side.row]
-    for name in side.metrics:
-        if name not in found.names:
-            raise unknown_name_error(f"metric of {side.row.method}", name, found.names)
-    return found[side.metric].over(found[side.per]) if side.per else found[side.metric]
+        return Measured(values=np.full(1, side), replicates=np.full((1, RESAMPLES), side))
+    row = evidence[side.row]
+    for metric in side.metrics:
+        if metric not in row.names:
+            raise unknown_name_error(f"metric of {side.row.method}", metric, row.names)
+    measured = row.measured(side.metric)
+    return measured.divided_by(row.measured(side.per)) if side.per else measured
 
 
-def _result(comparison: Comparison, difference: Difference) -> Result:
+def _difference(left: Measured, right: Measured, blocks: int) -> Difference:
+    """Return left − right, with the error from the seeds added to that from the images."""
+    per_seed = Measured(left.values - right.values, left.replicates - right.replicates)
+    replicates = widened(per_seed.replicates.mean(0), blocks)
+    if per_seed.spread:
+        replicates += per_seed.spread * errors_of_mean(len(per_seed.values), "difference")
+    return Difference(left.mean, right.mean, per_seed.spread, interval(replicates))
+
+
+def _result_of(comparison: Comparison, difference: Difference) -> Result:
+    """Return whether all, none or only part of the interval lies where the comparison puts it."""
     if difference.interval is None:
         return "undefined"
     margin = comparison.within or NEAR * abs(difference.right)
-    wanted = {"below": (-np.inf, 0), "above": (0, np.inf), "near": (-margin, margin)}
-    (least, most), (low, high) = wanted[comparison.relation], difference.interval
+    claimed_ranges = {"below": (-np.inf, 0), "above": (0, np.inf), "near": (-margin, margin)}
+    least, most = claimed_ranges[comparison.relation]
+    low, high = difference.interval
     if least < low and high < most:
         return "holds"
-    return "fails" if high < least or most < low else "undecided"
+    if high < least or most < low:
+        return "fails"
+    return "undecided"

@@ -1,4 +1,4 @@
-"""Result records, ranked."""
+"""Ranking the methods of result records, and writing the leaderboard and tables for papers."""
 
 from pixeldoubt.reporting.leaderboard.formats import leaderboard_files
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard, read_leaderboard

@@ -17,7 +17,7 @@ from pixeldoubt.metrics.sums import ratios
 from pixeldoubt.reporting.leaderboard.entries import Entry
 
 _CLASS_SUMS = "class_correct", "class_labelled", "class_predicted"
-_MOST_BYTES = 2**28
+_MOST_ARRAY_BYTES = 2**28
 
 
 def with_details(entries: Sequence[Entry], metrics: Sequence[str]) -> list[Entry]:
@@ -28,7 +28,9 @@ def with_details(entries: Sequence[Entry], metrics: Sequence[str]) -> list[Entry
     names = [name for name in metrics if "/" in name]
     if not names:
         return list(entries)
-    known = {name for entry in entries for name in read_record(Path(entry.folder)).metrics}
+    known: set[str] = set()
+    for entry in entries:
+        known.update(read_record(Path(entry.folder)).metrics)
     for name in names:
         if name not in known:
             raise unknown_name_error("metric of these records", name, known)
@@ -36,6 +38,7 @@ def with_details(entries: Sequence[Entry], metrics: Sequence[str]) -> list[Entry
 
 
 def _with_metrics(entry: Entry, names: Sequence[str]) -> Entry:
+    """Return the entry with these metrics. One without stored replicates gets no interval."""
     folder = Path(entry.folder)
     values = dict(entry.values)
     replicates = dict(entry.replicates)
@@ -51,11 +54,11 @@ def _with_metrics(entry: Entry, names: Sequence[str]) -> Entry:
 
 def _class_replicates(folder: Path, record: Record) -> dict[str, Floats]:
     """Return the replicates of each class's IoU and Dice, if the file has the sums for them."""
-    file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
+    file = ArrayFile(folder / PER_IMAGE, _MOST_ARRAY_BYTES)
     if record.blocks < 2 or not all(name in file.headers for name in ("blocks", *_CLASS_SUMS)):
         return {}
     _, block_of_image = np.unique(file.load("blocks"), return_inverse=True)
-    weights = draw_blocks(record.blocks)[:, block_of_image].astype(float)
+    weights = draw_blocks(record.blocks)[:, block_of_image].astype(float)  # (resamples, images)
     correct, labelled, predicted = (weights @ file.load(name) for name in _CLASS_SUMS)
     iou = ratios(correct, labelled + predicted - correct)
     dice = ratios(2 * correct, labelled + predicted)

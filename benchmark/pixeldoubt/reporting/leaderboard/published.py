@@ -9,17 +9,19 @@ from pixeldoubt.data.description.spec import DATASETS
 
 @dataclass(frozen=True)
 class Published:
-    """The numbers are text, with the digits that their source gives."""
+    """One table of a paper, as a data set's `published.yaml` gives it."""
 
     source: str
     link: str
     differences: str
-    """What keeps them from being compared with ours."""
+    """What keeps these figures from being compared with the leaderboard's."""
     metrics: list[str]
     methods: dict[str, list[str]]
+    """Each method's value of each metric. They are text, to keep the digits of their source."""
 
 
 def published_for(dataset: str) -> list[Published]:
+    """Return the published tables of a shipped data set. Any other data set has none."""
     files = {path.parent.name: path for path in DATASETS.glob("*/published.yaml")}
     if dataset not in files:
         return []

@@ -1,0 +1,177 @@
+"""The means of methods over their seeds, and the ranks that paired differences support."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pixeldoubt.metrics.bootstrap import errors_of_mean, interval, skewed_interval, widened
+from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.reporting.leaderboard.entries import Entry
+
+Interval = tuple[float, float] | None
+"""The ends of a 95% interval, or None if there are too few images for one."""
+
+
+class SeedSummary(NamedTuple):
+    """One metric of one method, over its seeds."""
+
+    mean: float
+    spread: float | None
+    """The standard deviation over seeds, or None for one seed."""
+    interval: Interval
+    """The interval of the mean, over the images alone."""
+    replicates: Floats
+    """The mean in each bootstrap resample of the images, for paired differences."""
+    seeds: int
+
+    def replicates_with_seeds(self, role: Literal["ahead", "behind"]) -> Floats:
+        """Return replicates that include the error of a mean over so few seeds.
+
+        `role` keys the random errors, so that the two methods of a difference get independent ones.
+        """
+        if self.spread is None:
+            return self.replicates
+        return self.replicates + self.spread * errors_of_mean(self.seeds, role)
+
+
+@dataclass(frozen=True, eq=False)
+class MethodRow:
+    """One method on a board, with all its seeds."""
+
+    label: str
+    entries: Sequence[Entry]
+    """One entry for each seed."""
+    diverged: Sequence[int] = ()
+    """The seeds that gave no record. The others are no fair sample, so the method gets no rank."""
+
+    @cached_property
+    def scores(self) -> dict[str, SeedSummary]:
+        """A summary of each metric that every seed has."""
+        summaries = {}
+        for metric in self.entries[0].values:
+            if all(metric in entry.values for entry in self.entries):
+                summaries[metric] = self._summarise(metric)
+        return summaries
+
+    @property
+    def seconds(self) -> float | None:
+        """The median time for one image, over the seeds that were timed."""
+        times = [entry.seconds for entry in self.entries if entry.seconds]
+        return statistics.median(times) if times else None
+
+    @property
+    def hardware(self) -> list[str]:
+        """The kinds of hardware on which the seeds were timed."""
+        return sorted({entry.hardware for entry in self.entries if entry.seconds})
+
+    @property
+    def warnings(self) -> list[str]:
+        """The seeds that diverged, and the warnings from training the others."""
+        warnings = [f"diverged (seed {seed})" for seed in self.diverged]
+        for entry in self.entries:
+            warnings += entry.warnings
+        return warnings
+
+    @property
+    def notes(self) -> list[str]:
+        """The notes of all the seeds, each once."""
+        return list(dict.fromkeys(note for entry in self.entries for note in entry.notes))
+
+    def measured_as(self, metric: str) -> str:
+        """Return the record's own name for a metric, which differs if another score stands in."""
+        return self.entries[0].stand_ins.get(metric, metric)
+
+    def _summarise(self, metric: str) -> SeedSummary:
+        values = [entry.values[metric] for entry in self.entries]
+        replicates = np.mean([entry.replicates[metric] for entry in self.entries], axis=0)
+        return SeedSummary(
+            mean=statistics.fmean(values),
+            spread=statistics.stdev(values) if len(values) > 1 else None,
+            interval=skewed_interval(replicates),
+            replicates=widened(replicates, self.entries[0].contest.blocks),
+            seeds=len(values),
+        )
+
+
+class Standing(NamedTuple):
+    """Where one method stands among the others, by one metric."""
+
+    place: int
+    """The place by the mean alone, from 1."""
+    best: int
+    """The best rank that the paired differences allow."""
+    worst: int
+    """The worst rank that they allow. It equals the best unless there is a tie."""
+    gap: float
+    """The method's mean less that of the leader, which is the method with the best mean."""
+    interval: Interval
+    """The interval of the gap, over both images and seeds."""
+    is_leader: bool
+
+    @property
+    def is_tie(self) -> bool:
+        """Whether the method's rank may be 1. The spread of its own seeds cannot earn it that."""
+        return self.best == 1
+
+    @property
+    def is_unbeaten(self) -> bool:
+        """Whether the interval of the gap holds 0. Unlike a tie, noisy seeds may cause that."""
+        if self.gap == 0:
+            return True
+        return self.interval is not None and self.interval[0] <= 0 <= self.interval[1]
+
+
+def standings_by(methods: Sequence[MethodRow], metric: str, sign: int) -> dict[MethodRow, Standing]:
+    """Return the standing of each method that has a metric and no diverged seed, best first.
+
+    A method's worst rank counts the methods that it is shown to lead, over the images and the seeds
+    of both. Its best rank counts the methods that are shown to lead it, or to lead any method with
+    a better mean. The spread of its own seeds is left out of that count, so that noise never
+    improves a rank. Nothing depends on a name.
+
+    Args:
+        methods: The methods of one board, whose replicates are paired.
+        metric: The metric to rank by.
+        sign: 1 if a higher value is better, and -1 if a lower one is.
+    """
+    order = [method for method in methods if metric in method.scores and not method.diverged]
+    scores = {method: method.scores[metric] for method in order}
+    merit = {method: sign * scores[method].mean for method in order}
+    order.sort(key=lambda method: (-merit[method], _tie_breaker(method)))
+    when_ahead = {method: scores[method].replicates_with_seeds("ahead") for method in order}
+    when_behind = {method: scores[method].replicates_with_seeds("behind") for method in order}
+
+    def leads(method: MethodRow, rival: MethodRow, rival_replicates: Floats) -> bool:
+        if merit[method] <= merit[rival]:
+            return False
+        lead = interval(sign * (when_ahead[method] - rival_replicates))
+        return lead is not None and lead[0] > 0
+
+    times_led = {}
+    for method in order:
+        times_led[method] = sum(leads(rival, method, scores[method].replicates) for rival in order)
+
+    standings = {}
+    for method in order:
+        leader = order[0]
+        at_least_as_good = [rival for rival in order if merit[rival] >= merit[method]]
+        rivals_beaten = sum(leads(method, rival, when_behind[rival]) for rival in order)
+        replicates = when_ahead[method] if method is leader else when_behind[method]
+        standings[method] = Standing(
+            place=1 + sum(merit[rival] > merit[method] for rival in order),
+            best=1 + max(times_led[rival] for rival in at_least_as_good),
+            worst=len(order) - rivals_beaten,
+            gap=scores[method].mean - scores[leader].mean,
+            interval=interval(replicates - when_ahead[leader]),
+            is_leader=method is leader,
+        )
+    return standings
+
+
+def _tie_breaker(method: MethodRow) -> list[str]:
+    """Return hashes that order methods of equal means, so that renaming one changes nothing."""
+    return [min(entry.sources) for entry in method.entries]
