@@ -7,13 +7,14 @@ from torch import nn
 from pixeldoubt.cli import main
 from pixeldoubt.likelihoods import build_likelihood
 from pixeldoubt.studies.collapse import problem
-from pixeldoubt.studies.collapse.trials import LOSSES, Batch, Trials
+from pixeldoubt.studies.collapse.networks import Networks
+from pixeldoubt.studies.collapse.training import LOSSES, Batch, BatchTrainer
 
 
 def trained(loss, rates=(1e-3, 1e-2), optimiser="adam", steps=10, seeds=2):
-    trials = Trials(Batch(loss, optimiser, "relu", 16, rates, seeds, steps))
-    trials.train()
-    return trials
+    trainer = BatchTrainer(Batch(loss, optimiser, "relu", 16, rates, seeds, steps))
+    trainer.train()
+    return trainer
 
 
 def test_the_data_is_the_stated_function_with_the_stated_noise():
@@ -29,7 +30,7 @@ def test_a_network_in_a_batch_learns_as_a_plain_one_does(loss, optimiser):
     likelihood = build_likelihood(LOSSES[loss])
     layers = nn.Linear(1, 128), nn.Linear(128, 128), nn.Linear(128, likelihood.channels)
     network = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
-    start = problem.Networks([1], "relu", likelihood.channels, 0).weights
+    start = Networks([1], "relu", likelihood.channels, 0).parameters()
     for parameter, weight in zip(network.parameters(), start, strict=True):
         parameter.data = weight.detach().view_as(parameter)
     parameters = [*network.parameters(), *likelihood.parameters()]
@@ -45,25 +46,24 @@ def test_a_network_in_a_batch_learns_as_a_plain_one_does(loss, optimiser):
         rule.step()
 
     batch = trained(loss, (1e-3, 3e-3), optimiser)
-    together = [*batch.networks.weights, *batch.likelihood.parameters()]
-    for parameter, weights in zip(parameters, together, strict=True):
+    for parameter, weights in zip(parameters, batch.parameters(), strict=True):
         torch.testing.assert_close(weights[3].view_as(parameter), parameter, atol=1e-4, rtol=0)
-    assert batch.results()[3]["largest_gradient"] == pytest.approx(max(norms), rel=1e-3)
+    assert batch.trials()[3].largest_gradient == pytest.approx(max(norms), rel=1e-3)
 
 
 def test_faithful_learns_the_mean_of_squared_error():
-    plain, faithful = (trained(loss).results() for loss in ("squared error", "faithful"))
+    plain, faithful = (trained(loss).trials() for loss in ("squared error", "faithful"))
     for one, other in zip(plain, faithful, strict=True):
-        assert one["error"] == pytest.approx(other["error"], rel=1e-3)
+        assert one.error == pytest.approx(other.error, rel=1e-3)
 
 
 def test_a_network_that_fails_is_named_and_harms_no_other():
-    healthy, diverged = trained("β = 1", (1e-2, 1e6), "sgd", steps=200, seeds=1).results()
-    assert (healthy["outcome"], diverged["outcome"]) == ("healthy", "diverged")
-    wrecked = trained("Gaussian", (0.3,), steps=200, seeds=6).results()
-    collapsed = [trial for trial in wrecked if trial["outcome"] == "collapse"]
+    healthy, diverged = trained("β = 1", (1e-2, 1e6), "sgd", steps=200, seeds=1).trials()
+    assert (healthy.outcome, diverged.outcome) == ("healthy", "diverged")
+    wrecked = trained("Gaussian", (0.3,), steps=200, seeds=6).trials()
+    collapsed = [trial for trial in wrecked if trial.outcome == "collapse"]
     assert collapsed
-    assert all(max(trial["coverage"]) > 0.5 < max(trial["error"]) for trial in collapsed)
+    assert all(max(trial.coverage) > 0.5 < max(trial.error) for trial in collapsed)
 
 
 def test_one_command_writes_a_record_a_table_and_a_plot(tmp_path, refused):

@@ -1,1 +1,1 @@
-"""The one-dimensional experiment on how a learnt variance collapses."""
+"""One-dimensional experiments on how a learnt variance collapses."""
