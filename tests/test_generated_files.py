@@ -1,5 +1,6 @@
 """Generated files replace only themselves, and a site publishes only what it is given."""
 
+import json
 import re
 import shutil
 
@@ -7,7 +8,7 @@ import pytest
 
 from helpers import snapshot
 from pixeldoubt.cli import main
-from submissions import Small
+from submissions import Small, record_in
 
 ADDED = {"csv": b"Published,0.5,,False\n"}
 
@@ -109,14 +110,18 @@ def test_a_site_neither_deletes_nor_replaces_what_the_user_changed(folder, refus
         path.write_bytes(ours)
 
 
+def leave_one_plot_to_draw(evaluation):
+    for unused in "examples.npz", "sparsification.csv":
+        (evaluation / unused).unlink()
+    record = record_in(evaluation)
+    record["metrics"] = {name: x for name, x in record["metrics"].items() if "/" not in name}
+    (evaluation / "result.json").write_text(json.dumps(record))
+
+
 @pytest.mark.parametrize("file_format", ["pdf", "svg"])
-def test_figures_replace_only_those_of_the_same_evaluation(
-    file_format, folder, refused, monkeypatch
-):
-    for name in "first", "second":  # leave one plot to draw
-        for unused in "examples.npz", "sparsification.csv":
-            (folder / "records" / name / unused).unlink()
-    monkeypatch.setattr("pixeldoubt.reporting.figures.BREAKDOWNS", ())
+def test_figures_replace_only_those_of_the_same_evaluation(file_format, folder, refused):
+    for name in "first", "second":
+        leave_one_plot_to_draw(folder / "records" / name)
     flags = f"--format {file_format} --out figures"
     run(f"figures records/first {flags}")
     run(f"figures records/first {flags}")

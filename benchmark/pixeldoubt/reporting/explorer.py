@@ -1,10 +1,10 @@
-"""The data behind the explorer: the maps of some evaluations, packed into their page."""
+"""The data behind the explorer: the maps of some evaluations, packed as JSON for explorer.js."""
 
 import base64
 import io
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from matplotlib.colors import LogNorm
@@ -13,86 +13,148 @@ from PIL import Image
 
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
-from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_order, is_mask
+from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_display_order, is_mask
 from pixeldoubt.reporting.markup import data_url
 
 _DROPPED_BITS = 10
-"""Of a float32's 23, which leaves four significant digits at any scale."""
+"""How many of a float32's 23 bits of mantissa are dropped. Four significant digits remain."""
+_DERIVED_LAYERS = "error", "total"
+"""The layers that the page works out for itself."""
+
+
+class _ScaleData(TypedDict):
+    layer: str
+    colours: list[list[int]]
+    names: list[str] | None
+    low: float
+    high: float
+    log: bool
+    unit: str
+
+
+class _ViewData(TypedDict):
+    """One evaluation's maps of one image."""
+
+    blobs: dict[str, int]
+    """The index in `ExplorerData.blobs` of the photo and of each layer."""
+    means: dict[str, float | None]
+
+
+class _ImageData(TypedDict):
+    id: str
+    reasons: list[str]
+    step: int
+    height: int
+    width: int
+    views: list[_ViewData]
+
+
+class ExplorerData(TypedDict):
+    """All that the explorer shows."""
+
+    task: str
+    scored: int
+    """How many images the split has."""
+    names: list[str]
+    """The evaluations, in the order of each image's views."""
+    scales: list[_ScaleData]
+    images: list[_ImageData]
+    blobs: list[str]
+    """The encoded photos and layers. One that several evaluations share is held once."""
 
 
 def explorer_data(
     spec: Spec, names: Sequence[str], examples: Sequence[Sequence[Example]], scored: int
-) -> dict[str, Any] | None:
-    """`examples` has the same images for each of the named evaluations. They share their scales.
+) -> ExplorerData | None:
+    """Return some evaluations' maps on shared colour scales, or None if there are no examples.
 
     Args:
+        names: The name of each evaluation.
+        examples: The examples of each evaluation: the same images, in the same order.
         scored: How many images the split has.
     """
     if not examples[0]:
         return None
-    colouring = colouring_for(spec, [example for each in examples for example in each])
-    titles = in_order(
-        {x: None for each in examples for y in each for x in colouring.layers(y, True)}
+    all_examples = [example for evaluation in examples for example in evaluation]
+    colouring = colouring_for(spec, all_examples)
+    titles: dict[str, None] = {}  # a set that keeps its order
+    for example in all_examples:
+        titles |= dict.fromkeys(colouring.layers(example, with_total=True))
+
+    blob_indices: dict[str, int] = {}
+    images = [_image_data(views, colouring, blob_indices) for views in zip(*examples, strict=True)]
+    return ExplorerData(
+        task=spec.task,
+        scored=scored,
+        names=list(names),
+        scales=[_scale_data(title, colouring.scale(title)) for title in in_display_order(titles)],
+        images=images,
+        blobs=list(blob_indices),
     )
-    blobs: dict[str, int] = {}  # so that a photo or a target that they share is held once
-    images = [
-        {
-            "id": views[0].id,
-            "reasons": list(views[0].reasons) if len(views) == 1 else [],
-            "step": views[0].step,
-            "height": views[0].image.shape[0],
-            "width": views[0].image.shape[1],
-            "views": [_view(view, colouring, blobs) for view in views],
-        }
-        for views in zip(*examples, strict=True)
-    ]
-    return {
-        "task": spec.task,
-        "scored": scored,
-        "names": list(names),
-        "scales": [{"layer": title, **_scale(colouring.scale(title))} for title in titles],
-        "images": images,
-        "blobs": list(blobs),
-    }
 
 
-def _view(example: Example, colouring: Colouring, blobs: dict[str, int]) -> dict[str, Any]:
+def _image_data(
+    views: Sequence[Example], colouring: Colouring, blob_indices: dict[str, int]
+) -> _ImageData:
+    """Pack each evaluation's example of one image, and add any new blobs to `blob_indices`."""
+    first = views[0]
+    return _ImageData(
+        id=first.id,
+        reasons=list(first.reasons) if len(views) == 1 else [],  # Each evaluation has its own.
+        step=first.step,
+        height=first.image.shape[0],
+        width=first.image.shape[1],
+        views=[_view_data(view, colouring, blob_indices) for view in views],
+    )
+
+
+def _view_data(example: Example, colouring: Colouring, blob_indices: dict[str, int]) -> _ViewData:
     layers = colouring.layers(example, with_total=True)
-    packed = {
-        title: _packed(layer) for title, layer in layers.items() if title not in ("error", "total")
+    blobs = {title: _pack(layer) for title, layer in layers.items() if title not in _DERIVED_LAYERS}
+    blobs["photo"] = _jpeg_url(example.image)
+    for blob in blobs.values():
+        blob_indices.setdefault(blob, len(blob_indices))
+
+    has_target = np.isfinite(layers["truth"])
+    counted = has_target if has_target.any() else np.ones_like(has_target)
+    means = {
+        title: float(layer[counted].mean()) for title, layer in layers.items() if not is_mask(title)
     }
-    packed["photo"] = _jpeg(example.image)
-    valid = np.isfinite(layers["truth"])
-    counted = valid if valid.any() else ~valid
-    means = {title: float(x[counted].mean()) for title, x in layers.items() if not is_mask(title)}
-    if np.isfinite(example.error):  # the same, but of all its pixels
+    if np.isfinite(example.error):  # It is of all the image's pixels, not only of those shown.
         means["error"] = example.error
-    return {
-        "blobs": {title: blobs.setdefault(blob, len(blobs)) for title, blob in packed.items()},
-        "means": {title: mean if np.isfinite(mean) else None for title, mean in means.items()},
-    }
+    return _ViewData(
+        blobs={title: blob_indices[blob] for title, blob in blobs.items()},
+        means={title: mean if np.isfinite(mean) else None for title, mean in means.items()},
+    )
 
 
-def _packed(layer: NDArray[Any]) -> str:
-    """Rounded float32, with all the first bytes first, and so on: deflate does well on that."""
+def _pack(layer: NDArray[Any]) -> str:
+    """Return a layer as rounded float32 values, deflated and in base64.
+
+    The first bytes of all the values come first, then the second bytes, and so on. Deflate does
+    well on that order.
+    """
     bits = np.ascontiguousarray(layer, "<f4").view("<u4")
-    rounded = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS
-    planes = rounded.astype("<u4").view(np.uint8).reshape(-1, 4).T
-    return base64.b64encode(zlib.compress(planes.tobytes())).decode()
+    half = 1 << (_DROPPED_BITS - 1)
+    rounded = ((bits + half) >> _DROPPED_BITS) << _DROPPED_BITS
+    byte_planes = rounded.astype("<u4").view(np.uint8).reshape(-1, 4).T
+    return base64.b64encode(zlib.compress(byte_planes.tobytes())).decode()
 
 
-def _jpeg(photo: Photo) -> str:
-    file = io.BytesIO()
-    Image.fromarray(photo).save(file, "JPEG", quality=92, subsampling=0)
-    return data_url("image/jpeg", file.getvalue())
+def _jpeg_url(photo: Photo) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(photo).save(buffer, "JPEG", quality=92, subsampling=0)
+    return data_url("image/jpeg", buffer.getvalue())
 
 
-def _scale(scale: Scale) -> dict[str, Any]:
-    return {
-        "colours": scale.colours(np.arange(scale.colours.N), bytes=True)[:, :3].tolist(),
-        "names": scale.names,
-        "low": float(scale.norm.vmin or 0),
-        "high": float(1 if scale.norm.vmax is None else scale.norm.vmax),
-        "log": isinstance(scale.norm, LogNorm),
-        "unit": scale.unit,
-    }
+def _scale_data(title: str, scale: Scale) -> _ScaleData:
+    rgba = scale.colours(np.arange(scale.colours.N), bytes=True)
+    return _ScaleData(
+        layer=title,
+        colours=rgba[:, :3].tolist(),
+        names=scale.names,
+        low=float(scale.norm.vmin or 0),
+        high=float(1 if scale.norm.vmax is None else scale.norm.vmax),
+        log=isinstance(scale.norm, LogNorm),
+        unit=scale.unit,
+    )

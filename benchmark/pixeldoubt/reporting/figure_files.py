@@ -22,50 +22,75 @@ from pixeldoubt.evaluation.records import read_record
 from pixeldoubt.reporting.figures import figures_of
 
 _MARK = "pixeldoubt figures"
+"""The text in a figure's metadata that tells it from a user's own file."""
 _EARLIER = "earlier"
 """The subfolder for figures from a release that did not store which evaluation they show."""
+_TRUETYPE_FONTS = 42
+"""Matplotlib's code for TrueType fonts in a PDF. Publishers refuse its default, type 3."""
 
 
 def write_figures(evaluation: Path, out: Path, file_format: str) -> int:
-    """Save an evaluation's figures as PDF or SVG files, and return how many there are."""
+    """Save an evaluation's figures as PDF or SVG files, and return how many there are.
+
+    Nothing is written unless every figure may be.
+    """
     creator = f"{_MARK} of evaluation {_identity_of(read_record(evaluation))}"
+    files = _render_figures(evaluation, file_format, creator)
+
+    to_back_up = []
+    for name in files:
+        require(
+            (out / name).resolve().is_relative_to(out.resolve()),
+            f"{evaluation} has an image whose id leads out of {out}. Score it again.",
+        )
+        if (out / name).exists():
+            _require_replaceable(out / name, creator)
+            if not has_checksum((out / name).read_bytes()):
+                to_back_up.append(name)
+    _back_up(out, to_back_up)
+
+    for name, content in files.items():
+        write_bytes(out / name, content)
+    return len(files)
+
+
+def _render_figures(evaluation: Path, file_format: str, creator: str) -> dict[str, bytes]:
+    """Return the content of each figure's file, by name. Its metadata holds its checksum."""
     metadata = {"Creator": f"{creator}, {BLANK_CHECKSUM}"}
-    files: dict[str, bytes] = {}
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, type 3
+    files = {}
+    with matplotlib.rc_context({"pdf.fonttype": _TRUETYPE_FONTS}):
         for name, figure in figures_of(evaluation):
             buffer = io.BytesIO()
             figure.savefig(buffer, format=file_format, metadata=metadata)
             files[f"{name}.{file_format}"] = fill_checksum(buffer.getvalue())
+    return files
 
-    of_unknown_evaluation = []
-    for name in files:
-        path = out / name
+
+def _require_replaceable(path: Path, creator: str) -> None:
+    """Raise if a file is the user's own, was edited, or is known to show another evaluation."""
+    content = path.read_bytes()
+    require_ours(path, _MARK.encode() in content and is_unedited(path))
+    if has_checksum(content):
         require(
-            path.resolve().is_relative_to(out.resolve()),
-            f"{evaluation} has an image whose id leads out of {out}. Score it again.",
+            creator.encode() in content,
+            f"{path} is a figure of a different evaluation. Give each evaluation its own "
+            "--out, or delete the figures there.",
         )
-        if not path.exists():
-            continue
-        stored = path.read_bytes()
-        require_ours(path, _MARK.encode() in stored and is_unedited(path))
-        if has_checksum(stored):
-            require(
-                creator.encode() in stored,
-                f"{path} is a figure of a different evaluation. Give each evaluation its own "
-                "--out, or delete the figures there.",
-            )
-        else:
-            kept = out / _EARLIER / name
-            require(not kept.exists(), f"{kept} is in the way. Move it, or choose another --out.")
-            of_unknown_evaluation.append(name)
 
-    for name in of_unknown_evaluation:
-        write_bytes(out / _EARLIER / name, (out / name).read_bytes())
-    if of_unknown_evaluation:
-        say(f"The earlier figures may be of another evaluation, and are kept in {out / _EARLIER}.")
-    for name, content in files.items():
-        write_bytes(out / name, content)
-    return len(files)
+
+def _back_up(out: Path, names: list[str]) -> None:
+    """Copy figures that do not say which evaluation they show to the subfolder `earlier`."""
+    if not names:
+        return
+    backups = out / _EARLIER
+    for name in names:
+        require(
+            not (backups / name).exists(),
+            f"{backups / name} is in the way. Move it, or choose another --out.",
+        )
+    for name in names:
+        write_bytes(backups / name, (out / name).read_bytes())
+    say(f"The earlier figures may be of another evaluation, and are kept in {backups}.")
 
 
 def _identity_of(record: Record) -> str:

@@ -1,202 +1,211 @@
-"""An image beside its maps, with a legend or a colour bar under each."""
+"""Panels: a photo beside its maps, with a legend or a colour bar under each map.
 
-import math
-import unicodedata
+Lengths are in pixels.
+"""
+
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
-from numpy.typing import NDArray
 
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.evaluation import Example
 from pixeldoubt.inference.prediction import SCORE
 from pixeldoubt.reporting.colours import NO_TARGET, Colouring, Scale, colouring_for, is_mask
-from pixeldoubt.reporting.fonts import families_for
+from pixeldoubt.reporting.keys import draw_key, key_height
 
-# In pixels.
-_TILE, _TALLEST_TILE = 384, 640
-_GAP, _TITLE = 8, 30
 DPI = 100
-# In pixels.
-_LEAST_HEIGHT, _ROW, _SWATCH, _LETTER = 76, 17, 36, 6.5
+_TILE_WIDTH = 384
+_MAX_TILE_HEIGHT = 640
+_GAP = 8
+_TITLE_HEIGHT = 30
 
 
 def draw_maps(spec: Spec, examples: Sequence[Example]) -> dict[str, Photo]:
-    """A panel for each example, by id, as pixels and on shared scales."""
+    """Return each example's panel as RGB pixels, by id. The panels share their colour scales."""
     pictures = pictures_of(examples, colouring_for(spec, examples))
     return {example.id: picture for example, picture in zip(examples, pictures, strict=True)}
 
 
+def draw_panel(examples: Sequence[Example], colouring: Colouring) -> Figure:
+    """Draw a row for each example: image, truth, prediction, error, aleatoric and epistemic.
+
+    An example without a target has no truth and no error.
+    """
+    return Panel(examples[0], colouring).draw(examples)
+
+
 def pixels_of(figure: Figure) -> Photo:
-    (canvas := FigureCanvasAgg(figure)).draw()
+    """Return a figure as (H, W, 3) RGB pixels."""
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]
 
 
-def draw_panel(examples: Sequence[Example], colouring: Colouring, tile: int = _TILE) -> Figure:
-    """A row for each example: image, truth, prediction, error, aleatoric and epistemic.
-
-    Without a target there is no truth and no error. `tile` is each map's width in pixels.
-    """
-    return Panel(examples[0], colouring, tile).draw(examples)
-
-
 def pictures_of(examples: Iterable[Example], colouring: Colouring) -> Iterator[Photo]:
-    """A panel for each. The titles and the keys, which take the time, are drawn once for a run of
-    examples that are alike."""
-    layout, picture = None, np.empty(0, np.uint8)
+    """Yield each example's panel as (H, W, 3) RGB pixels.
+
+    The titles and the keys take most of the time to draw. While the layout stays the same, each
+    picture is therefore a copy of the last, with new tiles pasted over the old ones.
+    """
+    last_layout = None
+    picture = np.empty(0, np.uint8)
     for example in examples:
         panel = Panel(example, colouring)
-        picture = picture.copy() if panel.layout == layout else pixels_of(panel.draw([example]))
-        layout = panel.layout
-        for top, left, tile in panel.tiles(example):
-            picture[top : top + len(tile), left : left + tile.shape[1]] = tile
+        if panel.layout == last_layout:
+            picture = picture.copy()
+        else:
+            picture = pixels_of(panel.draw([example]))
+            last_layout = panel.layout
+        for tile in panel.tiles(example):
+            height, width = tile.pixels.shape[:2]
+            picture[tile.top : tile.top + height, tile.left : tile.left + width] = tile.pixels
         yield picture
 
 
+class Tile(NamedTuple):
+    """A photo or a coloured map, with its place from the panel's top left corner."""
+
+    top: int
+    left: int
+    pixels: Photo
+
+
+class Layout(NamedTuple):
+    """What decides a panel's look, apart from its colour scales and the pixels of its tiles."""
+
+    tile_size: tuple[int, int]
+    """The (height, width) to which the photo and the maps are resized."""
+    titles: list[str]
+    """The maps, from left to right. The photo comes before them."""
+
+
+class _Key(NamedTuple):
+    scale: Scale
+    width: int
+
+
 class Panel:
-    """The places of the maps of examples like this one. `titles` are those of the maps to show."""
+    """A grid with a row for each example, and a column for its photo and for each of its maps.
+
+    Args:
+        template: An example with the shape and the maps of those that will be drawn.
+        tile_width: The width of a column.
+        titles: The maps to show. By default, all but the raters' masks and the sampled masks.
+    """
 
     def __init__(
-        self, like: Example, colouring: Colouring, tile: int = _TILE, titles: Sequence[str] = ()
+        self,
+        template: Example,
+        colouring: Colouring,
+        tile_width: int = _TILE_WIDTH,
+        titles: Sequence[str] = (),
     ) -> None:
-        usual = (x for x in colouring.layers(like) if not (x in like.extras and is_mask(x)))
-        self._scales = {title: colouring.scale(title) for title in titles or usual}
-        self._colouring, self._tile = colouring, tile
-        height, width = like.image.shape[:2]
-        factor = min(tile / width, _TALLEST_TILE / height)
-        self._shown = max(round(height * factor), 1), max(round(width * factor), 1)
+        if not titles:
+            extra_masks = {title for title in template.extras if is_mask(title)}
+            titles = [title for title in colouring.layers(template) if title not in extra_masks]
+        self._colouring = colouring
+        self._tile_width = tile_width
+        self._scales = {title: colouring.scale(title) for title in titles}
 
-    @property
-    def layout(self) -> object:
-        return self._shown, list(self._scales)
+        height, width = template.image.shape[:2]
+        zoom = min(tile_width / width, _MAX_TILE_HEIGHT / height)
+        tile_size = max(round(height * zoom), 1), max(round(width * zoom), 1)
+        self.layout = Layout(tile_size, list(self._scales))
 
-    def tiles(self, example: Example, row: int = 0) -> Iterator[tuple[int, int, NDArray[Any]]]:
-        """The top, the left and the RGB pixels of the photo and of each map."""
-        shown, layers = self._shown, self._colouring.layers(example)
-        pictures = [resize_photo(example.image, shown)]
+    def tiles(self, example: Example, row: int = 0) -> Iterator[Tile]:
+        """Yield the photo and the maps of an example, placed in a row. A missing map is grey."""
+        size = self.layout.tile_size
+        layers = self._colouring.layers(example)
+        missing = np.full((1, 1), np.nan)
+        pictures = [resize_photo(example.image, size)]
         for title, scale in self._scales.items():
-            layer = resize_target(layers.get(title, np.full((1, 1), np.nan)), shown)
-            colours = scale.colours(scale.norm(np.ma.masked_invalid(layer)), bytes=True)
-            pictures.append(colours[..., :3])
-        top = _TITLE + row * (shown[0] + _GAP)
+            pictures.append(scale.to_rgb(resize_target(layers.get(title, missing), size)))
+
+        _, width = size
+        centring = (self._tile_width - width) // 2
         for column, picture in enumerate(pictures):
-            yield top, self._left(column) + (self._tile - shown[1]) // 2, picture
+            yield Tile(self._row_top(row), self._column_left(column) + centring, picture)
 
     def draw(self, examples: Sequence[Example], is_vector: bool = False) -> Figure:
-        tile, scales, titles = self._tile, self._scales, ["image", *self._scales]
-        # Neighbours that hold targets have one key between them.
-        groups = [list(x) for _, x in groupby(scales, lambda title: is_mask(title) or title)]
-        key_widths = {group[0]: len(group) * (tile + _GAP) - _GAP for group in groups}
-        key = max(key_height(scales[title], width) for title, width in key_widths.items())
-        width, height = (
-            self._left(len(titles)),
-            _TITLE + len(examples) * (self._shown[0] + _GAP) + key,
-        )
+        """Draw a row for each example.
+
+        Args:
+            is_vector: Whether the figure will be saved as PDF or SVG.
+        """
+        keys = self._keys()
+        keys_height = max(key_height(key.scale, key.width) for key in keys)
+        titles = ["image", *self.layout.titles]
+        width = self._column_left(len(titles))
+        height = self._row_top(len(examples)) + keys_height
         figure = Figure((width / DPI, height / DPI), DPI)
 
         for row, example in enumerate(examples):
-            for top, left, picture in self.tiles(example, row):
-                (rows, columns), bottom = picture.shape[:2], height - top - len(picture)
-                if is_vector:  # which has no pixels to place them by. Axes are far slower.
-                    axes = figure.add_axes(
-                        (left / width, bottom / height, columns / width, rows / height)
-                    )
-                    axes.imshow(picture, interpolation="none", aspect="auto")
-                    axes.set_axis_off()
-                else:
-                    figure.figimage(picture, left, bottom)
-        for column, title in enumerate(titles):
-            middle = (self._left(column) + tile / 2) / width
-            figure.text(
-                middle,
-                1 - _TITLE / 2 / height,
-                title.removeprefix(SCORE),
-                ha="center",
-                va="center",
-                size=12,
-            )
+            for tile in self.tiles(example, row):
+                _draw_tile(figure, tile, width, height, is_vector)
 
-        key_left = self._left(1)
-        for title, key_width in key_widths.items():
-            draw_key(figure, scales[title], key_left, key_width, key)
-            key_left += key_width + _GAP
+        title_y = 1 - _TITLE_HEIGHT / 2 / height
+        for column, title in enumerate(titles):
+            title_x = self._column_centre(column) / width
+            text = title.removeprefix(SCORE)
+            figure.text(title_x, title_y, text, ha="center", va="center", size=12)
+
+        key_left = self._column_left(1)
+        for key in keys:
+            draw_key(figure, key.scale, left=key_left, width=key.width, top=keys_height)
+            key_left += key.width + _GAP
         if examples[0].target is not None:
             swatch = Patch(facecolor=NO_TARGET, edgecolor="grey", label="no target")
-            corner = (self._left(0) + tile / 2) / width, key / height
+            under_photo = self._column_centre(0) / width, keys_height / height
             figure.legend(
-                handles=[swatch], loc="upper center", bbox_to_anchor=corner, frameon=False
+                handles=[swatch], loc="upper center", bbox_to_anchor=under_photo, frameon=False
             )
         return figure
 
-    def _left(self, column: int) -> int:
-        return _GAP + column * (self._tile + _GAP)
+    def _keys(self) -> list[_Key]:
+        """Return the keys from left to right. Masks that stand side by side share one."""
+        keys: list[_Key] = []
+        follows_mask = False
+        for title, scale in self._scales.items():
+            if follows_mask and is_mask(title):
+                shared = keys.pop()
+                keys.append(_Key(shared.scale, shared.width + _GAP + self._tile_width))
+            else:
+                keys.append(_Key(scale, self._tile_width))
+            follows_mask = is_mask(title)
+        return keys
+
+    def _row_top(self, row: int) -> int:
+        tile_height, _ = self.layout.tile_size
+        return _TITLE_HEIGHT + row * (tile_height + _GAP)
+
+    def _column_left(self, column: int) -> int:
+        return _GAP + column * (self._tile_width + _GAP)
+
+    def _column_centre(self, column: int) -> float:
+        return self._column_left(column) + self._tile_width / 2
 
 
-def key_height(scale: Scale, width: int) -> int:
-    rows = math.ceil(len(scale.names or ()) / _columns(scale, width))
-    return max(_ROW * rows + 8, _LEAST_HEIGHT)
-
-
-def draw_key(figure: Figure, scale: Scale, left: int, width: int, top: int) -> None:
-    """The position is in pixels, from the figure's bottom left."""
-    (_legend if scale.names else _colour_bar)(figure, scale, left, width, top)
-
-
-def _columns(scale: Scale, width: int) -> int:
-    longest = max(map(_length, scale.names or [""]))
-    return max(int(width / (_SWATCH + _LETTER * longest)), 1)
-
-
-def _length(name: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in name)
-
-
-def _legend(figure: Figure, scale: Scale, left: int, width: int, top: int) -> None:
-    names = scale.names or []
-    swatches = [Patch(facecolor=scale.colours(i), edgecolor="grey") for i in range(len(names))]
-    legend = figure.legend(
-        swatches,
-        names,
-        loc="upper center",
-        bbox_to_anchor=((left + width / 2) / figure.bbox.width, top / figure.bbox.height),
-        ncols=_columns(scale, width),
-        prop={"size": 9, "family": families_for("".join(names))},
-        frameon=False,
-        borderaxespad=0,
-        handlelength=1,
-        columnspacing=1,
-        labelspacing=0.3,
+def _draw_tile(
+    figure: Figure, tile: Tile, figure_width: int, figure_height: int, is_vector: bool
+) -> None:
+    height, width = tile.pixels.shape[:2]
+    bottom = figure_height - tile.top - height
+    if not is_vector:
+        figure.figimage(tile.pixels, tile.left, bottom)
+        return
+    # A vector file has no pixels to place a tile by. It takes axes, which are far slower.
+    axes = figure.add_axes(
+        (
+            tile.left / figure_width,
+            bottom / figure_height,
+            width / figure_width,
+            height / figure_height,
+        )
     )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-
-
-def _colour_bar(figure: Figure, scale: Scale, left: int, width: int, top: int) -> None:
-    across, up = figure.bbox.width, figure.bbox.height
-    box = (left + 0.05 * width) / across, (top - 17) / up, 0.9 * width / across, 13 / up
-    axes = figure.add_axes(box)
-    norm, logarithmic = scale.norm, isinstance(scale.norm, LogNorm)
-    figure.colorbar(
-        ScalarMappable(norm, scale.colours),
-        axes,
-        orientation="horizontal",
-        extend="both" if norm.vmin else "max",
-        label=scale.unit,
-    )
-    wide = logarithmic and (norm.vmax or 1) > 150 * (norm.vmin or 1)
-    steps = (1,) if wide else (1, 2, 5)
-    axes.xaxis.set_major_locator(
-        LogLocator(subs=steps, numticks=9) if logarithmic else MaxNLocator(4)
-    )
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.tick_params(labelsize=9)
+    axes.imshow(tile.pixels, interpolation="none", aspect="auto")
+    axes.set_axis_off()

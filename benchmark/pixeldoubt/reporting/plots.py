@@ -1,8 +1,8 @@
 """The charts of a result: reliability, sparsification, breakdowns and severity."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.inference.prediction import SCORE
@@ -13,106 +13,141 @@ from pixeldoubt.reporting.metric_names import title_of
 from pixeldoubt.reporting.tables import BREAKDOWNS, WORDS
 
 Estimates = Mapping[str, Estimate]
+"""Metrics with their intervals, by name."""
+Strata = dict[str, dict[str, Estimate]]
+"""A breakdown's estimates by stratum and then by quantity: `strata["2-4 m"]["error"]`."""
 
 SKY = "sky"
-"""What the farthest stratum of a generated scene is shown as. Nothing else there is that far."""
+"""The name shown for the farthest stratum of a generated scene. Nothing else there is that far."""
+_MAX_DOTS = 20
+"""A reliability curve with more points than this is drawn as a plain line."""
 
-_RELIABILITY = {  # title, horizontal axis, vertical axis
-    "top_class": ("The predicted class (ECE)", "confidence", "accuracy"),
-    "all_classes": ("Every class (calibration MSE)", "probability", "frequency"),
-    "coverage": (
-        "Central intervals (AUCE)",
-        "probability of the interval",
-        "share of targets in it",
+
+class _Labels(NamedTuple):
+    title: str
+    x: str
+    y: str
+
+
+_RELIABILITY_LABELS = {
+    "top_class": _Labels("The predicted class (ECE)", x="confidence", y="accuracy"),
+    "all_classes": _Labels("Every class (calibration MSE)", x="probability", y="frequency"),
+    "coverage": _Labels(
+        "Central intervals (AUCE)", x="probability of the interval", y="share of targets in it"
     ),
 }
 
 
-def point_at(x: float, found: Estimate) -> Point:
-    return Point(x, math.nan if found.value is None else found.value, found.low, found.high)
-
-
 def reliability_charts(curves: Sequence[Curve]) -> list[Chart]:
-    diagonal = Series("calibrated", [Point(0, 0), Point(1, 1)], "guide")
+    """Return a reliability diagram for each curve."""
+    diagonal = Series("calibrated", [Point(0, 0), Point(1, 1)], style="guide")
     charts = []
     for curve in curves:
-        points = list(map(Point, curve.expected, curve.observed))
-        ours = Series("this model", points, "dots" if len(points) <= 20 else "line")
-        charts.append(Chart(*_RELIABILITY[curve.name], [ours, diagonal]))
-    return _filled(charts)
+        points = _points(curve.expected, curve.observed)
+        model = Series("this model", points, style="dots" if len(points) <= _MAX_DOTS else "line")
+        labels = _RELIABILITY_LABELS[curve.name]
+        charts.append(Chart(labels.title, labels.x, labels.y, [model, diagonal]))
+    return _without_empty(charts)
 
 
 def retention_charts(curves: Sequence[Retention], task: Kind) -> list[Chart]:
-    charts = []
-    for field, label in ("error", WORDS[task].risk), ("precision", WORDS[task].precision):
-        series = [
-            Series(
-                "by the true error"
-                if curve.ranking == "oracle"
-                else f"by {curve.ranking.removeprefix(SCORE)}",
-                list(map(Point, curve.kept, getattr(curve, field))),
-                "guide" if curve.ranking == "oracle" else "line",
-            )
-            for curve in curves
+    """Return charts of the error and the precision as the most uncertain pixels are dropped."""
+    words = WORDS[task]
+    errors = [_retention_series(curve, curve.error) for curve in curves]
+    precisions = [_retention_series(curve, curve.precision) for curve in curves]
+    x_label = "share of pixels kept"
+    return _without_empty(
+        [
+            Chart("The error of what is kept", x_label, words.risk, errors),
+            Chart("The precision of what is kept", x_label, words.precision, precisions),
         ]
-        charts.append(Chart(f"The {field} of what is kept", "share of pixels kept", label, series))
-    return _filled(charts)
+    )
 
 
-def by_stratum(metrics: Estimates, breakdown: str, task: Kind) -> dict[str, dict[str, Estimate]]:
-    """Return each quantity in each stratum that is not known to be empty.
+def _retention_series(curve: Retention, values: Iterable[float]) -> Series:
+    points = _points(curve.kept, values)
+    if curve.ranking == "oracle":
+        return Series("by the true error", points, style="guide")
+    return Series(f"by {curve.ranking.removeprefix(SCORE)}", points, style="line")
 
-    A report's text, charts and tables all take their strata from here, and so agree.
+
+def by_stratum(metrics: Estimates, breakdown: str, task: Kind) -> Strata:
+    """Return each quantity in each stratum of a breakdown, less the strata known to be empty.
+
+    Metrics in a stratum are named `QUANTITY/BREAKDOWN/STRATUM`, but for `iou/CLASS` and
+    `ece/CLASS`. A report's text, charts and tables all take their strata from here, and so agree.
     """
-    strata: dict[str, dict[str, Estimate]] = defaultdict(dict)
-    for name, found in metrics.items():
-        quantity, _, rest = name.partition("/")
-        if rest and quantity in ("iou", "ece"):
-            rest = f"class/{rest}"
-        if rest.startswith(f"{breakdown}/"):
-            strata[rest.removeprefix(f"{breakdown}/")][quantity] = found
+    strata: Strata = {}
+    for name, estimate in metrics.items():
+        quantity, _, place = name.partition("/")
+        if place and quantity in ("iou", "ece"):
+            place = f"class/{place}"
+        if place.startswith(f"{breakdown}/"):
+            stratum = place.removeprefix(f"{breakdown}/")
+            strata.setdefault(stratum, {})[quantity] = estimate
     if breakdown == "depth" and FARTHEST in strata and _is_generated(metrics, task):
         strata[SKY] = strata.pop(FARTHEST)
     return {name: row for name, row in strata.items() if "share" not in row or row["share"].value}
 
 
 def _is_generated(metrics: Estimates, task: Kind) -> bool:
-    """Whether a breakdown by depth is by the noiseless depth, which only generated scenes have."""
+    """Return whether a breakdown by depth is by noiseless depth, which only generated data has."""
     return task != "depth" or f"true_error/depth/{FARTHEST}" in metrics
 
 
 def breakdown_charts(metrics: Estimates, breakdown: str, task: Kind) -> list[Chart]:
-    strata, words = by_stratum(metrics, breakdown, task), WORDS[task]
-    return _filled(
-        [
-            Chart(
-                quantity.capitalize(),
-                BREAKDOWNS[breakdown],
-                words.error if quantity == "error" else words.uncertainties[quantity],
-                [Series("", [point_at(i, row[quantity]) for i, row in enumerate(strata.values())])],
-                names=list(strata),
-                from_zero=True,
-            )
-            for quantity in ("error", "aleatoric", "epistemic")
-            if all(quantity in row for row in strata.values())
-        ]
-    )
+    """Return charts of the error and of each kind of uncertainty over a breakdown's strata."""
+    strata = by_stratum(metrics, breakdown, task)
+    words = WORDS[task]
+    charts = []
+    for quantity in "error", "aleatoric", "epistemic":
+        if not all(quantity in row for row in strata.values()):
+            continue
+        points = _points_with_intervals(row[quantity] for row in strata.values())
+        chart = Chart(
+            title=quantity.capitalize(),
+            x_label=BREAKDOWNS[breakdown],
+            y_label=words.error if quantity == "error" else words.uncertainties[quantity],
+            series=[Series("", points)],
+            names=list(strata),
+            from_zero=True,
+        )
+        charts.append(chart)
+    return _without_empty(charts)
 
 
 def severity_charts(
-    sweeps: Mapping[str, Sequence[Estimates]], task: Kind, others: Sequence[str]
+    sweeps: Mapping[str, Sequence[Estimates]], task: Kind, extra_metrics: Sequence[str]
 ) -> list[Chart]:
-    """`sweeps` has, for each corruption, the metrics of the clean images and of each severity."""
+    """Return a chart of each main metric against severity, with a line for each corruption.
+
+    Args:
+        sweeps: For each corruption, the metrics of the clean images and then of each severity.
+        extra_metrics: Metrics to chart besides the task's usual ones.
+    """
     charts = []
-    for metric in *WORDS[task].under_corruption, "aleatoric_mean", "epistemic_mean", *others:
-        series = [
-            Series(name, [point_at(level, found[metric]) for level, found in enumerate(sweep)])
-            for name, sweep in sweeps.items()
-            if all(metric in found for found in sweep)
-        ]
-        charts.append(Chart(title_of(metric), "severity (0 is clean)", "", series))
-    return _filled(charts)
+    for name in *WORDS[task].under_corruption, "aleatoric_mean", "epistemic_mean", *extra_metrics:
+        series = []
+        for corruption, sweep in sweeps.items():
+            if all(name in metrics for metrics in sweep):
+                points = _points_with_intervals(metrics[name] for metrics in sweep)
+                series.append(Series(corruption, points))
+        charts.append(Chart(title_of(name), "severity (0 is clean)", y_label="", series=series))
+    return _without_empty(charts)
 
 
-def _filled(charts: list[Chart]) -> list[Chart]:
+def _points(xs: Iterable[float], ys: Iterable[float]) -> list[Point]:
+    return [Point(x, y) for x, y in zip(xs, ys, strict=True)]
+
+
+def _points_with_intervals(estimates: Iterable[Estimate]) -> list[Point]:
+    """Return the estimates as points at x = 0, 1, 2 and so on. An undefined one is NaN."""
+    points = []
+    for index, estimate in enumerate(estimates):
+        value = math.nan if estimate.value is None else estimate.value
+        points.append(Point(index, value, estimate.low, estimate.high))
+    return points
+
+
+def _without_empty(charts: list[Chart]) -> list[Chart]:
     return [chart for chart in charts if not chart.is_empty]

@@ -34,6 +34,7 @@ def publish(out: Path, pages: Mapping[str, Generated], copies: Mapping[Path, Pat
     our copies from records that the user has put in the folder.
 
     Args:
+        out: The site's folder.
         pages: The generated files, by name.
         copies: The source of each record file, by its path within the site.
     """
@@ -42,19 +43,19 @@ def publish(out: Path, pages: Mapping[str, Generated], copies: Mapping[Path, Pat
         f"{out} holds records, and is no site. Choose another --out.",
     )
     contents = {place: source.read_bytes() for place, source in copies.items()}
-    checksums = " ".join(_copy_checksum(place, content) for place, content in contents.items())
-    index = pages[_INDEX]
-    pages = {**pages, _INDEX: Generated(f"{index.text}<!-- copies: {checksums} -->\n", index.mark)}
+    pages = {**pages, _INDEX: _with_list_of_copies(pages[_INDEX], contents)}
 
     check_generated(out, pages)
     earlier_copies = _earlier_copies(out, contents)
     for place in contents:
         require(
-            (out / place).resolve().is_relative_to(out.resolve()),
+            _is_inside(out / place, out),
             f"{out / place} leads out of the site through a link. Choose another --out.",
         )
         require_ours(out / place, place in earlier_copies or not (out / place).exists())
-    withdrawn_reports = [path for path in _reports_in(out) if path.name not in pages]
+    withdrawn_reports = [
+        path for path in out.glob("*.html") if path.name not in pages and _is_published_report(path)
+    ]
     for path in withdrawn_reports:
         require_ours(path, is_unedited(path))
 
@@ -68,36 +69,46 @@ def publish(out: Path, pages: Mapping[str, Generated], copies: Mapping[Path, Pat
         write_bytes(out / place, content)
 
 
+def _with_list_of_copies(index: Generated, contents: Mapping[Path, bytes]) -> Generated:
+    """Return the first page, ending in a comment with the checksum of each copied file."""
+    checksums = " ".join(_copy_checksum(place, content) for place, content in contents.items())
+    return Generated(f"{index.text}<!-- copies: {checksums} -->\n", index.mark)
+
+
 def _copy_checksum(place: Path, content: bytes) -> str:
+    """Return a checksum of a file's content and of its path within the site."""
     return checksum_of(place.as_posix().encode() + content)
 
 
-def _reports_in(out: Path) -> list[Path]:
-    """Return the reports that a build has published. A user's copy has another name."""
-    reports = []
-    for path in out.glob("*.html"):
-        content = path.read_bytes() if path.is_file() else b""
-        title = _TITLE.search(content)
-        if title and _NAVIGATION in content:
-            (stem,) = anchors_for([html.unescape(title[1].decode(errors="replace"))])
-            if re.fullmatch(rf"{stem}(-\d+)?", path.stem):
-                reports.append(path)
-    return reports
+def _is_inside(path: Path, folder: Path) -> bool:
+    """Return whether a path is within a folder, once links are followed."""
+    return path.resolve().is_relative_to(folder.resolve())
+
+
+def _is_published_report(path: Path) -> bool:
+    """Return whether a file is a report that a build has published.
+
+    A build names each report after its title, so a user's copy of one has another name.
+    """
+    if not path.is_file():
+        return False
+    content = path.read_bytes()
+    title = _TITLE.search(content)
+    if title is None or _NAVIGATION not in content:
+        return False
+    (stem,) = anchors_for([html.unescape(title[1].decode(errors="replace"))])
+    return re.fullmatch(rf"{stem}(-\d+)?", path.stem) is not None
 
 
 def _earlier_copies(out: Path, contents: Mapping[Path, bytes]) -> list[Path]:
     """Return the record files that the last build copied, as paths within the site."""
     if not (out / _INDEX).exists():
         return []
-    places = [
-        path.relative_to(out)
-        for name in (RECORD, PER_IMAGE)
-        for path in (out / RECORDS).rglob(name)
-        if path.resolve().is_relative_to(out.resolve())
-    ]
+    paths = [*(out / RECORDS).rglob(RECORD), *(out / RECORDS).rglob(PER_IMAGE)]
+    places = [path.relative_to(out) for path in paths if _is_inside(path, out)]
     index = (out / _INDEX).read_bytes()
     if not has_checksum(index):
-        return _copies_of_a_release(out, places, contents)
+        return _unlisted_copies(out, places, contents)
     return [
         place
         for place in places
@@ -105,10 +116,8 @@ def _earlier_copies(out: Path, contents: Mapping[Path, bytes]) -> list[Path]:
     ]
 
 
-def _copies_of_a_release(
-    out: Path, places: list[Path], contents: Mapping[Path, bytes]
-) -> list[Path]:
-    """Return the copies in a site whose first page does not list them.
+def _unlisted_copies(out: Path, places: list[Path], contents: Mapping[Path, bytes]) -> list[Path]:
+    """Return the copies in a site from a release whose first page did not list them.
 
     They are the records that its leaderboard names. Any other record was either withdrawn earlier
     or put there by the user, so the user must decide.
@@ -119,8 +128,9 @@ def _copies_of_a_release(
         name = place.parent.relative_to(RECORDS).as_posix()
         is_ranked = f'href="{RECORDS}/{quote(name)}/{RECORD}"' in leaderboard
         is_unranked = f"<tbody><tr>\n<td>{name}</td>" in leaderboard
+        is_unchanged = contents.get(place) == (out / place).read_bytes()
         require(
-            is_ranked or is_unranked or contents.get(place) == (out / place).read_bytes(),
+            is_ranked or is_unranked or is_unchanged,
             f"{out / place.parent} is not on the site's leaderboard, and would stay published. "
             "Delete it if it was withdrawn, or move it if it is your own.",
         )
@@ -128,6 +138,7 @@ def _copies_of_a_release(
 
 
 def _delete_with_empty_folders(out: Path, place: Path) -> None:
+    """Delete a file of the site, and each folder within the site that this leaves empty."""
     (out / place).unlink()
     for folder in place.parents[:-1]:
         if any((out / folder).iterdir()):

@@ -1,4 +1,4 @@
-"""A method's scores against the severity of each corruption."""
+"""A method's metrics against the severity of each corruption."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,29 +13,47 @@ from pixeldoubt.reporting.plots import Estimates, severity_charts
 from pixeldoubt.reporting.tables import heading
 
 CLEAN = "clean"
+"""The subfolder for the evaluation of the images without corruption."""
+_TABLE = "severity.csv"
+_PAGE = "severity.html"
 _HEADER = "corruption", "severity", "metric", "value", "low", "high"
-MARKS = {"severity.csv": ",".join(_HEADER), "severity.html": "under corruption · pixeldoubt<"}
+MARKS = {_TABLE: ",".join(_HEADER), _PAGE: "under corruption · pixeldoubt<"}
+"""The text that tells each file written here from a user's own, by the file's name."""
 
 
-def write_severity(folder: Path, clean: Record, damaged: Mapping[Corruption, Record]) -> Path:
-    """From records whose own reports are in folders below this one. Returns the page."""
+def write_severity(folder: Path, clean: Record, corrupted: Mapping[Corruption, Record]) -> Path:
+    """Write a table and a page of the metrics against severity, and return the page's path.
+
+    Args:
+        folder: The parent of the records' own folders, to whose reports the page links.
+        clean: The record of the images without corruption.
+        corrupted: The record under each corruption, from its lowest severity to its highest.
+    """
     sweeps: dict[str, list[Estimates]] = {}
-    for corruption, record in damaged.items():
-        sweeps.setdefault(corruption.name, [clean.metrics]).append(record.metrics)
-    rows = [
-        [name, severity, metric, found.value, found.low, found.high]
-        for name, sweep in sweeps.items()
-        for severity, metrics in enumerate(sweep)
-        for metric, found in metrics.items()
-        if "/" not in metric
-    ]
+    for corruption, record in corrupted.items():
+        sweep = sweeps.setdefault(corruption.name, [clean.metrics])
+        sweep.append(record.metrics)
+
     page = render(
         "severity.html",
         title=f"{heading(clean)}, under corruption",
         record=clean,
-        charts=severity_charts(sweeps, clean.task, headline_extras(clean.overall)),
-        folders=[CLEAN, *map(str, damaged)],
+        severity_charts=severity_charts(sweeps, clean.task, headline_extras(clean.overall)),
+        folders=[CLEAN, *(str(corruption) for corruption in corrupted)],
     )
-    texts = {"severity.csv": csv_text(_HEADER, rows), "severity.html": page}
-    write_generated(folder, {name: Generated(text, MARKS[name]) for name, text in texts.items()})
-    return folder / "severity.html"
+    files = {_TABLE: Generated(_table(sweeps), MARKS[_TABLE]), _PAGE: Generated(page, MARKS[_PAGE])}
+    write_generated(folder, files)
+    return folder / _PAGE
+
+
+def _table(sweeps: Mapping[str, list[Estimates]]) -> str:
+    """Return CSV text with a row for each corruption, severity and metric. Severity 0 is clean."""
+    rows = []
+    for corruption, sweep in sweeps.items():
+        for severity, metrics in enumerate(sweep):
+            for name, estimate in metrics.items():
+                if "/" not in name:  # Those with a slash are of one class or stratum.
+                    rows.append(
+                        [corruption, severity, name, estimate.value, estimate.low, estimate.high]
+                    )
+    return csv_text(_HEADER, rows)

@@ -10,6 +10,7 @@ from pixeldoubt.evaluation.per_image import PER_IMAGE
 from pixeldoubt.evaluation.records import RECORD, RECORDS, REPORT, folders_with, read_record
 from pixeldoubt.reporting.findings import read_findings
 from pixeldoubt.reporting.findings.formats import claims_in, findings_page
+from pixeldoubt.reporting.findings.verdicts import Finding
 from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
 from pixeldoubt.reporting.leaderboard.formats import leaderboard_page
 from pixeldoubt.reporting.leaderboard.layout import leading, tables_of
@@ -18,37 +19,65 @@ from pixeldoubt.reporting.publishing import publish
 from pixeldoubt.reporting.tables import heading
 from pixeldoubt.studies import load_study
 
-_MARK = " · pixeldoubt</title>"
+_REPORT_MARK = " · pixeldoubt</title>"
+"""The text that tells a published report from a user's own page."""
 
 
 def write_site(results: Path, evaluations: Sequence[Path], out: Path) -> Path:
-    """Returns its first page. It has the shipped claims for which there are records."""
-    leaderboard, titles = read_leaderboard(results), [heading(read_record(x)) for x in evaluations]
-    claimed = [study for study in map(load_study, shipped_studies()) if study.claim]
-    findings = read_findings(results, claimed)
-    claims = claims_in([x for x in findings if any(y.verdict != "not measured" for y in x.parts)])
-    tables, names = list(tables_of(leaderboard)), [f"{x}.html" for x in anchors_for(titles)]
+    """Write a site, and return the path of its first page.
 
-    files = leaderboard_files(leaderboard) | {
-        "leaderboard.html": leaderboard_page(tables, RECORDS, in_site=True),
-        "findings.html": findings_page(claims, in_site=True),
-        "index.html": page(
-            "index.html",
-            "Per-pixel uncertainty, measured",
-            in_site=True,
-            leading=leading(tables),
-            claims=claims,
-            reports=dict(zip(names, titles, strict=True)),
-        ),
-    }
-    for name, folder in zip(names, evaluations, strict=True):
-        require((folder / REPORT).is_file(), f"{folder} has no {REPORT}. Score it again.")
-        text = (folder / REPORT).read_text("utf-8")
-        files[name] = Generated(text.replace("<body>", "<body>" + render("nav.html"), 1), _MARK)
-    copies = {}
+    Args:
+        results: The folder whose records make the leaderboard and the findings.
+        evaluations: The folders of the evaluations whose reports are published.
+        out: The site's folder.
+    """
+    leaderboard = read_leaderboard(results)
+    tables = list(tables_of(leaderboard))
+    claims = claims_in(_measured_findings(results))
+    report_titles = [heading(read_record(folder)) for folder in evaluations]
+    report_names = [f"{anchor}.html" for anchor in anchors_for(report_titles)]
+
+    pages = leaderboard_files(leaderboard)
+    pages["leaderboard.html"] = leaderboard_page(tables, RECORDS, in_site=True)
+    pages["findings.html"] = findings_page(claims, in_site=True)
+    pages["index.html"] = page(
+        "index.html",
+        "Per-pixel uncertainty, measured",
+        in_site=True,
+        leading=leading(tables),
+        claims=claims,
+        reports=dict(zip(report_names, report_titles, strict=True)),
+    )
+    for name, folder in zip(report_names, evaluations, strict=True):
+        pages[name] = _report_with_navigation(folder)
+
+    require(out.resolve() != results.resolve(), "The site needs a folder of its own. Change --out.")
+    publish(out, pages, copies=_record_files(results))
+    return out / "index.html"
+
+
+def _measured_findings(results: Path) -> list[Finding]:
+    """Return the findings on those shipped claims for which there are records."""
+    studies = [load_study(name) for name in shipped_studies()]
+    findings = read_findings(results, [study for study in studies if study.claim])
+    return [
+        finding
+        for finding in findings
+        if any(part.verdict != "not measured" for part in finding.parts)
+    ]
+
+
+def _report_with_navigation(evaluation: Path) -> Generated:
+    """Return an evaluation's report, with the site's links at its top."""
+    require((evaluation / REPORT).is_file(), f"{evaluation} has no {REPORT}. Score it again.")
+    report = (evaluation / REPORT).read_text("utf-8")
+    return Generated(report.replace("<body>", "<body>" + render("nav.html"), 1), _REPORT_MARK)
+
+
+def _record_files(results: Path) -> dict[Path, Path]:
+    """Return each file of the leaderboard's records, by its path within the site."""
+    files = {}
     for folder in folders_with(RECORD, results / RECORDS):
         for name in RECORD, PER_IMAGE:
-            copies[Path(RECORDS, folder.relative_to(results / RECORDS), name)] = folder / name
-    require(out.resolve() != results.resolve(), "The site needs a folder of its own. Change --out.")
-    publish(out, files, copies)
-    return out / "index.html"
+            files[folder.relative_to(results) / name] = folder / name
+    return files

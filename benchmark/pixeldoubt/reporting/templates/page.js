@@ -1,62 +1,79 @@
+// What every page shares. A page's own script follows this one, in the same module.
+
 const $ = (id) => document.getElementById(id);
 
-/** Text is only ever added as text. */
+/** Return a new element. A child that is a string is added as text, never as HTML. */
 function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }
 
 /**
- * The URL holds a page's state, and `show` draws the page from it: now, after Back, and on a change.
- * A control with a `name` changes the entry of that name. Returns the way to change any other.
+ * Keep a page's state in the query of its URL, so that links, reloading and Back all work.
+ *
+ * `show(state)` draws the page from the query: now, after Back, and after each change. A control
+ * with a `name` changes the entry of that name. The function that is returned changes any other.
  */
 function followUrl(show) {
   const controls = [...document.querySelectorAll(".controls [name]")];
-  const valueOf = (control) => (control.type === "checkbox" ? (control.checked ? "yes" : "") : control.value);
-  const usual = new Map(controls.map((control) => [control, valueOf(control)]));
-  let gesture; // typing, dragging or stepping makes one entry in the history
+  const defaults = new Map(controls.map((control) => [control, valueOfControl(control)]));
+  let lastGesture;
+
+  function valueOfControl(control) {
+    if (control.type !== "checkbox") return control.value;
+    return control.checked ? "yes" : "";
+  }
 
   function restore() {
     const state = new URLSearchParams(location.search);
     for (const control of controls) {
-      const value = state.get(control.name) ?? usual.get(control);
+      const value = state.get(control.name) ?? defaults.get(control);
       if (control.type === "checkbox") control.checked = Boolean(value);
       else if (control.value !== value) control.value = value;
-      if (control.selectedIndex < 0) control.value = usual.get(control);
+      const isUnknownOption = control.selectedIndex < 0;
+      if (isUnknownOption) control.value = defaults.get(control);
     }
     show(state);
   }
 
-  function change(entries, continues) {
+  /**
+   * Set some entries of the state, and remove those whose value is null. Successive changes with
+   * the same `gesture`, such as typing or dragging, make a single entry in the history.
+   */
+  function change(entries, gesture) {
     const url = new URL(location);
     for (const [name, value] of Object.entries(entries)) {
       if (value === null) url.searchParams.delete(name);
       else url.searchParams.set(name, value);
     }
-    history[continues && continues === gesture ? "replaceState" : "pushState"](null, "", url);
-    gesture = continues;
+    if (gesture && gesture === lastGesture) history.replaceState(null, "", url);
+    else history.pushState(null, "", url);
+    lastGesture = gesture;
     restore();
   }
 
   for (const control of controls) {
+    const gesture = ["search", "range"].includes(control.type) ? control : undefined;
     control.autocomplete = "off";
     control.oninput = () => {
-      const value = valueOf(control);
-      change({ [control.name]: value === usual.get(control) ? null : value }, ["search", "range"].includes(control.type) && control);
+      const value = valueOfControl(control);
+      change({ [control.name]: value === defaults.get(control) ? null : value }, gesture);
     };
   }
   addEventListener("popstate", () => {
-    gesture = undefined;
+    lastGesture = undefined;
     restore();
   });
-  addEventListener("pageshow", restore); // by when a browser has refilled the controls
+  addEventListener("pageshow", restore); // By then, the browser has refilled the controls itself.
   restore();
   return change;
 }
 
+// Give each chart a link that saves it.
 for (const figure of document.querySelectorAll("figure.saveable")) {
   const chart = figure.querySelector("svg");
-  const href = `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(chart))}`;
+  const source = new XMLSerializer().serializeToString(chart);
+  const href = `data:image/svg+xml,${encodeURIComponent(source)}`;
   figure.append(element("a", { href, download: `${chart.ariaLabel}.svg` }, "Save as SVG"));
 }
