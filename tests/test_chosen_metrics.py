@@ -1,6 +1,7 @@
 """Choosing the metrics, and the statistics of many images."""
 
 import pickle
+import tempfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +13,10 @@ from full_suites import image_of, suite_of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation import Evaluation, Submission
-from pixeldoubt.metrics import SegmentationMeter, Suite, packing, sketches, summed
+from pixeldoubt.metrics import SegmentationMeter, SegmentationSuite, Suite, summed
 from pixeldoubt.metrics.glossary import choice_of
+from pixeldoubt.metrics.order import Order
+from pixeldoubt.metrics.packing import Packed, SpoolSeries
 from pixeldoubt.reporting.leaderboard.standings import read_leaderboard
 from pixeldoubt.runs import load_run
 from submissions import Small, record_in
@@ -33,8 +36,8 @@ def test_each_metric_alone_is_what_it_is_among_all(task):
 
 @pytest.mark.parametrize(("only", "sorts"), [("miou nll ece", 0), ("aurc", 1), ("ece ause", 2)])
 def test_only_what_is_chosen_is_paid_for(only, sorts, monkeypatch):
-    made, order = [], sketches.Order.__init__
-    monkeypatch.setattr(sketches.Order, "__init__", lambda *x: made.append(order(*x)))
+    made, order = [], Order.__init__
+    monkeypatch.setattr(Order, "__init__", lambda *x, **y: made.append(order(*x, **y)))
     meter = SegmentationMeter(3, from_logits=True, only=only.split() if sorts != 1 else only)
     meter.update(torch.randn(1, 3, 8, 8), torch.randint(3, (1, 8, 8)))
     assert len(made) == sorts
@@ -100,23 +103,28 @@ def test_any_choice_has_a_report_that_gives_no_all_clear(name, tmp_path):
 
 
 @pytest.mark.parametrize("distortion", ["a scale for each image", "mostly zero", "few values"])
-def test_sketches_that_are_merged_in_many_rounds_stay_as_exact(distortion, monkeypatch):
-    monkeypatch.setattr(sketches, "_AT_ONCE", 1)
+def test_sketches_that_are_merged_in_many_rounds_stay_as_exact(distortion):
     case = Classes(0, distortion)
+    case.suite = SegmentationSuite(case.suite.metrics, only=["error_auroc"])
     expected = roc_auc_score(case.wrong[case.valid], case.total[case.valid])
-    found = case.suite.values(summed(case.images() * 8))
-    assert found["error_auroc"] == pytest.approx(expected, abs=0.002)
+    # Each round of merging then meets images that those before it did not.
+    images = [image for image in case.images() for _ in range(130)]
+    assert case.suite.values(summed(images))["error_auroc"] == pytest.approx(expected, abs=0.002)
 
 
 def test_statistics_wait_in_files_that_go_with_them(monkeypatch):
-    monkeypatch.setattr(packing, "_IN_MEMORY", 100)
-    monkeypatch.setattr(packing, "_IN_A_FILE", 10_000)
-    monkeypatch.setattr(packing, "_NEWEST", type(packing._NEWEST)())
-    kept = [packing.Packed({"sums": np.full(500, index)}) for index in range(9)]
-    files = {each._store._file for each in kept}
-    assert len(files) == 3
-    assert [each["sums"].sum() for each in pickle.loads(pickle.dumps(kept))] == [
-        *range(0, 4500, 500)
-    ]
+    files, open_file = [], tempfile.TemporaryFile
+
+    def open_and_note(**options):
+        files.append(open_file(**options))
+        return files[-1]
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", open_and_note)
+    spools = SpoolSeries(bytes_in_memory=100, bytes_per_spool=10_000)
+    kept = [Packed({"sums": np.full(500, index)}, spools) for index in range(9)]
+    assert [file.closed for file in files] == [False] * 3
+
+    pickled = pickle.dumps(kept)
     kept.clear()
     assert all(file.closed for file in files)
+    assert [image["sums"].sum() for image in pickle.loads(pickled)] == [*range(0, 4500, 500)]

@@ -1,6 +1,7 @@
 """What a GPU needs, shown without one.
 
-A meta tensor has no values, so reading one, or a shape that depends on one, is an error.
+A meta tensor has no values, so reading one, or a shape that depends on one, is an error. The
+metrics do read their sums, so they get a `Remote`: a meta tensor with its values behind it.
 """
 
 from contextlib import contextmanager, nullcontext
@@ -12,16 +13,13 @@ import torch
 import torch.nn.functional as F
 from scipy import stats
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from full_suites import image_of, moved_to, suite_of
 from pixeldoubt.common import precision
-from pixeldoubt.inference import sampling_mode
+from pixeldoubt.inference import sampling
 from pixeldoubt.likelihoods import LIKELIHOODS, student
-from pixeldoubt.metrics import (
-    summed,
-)
-from pixeldoubt.metrics.reductions import Addends, Later, on_host
+from pixeldoubt.metrics import EceAndAuse, summed
 from pixeldoubt.models.network import _joined
 from pixeldoubt.models.smp import SmpNetwork
 from pixeldoubt.runs import Model, load_recipe
@@ -47,36 +45,74 @@ class Watch(TorchDispatchMode):
 
 
 @contextmanager
-def like_an_apple_gpu(kind="meta"):
+def like_an_apple_gpu():
     with pytest.MonkeyPatch.context() as patch, Watch():
-        patch.setattr(precision, "WITHOUT_FLOAT64", {kind})
+        patch.setattr(precision, "WITHOUT_FLOAT64", {"meta"})
         yield
 
 
-def fetched(value):
-    """The tensors that `on_host` would fetch."""
-    if isinstance(value, Later | dict | list):
-        parts = (
-            value.parts
-            if isinstance(value, Later)
-            else tree_leaves(value, lambda x: x is not value)
-        )
-        return [x for part in parts for x in fetched(part)]
-    return [value] if torch.is_tensor(value) else []
+class Remote(torch.Tensor):
+    """A tensor that claims to be on the meta device, while its values are on the host."""
+
+    def __new__(cls, held):
+        layout = {"strides": held.stride(), "dtype": held.dtype, "device": META}
+        remote = torch.Tensor._make_wrapper_subclass(cls, held.shape, **layout)
+        remote.held = held
+        return remote
+
+    @classmethod
+    def __torch_dispatch__(cls, *_):
+        raise AssertionError("A Remote is used outside a RemoteDevice")
+
+    def numpy(self, force=False):
+        assert force, "A tensor on a device is no array"
+        return self.cpu().numpy()
+
+
+class RemoteDevice(TorchDispatchMode):
+    """Computes with `Remote` tensors by the rules of a GPU, and counts the bytes that come back."""
+
+    def __init__(self, has_float64):
+        super().__init__()
+        self.has_float64 = has_float64
+        self.fetched_bytes = 0
+
+    def __torch_dispatch__(self, function, _types, arguments=(), keywords=None):
+        keywords = dict(keywords or {})
+        tensors = [x for x in tree_leaves([arguments, keywords]) if torch.is_tensor(x)]
+        is_from_device = any(isinstance(x, Remote) for x in tensors)
+        if is_from_device:
+            assert all(x.is_meta or not x.ndim for x in tensors), f"{function} has a host tensor"
+        is_to_device = is_from_device
+        if keywords.get("device") is not None:
+            is_to_device = keywords["device"] == META
+            keywords["device"] = torch.device("cpu")
+
+        arguments, keywords = tree_map_only(Remote, lambda x: x.held, (arguments, keywords))
+        results = function(*arguments, **keywords)
+        if is_to_device:
+            return tree_map_only(torch.Tensor, self._on_device, results)
+        if is_from_device:
+            self.fetched_bytes += results.nbytes
+        return results
+
+    def _on_device(self, tensor):
+        assert self.has_float64 or tensor.dtype != torch.float64
+        return Remote(tensor)
 
 
 @both_tasks
-def test_metrics_stay_on_the_device_and_send_back_as_much_for_any_image(task):
-    sizes = []
-    for size in SIZE, (480, 640):
+def test_metrics_stay_on_the_device_and_send_back_only_sums(task):
+    fetched_bytes = []
+    for size in SIZE, (192, 256):
         suite, (prediction, truth) = suite_of(task), image_of(task, size)
-        prediction, truth = (
-            moved_to(META, prediction),
-            suite.prepared(truth).to(META),
-        )
-        with like_an_apple_gpu():
-            sizes.append(sum(x.nbytes for x in fetched(suite.reduced(prediction, truth))))
-    assert 0 < sizes[0] == sizes[1] < 3e6
+        expected = suite.values(summed([suite.statistics(prediction, truth)]))
+        with RemoteDevice(has_float64=True) as device:
+            statistics = suite.statistics(moved_to(META, prediction), truth)
+        assert suite.values(summed([statistics])) == pytest.approx(expected, nan_ok=True)
+        fetched_bytes.append(device.fetched_bytes)
+    small, large = fetched_bytes
+    assert 0 < large < 1.1 * small < 5e6
 
 
 def test_the_watch_catches_what_it_should():
@@ -92,9 +128,7 @@ def test_sampling_stays_on_the_device(name, monkeypatch):
     is_depth = LIKELIHOODS[name].task == "depth"
     recipe = load_recipe(f"scenes{'-depth' * is_depth}/tiny", {"likelihood.name": name})
     model = Model(recipe).to(META).eval()
-    monkeypatch.setattr(
-        sampling_mode, "_agree", lambda *_: True
-    )  # a check of the first image alone
+    monkeypatch.setattr(sampling, "_agree", lambda *_: True)  # a check of the first image alone
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(torch, "Generator", lambda _, made=torch.Generator: made())
     image, target = torch.empty(3, *SIZE, device=META), torch.empty(SIZE, device=META)
@@ -116,22 +150,22 @@ def test_scores_stay_on_the_device(name):
 
 
 @both_tasks
-def test_without_float64_every_metric_is_the_same(task):
+def test_without_float64_every_metric_is_the_same(task, monkeypatch):
     suite, images = suite_of(task), [image_of(task) for _ in range(3)]
     expected = suite.values(summed([suite.statistics(*image) for image in images]))
-    with like_an_apple_gpu("cpu"):
-        statistics = [suite.statistics(*image) for image in images]
+    monkeypatch.setattr(precision, "WITHOUT_FLOAT64", {"meta"})
+    with RemoteDevice(has_float64=False):
+        statistics = [suite.statistics(moved_to(META, x), truth) for x, truth in images]
     assert suite.values(summed(statistics)) == pytest.approx(expected, 1e-4, 1e-5, nan_ok=True)
 
 
-@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
-def test_sums_in_fixed_point_do_not_drift(scale):
-    values = torch.full((2**22,), 0.7 * scale)
-    with like_an_apple_gpu("cpu"):
-        addends = Addends.of(values)
-        (found,) = on_host(addends.scaled(addends.by(torch.zeros(len(values)).long(), 1)))
-    assert not addends.values.is_floating_point()
-    assert found == pytest.approx(len(values) * values[0].item(), rel=1e-12, abs=0)
+def test_without_float64_sums_do_not_drift(monkeypatch):
+    monkeypatch.setattr(precision, "WITHOUT_FLOAT64", {"cpu"})
+    # Unlike 0.75, this confidence has no exact sum in float32.
+    probabilities = torch.tensor([0.7, 0.3]).view(2, 1, 1).expand(2, 1000, 1000)
+    metrics, labels = EceAndAuse(), torch.zeros(1000, 1000)
+    total = summed([metrics.statistics(probabilities, labels, labels)])
+    assert metrics.values(total)["ece"] == pytest.approx(1 - probabilities.max().item(), abs=1e-10)
 
 
 @pytest.mark.parametrize(("kind", "near"), [(torch.float64, 1e-6), (torch.float32, 1e-5)])

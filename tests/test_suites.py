@@ -90,8 +90,8 @@ class Classes(Case):
         self.probabilities[:, :4] = np.eye(5)[self.guess[:, :4]]
         self.loss = np.square(self.probabilities - one_hot).sum(-1)
         self.error = self.wrong = self.guess != self.labels
-        self.doubt = self.total
-        self.threshold = np.median(self.doubt)
+        self.uncertainty = self.total
+        self.threshold = np.median(self.uncertainty)
         self.suite = SegmentationSuite(SegmentationMetrics("abcde"), self.threshold, self.shares)
 
     def image(self, index):
@@ -112,8 +112,8 @@ class Depths(Case):
         self.loss, self.error = (self.mean - self.depth) ** 2, abs(self.mean / self.depth - 1)
         self.factor = np.exp(abs(np.log(self.mean / self.depth)))
         self.wrong = self.factor >= 1.25
-        self.doubt = np.sqrt(self.total) / self.mean
-        self.threshold = np.median(self.doubt)
+        self.uncertainty = np.sqrt(self.total) / self.mean
+        self.threshold = np.median(self.uncertainty)
         self.suite = DepthSuite(DepthMetrics(), self.threshold)
 
     def image(self, index):
@@ -133,10 +133,10 @@ def assert_agree(found, expected, tolerance):
 def test_rankings_are_near_the_sorted_ones_at_any_scale(make, seed, distortion):
     case = make(seed, distortion)
     valid, counted = case.valid, case.valid | case.unseen
-    doubt, wrong, unseen = case.doubt[valid], case.wrong[valid], case.unseen[counted]
+    uncertainty, wrong, unseen = case.uncertainty[valid], case.wrong[valid], case.unseen[counted]
     expected = {
-        "error_auroc": sklearn.roc_auc_score(wrong, doubt),
-        "aurc": oracles.aurc(doubt, wrong),
+        "error_auroc": sklearn.roc_auc_score(wrong, uncertainty),
+        "aurc": oracles.aurc(uncertainty, wrong),
         "kind_correlation": oracles.spearman(case.aleatoric[valid], case.epistemic[valid]),
         "noise_correlation": oracles.spearman(case.aleatoric[valid], case.noise[valid]),
     }
@@ -162,7 +162,7 @@ def test_counts_and_sums_are_exact(make, seed, distortion):
     case = make(seed, distortion)
     valid = case.valid
     expected = {
-        "pavpu": oracles.pavpu(valid, case.wrong, case.doubt, case.threshold * (1 + 1e-6)),
+        "pavpu": oracles.pavpu(valid, case.wrong, case.uncertainty, case.threshold * (1 + 1e-6)),
         "epistemic_share": case.epistemic[valid].sum() / case.total[valid].sum(),
         "noise_error": abs(case.aleatoric**case.power - case.noise)[valid].mean(),
     }

@@ -1,4 +1,9 @@
-"""Per-image statistics, and metrics as pure functions of their sum."""
+"""The metrics of segmentation and depth, and their bootstrap intervals.
+
+Each image is reduced to a few sums, its `Statistics`. Every metric is a pure function of their
+total over the images. `Metrics` holds a task's basic metrics, a `Suite` adds all the others, and a
+meter wraps a suite for a user's own loop.
+"""
 
 from pixeldoubt.metrics.base import Curve, Metrics
 from pixeldoubt.metrics.bootstrap import Estimate, estimate
@@ -8,8 +13,9 @@ from pixeldoubt.metrics.pixels import Pixels, Truth
 from pixeldoubt.metrics.plugins import Metric
 from pixeldoubt.metrics.ranking import Retention
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
-from pixeldoubt.metrics.suite import DepthSuite, EceAndAuse, SegmentationSuite, Suite
+from pixeldoubt.metrics.suite import Suite
 from pixeldoubt.metrics.sums import Statistics, stacked, summed
+from pixeldoubt.metrics.task_suites import DepthSuite, EceAndAuse, SegmentationSuite
 
 __all__ = [
     "Curve",

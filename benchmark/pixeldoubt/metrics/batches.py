@@ -17,7 +17,7 @@ def planes_of(batch: Any, name: str) -> list[Tensor]:
     Args:
         batch: (B, H, W), perhaps with an axis of one channel before H or after W. It may also be
             a list of B maps, or one Pillow image.
-        name: What a message calls it.
+        name: What an error message calls the batch.
     """
     if isinstance(batch, Image.Image):
         batch = [batch]
@@ -28,6 +28,7 @@ def planes_of(batch: Any, name: str) -> list[Tensor]:
 
 
 def _as_plane(image: Tensor, name: str) -> Tensor:
+    """Return one image as (H, W), without any axis of one channel."""
     if image.ndim == 3 and image.shape[0] == 1:
         return image[0]
     if image.ndim == 3 and image.shape[2] == 1:
@@ -41,6 +42,7 @@ def _as_plane(image: Tensor, name: str) -> Tensor:
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:
+    """Return a tensor, an array or a Pillow image as a tensor of int64 or of floats."""
     if isinstance(values, Tensor):
         require(
             not values.is_complex(), f"{name} is of the type {values.dtype}. Give real numbers."
@@ -55,6 +57,8 @@ def _as_tensor(values: Any, name: str) -> Tensor:
     )
     array = np.asarray(values)
     require(array.dtype.kind in "biuf", f"{name} is of the type {array.dtype}. Give real numbers.")
+    dtype = "i8"
+    if array.dtype.kind == "f":
+        dtype = f"f{min(array.itemsize, 8)}"  # torch has no float wider than 8 bytes
     # The copy is writable and in the machine's byte order, and its strides are positive.
-    dtype = f"f{min(array.itemsize, 8)}" if array.dtype.kind == "f" else "i8"
     return torch.from_numpy(array.astype(dtype, order="C"))

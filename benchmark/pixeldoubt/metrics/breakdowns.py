@@ -1,68 +1,94 @@
 """Where the uncertainty lies: by boundary, object size, depth, noise, class and rarity."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import override
 
-from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced
-from pixeldoubt.metrics.reductions import later
-from pixeldoubt.metrics.strata import SHARE_NAMES, SHARES, Strata
+from pixeldoubt.metrics.pixels import Measure, Pixels
+from pixeldoubt.metrics.reductions import marginal
+from pixeldoubt.metrics.strata import SHARE_EDGES, SHARE_NAMES, Stratifier
 from pixeldoubt.metrics.sums import Statistics, ratios
 
 BREAKDOWNS = "breakdowns"
 """The name by which all these metrics are chosen."""
 STRATA = "strata/"
 """How the names of these statistics begin."""
+_SHARE = "share"
 
 
 class Breakdowns(Measure):
-    """Means within strata, named `<quantity>/<breakdown>/<stratum>`, and each one's `share`.
+    """The means of some (H, W) maps within strata of the valid pixels, pooled over the images.
+
+    - `<quantity>/<breakdown>/<stratum>`, such as `epistemic/depth/8-16 m`: the mean in a stratum.
+    - `share/<breakdown>/<stratum>`: the share of the valid pixels that is in the stratum.
 
     Args:
-        class_shares: Of the valid training pixels. With them, classes are grouped by `rarity` too.
+        quantities: The values of the `Pixels` to average. Those that an image lacks are skipped.
+        stratifier: The task's breakdowns.
+        class_shares: Each class's share of the valid training pixels. With them, the classes are
+            also grouped by `rarity`.
     """
 
     def __init__(
-        self,
-        quantities: Sequence[str],
-        strata: Mapping[str, Strata],
-        class_shares: Sequence[float] = (),
+        self, quantities: Sequence[str], stratifier: Stratifier, class_shares: Sequence[float] = ()
     ) -> None:
-        self.quantities, self.strata = quantities, strata
-        self._rarities = np.eye(len(SHARE_NAMES), dtype=int)[np.digitize(class_shares, SHARES)]
-        names = {name: each.names for name, each in strata.items()}
-        if len(class_shares):
-            names |= {"rarity": SHARE_NAMES, "class": names.pop("class")}
-        self._metrics = {
-            (quantity, name): [f"{quantity}/{name}/{stratum}" for stratum in each]
-            for name, each in names.items()
-            for quantity in ("share", *quantities)
-        }
+        self.quantities = quantities
+        self.stratifier = stratifier
 
-    def statistics(self, pixels: Pixels) -> Reduced:
+        stratum_names = dict(stratifier.names)
+        self._rarity_of_class: NDArray[Any] | None = None
+        """(classes, strata of rarity), one-hot."""
+        if len(class_shares) > 0:
+            rarities = np.digitize(class_shares, SHARE_EDGES)
+            self._rarity_of_class = np.eye(len(SHARE_NAMES), dtype=int)[rarities]
+            stratum_names["rarity"] = SHARE_NAMES
+            stratum_names["class"] = stratum_names.pop("class")  # The longest list comes last.
+
+        # `values` runs for every resample, so the names are made only once.
+        self._metric_names: dict[tuple[str, str], list[str]] = {}
+        for breakdown, strata in stratum_names.items():
+            for quantity in (_SHARE, *quantities):
+                names = [f"{quantity}/{breakdown}/{stratum}" for stratum in strata]
+                self._metric_names[quantity, breakdown] = names
+
+    @override
+    def statistics(self, pixels: Pixels) -> Statistics:
         if not pixels.wants(BREAKDOWNS):
             return {}
-        found, (cells,) = {}, pixels.truth.cells
-        index, sizes = cells.index.flatten().long(), list(cells.sizes.values())
-        for quantity in "share", *filter(pixels.__contains__, self.quantities):
-            addends = pixels.addends("valid" if quantity == "share" else quantity)
-            table = addends.by(index, math.prod(sizes))
-            for axis, name in enumerate(cells.sizes):
-                sums = addends.scaled(
-                    table.view(math.prod(sizes[:axis]), sizes[axis], -1).sum((0, 2))
-                )
-                found[f"{STRATA}{quantity}/{name}"] = sums
-            if len(self._rarities):
-                of_classes = found[f"{STRATA}{quantity}/class"]
-                found[f"{STRATA}{quantity}/rarity"] = later(np.matmul, of_classes, self._rarities)
-        return found
+        # One pass over the pixels fills a table with an axis for each breakdown.
+        (strata,) = pixels.truth.strata
+        cells = strata.cells.flatten().long()
+        shape = tuple(strata.sizes.values())
+        tables = {_SHARE: pixels.counts_by_bin(cells, math.prod(shape))}
+        for quantity in self.quantities:
+            if quantity in pixels:
+                tables[quantity] = pixels.sums_by_bin(quantity, cells, math.prod(shape))
 
+        sums = {}
+        for quantity, table in tables.items():
+            for axis, breakdown in enumerate(strata.sizes):
+                sums[_statistic(quantity, breakdown)] = marginal(table.reshape(shape), axis)
+            if self._rarity_of_class is not None:
+                by_class = sums[_statistic(quantity, "class")]
+                sums[_statistic(quantity, "rarity")] = by_class @ self._rarity_of_class
+        return sums
+
+    @override
     def values(self, total: Statistics) -> dict[str, float]:
-        values: dict[str, Any] = {}
-        for (quantity, name), metrics in self._metrics.items():
-            if (sums := total.get(f"{STRATA}{quantity}/{name}")) is not None:
-                counts = total["pixels" if quantity == "share" else f"{STRATA}share/{name}"]
-                values.update(zip(metrics, ratios(sums, counts).tolist(), strict=True))
+        values: dict[str, float] = {}
+        for (quantity, breakdown), names in self._metric_names.items():
+            sums = total.get(_statistic(quantity, breakdown))
+            if sums is None:
+                continue
+            counts = total["pixels"] if quantity == _SHARE else total[_statistic(_SHARE, breakdown)]
+            values.update(zip(names, ratios(sums, counts).tolist(), strict=True))
         return values
+
+
+def _statistic(quantity: str, breakdown: str) -> str:
+    """Return the name of the statistic that holds a quantity's sum in each stratum."""
+    return f"{STRATA}{quantity}/{breakdown}"

@@ -5,81 +5,107 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import override
 
 from pixeldoubt.inference import Prediction
-from pixeldoubt.metrics.aggregation import aggregations
+from pixeldoubt.metrics.aggregation import aggregated
 from pixeldoubt.metrics.pixels import ImageMeasure, Truth, names_under, suffix_of
-from pixeldoubt.metrics.reductions import Later, later
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import Statistics, ratios
 
-IMAGE = "image_"
-"""How the names of these statistics, and of their metrics, begin."""
-_IS_RANKED = "has_region"
+_PREFIX = "image_"
+"""How the names of these statistics begin."""
+_HAS_REGION = "has_region"
+"""A statistic that is 1 for an image with a pixel in its region. Only those images are ranked."""
 
 
 class ImageScores(ImageMeasure):
-    """The columns of the table of images. They are no sums, so `ranking_metrics` scores them."""
+    """The `mean`, `window` and `above` of each (H, W) map: the columns of the table of images.
+
+    Their sum over images means nothing, so `values` is empty, and `ranking_metrics` scores them.
+
+    Args:
+        thresholds: The threshold of each map's `above`.
+    """
 
     def __init__(self, thresholds: Mapping[str, float]) -> None:
         self._thresholds = thresholds
 
-    def statistics(self, prediction: Prediction, truth: Truth) -> Later:
-        def named(found: dict[str, float]) -> Statistics:
-            columns = {IMAGE + name: np.float64(x) for name, x in found.items()}
-            return {**columns, _IS_RANKED: np.int64(bool(found))}
+    @override
+    def statistics(self, prediction: Prediction, truth: Truth) -> Statistics:
+        columns = aggregated(prediction, self._thresholds, truth.region)
+        statistics = {_PREFIX + name: np.float64(value) for name, value in columns.items()}
+        return {**statistics, _HAS_REGION: np.int64(bool(columns))}
 
-        return later(named, aggregations(prediction, self._thresholds, truth.region))
-
+    @override
     def values(self, total: Statistics) -> dict[str, float]:
         return {}
 
 
 def columns_in(images: Statistics) -> dict[str, Floats]:
-    """From the images' stacked statistics. One without a region is NaN."""
-    found = names_under(IMAGE, images).items()
-    return {name: np.where(images[_IS_RANKED], column, np.nan) for name, column in found}
+    """Return the columns in the images' `stacked` statistics. An image without a region has NaN."""
+    columns = names_under(_PREFIX, images)
+    return {name: np.where(images[_HAS_REGION], column, np.nan) for name, column in columns.items()}
 
 
 def ranking_metrics(images: Statistics, errors: Floats, counts: Floats) -> dict[str, Floats]:
-    """`image_aurc_*` and `image_ood_auroc_*`, exactly, for many weightings at once.
+    """Return how well each column ranks the images, exactly, for many resamples at once.
+
+    - `image_aurc_*`: the mean, over k, of the mean error of the k most certain images.
+    - `image_ood_auroc_*`: the chance that an image with an out-of-distribution pixel is more
+      uncertain than an image with none.
 
     Args:
-        errors: Of each image; NaN where it has none.
-        counts: (weightings, images): how often each image is taken.
+        images: The images' `stacked` statistics.
+        errors: (images,): each image's error, or NaN where it has none.
+        counts: (resamples, images): how often each image is taken.
     """
-    found = {}
-    has_error, counts = np.isfinite(errors), counts * images[_IS_RANKED]
-    seen, unseen = images.get("ood_pixels", np.zeros((len(errors), 2))).T
-    kinds = (unseen == 0) & (seen > 0), unseen > 0
-    for column, values in names_under(IMAGE, images).items():
-        name, _, aggregation = column.rpartition("_")
-        suffix = f"_{aggregation}{suffix_of(name)}"
+    counts = counts * images[_HAS_REGION]
+    has_error = np.isfinite(errors)
+    negative_pixels, positive_pixels = images.get("ood_pixels", np.zeros((len(errors), 2))).T
+    is_positive = positive_pixels > 0
+    is_negative = (positive_pixels == 0) & (negative_pixels > 0)
+
+    metrics = {}
+    for column, keys in names_under(_PREFIX, images).items():
+        ranking, _, aggregation = column.rpartition("_")
+        suffix = f"_{aggregation}{suffix_of(ranking)}"
         if has_error.any():
-            sums = _by_rank(values, counts * has_error, counts * np.nan_to_num(errors))
-            found[f"{IMAGE}aurc{suffix}"] = _aurc(*sums)
-        if all(kind.any() for kind in kinds):
-            sums = _by_rank(values, *(counts * kind for kind in kinds))
-            found[f"{IMAGE}ood_auroc{suffix}"] = _auroc(*sums)
-    return found
+            image_counts = _sums_by_key(keys, counts * has_error)
+            error_sums = _sums_by_key(keys, counts * np.nan_to_num(errors))
+            metrics[f"image_aurc{suffix}"] = _aurc(image_counts, error_sums)
+        if is_negative.any() and is_positive.any():
+            negatives = _sums_by_key(keys, counts * is_negative)
+            positives = _sums_by_key(keys, counts * is_positive)
+            metrics[f"image_ood_auroc{suffix}"] = _auroc(negatives, positives)
+    return metrics
 
 
-def _by_rank(values: Floats, *weights: NDArray[Any]) -> list[Floats]:
-    """Summed over the images of each distinct value, from the least."""
-    order = values.argsort()
-    starts = np.unique(values[order], return_index=True)[1]
-    return [np.add.reduceat(each[:, order], starts, axis=1) for each in weights]
+def _sums_by_key(keys: Floats, weights: NDArray[Any]) -> Floats:
+    """Return (resamples, images) weights summed over the images of each distinct key, rising."""
+    order = keys.argsort()
+    _, starts = np.unique(keys[order], return_index=True)
+    return np.add.reduceat(weights[:, order], starts, axis=1)
 
 
-def _aurc(count: Floats, error: Floats) -> Floats:
-    """The mean, over k, of the mean error of the k most certain images."""
-    after = count.cumsum(1).round().astype(int)
-    before = after - count.round().astype(int)
-    harmonic = np.r_[0, (1 / np.arange(1, after.max() + 1)).cumsum()]
-    offset = error.cumsum(1) - error - error / count.clip(1) * before
-    return ratios((error + offset * (harmonic[after] - harmonic[before])).sum(1), after[:, -1])
+def _aurc(counts: Floats, errors: Floats) -> Floats:
+    """Return each resample's mean, over k, of the mean error of its k most certain images.
+
+    Args:
+        counts: (resamples, keys): the images that tie at each key, from the most certain.
+        errors: (resamples, keys): the sum of their errors. Each counts with the mean of its tie.
+    """
+    count_after = counts.cumsum(1).round().astype(int)
+    count_before = count_after - counts.round().astype(int)
+    error_before = errors.cumsum(1) - errors
+    # Inside a tie, the mean error of the first k images is the tie's own mean plus offset/k.
+    offset = error_before - errors / counts.clip(1) * count_before
+    harmonic_numbers = np.append(0, (1 / np.arange(1, count_after.max() + 1)).cumsum())
+    harmonic_sums = harmonic_numbers[count_after] - harmonic_numbers[count_before]
+    return ratios((errors + offset * harmonic_sums).sum(1), count_after[:, -1])
 
 
 def _auroc(negatives: Floats, positives: Floats) -> Floats:
-    beaten = negatives.cumsum(1) - negatives / 2
-    return ratios((positives * beaten).sum(1), negatives.sum(1) * positives.sum(1))
+    """Return each resample's AUROC, from (resamples, keys) counts. A tie counts half."""
+    negatives_below = negatives.cumsum(1) - negatives / 2
+    return ratios((positives * negatives_below).sum(1), negatives.sum(1) * positives.sum(1))

@@ -1,4 +1,4 @@
-"""The metrics for anyone's own loop, with the habits of torchmetrics."""
+"""The metrics for a user's own loop, with the `update`, `compute` and `reset` of torchmetrics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from typing_extensions import override
 
 from pixeldoubt.common.precision import to_device, to_widest_float
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import HOLE, VOID, Task
-from pixeldoubt.errors import error_context, require
+from pixeldoubt.errors import UserError, error_context, require
 from pixeldoubt.inference.arrays import check_upright, split_into_samples
 from pixeldoubt.inference.combining import combine_samples
 from pixeldoubt.inference.weight_samples import WeightSample
@@ -20,20 +21,25 @@ from pixeldoubt.metrics.bootstrap import estimate
 from pixeldoubt.metrics.depth import DepthMetrics
 from pixeldoubt.metrics.pixels import Truth
 from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS, SegmentationMetrics
-from pixeldoubt.metrics.suite import DepthSuite, SegmentationSuite, Suite
+from pixeldoubt.metrics.suite import Suite
 from pixeldoubt.metrics.sums import Statistics, summed
+from pixeldoubt.metrics.task_suites import DepthSuite, SegmentationSuite
 
 
-class _Image(NamedTuple):
+class _ScoredImage(NamedTuple):
     statistics: Statistics
     kind: str
-    """Images add up only if this is the same."""
+    """Which arrays were given, under which settings. Only images of one kind add up."""
 
 
 class Meter(ABC):
-    """Keeps each image's sums, and no pixel.
+    """Accumulates every metric of a task over batches. It keeps each image's sums, and no pixel.
 
     Args:
+        suite: The metrics.
+        bare_array_name: What an array holds that is given without a name, such as `logits`.
+        class_count: The number of classes, or 0 for depth.
+        settings: The arguments in which two meters must agree to be merged.
         sync_on_compute: Under torch.distributed, merge all ranks. Each must then call `compute`.
     """
 
@@ -42,24 +48,24 @@ class Meter(ABC):
     def __init__(
         self,
         suite: Suite[Any],
-        key: str,
-        classes: int,
+        *,
+        bare_array_name: str,
+        class_count: int,
+        settings: Mapping[str, Any],
         sync_on_compute: bool,
-        settings: dict[str, Any],
     ) -> None:
-        self._suite, self._key, self._classes = suite, key, classes
-        self._settings = settings | (
-            {"only": sorted(suite.wants.names)} if suite.wants.names else {}
-        )
+        self._suite = suite
+        self._bare_array_name = bare_array_name
+        self._class_count = class_count
+        self._settings = dict(settings)
+        if suite.wants.names:
+            self._settings["only"] = sorted(suite.wants.names)
         self.sync_on_compute = sync_on_compute
-        self.reset()
-
-    def reset(self) -> None:
-        self._images: list[_Image] = []
+        self._images: list[_ScoredImage] = []
 
     @torch.no_grad()
     def update(self, batch: Any, target: Any, unseen: Any = None) -> None:
-        """Add a batch. A bad one adds nothing.
+        """Add a batch of B images. A batch that is refused adds nothing.
 
         Args:
             batch: One array or a mapping of arrays, as a method gives them, after an axis of B.
@@ -67,84 +73,92 @@ class Meter(ABC):
             unseen: A mask of that shape, of the positives of the `ood_*` metrics. Give one with
                 every batch, or with none.
         """
-        arrays = dict(batch) if isinstance(batch, Mapping) else {self._key: batch}
-        targets = [self._target(plane) for plane in planes_of(target, "The target")]
-        stacks = {name: x for name, x in arrays.items() if getattr(x, "ndim", 0)}
-        for name, stack in stacks.items():
-            require(
-                len(stack) == len(targets),
-                f"'{name}' has {len(stack)} images, and the target has {len(targets)}.",
-            )
-        masks: Sequence[Tensor | None] = [None] * len(targets)
-        if unseen is not None:
-            masks = [_mask(plane) for plane in planes_of(unseen, "unseen")]
-        require(
-            len(masks) == len(targets),
-            f"unseen has {len(masks)} images, and the target has {len(targets)}.",
-        )
-        found = []
-        for index, (truth, mask) in enumerate(zip(targets, masks, strict=True)):
-            with error_context(f"image {index} of the batch"):
-                given = arrays | {name: stack[index] for name, stack in stacks.items()}
-                found.append(self._image(given, Truth(truth, unseen=mask)))
-                _check_alike(self._images[:1] + found[:1] + found[-1:])
-        self._images += found
+        if not isinstance(batch, Mapping):
+            batch = {self._bare_array_name: batch}
+        targets = [self._standard_target(plane) for plane in planes_of(target, "The target")]
+        arrays_by_image = _split_batch(batch, len(targets))
+        masks = _out_of_distribution_masks(unseen, len(targets))
 
-    def merge_state(self, other: Self) -> None:
-        """Add the images of another one that was made alike."""
-        _check_alike(self._images[:1] + other._images[:1])
-        self._images += other._images
+        new_images: list[_ScoredImage] = []
+        for index, arrays in enumerate(arrays_by_image):
+            with error_context(f"image {index} of the batch"):
+                image = self._score(arrays, Truth(targets[index], unseen=masks[index]))
+                _check_alike([*self._images[:1], *new_images[:1], image])
+            new_images.append(image)
+        self._images += new_images
 
     def compute(self) -> dict[str, float]:
-        """Every metric of the images so far. An undefined one is NaN."""
-        return self._suite.values(summed(self._gathered()))
+        """Return every metric of the images so far. An undefined metric is NaN."""
+        return self._suite.values(summed(self._gathered_statistics()))
 
     def intervals(self) -> dict[str, dict[str, float | None]]:
-        """The same as `estimate` gives them, with images that count as independent."""
-        return estimate(self._suite, self._gathered())
+        """Return every metric's `value`, and the `low` and `high` of its 95% bootstrap interval.
+
+        The images count as independent of each other.
+        """
+        return estimate(self._suite, self._gathered_statistics())
+
+    def reset(self) -> None:
+        """Forget all images."""
+        self._images = []
+
+    def merge_state(self, other: Self) -> None:
+        """Add the images of another meter that has the same settings."""
+        _check_alike([*self._images[:1], *other._images[:1]])
+        self._images += other._images
 
     @abstractmethod
-    def _target(self, given: Tensor) -> Tensor:
-        """Return one image's target as `common.targets` has it."""
+    def _standard_target(self, target: Tensor) -> Tensor:
+        """Return one image's target, with `VOID` or `HOLE` at the pixels that do not count."""
 
-    def _image(self, given: Mapping[str, Any], truth: Truth) -> _Image:
+    def _score(self, arrays: Mapping[str, Any], truth: Truth) -> _ScoredImage:
+        """Combine one image's samples on its target's device, and reduce them to statistics."""
         size = size_of(truth.target)
-        form, stream = split_into_samples(given, self._classes, size)
-        samples = [
-            {k: to_device(x, truth.target.device) for k, x in each.items()} for each in stream
-        ]
+        device = truth.target.device
+        form, given_samples = split_into_samples(arrays, self._class_count, size)
+        samples = []
+        for sample in given_samples:
+            samples.append({name: to_device(array, device) for name, array in sample.items()})
         missing = form.missing(len(samples))
         check_upright(samples[0], size)
-        prediction = combine_samples(
-            (WeightSample.of_named_arrays(arrays, form.family) for arrays in samples),
-            self._task,
-            size,
-            target=truth.target,
-            missing=missing,
-        )
-        kind = f"{form}{' of several samples' * (missing == ('aleatoric',))}"
-        kind += f", with{'out' * (truth.unseen is None)} unseen, under {self._settings}"
-        return _Image(self._suite.statistics(prediction, truth), kind)
 
-    def _gathered(self) -> list[Statistics]:
-        parts = [self._images]
+        weight_samples = (WeightSample.of_named_arrays(sample, form.family) for sample in samples)
+        prediction = combine_samples(
+            weight_samples, self._task, size, target=truth.target, missing=missing
+        )
+
+        kind = str(form)
+        if missing == ("aleatoric",):
+            kind += " of several samples"
+        kind += ", without unseen" if truth.unseen is None else ", with unseen"
+        kind += f", under {self._settings}"
+        return _ScoredImage(self._suite.statistics(prediction, truth), kind)
+
+    def _gathered_statistics(self) -> list[Statistics]:
+        """Return the statistics of every image, from all ranks if they are to be merged."""
+        by_rank = [self._images]
         if self.sync_on_compute and dist.is_initialized():
-            parts *= dist.get_world_size()
-            dist.all_gather_object(parts, self._images)
-        require(any(parts), "There is nothing to compute yet. Call update first.")
-        _check_alike([part[0] for part in parts if part])
-        return [image.statistics for part in parts for image in part]
+            by_rank = [[] for _ in range(dist.get_world_size())]
+            dist.all_gather_object(by_rank, self._images)
+        require(any(by_rank), "There is nothing to compute yet. Call update first.")
+        _check_alike([images[0] for images in by_rank if images])
+        return [image.statistics for images in by_rank for image in images]
 
 
 class SegmentationMeter(Meter):
-    """For (B, C, h, w), or (B, T, C, h, w) with weight samples. Of two classes, C may be 1.
+    """Every metric of segmentation, accumulated over batches.
+
+    `update` takes logits or probabilities of (B, C, h, w), or (B, T, C, h, w) with T weight
+    samples, and labels of (B, H, W). With two classes, C may be 1, for a sigmoid. `compute` returns
+    a float for each metric; `SegmentationMetrics` and the suite's measures define them.
 
     Args:
         classes: Their number, or their names. Of two unnamed classes, 0 is the background.
         from_logits: Whether a bare array holds logits, or else probabilities. It is never guessed.
         ignore_index: The label of the pixels that do not count.
-        bins: Of `ece`.
+        bins: The number of bins of `ece`.
         only: The metrics that are wanted, by name. No work is done for the others.
+        sync_on_compute: Under torch.distributed, merge all ranks. Each must then call `compute`.
     """
 
     _task = "segmentation"
@@ -159,36 +173,52 @@ class SegmentationMeter(Meter):
         only: Sequence[str] = (),
         sync_on_compute: bool = True,
     ) -> None:
-        names = list(map(str, range(classes) if isinstance(classes, int) else classes))
+        given_names = range(classes) if isinstance(classes, int) else classes
+        names = [str(name) for name in given_names]
         require(2 <= len(names) <= VOID, f"There must be 2 to {VOID} classes. A sigmoid has 2.")
         unscored = [name for index, name in enumerate(names) if index == ignore_index]
         metrics = SegmentationMetrics(names, unscored, bins)
-        suite = SegmentationSuite(metrics, only=only)
-        key = "logits" if from_logits else "probs"
-        settings = {"names": names, "unscored": unscored, "bins": bins}
-        super().__init__(suite, key, len(names), sync_on_compute, settings)
-        self._ignored = ignore_index
+        super().__init__(
+            SegmentationSuite(metrics, only=only),
+            bare_array_name="logits" if from_logits else "probs",
+            class_count=len(names),
+            settings={"names": names, "unscored": unscored, "bins": bins},
+            sync_on_compute=sync_on_compute,
+        )
+        self._ignore_index = ignore_index
         self.dice_classes = metrics.dice_classes
         """The names of the classes that `dice` is the mean of."""
 
-    def _target(self, given: Tensor) -> Tensor:
-        labels = given.long()
-        ignored = torch.zeros_like(given, dtype=torch.bool) | (labels == self._ignored)
-        is_right = ignored | ((labels == given) & (labels >= 0) & (labels < self._classes))
-        require(
-            bool(is_right.all()),
-            f"The target holds {given[~is_right][:1].tolist()}, which is neither a class from 0 to "
-            f"{self._classes - 1} nor the ignore_index, {self._ignored}.",
-        )
-        return labels.masked_fill(ignored, VOID)
+    @override
+    def _standard_target(self, target: Tensor) -> Tensor:
+        labels = target.long()
+        if self._ignore_index is None:
+            is_ignored = torch.zeros_like(labels, dtype=torch.bool)
+        else:
+            is_ignored = labels == self._ignore_index
+        is_class = (labels == target) & (labels >= 0) & (labels < self._class_count)
+        is_stray = ~(is_class | is_ignored)
+        if is_stray.any():
+            raise UserError(
+                f"The target holds {target[is_stray][:1].tolist()}, which is neither a class from "
+                f"0 to {self._class_count - 1} nor the ignore_index, {self._ignore_index}."
+            )
+        return labels.masked_fill(is_ignored, VOID)
 
 
 class DepthMeter(Meter):
-    """For a mean in metres, (B, h, w), or a mapping with its `variance`.
+    """Every metric of depth, accumulated over batches.
+
+    `update` takes depths in metres of (B, h, w), or a mapping with their `mean` and `variance`, and
+    targets of (B, H, W). `compute` returns a float for each metric; `DepthMetrics` and the suite's
+    measures define them.
 
     Args:
-        depth_range: As for `DepthMetrics`, as is `average`.
-        ignore_index: A value that marks a hole. What is not finite and positive is one anyway.
+        depth_range: Only targets strictly inside it count, and predictions are clamped to it.
+        average: Whether the errors pool all pixels, or are found for each image and then averaged.
+        ignore_index: A value that marks a hole. What is not finite and positive is a hole anyway.
+        only: The metrics that are wanted, by name. No work is done for the others.
+        sync_on_compute: Under torch.distributed, merge all ranks. Each must then call `compute`.
     """
 
     _task = "depth"
@@ -202,28 +232,61 @@ class DepthMeter(Meter):
         only: Sequence[str] = (),
         sync_on_compute: bool = True,
     ) -> None:
-        suite = DepthSuite(DepthMetrics(depth_range, average), only=only)
-        settings = {"depth_range": [*map(float, depth_range or ())], "average": average}
-        super().__init__(suite, "mean", 0, sync_on_compute, settings)
-        self._ignored = HOLE if ignore_index is None else ignore_index
+        range_ends = [] if depth_range is None else [float(end) for end in depth_range]
+        super().__init__(
+            DepthSuite(DepthMetrics(depth_range, average), only=only),
+            bare_array_name="mean",
+            class_count=0,
+            settings={"depth_range": range_ends, "average": average},
+            sync_on_compute=sync_on_compute,
+        )
+        self._ignore_index = HOLE if ignore_index is None else ignore_index
 
-    def _target(self, given: Tensor) -> Tensor:
+    @override
+    def _standard_target(self, target: Tensor) -> Tensor:
         # The mark is compared in the target's own type, to which it was rounded.
-        return to_widest_float(given).masked_fill(given == self._ignored, HOLE)
+        return to_widest_float(target).masked_fill(target == self._ignore_index, HOLE)
 
 
-def _check_alike(images: Sequence[_Image]) -> None:
+def _split_batch(batch: Mapping[str, Any], image_count: int) -> list[dict[str, Any]]:
+    """Return each image's arrays. An entry without axes, such as `family`, holds for all images."""
+    images = [dict(batch) for _ in range(image_count)]
+    for name, stack in batch.items():
+        if getattr(stack, "ndim", 0) == 0:
+            continue
+        require(
+            len(stack) == image_count,
+            f"'{name}' has {len(stack)} images, and the target has {image_count}.",
+        )
+        for index, image in enumerate(images):
+            image[name] = stack[index]
+    return images
+
+
+def _out_of_distribution_masks(unseen: Any, image_count: int) -> Sequence[Tensor | None]:
+    """Return each image's (H, W) boolean mask, or None for each image if no masks are given."""
+    if unseen is None:
+        return [None] * image_count
+    masks = []
+    for plane in planes_of(unseen, "unseen"):
+        mask = plane.bool()
+        require(
+            bool((plane == mask).all()),
+            "unseen holds more than 0 and 1. Give a pixel that must not count 0 there, and the "
+            "ignore_index in the target.",
+        )
+        masks.append(mask)
+    require(
+        len(masks) == image_count,
+        f"unseen has {len(masks)} images, and the target has {image_count}.",
+    )
+    return masks
+
+
+def _check_alike(images: Sequence[_ScoredImage]) -> None:
+    """Refuse images whose statistics cannot be added to those of the first."""
     for image in images:
         require(
             image.kind == images[0].kind,
             f"It has {image.kind}, unlike the images before it, which have {images[0].kind}.",
         )
-
-
-def _mask(given: Tensor) -> Tensor:
-    require(
-        bool((given == given.bool()).all()),
-        "unseen holds more than 0 and 1. Give a pixel that must not count 0 there, and the "
-        "ignore_index in the target.",
-    )
-    return given.bool()

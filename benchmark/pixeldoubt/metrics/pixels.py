@@ -1,11 +1,12 @@
-"""One image as the measures of a suite see it, and their contract."""
+"""One image as the metrics see it, and the interface of a family of metrics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -14,41 +15,42 @@ from pixeldoubt.common.precision import to_device
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import KINDS, SCORE
-from pixeldoubt.metrics.reductions import Addends, Later
-from pixeldoubt.metrics.sketches import Order
+from pixeldoubt.metrics.order import Order
+from pixeldoubt.metrics.reductions import sums_by_bin, total_of, zero_outside
 from pixeldoubt.metrics.sums import Statistics
 
 Plane = Tensor | NDArray[Any]
-Reduced = dict[str, Any]
-"""`Statistics` that are still on their device: tensors, and what is made of them `Later`."""
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Each pixel's stratum in several breakdowns, as one index into the table of them all."""
+class PixelStrata(NamedTuple):
+    """Each pixel's stratum in several breakdowns, such as by depth and by class."""
 
-    index: Tensor
+    cells: Tensor
+    """(H, W): a flat index into a table that has an axis for each breakdown."""
     sizes: dict[str, int]
+    """The number of strata of each breakdown, in the order of the axes."""
 
 
 @dataclass(frozen=True)
 class Truth:
-    """What is known of an image. Every map is (H, W)."""
+    """The ground truth of one image. Every map is (H, W)."""
 
     target: Tensor
+    """The labels, or the depth in metres."""
     region: Tensor | None = None
     """If given, only pixels inside this mask count."""
     unseen: Plane | None = None
-    """The pixels of something that training never showed, whether or not they have a target."""
+    """The out-of-distribution pixels, whether or not they have a target."""
     noise: Plane | None = None
-    """The entropy of the label in nats, or σ of depth in metres."""
+    """The target's true noise: the entropy of the label in nats, or σ of depth in metres."""
     true_labels: Plane | None = None
-    """Without the target's noise, as is `true_depth`."""
+    """The labels without their noise."""
     true_depth: Plane | None = None
+    """The depth without its noise."""
     raters: Sequence[Tensor] = ()
-    """The labels of each who covered the image, where the data set has raters."""
-    cells: Sequence[Cells] = ()
-    """For each of `by_rater`, once a suite has `prepared` it."""
+    """The labels of each rater who covered the image, where the data set has raters."""
+    strata: Sequence[PixelStrata] = ()
+    """The strata for each of `by_rater`, once a suite has `prepared` the truth."""
 
     def __post_init__(self) -> None:
         for name, mask in {"region": self.region, "unseen": self.unseen}.items():
@@ -61,51 +63,82 @@ class Truth:
 
     @property
     def by_rater(self) -> list["Truth"]:
-        """Each pair of a pixel and a rater is one observation."""
-        found = enumerate(self.raters)
-        return [replace(self, target=x, cells=self.cells[i : i + 1]) for i, x in found] or [self]
+        """A truth for each rater, whose labels are its target. Without raters, this truth alone.
+
+        The usual metrics count each pair of a pixel and a rater as one observation.
+        """
+        if not self.raters:
+            return [self]
+        return [
+            replace(self, target=labels, strata=self.strata[index : index + 1])
+            for index, labels in enumerate(self.raters)
+        ]
 
     def to(self, device: torch.device) -> Self:
-        names = "target", "region", "unseen", "noise", "true_labels", "true_depth"
-        planes: dict[str, Any] = {
-            name: to_device(x, device) for name in names if (x := getattr(self, name)) is not None
-        }
-        raters = [to_device(labels, device) for labels in self.raters]
-        cells = [replace(each, index=each.index.to(device)) for each in self.cells]
-        return replace(self, **planes, raters=raters, cells=cells)
+        """Return the truth with every map as a tensor on the device."""
+
+        def moved(plane: Plane | None) -> Tensor | None:
+            return None if plane is None else to_device(plane, device)
+
+        return replace(
+            self,
+            target=to_device(self.target, device),
+            region=moved(self.region),
+            unseen=moved(self.unseen),
+            noise=moved(self.noise),
+            true_labels=moved(self.true_labels),
+            true_depth=moved(self.true_depth),
+            raters=[to_device(labels, device) for labels in self.raters],
+            strata=[PixelStrata(cells.to(device), sizes) for cells, sizes in self.strata],
+        )
 
 
 @dataclass(frozen=True)
 class MetricChoice:
-    """The metrics that are wanted. With no names, all are."""
+    """The metrics that the user wants. With no names, all are wanted."""
 
     names: Collection[str] = ()
 
     def __call__(self, *patterns: str) -> bool:
-        """Whether any is that matches one of these, in which * stands for any text."""
-        return not self.names or any(fnmatchcase(x, y) for x in self.names for y in patterns)
+        """Return whether a wanted metric matches any pattern, in which * stands for any text."""
+        if not self.names:
+            return True
+        return any(fnmatchcase(name, pattern) for name in self.names for pattern in patterns)
 
 
 class Pixels:
-    """Every value is a tensor of (H·W,) on the maps' device, and is computed when first used.
+    """The per-pixel values of one image, each a tensor of (H·W,) on the prediction's device.
 
-    A task's subclass adds properties: the `loss` that `ause` ranks, whether a pixel is `wrong`, and
-    whatever else its measures need. One that the method or the truth does not allow is None.
+    A value is one of the method's maps, or an attribute of this object. A task's subclass adds
+    those that its metrics need, such as the `loss` and whether a pixel is `wrong`, and computes
+    each when it is first used. `pixels[name]` looks up either kind. `name in pixels` is false for
+    a value that the method or the truth does not allow.
+
+    Args:
+        valid: (H, W), the pixels that are inside the region and have a target. At other pixels, a
+            value may be anything.
+        wants: The metrics to compute.
     """
 
     def __init__(
         self, prediction: Prediction, truth: Truth, valid: Tensor, wants: MetricChoice
     ) -> None:
-        self.prediction, self.truth, self.wants = prediction, truth, wants
-        self.valid, self.target = valid.flatten(), truth.target.flatten()
-        """Valid is what is inside the region, and has a target. Other pixels may hold anything."""
-        doubts = prediction.uncertainty_maps
-        self.rankings = list(doubts)
-        self.maps = {k: x.detach().flatten() for k, x in (doubts | prediction.diagnostics).items()}
-        """The kinds of uncertainty that the method gives, its scores and its diagnostics."""
+        self.prediction = prediction
+        self.truth = truth
+        self.wants = wants
+        self.valid = valid.flatten()
+        self.target = truth.target.flatten()
         self.noise = flat(truth.noise)
+
+        uncertainty_maps = prediction.uncertainty_maps
+        self.rankings = list(uncertainty_maps)
+        """The names of the maps that rank pixels: the kinds of uncertainty, and the scores."""
+        planes = uncertainty_maps | prediction.diagnostics
+        self.maps = {name: plane.detach().flatten() for name, plane in planes.items()}
+        """The maps of `rankings`, and the method's diagnostics."""
+
         self._orders: dict[str, Order] = {}
-        self._addends: dict[str, Addends] = {}
+        self._masked: dict[str, Tensor] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.maps or getattr(self, name, None) is not None
@@ -113,61 +146,80 @@ class Pixels:
     def __getitem__(self, name: str) -> Tensor:
         return self.maps[name] if name in self.maps else getattr(self, name)
 
+    def check(self) -> None:
+        """Raise a `UserError` for input that would give a wrong number."""
+
+    def masked(self, name: str) -> Tensor:
+        """Return a value with 0 at the pixels that are not valid."""
+        if name not in self._masked:
+            self._masked[name] = zero_outside(self[name], self.valid)
+        return self._masked[name]
+
+    def sum(self, name: str) -> Any:
+        """Return the sum of a value over the valid pixels."""
+        return total_of(self.masked(name))
+
+    def sums_by_bin(self, name: str, bins: Tensor, bin_count: int) -> NDArray[Any]:
+        """Return the sum of a value over the valid pixels of each bin."""
+        return sums_by_bin(self.masked(name), bins, bin_count)
+
+    def counts_by_bin(self, bins: Tensor, bin_count: int) -> NDArray[np.int64]:
+        """Return the number of valid pixels in each bin."""
+        return sums_by_bin(self.valid, bins, bin_count)
+
     def order(self, name: str) -> Order:
-        """Of the valid pixels. Measures share it, since sorting is most of their work."""
+        """Return the valid pixels sorted by a value. Metrics share this, their costliest step."""
         if name not in self._orders:
-            # What is derived from float32 has no more digits to be ranked by.
-            keys, given = self[name], self.maps.get(name, self.prediction.expectation)
-            if keys.itemsize > 4 >= given.itemsize:
+            keys = self[name]
+            source = self.maps.get(name, self.prediction.expectation)
+            # A float64 that was derived from float32 has no more digits to be ranked by.
+            if keys.itemsize > source.itemsize and keys.dtype == torch.float64:
                 keys = keys.clamp(max=torch.finfo(torch.float32).max).float()
             self._orders[name] = Order(keys, self.valid)
         return self._orders[name]
 
-    def addends(self, name: str) -> Addends:
-        """Of the valid pixels."""
-        if name not in self._addends:
-            self._addends[name] = Addends.of(self[name], self.valid)
-        return self._addends[name]
-
-    def checks(self) -> list[Later]:
-        """Of what would give a wrong number."""
-        return []
-
 
 class Measure(ABC):
-    """A family of metrics. Its statistics have names of their own, with a slash in those of the
-    large ones, which are not stored. It finds only those of the metrics that `pixels.wants`."""
+    """A family of metrics: one image's statistics, and a function of their total.
+
+    The statistics of all measures share one mapping, so each needs names of its own. The name of a
+    large statistic has a slash in it, which keeps it from being stored for each image.
+    """
 
     needs_prediction = True
-    """Whether it is skipped for a method that gives scores alone."""
+    """Whether the measure is skipped for a method that gives only scores."""
 
     @abstractmethod
-    def statistics(self, pixels: Pixels) -> Reduced: ...
+    def statistics(self, pixels: Pixels) -> Statistics:
+        """Return one image's statistics, for only those metrics that `pixels.wants`."""
 
     @abstractmethod
     def values(self, total: Statistics) -> dict[str, float]:
-        """From statistics summed over images. An undefined metric is NaN."""
+        """Return the metrics, from statistics summed over images. An undefined metric is NaN."""
 
 
 class ImageMeasure(ABC):
-    """As a `Measure`, but it sees an image once, whatever the number of its raters."""
+    """A family of metrics that sees an image once, where a `Measure` sees it for each rater."""
 
     @abstractmethod
-    def statistics(self, prediction: Any, truth: Truth) -> Reduced | Later: ...
+    def statistics(self, prediction: Any, truth: Truth) -> Statistics:
+        """Return one image's statistics."""
 
     @abstractmethod
-    def values(self, total: Statistics) -> dict[str, float]: ...
+    def values(self, total: Statistics) -> dict[str, float]:
+        """Return the metrics, from statistics summed over images. An undefined metric is NaN."""
 
 
 def flat(plane: Plane | None) -> Tensor | None:
+    """Return an optional (H, W) map as a tensor of (H·W,)."""
     return None if plane is None else torch.as_tensor(plane).flatten()
 
 
 def suffix_of(ranking: str) -> str:
-    """In the names of its metrics."""
+    """Return how a map's metrics end: `_knn` for `score_knn`, and nothing for `total`."""
     return KINDS.get(ranking, f"_{ranking.removeprefix(SCORE)}")
 
 
 def names_under(prefix: str, total: Statistics) -> dict[str, Any]:
-    """The statistics whose names begin so, by the rest of their names."""
+    """Return the entries whose names begin with a prefix, under the rest of their names."""
     return {name.removeprefix(prefix): total[name] for name in total if name.startswith(prefix)}

@@ -3,98 +3,133 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+from typing_extensions import override
 
 from pixeldoubt.common.plugins import Plugin, users_code
 from pixeldoubt.errors import require
 from pixeldoubt.metrics.glossary import meaning_of
-from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, names_under
+from pixeldoubt.metrics.pixels import Measure, Pixels, names_under
+from pixeldoubt.metrics.reductions import to_numpy
 from pixeldoubt.metrics.sums import Statistics
 
 Better = Literal["lower", "higher"]
-_VALUES = "loss", "wrong", "error", "confidence"
+
+_TASK_VALUES = {
+    "prediction": "predicted",
+    "loss": "loss",
+    "wrong": "wrong",
+    "error": "error",
+    "confidence": "confidence",
+}
+"""The values that a plug-in sees beside the maps, each with its name among the `Pixels`."""
 
 
 class PixelArrays:
-    """An image as a plug-in sees it: NumPy arrays, which are fetched when first used."""
+    """An image as a plug-in sees it: NumPy arrays, each copied from the device when first used."""
 
     def __init__(self, pixels: Pixels) -> None:
-        self._pixels, self.prediction = pixels, pixels.prediction
+        self._pixels = pixels
+        self.prediction = pixels.prediction
+        """The method's prediction, whose tensors are still on their device."""
 
     @cached_property
     def target(self) -> NDArray[Any]:
-        return self._plane(self._pixels.target)
+        """The (H, W) labels, or depths in metres."""
+        return self._as_plane(self._pixels.target)
 
     @cached_property
     def valid(self) -> NDArray[np.bool_]:
-        return self._plane(self._pixels.valid)
+        """The (H, W) mask of the pixels that count."""
+        return self._as_plane(self._pixels.valid)
 
     @cached_property
     def maps(self) -> dict[str, NDArray[Any]]:
-        return {name: self._plane(x) for name, x in self._pixels.maps.items()}
+        """The method's (H, W) maps: the kinds of uncertainty, the scores and the diagnostics."""
+        return {name: self._as_plane(values) for name, values in self._pixels.maps.items()}
 
     @cached_property
     def values(self) -> dict[str, NDArray[Any]]:
-        """Over the valid pixels. A method of scores alone has only its maps here."""
-        pixels = self._pixels
-        own = {"prediction": pixels["predicted"]} if "predicted" in pixels else {}
-        own |= {name: pixels[name] for name in _VALUES if name in pixels}
-        planes = self.maps | {name: self._plane(x) for name, x in own.items()}
+        """Each map at the valid pixels, and `prediction`, `loss`, `wrong` and `error` there.
+
+        Segmentation also has `confidence`. A method that gives only scores has only its maps.
+        """
+        planes = dict(self.maps)
+        for name, name_in_pixels in _TASK_VALUES.items():
+            if name_in_pixels in self._pixels:
+                planes[name] = self._as_plane(self._pixels[name_in_pixels])
         return {name: plane[self.valid] for name, plane in planes.items()}
 
-    def _plane(self, values: Tensor) -> NDArray[Any]:
-        plane = values.view(self._pixels.truth.target.shape).cpu().numpy()
+    def _as_plane(self, values: Tensor) -> NDArray[Any]:
+        """Return (H·W,) values as an (H, W) copy that the plug-in may change, floats in float64."""
+        plane = to_numpy(values.view(self._pixels.truth.target.shape))
         return plane.astype(np.float64 if values.is_floating_point() else plane.dtype)
 
 
 class Metric(ABC):
-    """The base of a plug-in."""
+    """The base class of a user's metric. Its intervals and ranks follow from these two methods."""
 
     better: ClassVar[Mapping[str, Better]]
-    """The names of its `values`, each with the way that is better."""
+    """The name of each of its `values`, and whether `"lower"` or `"higher"` is better."""
 
     @abstractmethod
     def statistics(self, pixels: PixelArrays) -> Statistics:
-        """Of one image: numbers or arrays that add up."""
+        """Return one image's statistics: numbers or arrays, by name, that add up over images."""
 
     @abstractmethod
     def values(self, total: Statistics) -> dict[str, float]:
-        """From their sum over any images."""
+        """Return the metrics, from the sum of the statistics of any images."""
 
 
 class PluginMetric(Measure):
-    """A plug-in, with its statistics kept apart from all others and its faults put down to it."""
+    """A user's `Metric` as a measure of a suite.
+
+    Its statistics are kept apart from all others, and its exceptions are reported under its name.
+
+    Args:
+        name: The plug-in, as `module:Class` or `module:Class(option=value)`.
+    """
 
     needs_prediction = False
 
     def __init__(self, name: str) -> None:
         plugin = Plugin.named(name)
-        self.name, self._metric = str(plugin), plugin.build(plugin.find("metric", Metric))
+        self.name = str(plugin)
+        self._metric = plugin.build(plugin.find("metric", Metric))
         self._prefix = f"plugin/{self.name}/"
+        self.better = self._checked_directions()
+
+    @override
+    def statistics(self, pixels: Pixels) -> Statistics:
+        with users_code(self.name):
+            statistics = self._metric.statistics(PixelArrays(pixels))
+            return {
+                self._prefix + name: np.array(value, np.float64)
+                for name, value in statistics.items()
+            }
+
+    @override
+    def values(self, total: Statistics) -> dict[str, float]:
+        with users_code(self.name), np.errstate(divide="ignore", invalid="ignore"):
+            values = self._metric.values(names_under(self._prefix, total))
+            return {name: float(values[name]) for name in self.better}
+
+    def _checked_directions(self) -> dict[str, Better]:
+        """Return the plug-in's `better`, once its names and its directions are checked."""
         better = getattr(self._metric, "better", None)
+        directions = set(better.values()) if isinstance(better, Mapping) else set()
         require(
-            isinstance(better, Mapping)
-            and {*better.values()} in ({"lower"}, {"higher"}, {"lower", "higher"}),
+            bool(directions) and directions.issubset(get_args(Better)),
             f"{self.name} must say which way is better, as in better = {{'mine': 'lower'}}.",
         )
-        self.better: dict[str, Better] = dict(self._metric.better)
-        for metric in self.better:
+        for metric in self._metric.better:
             require(
-                str(metric).isidentifier() and not meaning_of(metric),
+                str(metric).isidentifier() and meaning_of(metric) is None,
                 f"{self.name} has a metric '{metric}'. Give it a name that is none of ours, of "
                 "letters, digits and _.",
             )
-
-    def statistics(self, pixels: Pixels) -> Reduced:
-        with users_code(self.name):
-            found = self._metric.statistics(PixelArrays(pixels))
-            return {self._prefix + name: np.array(x, np.float64) for name, x in found.items()}
-
-    def values(self, total: Statistics) -> dict[str, float]:
-        with users_code(self.name), np.errstate(divide="ignore", invalid="ignore"):
-            found = self._metric.values(names_under(self._prefix, total))
-            return {name: float(found[name]) for name in self.better}
+        return dict(self._metric.better)

@@ -1,38 +1,38 @@
-"""Does uncertainty put first the pixels that are wrong, and those that are out of distribution?
+"""How well an uncertainty ranks the pixels by their error.
 
-All pixels of a split are ranked together. Histograms run from the most certain bin to the least.
-Within a bin, and so within a tie, every pixel counts with the bin's mean error.
+A histogram runs from the most certain bin to the least. Within a bin, and so within a tie, every
+pixel counts with the bin's mean error.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import digamma
+from typing_extensions import override
 
 from pixeldoubt.inference.prediction import SCORE
-from pixeldoubt.metrics.pixels import Measure, Pixels, Reduced, flat, names_under, suffix_of
-from pixeldoubt.metrics.reductions import Addends, later, total_of
-from pixeldoubt.metrics.sketches import Floats, Order, Ranked
-from pixeldoubt.metrics.sums import Statistics, ratio, ratios
+from pixeldoubt.metrics.pixels import Measure, Pixels, names_under, suffix_of
+from pixeldoubt.metrics.sketches import Floats, Ranked
+from pixeldoubt.metrics.sums import Statistics, ratio
 
-_KEPT = np.arange(100, 0, -1) / 100
-PARTS = 512, 256, 256
-MEAN_MAPS = "aleatoric", "epistemic", "logit_variance", "logit_sigma"
-"""Those whose means are compared between the two groups of pixels."""
-_OOD_PARTS = 1024, 1024
-_OOD_METRICS = "auroc", "ap", "fpr95", "siou", "ppv", "f1"
-_RECALL = 0.95 - 1e-12  # so that rounding cannot pass over a threshold that reaches it exactly
+_KEPT_SHARES = np.arange(100, 0, -1) / 100
+_KEPT_STEP = 0.01
+_RESOLUTIONS = 512, 256, 256
+"""Of a sketch's three weights: the pixels, their loss, and the wrong pixels."""
+_RANKED = "ranked/"
+_ORACLE = "oracle"
 
 
 @dataclass(frozen=True)
 class Retention:
-    """How good the pixels are that remain when the most uncertain are dropped."""
+    """A sparsification curve: how good the pixels are that remain as the most uncertain go."""
 
     ranking: str
     """A kind of uncertainty, a score, or `oracle` for the true error."""
     kept: Floats
+    """The share of the pixels that remains, from 1 down to 0.01."""
     error: Floats
     """The Brier score, or the RMSE in metres."""
     precision: Floats
@@ -40,134 +40,193 @@ class Retention:
 
 
 class Sparsification(Measure):
-    """`ause` (Gustafsson et al. 2020), `error_auroc` and `aurc`.
+    """The area under the sparsification error, and uncertainty as a detector of wrong pixels.
+
+    All valid pixels of all images are ranked together, by each (H, W) map of uncertainty.
+
+    - `ause` (Gustafsson et al. 2020): drop the most uncertain 0%, 1% … 99% of the pixels, and take
+      the error of the rest over the error of all. It is the area between that curve and the
+      oracle's, which drops pixels by their true loss. Every kind of uncertainty and score has one.
+    - `error_auroc`: the chance that a wrong pixel is more uncertain than a right one.
+    - `aurc`: the mean, over k, of the share that is wrong among the k most certain pixels.
 
     Args:
         power: Turns a mean `loss` into the error: 1 for the Brier score, ½ for the RMSE.
-        doubt: What the last two rank by, among the `Pixels`.
+        uncertainty: The value of the `Pixels` that `error_auroc` and `aurc` rank by. Each score
+            has these two metrics as well, under its own suffix.
     """
 
-    def __init__(self, power: float, doubt: str) -> None:
-        self.power, self.doubt = power, doubt
+    def __init__(self, power: float, uncertainty: str) -> None:
+        self.power = power
+        self.uncertainty = uncertainty
 
-    def statistics(self, pixels: Pixels) -> Reduced:
-        wants, keys = pixels.wants, {}
-        for ranking in (*pixels.rankings, self.doubt):
-            suffix = "" if ranking == self.doubt else suffix_of(ranking)
-            has_ause = ranking in pixels.rankings and wants(f"ause{suffix_of(ranking)}")
-            if (has_ause or wants(f"error_auroc{suffix}", f"aurc{suffix}")) and ranking in pixels:
-                keys[ranking] = ranking
-        if wants("ause*"):
-            keys["oracle"] = "loss"
-        weights = [None, pixels.addends("loss"), pixels.addends("wrong")] if keys else []
-        return {f"ranked/{k}": Ranked.of(pixels.order(x), weights, PARTS) for k, x in keys.items()}
+    @override
+    def statistics(self, pixels: Pixels) -> Statistics:
+        sketches = {}
+        for ranking in dict.fromkeys([*pixels.rankings, self.uncertainty]):
+            if self._is_wanted(ranking, pixels) and ranking in pixels:
+                sketches[_RANKED + ranking] = _sketch_by(ranking, pixels)
+        if pixels.wants("ause*"):
+            sketches[_RANKED + _ORACLE] = _sketch_by("loss", pixels)
+        return sketches
 
+    @override
     def values(self, total: Statistics) -> dict[str, float]:
-        errors, values = {curve.ranking: curve.error for curve in self.curves(total)}, {}
-        if (best := errors.pop("oracle", None)) is not None:
-            values = {f"ause{suffix_of(name)}": ause(x, best) for name, x in errors.items()}
-        for ranking, (count, _, wrong) in names_under("ranked/", total).items():
-            if ranking == self.doubt or ranking.startswith(SCORE):
-                suffix = "" if ranking == self.doubt else suffix_of(ranking)
-                values[f"error_auroc{suffix}"] = auroc(_exact_rest(count, wrong), wrong)
+        values = {}
+        error_curves = {curve.ranking: curve.error for curve in self.curves(total)}
+        oracle_curve = error_curves.pop(_ORACLE, None)
+        if oracle_curve is not None:
+            for ranking, error_curve in error_curves.items():
+                values[f"ause{suffix_of(ranking)}"] = _ause(error_curve, oracle_curve)
+
+        for ranking, (count, _, wrong) in names_under(_RANKED, total).items():
+            if ranking == self.uncertainty or ranking.startswith(SCORE):
+                suffix = self._detector_suffix(ranking)
+                values[f"error_auroc{suffix}"] = auroc(_right_pixels(count, wrong), wrong)
                 values[f"aurc{suffix}"] = _aurc(count, wrong)
         return values
 
     def curves(self, total: Statistics) -> list[Retention]:
+        """Return the curve of each ranking, from statistics summed over images."""
         curves = []
-        for ranking, histogram in names_under("ranked/", total).items():
-            if ranking == "relative_sigma":  # it ranks by a ratio, and these errors are in metres
+        for ranking, histogram in names_under(_RANKED, total).items():
+            if ranking == "relative_sigma":  # It ranks by a ratio, and these errors are in metres.
                 continue
-            loss, wrong = means_of_kept(histogram)
-            curves.append(Retention(ranking, _KEPT, loss**self.power, 1 - wrong))
+            mean_loss, share_wrong = _means_of_kept(histogram)
+            curves.append(Retention(ranking, _KEPT_SHARES, mean_loss**self.power, 1 - share_wrong))
         return curves
 
+    def _is_wanted(self, ranking: str, pixels: Pixels) -> bool:
+        """Return whether any wanted metric needs the pixels ranked by this value."""
+        if ranking in pixels.rankings and pixels.wants(f"ause{suffix_of(ranking)}"):
+            return True
+        suffix = self._detector_suffix(ranking)
+        return pixels.wants(f"error_auroc{suffix}", f"aurc{suffix}")
 
-def means_of_kept(histogram: Floats) -> list[Floats]:
-    """From a row of counts and rows of sums: each sum's mean as ever fewer pixels are kept."""
+    def _detector_suffix(self, ranking: str) -> str:
+        """Return how the names of a ranking's `error_auroc` and `aurc` end."""
+        return "" if ranking == self.uncertainty else suffix_of(ranking)
+
+
+def _sketch_by(key: str, pixels: Pixels) -> Ranked:
+    """Return the count, the loss and the wrong pixels, in the order of one of the values."""
+    weights = [None, pixels.masked("loss"), pixels.masked("wrong")]
+    return Ranked.of(pixels.order(key), weights, _RESOLUTIONS)
+
+
+def _means_of_kept(histogram: Floats) -> list[Floats]:
+    """Return each weight's mean over the most certain pixels, at each of `_KEPT_SHARES`.
+
+    Args:
+        histogram: (1 + weights, bins): a row that counts the pixels, and a row for each weight.
+    """
     running = np.zeros((len(histogram), histogram.shape[1] + 1))
     histogram.cumsum(1, out=running[:, 1:])
-    count, *sums = running
-    kept = _KEPT * (count[-1] or np.nan)
-    return [np.interp(kept, count, each) / kept for each in sums]
+    running_count, *running_weights = running
+    pixel_count = running_count[-1] if running_count[-1] else np.nan
+    kept = _KEPT_SHARES * pixel_count
+    return [np.interp(kept, running_count, weight) / kept for weight in running_weights]
 
 
-def ause(error: Floats, best: Floats) -> float:
-    return ratio(area_under(error - best, 0.01).clip(0), best[0])
+def _ause(error_curve: Floats, oracle_curve: Floats) -> float:
+    """Return the area between two sparsification curves, over the error of all pixels."""
+    area = _area_under(error_curve - oracle_curve, _KEPT_STEP)
+    return ratio(area.clip(0), oracle_curve[0])
 
 
-def area_under(curve: Floats, step: float) -> Any:
-    """By the trapezoid rule."""
+def _area_under(curve: Floats, step: float) -> Any:
+    """Return the area under evenly spaced points, by the trapezoid rule."""
     return step * (curve.sum() - (curve[0] + curve[-1]) / 2)
 
 
 def auroc(negatives: Floats, positives: Floats) -> float:
-    """The chance that a positive lies in a later bin than a negative. A tie counts half."""
-    beaten = negatives.cumsum() - negatives / 2
-    return ratio((positives * beaten).sum(), negatives.sum() * positives.sum())
+    """Return the chance that a positive lies in a later bin than a negative. A tie counts half."""
+    negatives_below = negatives.cumsum() - negatives / 2
+    return ratio((positives * negatives_below).sum(), negatives.sum() * positives.sum())
 
 
-def _exact_rest(whole: Floats, part: Floats) -> Floats:
-    """The difference, which is nothing at all where only rounding keeps it from 0."""
-    rest = whole - part
-    return rest if rest.sum() >= 0.5 else np.zeros_like(rest)
+def _right_pixels(count: Floats, wrong: Floats) -> Floats:
+    """Return the right pixels of each bin. Under half a pixel in all is rounding, and becomes 0."""
+    right = count - wrong
+    return right if right.sum() >= 0.5 else np.zeros_like(right)
 
 
 def _aurc(count: Floats, wrong: Floats) -> float:
-    """The mean, over k, of the share that is wrong among the k most certain pixels."""
-    if not (filled := count > 0).any():
+    """Return the mean, over k, of the share that is wrong among the k most certain pixels."""
+    is_filled = count > 0
+    if not is_filled.any():
         return math.nan
-    count, wrong = count[filled], wrong[filled]
-    before, wrong_before = count.cumsum() - count, wrong.cumsum() - wrong
-    # Inside a bin that share is rate + offset/k, and a sum of 1/k is a difference of digammas.
-    offset = wrong_before - wrong / count * before
-    harmonic = np.diff(digamma(np.append(0, before + count) + 1))
-    return ratio((wrong + offset * harmonic).sum(), count.sum())
+    count = count[is_filled]
+    wrong = wrong[is_filled]
+    count_before = count.cumsum() - count
+    wrong_before = wrong.cumsum() - wrong
+    # Inside a bin, that share is the bin's own error rate plus offset/k.
+    offset = wrong_before - wrong / count * count_before
+    # The sum of 1/k over a bin is a difference of digammas.
+    harmonic_sums = np.diff(digamma(np.append(0, count_before + count) + 1))
+    return ratio((wrong + offset * harmonic_sums).sum(), count.sum())
 
 
-class OutOfDistribution(Measure):
-    """The unseen pixels are the positives, and other valid ones the negatives. It may have none."""
+class _PoggiError(NamedTuple):
+    """A depth error, by the names of values of the `Pixels`."""
 
-    needs_prediction = False
+    averaged: str
+    """The value whose mean over the kept pixels is the error."""
+    oracle_key: str
+    """The value by which the oracle drops pixels."""
+    power: float
+    """The power of that mean: ½ for a root."""
 
-    def statistics(self, pixels: Pixels) -> Reduced:
-        unseen, region, wants = flat(pixels.truth.unseen), flat(pixels.truth.region), pixels.wants
-        if unseen is None or not wants("*ood_*", "*seen", "*_ratio", "*_mean", "epistemic_share"):
+
+_POGGI_ERRORS = {
+    "abs_rel": _PoggiError(averaged="error", oracle_key="error", power=1.0),
+    "rmse": _PoggiError(averaged="loss", oracle_key="loss", power=0.5),
+    "delta1": _PoggiError(averaged="wrong", oracle_key="factor", power=1.0),
+}
+_POGGI_STEPS = 50
+
+
+class Poggi(Measure):
+    """AUSE and AURG as Poggi et al. (2020) define them for depth: by image, and not normalised.
+
+    An image's curve is the error of the pixels that remain as the (H, W) total variance drops
+    them, 2% at a time. For each of `abs_rel`, `rmse` and `delta1`, these are means over the images:
+
+    - `poggi_ause_<error>`: the area under the curve, less that under the oracle's curve.
+    - `poggi_aurg_<error>`: the error of all pixels, which a random ranking would keep, less the
+      area under the curve.
+    """
+
+    @override
+    def statistics(self, pixels: Pixels) -> Statistics:
+        if "total" not in pixels or not pixels.wants("poggi_*"):
             return {}
-        unseen = unseen if region is None else unseen & region
-        groups = pixels.valid & ~unseen, unseen
-        found: Reduced = {"ood_pixels": later(np.array, [x.count_nonzero() for x in groups])}
-        weights, counted = [Addends.of(group) for group in groups], pixels.valid | unseen
-        for name in filter(pixels.maps.__contains__, MEAN_MAPS):
-            found[f"ood_sums/{name}"] = later(np.array, [total_of(pixels[name], x) for x in groups])
-        for name in pixels.rankings:
-            if wants(*(f"ood_{metric}{suffix_of(name)}" for metric in _OOD_METRICS)):
-                found[f"ood/{name}"] = Ranked.of(Order(pixels[name], counted), weights, _OOD_PARTS)
-        return found
+        areas = []
+        for error in _POGGI_ERRORS.values():
+            curve = _poggi_curve(pixels, error, key="total")
+            oracle_curve = _poggi_curve(pixels, error, key=error.oracle_key)
+            area = _area_under(curve, 1 / _POGGI_STEPS)
+            ause = area - _area_under(oracle_curve, 1 / _POGGI_STEPS)
+            aurg = curve[0] - area
+            areas.append([ause, aurg])
+        return {"poggi/areas": np.array(areas), "poggi_images": np.int64(bool(pixels.valid.any()))}
 
+    @override
     def values(self, total: Statistics) -> dict[str, float]:
-        if "ood_pixels" not in total:
+        if "poggi/areas" not in total:
             return {}
         values = {}
-        for metric, function in ("auroc", auroc), ("ap", _average_precision), ("fpr95", _fpr95):
-            for ranking, (negatives, positives) in names_under("ood/", total).items():
-                has_both = total["ood_pixels"].all()
-                found = function(negatives, positives) if has_both else math.nan
-                values[f"ood_{metric}{suffix_of(ranking)}"] = found
-        for name in MEAN_MAPS:
-            if (sums := total.get(f"ood_sums/{name}")) is not None:
-                seen, unseen = ratios(sums, total["ood_pixels"]).tolist()
-                values |= {f"{name}_unseen": unseen, f"{name}_seen": seen}
-                values[f"{name}_ratio"] = ratio(unseen, seen)
+        for name, (ause, aurg) in zip(_POGGI_ERRORS, total["poggi/areas"], strict=True):
+            values[f"poggi_ause_{name}"] = ratio(ause, total["poggi_images"])
+            values[f"poggi_aurg_{name}"] = ratio(aurg, total["poggi_images"])
         return values
 
 
-def _average_precision(negatives: Floats, positives: Floats) -> float:
-    hits, alarms = positives[::-1].cumsum(), (positives + negatives)[::-1].cumsum()
-    return ratio(np.nansum(positives[::-1] * ratios(hits, alarms)), hits[-1])
-
-
-def _fpr95(negatives: Floats, positives: Floats) -> float:
-    """The share of negatives that is flagged by the highest threshold that finds 95%."""
-    hits, false_alarms = positives[::-1].cumsum(), negatives[::-1].cumsum()
-    return ratio(false_alarms[hits.searchsorted(_RECALL * hits[-1])], false_alarms[-1])
+def _poggi_curve(pixels: Pixels, error: _PoggiError, key: str) -> Floats:
+    """Return the error of the pixels at or under each percentile of a key: 100, 98 … 2, then 0."""
+    order = pixels.order(key)
+    percentile_ranks = (order.count - 1) * np.arange(_POGGI_STEPS, 0, -1) // _POGGI_STEPS
+    kept = order.ties(percentile_ranks).stop
+    sums = order.running_sum(pixels.masked(error.averaged)).before(kept)
+    means = sums / np.maximum(kept, 1)
+    return np.append(means**error.power, 0)

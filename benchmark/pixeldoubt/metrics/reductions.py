@@ -1,103 +1,124 @@
-"""From an image's pixels to a few numbers, on their device and without waiting for it.
+"""Sums over an image's pixels, as NumPy values on the host.
 
-No shape here depends on a value, and nothing is read into Python. What must be decided or checked
-is put off with `later`, until `on_host` fetches all of an image's sums.
+Counts are added in int64 and floats in float64, so that millions of pixels do not drift. The work
+is done on the pixels' own device. A device without float64 hands its floats to the host instead.
 """
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from pixeldoubt.common.precision import widest_float
-from pixeldoubt.errors import require
-
-_BITS = 62
-"""Of a sum in fixed point."""
+from pixeldoubt.common.precision import to_device, widest_float
 
 
-class Later(NamedTuple):
-    finish: Callable[..., Any]
-    parts: tuple[Any, ...]
+def to_numpy(values: Tensor) -> NDArray[Any]:
+    """Return a tensor from any device as an array, which may share its memory."""
+    return values.numpy(force=True)
 
 
-def later(finish: Callable[..., Any], *parts: Any) -> Later:
-    """A function that the host will call, with NumPy arrays in place of these tensors."""
-    return Later(finish, parts)
+def zero_outside(values: Tensor, mask: Tensor) -> Tensor:
+    """Return the values with 0 outside the mask, even where they were NaN."""
+    if values.is_floating_point():
+        return values.where(mask, 0)
+    return values * mask
 
 
-def check(holds: Tensor, message: str) -> Later:
-    return later(lambda found: require(bool(found), message), holds)
+def count_of(mask: Tensor) -> np.int64:
+    """Return the number of pixels in a mask."""
+    return np.int64(int(mask.count_nonzero()))
 
 
-def on_host(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.cpu().numpy()
-    if isinstance(value, Later):
-        return value.finish(*map(on_host, value.parts))
-    if isinstance(value, Mapping):
-        return {name: on_host(each) for name, each in value.items()}
-    return list(map(on_host, value)) if isinstance(value, list) else value
+def total_of(values: Tensor, mask: Tensor | None = None) -> Any:
+    """Return the sum of the values, or of those inside a mask, as `np.float64` or `np.int64`."""
+    if mask is not None:
+        values = zero_outside(values, mask)
+    total = _where_summable(values).sum(dtype=_sum_type(values))
+    return to_numpy(total)[()]
 
 
-@dataclass
-class Addends:
-    """Values whose sums do not drift: in float64, or without it, in whole multiples of a unit."""
-
-    values: Tensor
-    unit: Tensor | float = 1
-
-    @classmethod
-    def of(cls, values: Tensor, counted: Tensor | None = None) -> Self:
-        """Those that are not counted become 0, whatever they were."""
-        if not values.is_floating_point():
-            return cls(values if counted is None else values * counted)
-        values = values if counted is None else values.where(counted, 0)
-        if widest_float(values.device) == torch.float64:
-            return cls(values)
-        room = 2.0 ** (values.numel().bit_length() - _BITS)
-        unit = (values.abs().amax().log2().ceil().exp2() * room).clamp(min=2.0**-126)
-        return cls((values / unit).round().long(), unit)
-
-    @property
-    def wide_type(self) -> torch.dtype:
-        return torch.float64 if self.values.is_floating_point() else torch.int64
-
-    def scaled(self, sums: Tensor) -> Later:
-        """Any sums of the `values`, as the numbers that they stand for."""
-        return later(lambda x, unit: x * np.asarray(unit).item(), sums, self.unit)
-
-    def total(self) -> Later:
-        return self.scaled(self.values.sum(dtype=self.wide_type))
-
-    def by(self, bins: Tensor, count: int) -> Tensor:
-        """The sum of the `values` in each bin. `bincount` would wait to learn its length."""
-        wide = self.values.to(self.wide_type)
-        return wide.new_zeros(count).scatter_add_(0, bins, wide)
+def sums_by_bin(values: Tensor, bins: Tensor, bin_count: int) -> NDArray[Any]:
+    """Return the (bin_count,) sums of (N,) values, given each value's bin as int64."""
+    values = _where_summable(values).to(_sum_type(values))
+    sums = values.new_zeros(bin_count)
+    with _in_a_fixed_order(values):
+        sums.scatter_add_(0, bins.to(values.device), values)
+    return to_numpy(sums)
 
 
-def total_of(values: Tensor, counted: Tensor | None = None) -> Later:
-    return Addends.of(values, counted).total()
+def counts_by_bin(bins: Tensor, bin_count: int) -> NDArray[np.int64]:
+    """Return how often each bin occurs among (N,) int64 indices."""
+    ones = bins.new_ones(()).expand(len(bins))
+    return sums_by_bin(ones, bins, bin_count)
 
 
-def counts_of(bins: Tensor, count: int) -> Tensor:
-    return Addends(bins.new_ones(()).expand(len(bins))).by(bins, count)
+def marginal(table: NDArray[Any], axis: int) -> NDArray[Any]:
+    """Return a table's sums over every axis but one."""
+    others = tuple(other for other in range(table.ndim) if other != axis)
+    return table.sum(others)
 
 
-def bin_index(values: Tensor, bins: int) -> Tensor:
-    """Which of `bins` equal bins (low, high] of [0, 1] each value is in, as int32.
+class RunningSum:
+    """The cumulative sum of (N,) values that are not negative, to be looked up at a few places."""
 
-    0 is in the first. A factor just under `bins` brings an edge down into the bin below it. In
-    float64 it moves no other float32; without that type, it moves the next few too.
+    def __init__(self, values: Tensor) -> None:
+        values = _where_summable(values)
+        self._sums = values.new_empty(len(values) + 1, dtype=_sum_type(values))
+        self._sums[:1] = 0
+        self._sums[1:] = values
+        with _in_a_fixed_order(values):
+            self._sums.cumsum_(0)
+
+    def before(self, positions: NDArray[np.int64]) -> NDArray[Any]:
+        """Return the sum of the values before each position, from 0 to N."""
+        return to_numpy(self._sums[to_device(positions, self._sums.device)])
+
+    def positions_past(self, shares: NDArray[np.float64]) -> NDArray[np.int64]:
+        """Return the position of the value that takes the sum past each share of its total."""
+        total = to_numpy(self._sums[-1])
+        levels = to_device((shares * total).astype(total.dtype), self._sums.device)
+        return to_numpy(torch.searchsorted(self._sums[1:], levels, right=True))
+
+
+def bin_index(values: Tensor, bin_count: int) -> Tensor:
+    """Return, as int32, which of some equal bins (low, high] of [0, 1] each value is in.
+
+    0 is in the first bin. A factor just under `bin_count` brings an edge down into the bin below
+    it. In float64 that moves no other float32; without float64, it moves the next few too.
     """
-    wide = values.to(widest_float(values.device), copy=True)
-    return wide.mul_(bins * (1 - 4 * torch.finfo(wide.dtype).eps)).int().clamp_(0, bins - 1)
+    scaled = values.to(widest_float(values.device), copy=True)
+    scaled.mul_(bin_count * (1 - 4 * torch.finfo(scaled.dtype).eps))
+    return scaled.int().clamp_(0, bin_count - 1)
 
 
-def is_within(values: Tensor, least: float, greatest: float = math.inf) -> Tensor:
-    """Whether all are. NaN is not."""
-    return (values.amin() >= least) & (values.amax() <= greatest)
+def _sum_type(values: Tensor) -> torch.dtype:
+    return torch.float64 if values.is_floating_point() else torch.int64
+
+
+def _where_summable(values: Tensor) -> Tensor:
+    """Return the values, on the host if they are floats and their device has no float64."""
+    if values.is_floating_point() and widest_float(values.device) != torch.float64:
+        return values.cpu()
+    return values
+
+
+@contextmanager
+def _in_a_fixed_order(values: Tensor) -> Iterator[None]:
+    """Make CUDA add these values in the same order on every run.
+
+    By default, its `scatter_add_` and `cumsum` add in whichever order their threads finish, which
+    changes the last bits of a sum of floats.
+    """
+    is_at_risk = values.is_cuda and values.is_floating_point()
+    if not is_at_risk or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.set_deterministic_debug_mode("warn")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode("default")

@@ -1,238 +1,355 @@
-"""Accuracy and calibration of class probabilities."""
+"""The basic metrics of segmentation: accuracy, and the calibration of class probabilities."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
+from typing_extensions import override
 
 from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import VOID, background_in, has_label
 from pixeldoubt.errors import require
 from pixeldoubt.inference import SegmentationPrediction
 from pixeldoubt.likelihoods.distributions import at_least_float32
-from pixeldoubt.metrics.base import Curve, Metrics
-from pixeldoubt.metrics.pixels import Pixels, Reduced
-from pixeldoubt.metrics.reductions import (
-    Addends,
-    Later,
-    bin_index,
-    check,
-    is_within,
-    total_of,
-)
+from pixeldoubt.metrics.base import Curve, Faults, Metrics
+from pixeldoubt.metrics.pixels import MetricChoice, Pixels, Truth
+from pixeldoubt.metrics.reductions import bin_index, count_of, marginal, total_of, zero_outside
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 TOP_CLASS_BINS = 15
+"""The default number of bins of `ece`."""
 ALL_CLASS_BINS = 20
-_CENTRES = (np.arange(ALL_CLASS_BINS) + 0.5) / ALL_CLASS_BINS
+"""The number of bins of `calibration_mse`."""
+_BIN_CENTRES = (np.arange(ALL_CLASS_BINS) + 0.5) / ALL_CLASS_BINS
+_CLASSES_PER_PASS = 3
 _LEAST_PROBABILITY = 1e-12
+_SUM_TOLERANCE = 0.01
+"""How far from 1 the probabilities of a pixel may sum."""
+_CONFIDENT_ABOVE = 0.9
+_LARGEST_CALIBRATED_ECE = 0.15
 _DIAGNOSTICS = "logit_variance", "logit_sigma"
 
 
+class ConfidenceTable(NamedTuple):
+    """Sums over the valid pixels, each (classes, bins): by predicted class and by confidence."""
+
+    pixels: NDArray[np.int64]
+    correct: NDArray[np.int64]
+    confidence: NDArray[np.float64]
+
+
 class ClassPixels(Pixels):
+    """The per-pixel values of a segmentation, each (H·W,).
+
+    Args:
+        class_count: The number of classes, C.
+        confidence_bins: The number of bins of `confidence_table`.
+    """
+
     def __init__(
-        self, metrics: "SegmentationMetrics", prediction: SegmentationPrediction, *rest: Any
+        self,
+        prediction: SegmentationPrediction,
+        truth: Truth,
+        valid: Tensor,
+        wants: MetricChoice,
+        class_count: int,
+        confidence_bins: int,
     ) -> None:
-        super().__init__(prediction, *rest)
-        self.classes, self.bins = len(metrics.classes), metrics.bins
-        self.probabilities = (
-            at_least_float32(prediction.probabilities.detach()).flatten(1).contiguous()
-        )
-        self._fault = (
-            f"With {self.classes} classes there must be {self.classes} probabilities for each "
-            f"pixel, and labels from 0 to {self.classes - 1}, or {VOID} for void."
-        )
-        require(len(self.probabilities) == self.classes, self._fault)
-        self._given = self.target.long() * self.valid
-        self.labels = self._given.clamp(0, self.classes - 1)
+        super().__init__(prediction, truth, valid, wants)
+        self.class_count = class_count
+        self.confidence_bins = confidence_bins
+        probabilities = at_least_float32(prediction.probabilities.detach())
+        self.probabilities = probabilities.flatten(1).contiguous()
+        """(C, H·W)"""
+        self._require_fits_classes(len(self.probabilities) == class_count)
+        self._given_labels = zero_outside(self.target.long(), self.valid)
+        self.labels = self._given_labels.clamp(0, class_count - 1)
+        """The labels as indices that are safe at every pixel. A pixel that is not valid has 0."""
 
-    def checks(self) -> list[Later]:
-        least, sums = self.probabilities.amin(0), self.probabilities.sum(0)
-        is_normal = is_within(sums.where(self.valid, 1), 0.99, 1.01)
-        return [
-            check(is_within(self._given, 0, self.classes - 1), self._fault),
-            check(
-                is_normal & (least.where(self.valid, 0).amin() >= 0),
-                "Probabilities must be at least 0 and sum to 1. If they are logits, apply softmax.",
-            ),
-        ]
+    @override
+    def check(self) -> None:
+        self._require_fits_classes(torch.equal(self._given_labels, self.labels))
+        least = self.probabilities.amin(0).where(self.valid, 0).amin()
+        sums = self.probabilities.sum(0).where(self.valid, 1)
+        sum_to_one = (sums.amin() >= 1 - _SUM_TOLERANCE) & (sums.amax() <= 1 + _SUM_TOLERANCE)
+        require(
+            bool(sum_to_one & (least >= 0)),
+            "Probabilities must be at least 0 and sum to 1. If they are logits, apply softmax.",
+        )
 
-    @cached_property
+    def _require_fits_classes(self, condition: bool) -> None:
+        count = self.class_count
+        require(
+            condition,
+            f"With {count} classes there must be {count} probabilities for each pixel, and labels "
+            f"from 0 to {count - 1}, or {VOID} for void.",
+        )
+
+    @property
     def confidence(self) -> Tensor:
-        return self._likeliest[0]
+        """The probability of the predicted class."""
+        return self._top_class[0]
 
-    @cached_property
+    @property
     def predicted(self) -> Tensor:
-        """Of equal probabilities, the first class."""
-        return self._likeliest[1]
+        """The likeliest class. Of classes with equal probabilities, the first."""
+        return self._top_class[1]
 
     @cached_property
-    def _likeliest(self) -> tuple[Tensor, Tensor]:
+    def _top_class(self) -> tuple[Tensor, Tensor]:
+        """The greatest probability, and its class."""
         if not self.probabilities.is_cpu:
             return self.probabilities.max(0)
-        as_channels = self.probabilities[None, :, None].permute(0, 3, 1, 2)  # five times as fast
-        greatest, index = F.max_pool2d(as_channels, (self.classes, 1), return_indices=True)
+        # On a CPU, pooling over the classes with the pixels as channels is five times as fast.
+        pixels_as_channels = self.probabilities[None, :, None].permute(0, 3, 1, 2)
+        window = self.class_count, 1
+        greatest, index = F.max_pool2d(pixels_as_channels, window, return_indices=True)
         return greatest.flatten(), index.flatten()
 
     @cached_property
     def wrong(self) -> Tensor:
+        """Whether the predicted class differs from the label."""
         return self.predicted != self.labels
 
     @property
     def error(self) -> Tensor:
+        """The error that breakdowns average, which for segmentation is `wrong`."""
         return self.wrong
 
     @cached_property
-    def of_label(self) -> Tensor:
-        return self.probabilities.flatten().index_select(0, self._places)
+    def label_probability(self) -> Tensor:
+        """The probability of the true class."""
+        return self.probabilities.flatten().index_select(0, self._label_indices)
 
     @cached_property
     def loss(self) -> Tensor:
-        """The Brier score."""
+        """The Brier score: the squared distance of the probabilities from the one-hot label."""
         squares = self.probabilities.square()
-        squares.view(-1).scatter_(0, self._places, (1 - self.of_label).square_())
+        squares.view(-1).scatter_(0, self._label_indices, (1 - self.label_probability).square_())
         return squares.sum(0)
 
     @cached_property
-    def _places(self) -> Tensor:
-        """Of each label's probability, among all."""
-        count = len(self.labels)
-        return torch.arange(count, device=self.labels.device).add_(self.labels, alpha=count)
+    def _label_indices(self) -> Tensor:
+        """Where the probability of each pixel's label is, in the flattened `probabilities`."""
+        pixel_count = len(self.labels)
+        indices = torch.arange(pixel_count, device=self.labels.device)
+        return indices.add_(self.labels, alpha=pixel_count)
 
     @cached_property
-    def by_confidence(self) -> tuple[Tensor, Tensor, Addends]:
-        """By predicted class and bin of confidence: the count, the hits, and the sum of that."""
-        shape, confidence = (self.classes, self.bins), self.addends("confidence")
-        cells = bin_index(self.confidence, self.bins).add(self.predicted, alpha=self.bins)
-        sums = confidence.by(cells, size := self.classes * self.bins).view(shape)
-        wrong, count = (self.addends(x).by(cells, size).view(shape) for x in ("wrong", "valid"))
-        return count, count - wrong, Addends(sums, confidence.unit)
+    def confidence_table(self) -> ConfidenceTable:
+        """The sums from which `ece` and `ece_by_class` follow."""
+        shape = self.class_count, self.confidence_bins
+        size = self.class_count * self.confidence_bins
+        bins = bin_index(self.confidence, self.confidence_bins)
+        cells = bins.add(self.predicted, alpha=self.confidence_bins)
+        counts = self.counts_by_bin(cells, size).reshape(shape)
+        wrong = self.sums_by_bin("wrong", cells, size).reshape(shape)
+        confidence = self.sums_by_bin("confidence", cells, size).reshape(shape)
+        return ConfidenceTable(counts, counts - wrong, confidence)
 
-    def count_all_probabilities(self) -> Tensor:
-        """By bin. Three classes are counted at once, in a table with an axis for each."""
-        bins, counts = ALL_CLASS_BINS, self.labels.new_zeros(ALL_CLASS_BINS)
-        for some in self.probabilities.split(3):
+    def confusion_matrix(self) -> NDArray[np.int64]:
+        """Return the (C, C) counts of valid pixels, by label and then by predicted class."""
+        cells = self.predicted.add(self.labels, alpha=self.class_count)
+        return self.counts_by_bin(cells, self.class_count**2).reshape(self.class_count, -1)
+
+    def probability_histogram(self) -> NDArray[np.int64]:
+        """Return how many probabilities, of every class at every valid pixel, are in each bin.
+
+        To save passes over the pixels, a few classes are counted at once, in a table with an axis
+        for each.
+        """
+        histogram = np.zeros(ALL_CLASS_BINS, np.int64)
+        for planes in self.probabilities.split(_CLASSES_PER_PASS):
             cells = torch.zeros_like(self.labels, dtype=torch.int32)
-            for plane in some:
-                cells = bin_index(plane, bins).add_(cells, alpha=bins)
-            table = self.addends("valid").by(cells.long(), bins ** len(some))
-            for axis in range(len(some)):
-                counts += table.view(bins**axis, bins, -1).sum((0, 2))
-        return counts
+            for plane in planes:
+                cells = bin_index(plane, ALL_CLASS_BINS).add_(cells, alpha=ALL_CLASS_BINS)
+            counts = self.counts_by_bin(cells.long(), ALL_CLASS_BINS ** len(planes))
+            table = counts.reshape([ALL_CLASS_BINS] * len(planes))
+            for axis in range(table.ndim):
+                histogram += marginal(table, axis)
+        return histogram
 
 
 class SegmentationMetrics(Metrics[SegmentationPrediction]):
-    """Accuracy, and the likelihood and calibration of the probabilities.
+    """Accuracy, and the likelihood and calibration of class probabilities.
+
+    `statistics` takes a prediction with (C, H, W) probabilities p, and (H, W) labels y from 0 to
+    C − 1, or 255 for void. `values` returns these, pooled over the valid pixels of all images:
+
+    - `iou/<class>` = TP / (TP + FP + FN). `miou` is the mean over the classes that occur in the
+      labels or the predictions.
+    - `dice/<class>` = 2·TP / (2·TP + FP + FN). `dice` is the mean likewise, without the background.
+    - `accuracy`: the share of pixels whose likeliest class is y.
+    - `nll`: the mean of −log p[y], with p floored at 1e-12.
+    - `brier`: the mean of Σ_c (p[c] − [c = y])².
+    - `ece` = Σ_b (n_b / n)·|accuracy_b − confidence_b|, over equal bins (low, high] of max p.
+    - `calibration_mse` (Kendall and Gal 2017): every class's probability goes into one of 20 equal
+      bins. It is the unweighted mean of (frequency − bin centre)² over the bins that hold any.
+    - `logit_variance_mean` and `logit_sigma_mean`: the means of those diagnostics.
 
     Args:
-        unscored: Classes that no label can have. They get no IoU, even if predicted.
-        bins: Of `ece`.
+        classes: The names of the C classes.
+        unscored: Classes that no label can have. They get no IoU, even if they are predicted.
+        bins: The number of bins of `ece`.
     """
 
     headline = "miou", "nll", "ece"
-    error_name, image_error_name = "1 − miou", "1 − dice"
-    _pixels = ClassPixels
+    error_name = "1 − miou"
+    image_error_name = "1 − dice"
 
     def __init__(
         self, classes: Sequence[str], unscored: Collection[str] = (), bins: int = TOP_CLASS_BINS
     ) -> None:
         require(bins >= 1, f"ece needs at least one bin, not {bins}.")
-        self.classes, self.bins = list(classes), bins
-        self._scored = np.array([name not in unscored for name in classes])
-        self.foreground = self._scored & (np.arange(len(classes)) != background_in(classes))
-        """Which classes count in `dice` and `ged`."""
+        self.classes = list(classes)
+        self.bins = bins
+        self._is_scored = np.array([name not in unscored for name in classes])
+        self.foreground = self._is_scored & (np.arange(len(classes)) != background_in(classes))
+        """(C,): whether each class counts in `dice` and `ged`."""
 
     @property
     def dice_classes(self) -> list[str]:
         """The names of the classes that count in `dice` and `ged`."""
         return [self.classes[index] for index in np.flatnonzero(self.foreground)]
 
+    def mean_dice(self, overlaps: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
+        """Return the mean Dice of two masks, over the foreground classes that either one has.
+
+        Args:
+            overlaps: (..., C), the pixels of each class that the masks share.
+            sizes: (..., C), the pixels of each class in one mask plus those in the other.
+        """
+        sizes = sizes * self.foreground
+        by_class = ratios(2 * overlaps, sizes)
+        return ratios(np.nansum(by_class, -1), np.count_nonzero(sizes, axis=-1))
+
+    @override
+    def valid(self, target: Tensor) -> Tensor:
+        return has_label(target)
+
+    @override
+    def curves(self, total: Statistics) -> list[Curve]:
+        curves = []
+        if "top_count" in total:
+            counts = total["top_count"]
+            confidence = ratios(total["top_confidence"], counts)
+            accuracy = ratios(total["top_hits"], counts)
+            curves.append(Curve("top_class", confidence, accuracy, counts))
+        if "class_count" in total:
+            counts = total["class_count"]
+            frequency = ratios(total["class_hits"], counts)
+            curves.append(Curve("all_classes", _BIN_CENTRES, frequency, counts))
+        return curves
+
+    @override
+    def mean_uncertainty(self, total: Statistics) -> float:
+        return ratio(total["aleatoric"] + total["epistemic"], total["pixels"])
+
+    @override
     def error(self, values: dict[str, float]) -> float:
         return 1 - values["miou"]
 
     def image_errors(self, images: Statistics) -> NDArray[np.float64]:
-        """An image that rightly has nothing but background has none."""
-        errors = np.nan_to_num(1 - self._arrays(images)["dice"])
+        """Return 1 − Dice of each image. One that rightly has only background has no error."""
+        errors = np.nan_to_num(1 - self._task_values(images)["dice"])
         return np.where(images["pixels"], errors, np.nan)
 
-    def mean_dice(self, overlaps: NDArray[Any], sizes: NDArray[Any]) -> NDArray[Any]:
-        """From the pixels of each class that two masks share, and those that they have in all."""
-        sizes = sizes * self.foreground
-        return ratios(np.nansum(ratios(2 * overlaps, sizes), -1), np.count_nonzero(sizes, axis=-1))
-
+    @override
     def best_constant(self, targets: Tensor) -> Tensor:
         return targets.long().bincount().argmax()
 
+    @override
     def looks_calibrated(self, values: dict[str, float]) -> bool:
-        return values["ece"] <= 0.15
+        return values["ece"] <= _LARGEST_CALIBRATED_ECE
 
-    def mean_uncertainty(self, total: Statistics) -> float:
-        return ratio(total["aleatoric"] + total["epistemic"], total["pixels"])
+    @override
+    def _task_pixels(
+        self, prediction: SegmentationPrediction, truth: Truth, valid: Tensor, wants: MetricChoice
+    ) -> ClassPixels:
+        return ClassPixels(prediction, truth, valid, wants, len(self.classes), self.bins)
 
-    def valid(self, target: Tensor) -> Tensor:
-        return has_label(target)
+    @override
+    def _task_faults(self, pixels: ClassPixels) -> Faults:
+        count = count_of(pixels.valid)
+        is_confidently_wrong = pixels.wrong & (pixels.confidence > _CONFIDENT_ABOVE)
+        return Faults(
+            error=ratio(pixels.sum("wrong"), count),
+            confident=ratio(total_of(is_confidently_wrong, pixels.valid), count),
+        )
 
-    def curves(self, total: Statistics) -> list[Curve]:
-        curves = []
-        if (top := total.get("top_count")) is not None:
-            expected, observed = (ratios(total[x], top) for x in ("top_confidence", "top_hits"))
-            curves.append(Curve("top_class", expected, observed, top))
-        if (every := total.get("class_count")) is not None:
-            curves.append(Curve("all_classes", _CENTRES, ratios(total["class_hits"], every), every))
-        return curves
+    @override
+    def _task_sums(self, pixels: ClassPixels) -> dict[str, Any]:
+        sums: dict[str, Any] = {}
+        if pixels.wants("miou", "dice", "accuracy", "ece_by_class", "image_aurc*"):
+            confusion = pixels.confusion_matrix()
+            sums["class_correct"] = confusion.diagonal().copy()
+            sums["class_labelled"] = confusion.sum(1)
+            sums["class_predicted"] = confusion.sum(0)
+        if pixels.wants("nll"):
+            floored = to_widest_float(pixels.label_probability).clamp(min=_LEAST_PROBABILITY)
+            sums["nll"] = total_of(-floored.log(), pixels.valid)
+        if pixels.wants("brier"):
+            sums["brier"] = pixels.sum("loss")
+        if pixels.wants("ece"):
+            table = pixels.confidence_table
+            sums["top_count"] = table.pixels.sum(0)
+            sums["top_hits"] = table.correct.sum(0)
+            sums["top_confidence"] = table.confidence.sum(0)
+        if pixels.wants("calibration_mse"):
+            label_bins = bin_index(pixels.label_probability, ALL_CLASS_BINS).long()
+            sums["class_count"] = pixels.probability_histogram()
+            sums["class_hits"] = pixels.counts_by_bin(label_bins, ALL_CLASS_BINS)
+        for name in _DIAGNOSTICS:
+            if name in pixels and pixels.wants(f"{name}_mean"):
+                sums[name] = pixels.sum(name)
+        return sums
 
-    def _faults(self, pixels: ClassPixels) -> list[Tensor]:
-        return [pixels.wrong, pixels.wrong & (pixels.confidence > 0.9)]
-
-    def _sums(self, pixels: ClassPixels) -> Reduced:
-        sums: Reduced = {}
-        wants, valid = pixels.wants, pixels.addends("valid")
-        if wants("miou", "dice", "accuracy", "ece_by_class", "image_aurc*"):
-            count = len(self.classes)
-            cells = pixels.predicted.add(pixels.labels, alpha=count)
-            confusion = valid.by(cells, count**2).view(count, count)
-            sums["class_correct"] = confusion.diagonal().clone()
-            sums |= {"class_labelled": confusion.sum(1), "class_predicted": confusion.sum(0)}
-        if wants("nll"):
-            losses = -to_widest_float(pixels.of_label).clamp(min=_LEAST_PROBABILITY).log()
-            sums["nll"] = total_of(losses, pixels.valid)
-        if wants("brier"):
-            sums["brier"] = pixels.addends("loss").total()
-        if wants("ece"):
-            counts, hits, confidence = pixels.by_confidence
-            sums |= {"top_count": counts.sum(0), "top_hits": hits.sum(0)}
-            sums["top_confidence"] = confidence.scaled(confidence.values.sum(0))
-        if wants("calibration_mse"):
-            sums["class_count"] = pixels.count_all_probabilities()
-            bins = bin_index(pixels.of_label, ALL_CLASS_BINS).long()
-            sums["class_hits"] = valid.by(bins, ALL_CLASS_BINS)
-        found = (x for x in _DIAGNOSTICS if x in pixels and wants(f"{x}_mean"))
-        return sums | {name: pixels.addends(name).total() for name in found}
-
-    def _arrays(self, total: Statistics) -> dict[str, NDArray[Any]]:
-        pixels, overall, by_class = total["pixels"], {}, dict[str, NDArray[Any]]()
+    @override
+    def _task_values(self, total: Statistics) -> dict[str, NDArray[Any]]:
+        pixel_count = total["pixels"]
+        values = {}
+        by_class = {}
         if "class_correct" in total:
-            correct, labelled = total["class_correct"], total["class_labelled"]
-            union = (labelled + total["class_predicted"] - correct) * self._scored
-            iou = ratios(correct, union)
-            # With one class in the labels, a constant prediction would have a mean of 1.
-            counted = np.count_nonzero(union, axis=-1) * (np.count_nonzero(labelled, axis=-1) > 1)
-            overall["miou"] = ratios(np.nansum(iou, -1), counted)
-            overall["dice"] = self.mean_dice(correct, labelled + total["class_predicted"])
-            overall["accuracy"] = ratios(correct.sum(-1), pixels)
-            for name, values in ("iou", iou), ("dice", 2 * iou / (1 + iou)):
-                by_class |= {f"{name}/{k}": x for k, x in zip(self.classes, values.T, strict=True)}
-        overall |= {x: ratios(total[x], pixels) for x in ("nll", "brier") if x in total}
+            iou = self._iou_by_class(total)
+            sizes = total["class_labelled"] + total["class_predicted"]
+            values["miou"] = _mean_iou(iou, total["class_labelled"])
+            values["dice"] = self.mean_dice(total["class_correct"], sizes)
+            values["accuracy"] = ratios(total["class_correct"].sum(-1), pixel_count)
+            by_class = self._named("iou", iou) | self._named("dice", 2 * iou / (1 + iou))
+        for name in ("nll", "brier"):
+            if name in total:
+                values[name] = ratios(total[name], pixel_count)
         if "top_hits" in total:
             gaps = np.abs(total["top_hits"] - total["top_confidence"])
-            overall["ece"] = ratios(gaps.sum(-1), pixels)
+            values["ece"] = ratios(gaps.sum(-1), pixel_count)
         if "class_hits" in total:
-            gaps = ratios(total["class_hits"], total["class_count"]) - _CENTRES
-            overall["calibration_mse"] = ratios(np.nansum(gaps**2, -1), np.isfinite(gaps).sum(-1))
-        overall |= {f"{x}_mean": ratios(total.get(x, np.nan), pixels) for x in _DIAGNOSTICS}
-        return overall | by_class
+            gaps = ratios(total["class_hits"], total["class_count"]) - _BIN_CENTRES
+            values["calibration_mse"] = ratios(np.nansum(gaps**2, -1), np.isfinite(gaps).sum(-1))
+        for name in _DIAGNOSTICS:
+            values[f"{name}_mean"] = ratios(total.get(name, np.nan), pixel_count)
+        return values | by_class
+
+    def _iou_by_class(self, total: Statistics) -> NDArray[np.float64]:
+        """Return the (..., C) IoUs. That of an unscored or absent class is NaN."""
+        intersection = total["class_correct"]
+        union = total["class_labelled"] + total["class_predicted"] - intersection
+        return ratios(intersection, np.where(self._is_scored, union, 0))
+
+    def _named(self, metric: str, by_class: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Return (..., C) values under names such as `iou/road`."""
+        columns = zip(self.classes, by_class.T, strict=True)
+        return {f"{metric}/{name}": column for name, column in columns}
+
+
+def _mean_iou(iou: NDArray[np.float64], labelled: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the mean of the (..., C) IoUs that are defined.
+
+    It is NaN if the labels hold a single class, since a constant prediction would then score 1.
+    """
+    mean = ratios(np.nansum(iou, -1), np.isfinite(iou).sum(-1))
+    return np.where(np.count_nonzero(labelled, axis=-1) > 1, mean, np.nan)

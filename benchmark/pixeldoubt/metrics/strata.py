@@ -1,121 +1,186 @@
-"""The strata of an image. They follow from its ground truth, so they are found as that is read."""
+"""Sorting an image's pixels into strata: by boundary, object size, depth, noise and class.
 
-from collections.abc import Callable, Mapping, Sequence
+The strata follow from the ground truth alone, so they are found on the CPU while that is read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from typing_extensions import override
 
-from pixeldoubt.metrics.pixels import Cells, Truth
+from pixeldoubt.metrics.pixels import PixelStrata, Plane, Truth
+from pixeldoubt.metrics.reductions import to_numpy
 
 Map = NDArray[Any]
-Source = Callable[[Any], Map | None]
-"""From a `Truth` of arrays, an (H, W) map, or None if that is not known for this image."""
+"""An (H, W) array."""
 
-_DISTANCES = 1, 2, 4, 8, 16
-SHARES, SHARE_NAMES = (0.001, 0.01, 0.1), ("under 0.1%", "0.1-1%", "1-10%", "from 10%")
-_DEPTHS = 1, 2, 4, 8, 16, 32, 64
+_DISTANCE_EDGES = 1, 2, 4, 8, 16
+_DISTANCE_NAMES = "0 px", "1 px", "2-3 px", "4-7 px", "8-15 px", "from 16 px"
+
+SHARE_EDGES = 0.001, 0.01, 0.1
+SHARE_NAMES = "under 0.1%", "0.1-1%", "1-10%", "from 10%"
+
 FARTHEST = "from 64 m"
 """The last stratum of depth. It includes the infinite depth of a generated scene's sky."""
+_DEPTH_EDGES = 1, 2, 4, 8, 16, 32, 64
+_DEPTH_NAMES = "under 1 m", *(f"{near}-{far} m" for near, far in pairwise(_DEPTH_EDGES)), FARTHEST
+
+_SIGMA_EDGES = 0.25, 1
+_SIGMA_NAMES = "under 0.25 m", "0.25-1 m", "from 1 m"
+
 _DEPTH_JUMP = 1.1
-_SIGMAS = 0.25, 1
+"""The ratio of two neighbouring depths above which a boundary lies between them."""
 
 
-class Strata(NamedTuple):
-    names: Sequence[str]
-    source: Source
-    of: Callable[[Map], Map]
-    """The index of each pixel's stratum, from what the source gives."""
+class Stratifier(ABC):
+    """A task's breakdowns: its ways to sort the pixels into strata.
+
+    Args:
+        names: The names of the strata of each breakdown.
+    """
+
+    def __init__(self, names: dict[str, Sequence[str]]) -> None:
+        self.names = names
+
+    def strata_of(self, truth: Truth) -> PixelStrata:
+        """Return each pixel's stratum in every breakdown that this ground truth allows."""
+        cells = np.zeros(truth.target.shape, np.int32)
+        sizes = {}
+        for breakdown, strata in self._strata_by_breakdown(truth).items():
+            sizes[breakdown] = len(self.names[breakdown])
+            cells *= sizes[breakdown]
+            cells += strata
+        return PixelStrata(torch.from_numpy(cells), sizes)
+
+    @abstractmethod
+    def _strata_by_breakdown(self, truth: Truth) -> dict[str, Map]:
+        """Return the index of each pixel's stratum, for each breakdown that is possible."""
 
 
-def cells_of(truth: Truth, breakdowns: Mapping[str, Strata]) -> Cells:
-    arrays: dict[str, Any] = {
-        k: x.numpy(force=True) for k, x in vars(truth).items() if torch.is_tensor(x)
-    }
-    known, index, sizes = Truth(**vars(truth) | arrays), np.zeros(truth.target.shape, np.int32), {}
-    for name, strata in breakdowns.items():
-        if (values := strata.source(known)) is not None:
-            sizes[name] = len(strata.names)
-            index *= sizes[name]
-            index += strata.of(values)
-    return Cells(torch.from_numpy(index), sizes)
+class SegmentationStratifier(Stratifier):
+    """Strata by distance to a boundary, by object size, by depth where known, and by class."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        names: dict[str, Sequence[str]] = {
+            "boundary": _DISTANCE_NAMES,
+            "size": SHARE_NAMES,
+            "depth": _DEPTH_NAMES,
+            "class": classes,
+        }
+        super().__init__(names)
+
+    @override
+    def _strata_by_breakdown(self, truth: Truth) -> dict[str, Map]:
+        target = _as_array(truth.target)
+        labels = target if truth.true_labels is None else _as_array(truth.true_labels)
+        strata = {
+            # The edge of a void area is a boundary too.
+            "boundary": _by_distance(_boundaries(labels, np.not_equal)),
+            "size": _by_object_size(labels),
+        }
+        if truth.true_depth is not None:
+            strata["depth"] = _digitize(_as_array(truth.true_depth), _DEPTH_EDGES)
+        strata["class"] = target.astype(np.int32).clip(0, len(self.names["class"]) - 1)
+        return strata
 
 
-def by_boundary(boundaries: Source) -> Strata:
-    """By the Euclidean distance to the nearest pixel on a boundary, rounded down."""
+class DepthStratifier(Stratifier):
+    """Strata by distance to a jump in depth, by depth, and by object size and noise where known."""
 
-    def index(marked: Map) -> Map:
-        near = (cv2.dilate(marked.view(np.uint8), _disc(radius)) for radius in _DISTANCES)
-        return len(_DISTANCES) - sum(near, np.zeros(marked.shape, np.uint8))
+    def __init__(self) -> None:
+        names: dict[str, Sequence[str]] = {
+            "boundary": _DISTANCE_NAMES,
+            "size": SHARE_NAMES,
+            "depth": _DEPTH_NAMES,
+            "noise": _SIGMA_NAMES,
+        }
+        super().__init__(names)
 
-    return Strata(("0 px", "1 px", "2-3 px", "4-7 px", "8-15 px", "from 16 px"), boundaries, index)
+    @override
+    def _strata_by_breakdown(self, truth: Truth) -> dict[str, Map]:
+        if truth.true_depth is None:
+            target = _as_array(truth.target)
+            depth = np.where(np.isfinite(target), target, 0)
+        else:
+            depth = _as_array(truth.true_depth)
 
-
-def by_size(labels: Source) -> Strata:
-    """By the share of the image that the pixel's 8-connected region of one class covers."""
-
-    def index(labels: Map) -> Map:
-        labels, count = np.ascontiguousarray(labels, np.uint8), 0
-        regions = np.zeros(labels.shape, np.int32)
-        for label in np.flatnonzero(cv2.calcHist([labels], [0], None, [256], [0, 256])).tolist():
-            inside = (labels == label).view(np.uint8)
-            more, found = cv2.connectedComponents(inside)
-            cv2.copyTo(found + count, inside, regions)
-            count += more
-        return _binned(SHARES)(np.bincount(regions.ravel()) / labels.size).take(regions)
-
-    return Strata(SHARE_NAMES, labels, index)
-
-
-def by_depth(depth: Source) -> Strata:
-    names = "under 1 m", *(f"{near}-{far} m" for near, far in pairwise(_DEPTHS)), FARTHEST
-    return Strata(names, depth, _binned(_DEPTHS))
+        strata = {"boundary": _by_distance(_boundaries(depth.astype(np.float64), _is_jump))}
+        if truth.true_labels is not None:
+            strata["size"] = _by_object_size(_as_array(truth.true_labels))
+        strata["depth"] = _digitize(depth, _DEPTH_EDGES)
+        if truth.noise is not None:
+            strata["noise"] = _digitize(_as_array(truth.noise), _SIGMA_EDGES)
+        return strata
 
 
-def by_noise() -> Strata:
-    """By the true σ of the measured depth."""
-    return Strata(("under 0.25 m", "0.25-1 m", "from 1 m"), lambda x: x.noise, _binned(_SIGMAS))
+def _as_array(plane: Plane) -> Map:
+    return to_numpy(plane) if isinstance(plane, torch.Tensor) else plane
 
 
-def by_class(classes: Sequence[str]) -> Strata:
-    last = len(classes) - 1
-    return Strata(classes, lambda truth: truth.target, lambda x: x.astype(np.int32).clip(0, last))
-
-
-def label_boundaries(labels: Map) -> Map:
-    """The pixels beside, above or below one of another class, or a void one."""
-    return _boundaries(labels, np.not_equal)
-
-
-def depth_boundaries(depth: Map) -> Map:
-    """The pixels beside, above or below one that is over 10% nearer or farther. Holes make none."""
-
-    def jumps(one: Map, other: Map) -> Map:
-        nearer = np.minimum(one, other)
-        return (nearer > 0) & (np.maximum(one, other) > _DEPTH_JUMP * nearer)
-
-    return _boundaries(depth.astype(np.float64), jumps)
+def _digitize(values: NDArray[Any], edges: Sequence[float]) -> NDArray[np.uint8]:
+    """Return how many of a few rising edges each value has reached. NaN has reached none."""
+    strata = np.zeros(values.shape, np.uint8)
+    for edge in edges:
+        strata += values >= edge
+    return strata
 
 
 def _boundaries(values: Map, differ: Callable[[Map, Map], Map]) -> Map:
-    marked = np.zeros(values.shape, bool)
-    for lines, marks in (values, marked), (values.T, marked.T):
-        between = differ(lines[:-1], lines[1:])
-        marks[:-1] |= between
-        marks[1:] |= between
-    return marked
+    """Return the mask of the pixels that differ from a neighbour beside, above or below them."""
+    is_boundary = np.zeros(values.shape, bool)
+
+    between_rows = differ(values[:-1], values[1:])
+    is_boundary[:-1] |= between_rows
+    is_boundary[1:] |= between_rows
+
+    between_columns = differ(values[:, :-1], values[:, 1:])
+    is_boundary[:, :-1] |= between_columns
+    is_boundary[:, 1:] |= between_columns
+    return is_boundary
+
+
+def _is_jump(depth: Map, neighbour: Map) -> Map:
+    """Return where one depth is over 10% farther than the other. A hole, at 0, makes no jump."""
+    nearer = np.minimum(depth, neighbour)
+    return (nearer > 0) & (np.maximum(depth, neighbour) > _DEPTH_JUMP * nearer)
+
+
+def _by_distance(is_boundary: Map) -> Map:
+    """Return the stratum of each pixel's Euclidean distance to the nearest boundary pixel."""
+    strata = np.full(is_boundary.shape, len(_DISTANCE_EDGES), np.uint8)
+    for radius in _DISTANCE_EDGES:
+        is_nearer: Map = cv2.dilate(is_boundary.view(np.uint8), _disc(radius))
+        strata -= is_nearer
+    return strata
 
 
 @cache
 def _disc(radius: int) -> Map:
-    """The offsets that are nearer than this."""
+    """Return the mask of the offsets that are shorter than a radius, as a kernel for OpenCV."""
     squares = np.arange(1 - radius, radius) ** 2
     return (squares[:, None] + squares < radius**2).view(np.uint8)
 
 
-def _binned(edges: Sequence[float]) -> Callable[[Map], Map]:
-    return lambda values: sum((values >= x for x in edges), np.zeros(values.shape, np.uint8))
+def _by_object_size(labels: Map) -> Map:
+    """Return the stratum of the share of the image that each pixel's object covers.
+
+    An object is an 8-connected region of one class.
+    """
+    labels = np.ascontiguousarray(labels, np.uint8)
+    label_counts = cv2.calcHist([labels], [0], None, [256], [0, 256])
+    objects = np.zeros(labels.shape, np.int32)
+    first_free_number = 0
+    for label in np.flatnonzero(label_counts).tolist():
+        mask = (labels == label).view(np.uint8)
+        component_count, components = cv2.connectedComponents(mask)
+        cv2.copyTo(components + first_free_number, mask, objects)
+        first_free_number += component_count
+    shares = np.bincount(objects.ravel()) / labels.size
+    return _digitize(shares, SHARE_EDGES).take(objects)

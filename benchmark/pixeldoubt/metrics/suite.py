@@ -1,56 +1,40 @@
-"""Every metric of a task: its own cheap `Metrics`, and the measures that sort or stratify."""
+"""Every metric of a task: its basic `Metrics`, and the measures that sort or stratify pixels."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any, ClassVar, Generic
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pixeldoubt.common.targets import Task
 from pixeldoubt.errors import require, unknown_name_error
-from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
 from pixeldoubt.metrics.base import Curve, Metrics, PredictionT
 from pixeldoubt.metrics.breakdowns import BREAKDOWNS, Breakdowns
-from pixeldoubt.metrics.depth import DepthMetrics
+from pixeldoubt.metrics.correlations import RankCorrelation, ScoreCorrelations
 from pixeldoubt.metrics.glossary import MEANINGS, choice_of, is_of_task, meaning_of
-from pixeldoubt.metrics.measures import (
-    ClassCalibration,
-    Means,
-    NoiseError,
-    PAvPU,
-    Poggi,
-    RankCorrelation,
-    ScoreCorrelations,
-)
+from pixeldoubt.metrics.measures import NoiseError, PAvPU
+from pixeldoubt.metrics.out_of_distribution import COMPARED_MAPS, OutOfDistribution
 from pixeldoubt.metrics.packing import Packed
-from pixeldoubt.metrics.pixels import ImageMeasure, Measure, MetricChoice, Pixels, Reduced, Truth
-from pixeldoubt.metrics.ranking import MEAN_MAPS, OutOfDistribution, Retention, Sparsification
-from pixeldoubt.metrics.reductions import Later, later, on_host
-from pixeldoubt.metrics.segmentation import SegmentationMetrics
-from pixeldoubt.metrics.strata import (
-    Map,
-    by_boundary,
-    by_class,
-    by_depth,
-    by_noise,
-    by_size,
-    cells_of,
-    depth_boundaries,
-    label_boundaries,
-)
+from pixeldoubt.metrics.pixels import ImageMeasure, Measure, MetricChoice, Pixels, Truth
+from pixeldoubt.metrics.ranking import Retention, Sparsification
+from pixeldoubt.metrics.reductions import count_of
 from pixeldoubt.metrics.sums import Statistics, pooled, ratio
 
-_SCORES_ALONE = "scores/alone"
+_ONLY_SCORES = "scores/alone"
+"""A statistic that marks the images of a method that gives scores and no prediction."""
 
 
 def checked_choice(names: Collection[str], task: Task) -> MetricChoice:
-    """Some may be of the other task, so that one list can serve both."""
-    names = [names] if isinstance(names, str) else names
+    """Return the choice of these metrics. Refuse an unknown name, or a list with none of the task.
+
+    Some may be of the other task, so that one list can serve both.
+    """
+    if isinstance(names, str):
+        names = [names]
     for name in names:
-        if name != BREAKDOWNS and not (name.isidentifier() and meaning_of(name)):
+        is_metric = name.isidentifier() and meaning_of(name) is not None
+        if not is_metric and name != BREAKDOWNS:
             raise unknown_name_error("metric", name, [*MEANINGS, BREAKDOWNS])
     require(
         not names or any(is_of_task(name, task) for name in names),
@@ -60,224 +44,163 @@ def checked_choice(names: Collection[str], task: Task) -> MetricChoice:
 
 
 class Suite(Generic[PredictionT]):
-    """Use it as a `Metrics`: `statistics` for each image, and then `estimate`.
+    """Every metric of a task.
+
+    Call `statistics` for each image. Then pass them all to `estimate`, or their sum to `values`.
+    Each measure's class defines its metrics. The suite itself adds `epistemic_share`, which is
+    `epistemic_mean` over the sum of that and `aleatoric_mean`.
 
     Args:
+        metrics: The task's basic metrics.
+        pavpu_threshold: The mean of `uncertainty` on validation data.
+        task_measures: The measures that only this task has.
+        breakdowns: The task's means within strata.
         only: The metrics that are wanted, by name. No work is done for the others.
     """
 
     task: ClassVar[Task]
-    doubt: ClassVar[str]
-    """The value of the `Pixels` that is set against a pixel's being wrong."""
+    uncertainty: ClassVar[str]
+    """The value of the `Pixels` that should be high where a pixel is wrong."""
+    power: ClassVar[float]
+    """Takes a loss or an uncertainty to the target's units: ½ for depth, whose are squared."""
 
     def __init__(
         self,
         metrics: Metrics[PredictionT],
-        power: float,
-        threshold: float | None,
-        own: Sequence[Measure],
-        breakdowns: Breakdowns,
-        only: Collection[str],
+        *,
+        pavpu_threshold: float | None = None,
+        task_measures: Sequence[Measure] = (),
+        breakdowns: Breakdowns | None = None,
+        only: Collection[str] = (),
     ) -> None:
-        self.metrics, self.sparsification = metrics, Sparsification(power, self.doubt)
+        self.metrics = metrics
         self.wants = checked_choice(only, self.task)
-        self._ood, self._breakdowns = OutOfDistribution(), breakdowns
-        self.measures = [
+        self.sparsification = Sparsification(self.power, self.uncertainty)
+        self._out_of_distribution = OutOfDistribution()
+        self._breakdowns = breakdowns
+
+        self.measures: list[Measure] = [
             self.sparsification,
-            PAvPU(threshold, self.doubt),
+            PAvPU(pavpu_threshold, self.uncertainty),
             RankCorrelation("kind_correlation", "aleatoric", "epistemic"),
             ScoreCorrelations(),
             RankCorrelation("noise_correlation", "aleatoric", "noise"),
-            NoiseError(power),
-            *own,
-            breakdowns,
-            self._ood,
+            NoiseError(self.power),
+            *task_measures,
         ]
-        """More may be added, before any image has been seen. So they may to the next."""
+        """What is measured for each rater of an image. Add any more before the first image."""
+        if breakdowns is not None:
+            self.measures.append(breakdowns)
+        self.measures.append(self._out_of_distribution)
+
         self.image_measures: list[ImageMeasure] = []
+        """What is measured once for each image. Add any before the first image."""
 
     def prepared(self, truth: Truth) -> Truth:
-        """With its strata. A loader can find them while the image before is being predicted."""
-        if truth.cells or not self.wants(BREAKDOWNS):
+        """Return the truth with its strata, which a loader can find ahead of `statistics`."""
+        if truth.strata or self._breakdowns is None or not self.wants(BREAKDOWNS):
             return truth
-        return replace(truth, cells=[cells_of(x, self._breakdowns.strata) for x in truth.by_rater])
-
-    def statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
-        truth = self.prepared(truth).to(prediction.prediction.device)
-        return on_host(self.reduced(prediction, truth))
+        stratifier = self._breakdowns.stratifier
+        return replace(truth, strata=[stratifier.strata_of(rater) for rater in truth.by_rater])
 
     @torch.no_grad()
-    def reduced(self, prediction: PredictionT, truth: Truth) -> Later:
-        """All the work on pixels. The truth is prepared, and on the prediction's device."""
-        return self._joined(partial(self._of_one_rater, prediction), prediction, truth)
+    def statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
+        """Return one image's statistics. The work is done on the prediction's device."""
+        truth = self.prepared(truth).to(prediction.prediction.device)
+        by_rater = [self._rater_statistics(prediction, rater) for rater in truth.by_rater]
+        return Packed({**pooled(by_rater), **self._image_statistics(prediction, truth)})
 
     def in_distribution(self, prediction: PredictionT, truth: Truth) -> Statistics:
-        """Of an image that serves only as the negatives of the `ood_*` metrics."""
-        nothing = torch.zeros_like(truth.target, dtype=torch.bool)
-        plain = Truth(truth.target, truth.region, nothing, raters=truth.raters)
-
-        def of_rater(truth: Truth) -> Reduced:
-            return self._ood.statistics(self._maps_alone(prediction, truth))
-
-        return on_host(self._joined(of_rater, prediction, plain, with_raters=False))
-
-    def _joined(
-        self,
-        of_rater: Callable[[Truth], Any],
-        prediction: PredictionT,
-        truth: Truth,
-        with_raters: bool = True,
-    ) -> Later:
-        def packed(parts: list[Statistics], *others: Statistics) -> Statistics:
-            return Packed({k: x for each in (pooled(parts), *others) for k, x in each.items()})
-
-        whole = truth if with_raters else replace(truth, raters=())
-        others = (measure.statistics(prediction, whole) for measure in self.image_measures)
-        return later(packed, list(map(of_rater, truth.by_rater)), *others)
-
-    def _of_one_rater(self, prediction: PredictionT, truth: Truth) -> Reduced | Later:
-        if "prediction" in prediction.missing:
-            pixels = self._maps_alone(prediction, truth)
-            sums: Reduced = {"pixels": pixels.valid.count_nonzero(), _SCORES_ALONE: np.int64(1)}
-            for measure in self._measures_of_scores():
-                sums |= measure.statistics(pixels)
-            return sums
-        pixels = self.metrics.pixels(prediction, truth, self.wants)
-        checks, found = pixels.checks(), self.metrics.sums(pixels)
-        for measure in self.measures:
-            found |= measure.statistics(pixels)
-        return later(lambda _, sums: sums, checks, found)
-
-    def _measures_of_scores(self) -> list[Measure]:
-        return [measure for measure in self.measures if not measure.needs_prediction]
-
-    def _maps_alone(self, prediction: PredictionT, truth: Truth) -> Pixels:
-        return Pixels(
-            prediction, truth, self.metrics.counted(truth.target, truth.region), self.wants
-        )
+        """Return the statistics of an image that serves only as negatives for `ood_*` metrics."""
+        no_positives = torch.zeros_like(truth.target, dtype=torch.bool)
+        truth = Truth(truth.target, truth.region, unseen=no_positives, raters=truth.raters)
+        by_rater = [
+            self._out_of_distribution.statistics(self._map_pixels(prediction, rater))
+            for rater in truth.by_rater
+        ]
+        of_image = self._image_statistics(prediction, replace(truth, raters=()))
+        return Packed({**pooled(by_rater), **of_image})
 
     def completed(
         self, images: list[Statistics], gather: Callable[[list[Any]], list[Any]]
     ) -> list[Statistics]:
-        """Every rank's statistics, with any that can be had only when all images are known."""
+        """Return the images' statistics, with any that need every image to be known first.
+
+        Args:
+            images: The statistics from all ranks.
+            gather: Joins a list from this rank to those of the others. Every rank must call this.
+        """
         return images
 
     def values(self, total: Statistics) -> dict[str, float]:
-        return self.chosen(self._values(total))
+        """Return the wanted metrics, from statistics summed over images. NaN means undefined."""
+        return self.chosen(self._all_values(total))
 
     def chosen(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Those that are wanted, and any that are not ours."""
-        if not (names := self.wants.names):
+        """Return the entries of the metrics that are wanted, and those of any plug-in."""
+        if not self.wants.names:
             return values
-        return {k: x for k, x in values.items() if choice_of(k) in (None, *names)}
-
-    def _values(self, total: Statistics) -> dict[str, float]:
-        if _SCORES_ALONE in total:
-            of_scores: dict[str, float] = {}
-            for measure in self._measures_of_scores():
-                of_scores |= measure.values(total)
-            return of_scores
-        values = self.metrics.values(total)
-        for measure in self.measures:
-            values |= measure.values(total)
-        for of_images in self.image_measures:
-            values |= of_images.values(total)
-        if not total["pixels"]:  # images without targets are described by their uncertainty alone
-            unseen = [f"{name}_unseen" for name in MEAN_MAPS if f"{name}_unseen" in values]
-            values |= {name.replace("_unseen", "_mean"): values[name] for name in unseen}
-        epistemic = values["epistemic_mean"]
-        return values | {"epistemic_share": ratio(epistemic, values["aleatoric_mean"] + epistemic)}
+        chosen = {}
+        for name, value in values.items():
+            choice = choice_of(name)
+            if choice is None or choice in self.wants.names:
+                chosen[name] = value
+        return chosen
 
     def curves(self, total: Statistics) -> tuple[list[Curve], list[Retention]]:
+        """Return the reliability curves and the sparsification curves."""
         return self.metrics.curves(total), self.sparsification.curves(total)
 
+    def _rater_statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
+        """Return an image's statistics against one target."""
+        sums: dict[str, Any]
+        if "prediction" in prediction.missing:
+            pixels = self._map_pixels(prediction, truth)
+            sums = {"pixels": count_of(pixels.valid), _ONLY_SCORES: np.int64(1)}
+            measures = self._measures_of_scores()
+        else:
+            pixels = self.metrics.pixels(prediction, truth, self.wants)
+            pixels.check()
+            sums = self.metrics.sums(pixels)
+            measures = self.measures
+        for measure in measures:
+            sums |= measure.statistics(pixels)
+        return sums
 
-class SegmentationSuite(Suite[SegmentationPrediction]):
-    """Every metric of class probabilities.
+    def _image_statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
+        sums: dict[str, Any] = {}
+        for measure in self.image_measures:
+            sums |= measure.statistics(prediction, truth)
+        return sums
 
-    Args:
-        threshold: For `pavpu`, the mean total uncertainty on validation data.
-        class_shares: For the breakdown by rarity, each class's share of the training pixels.
-    """
+    def _map_pixels(self, prediction: PredictionT, truth: Truth) -> Pixels:
+        """Return the method's maps as `Pixels`, without any value that needs a prediction."""
+        valid = self.metrics.counted(truth.target, truth.region)
+        return Pixels(prediction, truth, valid, self.wants)
 
-    metrics: SegmentationMetrics
-    task = "segmentation"
-    doubt = "total"
+    def _measures_of_scores(self) -> list[Measure]:
+        return [measure for measure in self.measures if not measure.needs_prediction]
 
-    def __init__(
-        self,
-        metrics: SegmentationMetrics,
-        threshold: float | None = None,
-        class_shares: Sequence[float] = (),
-        only: Collection[str] = (),
-    ) -> None:
-        def labels(truth: Any) -> Map:
-            return _first(truth.true_labels, truth.target)
+    def _all_values(self, total: Statistics) -> dict[str, float]:
+        """Return every metric that the statistics allow, whether or not it is wanted."""
+        if _ONLY_SCORES in total:
+            return _values_of(self._measures_of_scores(), total)
+        values = self.metrics.values(total)
+        values |= _values_of([*self.measures, *self.image_measures], total)
 
-        strata = {
-            "boundary": by_boundary(lambda truth: label_boundaries(labels(truth))),
-            "size": by_size(labels),
-            "depth": by_depth(lambda truth: truth.true_depth),
-            "class": by_class(metrics.classes),
-        }
-        quantities = "error", "aleatoric", "epistemic", "logit_sigma", "logit_variance"
-        breakdowns = Breakdowns(quantities, strata, class_shares)
-        super().__init__(
-            metrics, 1.0, threshold, [ClassCalibration(metrics.classes)], breakdowns, only
-        )
+        # Images without targets are described by their uncertainty alone.
+        if total["pixels"] == 0:
+            for name in COMPARED_MAPS:
+                if f"{name}_unseen" in values:
+                    values[f"{name}_mean"] = values[f"{name}_unseen"]
 
-
-class DepthSuite(Suite[DepthPrediction]):
-    """`threshold`, for `pavpu`, is the mean relative σ on validation data."""
-
-    metrics: DepthMetrics
-    task = "depth"
-    doubt = "relative_sigma"
-
-    def __init__(
-        self, metrics: DepthMetrics, threshold: float | None = None, only: Collection[str] = ()
-    ) -> None:
-        def depth(truth: Any) -> Map:
-            return _first(truth.true_depth, np.where(np.isfinite(truth.target), truth.target, 0))
-
-        strata = {
-            "boundary": by_boundary(lambda truth: depth_boundaries(depth(truth))),
-            "size": by_size(lambda truth: truth.true_labels),
-            "depth": by_depth(depth),
-            "noise": by_noise(),
-        }
-        quantities = ["error", "true_error", "aleatoric", "epistemic"]
-        quantities += ["aleatoric_relative", "epistemic_relative"]
-        own = [
-            # Noise grows with distance, so this is what `noise_correlation` has to beat.
-            RankCorrelation("noise_correlation_of_depth", "predicted", "noise"),
-            Means("crps", "width_68", "width_95"),
-            Poggi(),
-        ]
-        super().__init__(metrics, 0.5, threshold, own, Breakdowns(quantities, strata), only)
+        epistemic = values["epistemic_mean"]
+        values["epistemic_share"] = ratio(epistemic, values["aleatoric_mean"] + epistemic)
+        return values
 
 
-class EceAndAuse:
-    """The `SegmentationSuite` with those two chosen, for plain tensors."""
-
-    def statistics(self, probabilities: Tensor, uncertainty: Tensor, target: Tensor) -> Statistics:
-        """From (C, H, W) probabilities, and an uncertainty and labels of (H, W), on any device."""
-        if not probabilities.shape[1:] == uncertainty.shape == target.shape:
-            shapes = (tuple(x.shape) for x in (probabilities, uncertainty, target))
-            raise ValueError("Pass (C, H, W), (H, W) and (H, W), not {}, {} and {}".format(*shapes))
-        unused = torch.zeros_like(uncertainty)
-        prediction = SegmentationPrediction(unused, uncertainty, unused, probabilities)
-        return _of_two(len(probabilities)).statistics(prediction, Truth(target))
-
-    def values(self, total: Statistics) -> dict[str, float]:
-        return _of_two(1).values(total)  # neither depends on the classes
-
-
-@cache
-def _of_two(classes: int) -> SegmentationSuite:
-    metrics = SegmentationMetrics(list(map(str, range(classes))))
-    return SegmentationSuite(metrics, only=("ece", "ause"))
-
-
-def _first(known: Any, otherwise: Map) -> Map:
-    return otherwise if known is None else known
+def _values_of(measures: Sequence[Measure | ImageMeasure], total: Statistics) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for measure in measures:
+        values |= measure.values(total)
+    return values

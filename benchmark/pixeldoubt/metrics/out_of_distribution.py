@@ -1,0 +1,109 @@
+"""How well an uncertainty tells out-of-distribution pixels from the others."""
+
+import math
+
+import numpy as np
+from typing_extensions import override
+
+from pixeldoubt.metrics.order import Order
+from pixeldoubt.metrics.pixels import Measure, Pixels, flat, names_under, suffix_of
+from pixeldoubt.metrics.ranking import auroc
+from pixeldoubt.metrics.reductions import count_of, total_of
+from pixeldoubt.metrics.sketches import Floats, Ranked
+from pixeldoubt.metrics.sums import Statistics, ratio, ratios
+
+COMPARED_MAPS = "aleatoric", "epistemic", "logit_variance", "logit_sigma"
+"""The maps whose means in and out of distribution are compared."""
+_RESOLUTIONS = 1024, 1024
+"""Of a sketch's two weights: the negatives and the positives."""
+_METRICS_OF_A_SKETCH = "auroc", "ap", "fpr95", "siou", "ppv", "f1"
+"""The last three are of components, and are computed for each map that has a sketch."""
+_RECALL = 0.95 - 1e-12  # so that rounding cannot pass over a threshold that reaches it exactly
+
+
+class OutOfDistribution(Measure):
+    """Each (H, W) map of uncertainty as a detector of out-of-distribution pixels.
+
+    The positives are the pixels of `Truth.unseen`, and the negatives are the other valid pixels.
+    An image may lack either. All pixels of all images are ranked together.
+
+    - `ood_auroc`: the chance that a positive is more uncertain than a negative.
+    - `ood_ap`: the average precision, Σ (Rₙ − Rₙ₋₁)·Pₙ as in scikit-learn, without trapezoids.
+    - `ood_fpr95`: the false positive rate at the first threshold whose recall is at least 0.95.
+    - `<map>_unseen` and `<map>_seen`: a map's mean over the positives, and over the negatives.
+      `<map>_ratio` is the first over the second.
+    """
+
+    needs_prediction = False
+
+    @override
+    def statistics(self, pixels: Pixels) -> Statistics:
+        positives = flat(pixels.truth.unseen)
+        is_wanted = pixels.wants("*ood_*", "*seen", "*_ratio", "*_mean", "epistemic_share")
+        if positives is None or not is_wanted:
+            return {}
+        if pixels.truth.region is not None:
+            positives = positives & pixels.truth.region.flatten()
+        masks = [pixels.valid & ~positives, positives]
+        counted = pixels.valid | positives
+
+        sums = {"ood_pixels": np.array([count_of(mask) for mask in masks])}
+        for name in COMPARED_MAPS:
+            if name in pixels.maps:
+                totals = [total_of(pixels[name], mask) for mask in masks]
+                sums[f"ood_sums/{name}"] = np.array(totals)
+
+        sketches = {}
+        for ranking in pixels.rankings:
+            metrics = [f"ood_{metric}{suffix_of(ranking)}" for metric in _METRICS_OF_A_SKETCH]
+            if pixels.wants(*metrics):
+                order = Order(pixels[ranking], counted)
+                sketches[f"ood/{ranking}"] = Ranked.of(order, masks, _RESOLUTIONS)
+        return sums | sketches
+
+    @override
+    def values(self, total: Statistics) -> dict[str, float]:
+        if "ood_pixels" not in total:
+            return {}
+        return _detection_metrics(total) | _compared_means(total)
+
+
+def _detection_metrics(total: Statistics) -> dict[str, float]:
+    """Return each ranking's AUROC, AP and FPR95. They need both positives and negatives."""
+    has_both = total["ood_pixels"].all()
+    histograms = names_under("ood/", total)
+    values = {}
+    for metric, compute in {"auroc": auroc, "ap": _average_precision, "fpr95": _fpr95}.items():
+        for ranking, (negatives, positives) in histograms.items():
+            value = compute(negatives, positives) if has_both else math.nan
+            values[f"ood_{metric}{suffix_of(ranking)}"] = value
+    return values
+
+
+def _compared_means(total: Statistics) -> dict[str, float]:
+    """Return each map's mean out of distribution, its mean in distribution, and their ratio."""
+    values = {}
+    for name in COMPARED_MAPS:
+        if f"ood_sums/{name}" in total:
+            means = ratios(total[f"ood_sums/{name}"], total["ood_pixels"])
+            negative_mean, positive_mean = means.tolist()
+            values[f"{name}_unseen"] = positive_mean
+            values[f"{name}_seen"] = negative_mean
+            values[f"{name}_ratio"] = ratio(positive_mean, negative_mean)
+    return values
+
+
+def _average_precision(negatives: Floats, positives: Floats) -> float:
+    """Return the mean, over the positives, of the precision at the threshold that finds each."""
+    true_positives = positives[::-1].cumsum()
+    flagged = (positives + negatives)[::-1].cumsum()
+    precisions = ratios(true_positives, flagged)
+    return ratio(np.nansum(positives[::-1] * precisions), true_positives[-1])
+
+
+def _fpr95(negatives: Floats, positives: Floats) -> float:
+    """Return the share of negatives that the highest threshold with a recall of 95% flags."""
+    true_positives = positives[::-1].cumsum()
+    false_positives = negatives[::-1].cumsum()
+    threshold_bin = true_positives.searchsorted(_RECALL * true_positives[-1])
+    return ratio(false_positives[threshold_bin], false_positives[-1])
