@@ -12,7 +12,8 @@ import pytest
 
 from helpers import save, snapshot, train_command
 from pixeldoubt.cli import COMMANDS, demo, demo_task, main
-from pixeldoubt.cli.declarations import options, recipe_keys
+from pixeldoubt.cli.declarations import option_fields, recipe_fields
+from pixeldoubt.cli.usage import DATA_ACTIONS
 from pixeldoubt.options import Options
 from pixeldoubt.runs import load_recipe
 from pixeldoubt.runs.recipe import Recipe, flattened
@@ -99,14 +100,14 @@ def test_someone_elses_files_are_not_overwritten(camvid, tmp_path, refused, name
     assert snapshot(tmp_path) == {tmp_path / name: b"seed: 0"}
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [*COMMANDS, *(f"data {x}" for x in DATA_ACTIONS)])
 def test_help(command, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "400")
     with pytest.raises(SystemExit, match="0"):
-        main([command, "--help"])
+        main([*command.split(), "--help"])
     printed = capsys.readouterr().out
     assert "--help" in printed
-    assert not re.findall(r"^  --\S+(?: \S+)*\n(?! {6})", printed, re.MULTILINE), "has no help"
+    assert not re.findall(r"^  \S+(?: \S+)*\n(?! {6})", printed, re.MULTILINE), "has no help"
 
 
 def test_garbage_is_collected_again_by_the_time_a_command_runs(monkeypatch):
@@ -144,8 +145,8 @@ def test_help_and_mistyped_flags_do_not_wait_for_torch(line):
 
 
 def test_the_flags_that_are_read_from_the_source_are_the_fields():
-    assert list(options()) == [field.name for field in fields(Options)]
-    assert set(recipe_keys()) == set(flattened(Recipe().as_json()))
+    assert list(option_fields()) == [field.name for field in fields(Options)]
+    assert set(recipe_fields()) == set(flattened(Recipe().as_json()))
 
 
 def test_the_demo_gives_each_task_a_process_and_fails_with_either(tmp_path, monkeypatch, capfd):

@@ -9,18 +9,19 @@ if TYPE_CHECKING:
     from pixeldoubt.training import train
     from pixeldoubt.workflows.evaluating import evaluate
 
-_PARTS = {
-    "evaluate": "workflows.evaluating",
-    "load_recipe": "runs",
-    "load_run": "runs",
-    "open_split": "data",
-    "train": "training",
-}
 __all__ = ["evaluate", "load_recipe", "load_run", "open_split", "train"]
+
+_MODULE_OF = {
+    "evaluate": "pixeldoubt.workflows.evaluating",
+    "load_recipe": "pixeldoubt.runs",
+    "load_run": "pixeldoubt.runs",
+    "open_split": "pixeldoubt.data",
+    "train": "pixeldoubt.training",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that `pixeldoubt --help` need not wait for torch."""
-    if name not in _PARTS:
+    """Import a public function on first use, so that `--help` need not wait for torch."""
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_PARTS[name]}"), name)
+    return getattr(import_module(_MODULE_OF[name]), name)

@@ -1,4 +1,4 @@
-"""python -m pixeldoubt, which is how torchrun starts it."""
+"""The entry point of `python -m pixeldoubt`, which is how torchrun starts a command."""
 
 import sys
 

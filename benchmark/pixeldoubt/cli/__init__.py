@@ -1,4 +1,8 @@
-"""The command line. Each command is a module with a `main(flags)`."""
+"""The command line.
+
+`usage` declares each command's flags. The command itself is the module of its name, with a
+`main(flags)`. That module imports torch, so it is imported only once the flags have been parsed.
+"""
 
 import argparse
 import gc
@@ -7,27 +11,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
-from pixeldoubt.cli.parser import Parser
+from pixeldoubt.cli.parser import HELP_FLAGS, Parser
 from pixeldoubt.cli.usage import COMMANDS, DATA_ACTIONS
 from pixeldoubt.common.files import version
 from pixeldoubt.errors import explain, look_up
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status: 2 for a mistake of the user's."""
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    """Run a command, and return its exit status: 0 for success, and 2 for a user's mistake.
+
+    Args:
+        arguments: The words after `pixeldoubt`. The default is those of this process.
+    """
+    owns_process = arguments is None
+    if arguments is None:
+        arguments = sys.argv[1:]
     try:
-        if command in ("-h", "--help"):
-            print(_overview())
-        elif command == "--version":
-            print(version())
-        else:
-            flags = parsed(command, rest)
-            with _starting_up() if arguments is None else nullcontext():
-                module = import_module(f"{__name__}.{command}")  # only now is torch imported
-            module.main(flags)
+        _run(arguments, owns_process)
     except (Exception, KeyboardInterrupt) as error:
-        if not (ending := explain(error)):
+        ending = explain(error)
+        if ending is None:  # A bug, whose traceback is wanted.
             raise
         ending.show()
         return ending.status
@@ -35,18 +38,42 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def parsed(command: str, arguments: Sequence[str]) -> argparse.Namespace:
-    usage, action = look_up("command", command, COMMANDS), None
-    if command == "data" and arguments and arguments[0] not in ("-h", "--help"):
+    """Return the flags of a command. For `data`, their `action` is the word that follows it."""
+    add_flags = look_up("command", command, COMMANDS)
+    action = None
+    if command == "data" and arguments and arguments[0] not in HELP_FLAGS:
         action, *arguments = arguments
-        usage, command = look_up("data command", action, DATA_ACTIONS), f"data {action}"
-    usage(parser := Parser(command, usage.__doc__, arguments))
+        add_flags = look_up("data command", action, DATA_ACTIONS)
+        command = f"data {action}"
+
+    parser = Parser(command, description=add_flags.__doc__)
+    add_flags(parser)
     parser.set_defaults(action=action)
-    return parser.parse()
+    return parser.parse(arguments)
+
+
+def _run(arguments: Sequence[str], owns_process: bool) -> None:
+    if not arguments or arguments[0] in HELP_FLAGS:
+        print(_overview())
+        return
+    command, *command_arguments = arguments
+    if command == "--version":
+        print(version())
+        return
+
+    flags = parsed(command, command_arguments)
+    # A program that calls `main` keeps its garbage collector as it has set it.
+    with _exempt_from_garbage_collection() if owns_process else nullcontext():
+        module = import_module(f"{__name__}.{command}")
+    module.main(flags)
 
 
 @contextmanager
-def _starting_up() -> Iterator[None]:
-    """What is made here lasts as long as the process, so it is never searched for garbage."""
+def _exempt_from_garbage_collection() -> Iterator[None]:
+    """Keep the collector from ever searching the objects that exist when the block ends.
+
+    What imports make lasts as long as the process, so searching it for garbage only costs time.
+    """
     gc.disable()
     try:
         yield
@@ -56,9 +83,10 @@ def _starting_up() -> Iterator[None]:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {name:13}{usage.__doc__}" for name, usage in COMMANDS.items())
+    commands = "\n".join(f"  {name:13}{add_flags.__doc__}" for name, add_flags in COMMANDS.items())
     return (
         "usage: pixeldoubt COMMAND ...\n\n"
         "Per-pixel aleatoric and epistemic uncertainty, for segmentation and depth.\n\n"
-        f"{commands}\n\nEach command has --help."
+        f"{commands}\n\n"
+        "For the flags of a command: pixeldoubt COMMAND --help"
     )

@@ -1,6 +1,8 @@
-"""pixeldoubt collapse"""
+"""The `collapse` command."""
 
 import argparse
+from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -12,19 +14,30 @@ from pixeldoubt.studies.collapse.experiments import STEPS, Experiment, write_rec
 
 
 def main(flags: argparse.Namespace) -> None:
+    """Run the experiment unless its record exists, and write its tables and plots."""
     steps = STEPS if flags.steps is None else flags.steps
     experiment = Experiment("map" if flags.map else "reported", flags.seeds, steps)
-    path = flags.out / f"{experiment.name}.json"
+    record_path = flags.out / f"{experiment.name}.json"
     check_writable(flags.out)
-    if path.exists():
-        record = experiment.read(path)
-        say(f"Drawing from {path}. To train again, delete it.")
+    if record_path.exists():
+        record = experiment.read(record_path)
+        say(f"Drawing from {record_path}. To train again, delete it.")
     else:
-        for other in path.with_suffix(".md"), path.with_suffix(".png"):
-            require(not other.exists(), f"{other} exists. Move it, or choose another --out.")
-        count = sum(len(batch.rates) * batch.seeds for batch in experiment.batches)
-        say(f"Training {count:,} networks for {steps:,} steps each.")
-        record = experiment.perform(torch.get_num_threads())
-        write_record(path, record)
-        say(f"Trained in {record['seconds']} s.")
-    print(f"Tables and plots: {write_collapse(flags.out, record)}")
+        record = _train(experiment, steps, record_path)
+    page = write_collapse(flags.out, record)
+    print(f"Tables and plots: {page}")
+
+
+def _train(experiment: Experiment, steps: int, record_path: Path) -> dict[str, Any]:
+    """Train the experiment's networks, and write and return its record."""
+    # Without a record beside them, these files are not ours to replace.
+    for suffix in ".md", ".png":
+        path = record_path.with_suffix(suffix)
+        require(not path.exists(), f"{path} exists. Move it, or choose another --out.")
+
+    networks = sum(len(batch.rates) * batch.seeds for batch in experiment.batches)
+    say(f"Training {networks:,} networks for {steps:,} steps each.")
+    record = experiment.perform(torch.get_num_threads())
+    write_record(record_path, record)
+    say(f"Trained in {record['seconds']} s.")
+    return record

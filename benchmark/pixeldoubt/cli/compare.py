@@ -1,4 +1,4 @@
-"""pixeldoubt compare"""
+"""The `compare` command."""
 
 import argparse
 from pathlib import Path
@@ -10,8 +10,10 @@ from pixeldoubt.reporting.comparison import comparison_page
 
 
 def main(flags: argparse.Namespace) -> None:
+    """Write one page that shows several evaluations side by side."""
     out: Path = flags.out
     require(out.suffix == ".html", f"--out is one page, so it must end in .html, unlike {out}.")
     check_writable(out.parent)
-    write_generated(out.parent, {out.name: comparison_page(flags.folders)})
+    page = comparison_page(flags.folders)
+    write_generated(out.parent, {out.name: page})
     print(f"Comparison: {out}")

@@ -1,4 +1,8 @@
-"""pixeldoubt demo. Its networks are too small to keep many threads busy, so each has a process."""
+"""The `demo` command.
+
+The demo's networks are too small to keep many threads busy. So where there are cores for both
+tasks, each task runs in a process of its own.
+"""
 
 import argparse
 import os
@@ -8,32 +12,53 @@ from contextlib import ExitStack
 
 from pixeldoubt.errors import UnfinishedError
 
-RECIPES = {"segmentation": "scenes/quick", "depth": "scenes-depth/quick"}
-_MOST_THREADS = 4
+_RECIPES = {"segmentation": "scenes/quick", "depth": "scenes-depth/quick"}
+_MOST_THREADS_PER_TASK = 4
 
 
 def main(flags: argparse.Namespace) -> None:
-    threads = min(int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1) // 2, _MOST_THREADS)
-    if flags.task or not threads or "RANK" in os.environ:
-        from pixeldoubt.cli.demo_task import perform  # the others need not wait for torch
+    """Train and evaluate the task that the flags name, or else both tasks."""
+    cores = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
+    threads_per_task = min(cores // len(_RECIPES), _MOST_THREADS_PER_TASK)
+    is_under_torchrun = "RANK" in os.environ
+    if flags.task or threads_per_task == 0 or is_under_torchrun:
+        _run_in_this_process(flags)
+    else:
+        _run_side_by_side(flags, threads_per_task)
 
-        return perform({k: x for k, x in RECIPES.items() if flags.task in (k, None)}, flags)
 
-    command = [sys.executable, "-m", "pixeldoubt", "demo", f"--out={flags.out}"]
-    command += [f"--device={flags.device}", *["--all"] * flags.all]
-    variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
+def _run_in_this_process(flags: argparse.Namespace) -> None:
+    # Imported here, so that a process which only starts the two others need not wait for torch.
+    from pixeldoubt.cli.demo_task import run_tasks
+
+    tasks = [flags.task] if flags.task else list(_RECIPES)
+    run_tasks({task: _RECIPES[task] for task in tasks}, flags)
+
+
+def _run_side_by_side(flags: argparse.Namespace, threads_per_task: int) -> None:
+    """Run `demo --task` for each task at the same time, and print their outputs in turn."""
+    command = [sys.executable, "-m", "pixeldoubt", "demo"]
+    command += [f"--out={flags.out}", f"--device={flags.device}"]
+    if flags.all_metrics:
+        command.append("--all")
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads_per_task)}
+
+    processes: list[subprocess.Popen[bytes]] = []
     with ExitStack() as stack:
-        jobs = []
-        for index, task in enumerate(RECIPES):
-            errors = subprocess.STDOUT if index else None  # only the first shows its progress
-            job = subprocess.Popen(
-                [*command, f"--task={task}"], stdout=subprocess.PIPE, stderr=errors, env=variables
+        for index, task in enumerate(_RECIPES):
+            shows_progress = index == 0  # Two progress bars would overwrite each other.
+            process = subprocess.Popen(
+                [*command, f"--task={task}"],
+                stdout=subprocess.PIPE,
+                stderr=None if shows_progress else subprocess.STDOUT,
+                env=environment,
             )
-            jobs.append(stack.enter_context(job))
-            stack.callback(job.terminate)
-        for job in jobs:
-            sys.stdout.buffer.write(job.communicate()[0])
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+            processes.append(process)
+        for process in processes:
+            output, _ = process.communicate()
+            sys.stdout.buffer.write(output)
             sys.stdout.flush()
-    if any(job.returncode for job in jobs):
-        raise UnfinishedError("A task of the demo did not finish, as is said above.")
-    return None
+    if any(process.returncode != 0 for process in processes):
+        raise UnfinishedError("A task of the demo did not finish. The cause is printed above.")

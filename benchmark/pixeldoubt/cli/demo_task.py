@@ -1,24 +1,27 @@
-"""One task of the demo."""
+"""The work of the `demo` command: training a small network, and evaluating it twice."""
 
 import argparse
-from pathlib import Path
+from collections.abc import Mapping
 
-from pixeldoubt.cli.eval import show
+from pixeldoubt.cli.eval import evaluate_and_print
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
 
-_SPLITS = {"test": "", "ood": " with objects that training never shows"}
+_SPLIT_DESCRIPTIONS = {"test": "", "ood": " with objects that training never shows"}
 
 
-def perform(recipes: dict[str, str], flags: argparse.Namespace) -> None:
+def run_tasks(recipe_by_task: Mapping[str, str], flags: argparse.Namespace) -> None:
+    """Train each task's recipe, and evaluate the run in and out of distribution."""
     with joined(flags.device) as world:
-        for task, recipe in recipes.items():
-            train(load_recipe(recipe), folder := Path(flags.out, task), world)
+        for task, recipe in recipe_by_task.items():
+            folder = flags.out / task
+            train(load_recipe(recipe), folder, world)
             run = load_run(folder, world.device)
-            for split, remark in _SPLITS.items():
+            for split, description in _SPLIT_DESCRIPTIONS.items():
                 evaluation = Evaluation(run, split, world=world)
-                report = show(evaluation, folder / "eval" / evaluation.name, flags.all)
+                out = folder / "eval" / evaluation.name
+                report = evaluate_and_print(evaluation, out, flags.all_metrics)
                 if world.is_main:
-                    print(f"Report on {task}{remark}:\n  {report.resolve()}\n")
+                    print(f"Report on {task}{description}:\n  {report.resolve()}\n")

@@ -1,11 +1,11 @@
-"""pixeldoubt eval"""
+"""The `eval` command."""
 
 import argparse
 from pathlib import Path
 
 import rich
 
-from pixeldoubt.cli.parser import options_in
+from pixeldoubt.cli.parser import given_options
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
 from pixeldoubt.errors import require
@@ -17,29 +17,33 @@ from pixeldoubt.workflows.evaluating import perform, say_remarks, sweep
 
 
 def main(flags: argparse.Namespace) -> None:
-    require(
-        flags.out or names_a_run(flags.method), "Give --out DIR, for the record and the report."
-    )
+    """Evaluate a method once, or once under each of several corruptions."""
     if flags.out:
         check_writable(flags.out)
+    else:
+        require(names_a_run(flags.method), "Give --out DIR, for the record and the report.")
 
     with joined(flags.device) as world:
-        evaluation = Evaluation(flags.method, world=world, **options_in(flags))
-        usual = Path(flags.method, "eval", evaluation.name)
-        if len(evaluation.options.corruptions) < 2:
-            report = show(evaluation, flags.out or usual, flags.all)
-        else:
-            sweep(evaluation, out := flags.out or Path(f"{usual}-corruptions"))
+        evaluation = Evaluation(flags.method, world=world, **given_options(flags))
+        default_out = Path(flags.method, "eval", evaluation.name)
+        if len(evaluation.options.corruptions) > 1:
+            out = flags.out or Path(f"{default_out}-corruptions")
+            sweep(evaluation, out)
             report = out / "severity.html"
+        else:
+            report = evaluate_and_print(evaluation, flags.out or default_out, flags.all_metrics)
         if world.is_main:
             print(f"Report: {report}")
 
 
-def show(evaluation: Evaluation, out: Path, are_all: bool) -> Path:
-    """Evaluate, write the files and print the scores. Returns the report."""
+def evaluate_and_print(evaluation: Evaluation, out: Path, all_metrics: bool) -> Path:
+    """Write an evaluation's files to `out`, print its metrics, and return the report's path.
+
+    Every rank must call this; rank 0 writes and prints.
+    """
     record = perform(evaluation, out)
     if evaluation.world.is_main:
         print(heading(record, with_size=True), flush=True)
-        rich.print(terminal_table(record, are_all))
+        rich.print(terminal_table(record, all_metrics))
         say_remarks(record)
     return out / REPORT

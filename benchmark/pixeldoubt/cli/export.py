@@ -1,4 +1,4 @@
-"""pixeldoubt export"""
+"""The `export` command."""
 
 import argparse
 
@@ -6,6 +6,8 @@ from pixeldoubt.runs import export_onnx, load_run
 
 
 def main(flags: argparse.Namespace) -> None:
+    """Write a run as an ONNX model."""
     out = flags.out or flags.run / "model.onnx"
-    export_onnx(load_run(flags.run, "cpu"), out, flags.size and tuple(flags.size))
+    size = tuple(flags.size) if flags.size else None
+    export_onnx(load_run(flags.run, "cpu"), out, size)
     print(f"Wrote {out}, and checked it with onnxruntime")

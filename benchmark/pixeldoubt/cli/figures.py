@@ -1,4 +1,4 @@
-"""pixeldoubt figures"""
+"""The `figures` command."""
 
 import argparse
 
@@ -7,6 +7,7 @@ from pixeldoubt.reporting.figure_files import write_figures
 
 
 def main(flags: argparse.Namespace) -> None:
+    """Write an evaluation's panels and plots as vector figures."""
     out = flags.out or flags.folder / "figures"
     check_writable(out)
     count = write_figures(flags.folder, out, flags.format)

@@ -1,4 +1,4 @@
-"""pixeldoubt findings"""
+"""The `findings` command."""
 
 import argparse
 
@@ -7,22 +7,32 @@ from pixeldoubt.common.generated import check_current, write_generated
 from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import require
 from pixeldoubt.reporting.findings import findings_files, read_findings
-from pixeldoubt.studies import load_study
+from pixeldoubt.studies import Study, load_study
 
 
 def main(flags: argparse.Namespace) -> None:
-    studies = [
-        load_study(source, overrides_in(flags)) for source in flags.study or shipped_studies()
-    ]
-    for study in studies if flags.study else ():
-        require(bool(study.claim), f"The study {study.name} has no `claim` to test. Add one.")
-    findings = read_findings(flags.results, [study for study in studies if study.claim])
-    files, out = findings_files(findings), flags.out or flags.results
+    """Write the verdicts on the claims of some studies, or check that they are up to date."""
+    studies = _studies_with_claims(flags.studies, overrides_in(flags))
+    findings = read_findings(flags.results, studies)
+    files = findings_files(findings)
+    out = flags.out or flags.results
     if flags.check:
         check_current(out, files)
         print("The findings are up to date.")
         return
+
     write_generated(out, files)
     for finding in findings:
         print(f"{finding.study.name}: {finding.summary}")
     print(f"Findings: {out / 'findings.html'}, and beside it .md")
+
+
+def _studies_with_claims(sources: list[str] | None, overrides: dict[str, str]) -> list[Study]:
+    """Return the studies that the user named, or else the shipped studies that make a claim."""
+    if not sources:
+        shipped = [load_study(name, overrides) for name in shipped_studies()]
+        return [study for study in shipped if study.claim]
+    studies = [load_study(source, overrides) for source in sources]
+    for study in studies:
+        require(bool(study.claim), f"The study {study.name} has no `claim` to test. Add one.")
+    return studies

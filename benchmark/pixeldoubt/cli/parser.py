@@ -1,118 +1,152 @@
-"""Flags, and mistakes in them."""
+"""The argument parser, with the flags that several commands share."""
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
-from pixeldoubt.cli.declarations import options, recipe_keys
+from typing_extensions import override
+
+from pixeldoubt.cli.declarations import Field, option_fields, recipe_fields
 from pixeldoubt.errors import UserError, flag_of, unknown_name_error
 
-_OPTION = "option "
-_VALUES = {
-    **dict.fromkeys(["root", "trained_on_root", "validation", "in_distribution", "export"], "DIR"),
-    **dict.fromkeys(["severity", "examples", "seed", "parameters", "fold"], "N"),
-    **dict.fromkeys(["dataset", "trained_on"], "NAME|FILE"),
-    **dict.fromkeys(["scores", "metrics", "held_out"], "A,B"),
-    **{"samples": "T", "memory": "MB", "tile": "PIXELS", "conformal": "LEVEL", "classes": "FILE"},
-    **{"pretrained": "true|false", "seconds_per_image": "S"},
+HELP_FLAGS = ("-h", "--help")
+
+_OPTION_PREFIX = "option "
+"""Marks the options among the parsed flags. An option and a recipe key may have the same name."""
+_MODEL_OPTION_PREFIX = "model.options."
+"""Begins the recipe keys that are passed on to the network, and so may have any name."""
+_METAVARS = {
+    "classes": "FILE",
+    "conformal": "LEVEL",
+    "dataset": "NAME|FILE",
+    "examples": "N",
+    "export": "DIR",
+    "fold": "N",
+    "held_out": "A,B",
+    "in_distribution": "DIR",
+    "memory": "MB",
+    "metrics": "A,B",
+    "parameters": "N",
+    "pretrained": "true|false",
+    "root": "DIR",
+    "samples": "T",
+    "scores": "A,B",
+    "seconds_per_image": "S",
+    "seed": "N",
+    "severity": "N",
+    "tile": "PIXELS",
+    "trained_on": "NAME|FILE",
+    "trained_on_root": "DIR",
+    "validation": "DIR",
 }
+"""What stands for an option's value in `--help`, where that is not the option's name."""
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None, arguments: Sequence[str]) -> None:
-        super().__init__(f"pixeldoubt {command}", description=description, allow_abbrev=False)
-        self._arguments = arguments
+    """The parser of one command. A mistake raises a `UserError`, and does not exit."""
 
-    def add_root(self, meaning: str) -> None:
-        self.add_argument("--data.root", dest="root", metavar="DIR", help=meaning)
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(f"pixeldoubt {command}", description=description, allow_abbrev=False)
+        self._takes_recipe_keys = False
+
+    def add_data_root(self, help_text: str) -> None:
+        """Add `--data.root`, which is parsed as `root`."""
+        self.add_argument("--data.root", dest="root", metavar="DIR", help=help_text)
 
     def add_device(self, default: str = "auto") -> None:
-        devices, meaning = ("auto", "cpu", "cuda", "mps"), "auto takes a CUDA GPU if there is one"
-        self.add_argument("--device", choices=devices, default=default, help=meaning)
-
-    def add_all(self) -> None:
-        self.add_argument("--all", action="store_true", help="print every metric, and not ten")
-
-    def add_results(self) -> None:
+        """Add `--device`."""
         self.add_argument(
-            "results",
-            type=Path,
-            nargs="?",
-            default=Path("results"),
-            metavar="RESULTS",
-            help="the folder that holds records/ (default: %(default)s)",
+            "--device",
+            choices=["auto", "cpu", "cuda", "mps"],
+            default=default,
+            help="Where to compute. auto takes a CUDA GPU if there is one (default: %(default)s).",
         )
-        self.add_argument(
-            "--out", type=Path, metavar="DIR", help="for the files (default: RESULTS)"
-        )
-        self.add_argument("--check", action="store_true", help="only exit with 1 if they are stale")
 
-    def add_method(self) -> None:
-        self.add_device()
+    def add_all_metrics(self) -> None:
+        """Add `--all`, which is parsed as `all_metrics`."""
         self.add_argument(
-            "method",
-            metavar="METHOD",
-            help="the folder of a run, hf:ID_OR_FOLDER, or module:Class(setting=value)",
+            "--all",
+            dest="all_metrics",
+            action="store_true",
+            help="Print every metric, and not only the main ten.",
         )
 
     def add_options(self, *names: str, title: str | None = None) -> None:
-        """Some of `Options`, which checks their values."""
-        group, fields = self.add_argument_group(title) if title else self, options()
+        """Add a flag for each of these fields of `Options`. `given_options` collects them.
+
+        Their values stay text here, because `Options` converts and checks them.
+
+        Args:
+            title: A heading for these flags in `--help`.
+        """
+        group = self.add_argument_group(title) if title else self
         for name in names:
-            how: dict[str, Any] = {"metavar": _VALUES.get(name, name.upper())}
+            field = option_fields()[name]
+            settings: dict[str, Any]
+            if field.is_bool:
+                settings = {"action": "store_true"}
+            else:
+                settings = {"metavar": _METAVARS.get(name, name.upper())}
             group.add_argument(
                 flag_of(name),
-                dest=_OPTION + name,
+                dest=_OPTION_PREFIX + name,
                 default=argparse.SUPPRESS,
-                help=fields[name].meaning,
-                **({"action": "store_true"} if fields[name].is_switch else how),
+                help=_help_text(field),
+                **settings,
             )
 
-    def add_training(self, dataset: str) -> None:
-        self.add_argument(
-            "--dataset",
-            dest="data.name",
-            default=argparse.SUPPRESS,
-            metavar="NAME|FILE",
-            help=f"{dataset}; the same as --data.name",
-        )
-        self.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run's folder")
-        self.add_argument(
-            "--stop-at", type=int, metavar="STEP", help="save and exit after this step"
-        )
-        self.add_device()
-        self.add_recipe_keys()
+    def add_recipe_keys(self, hidden: bool = False) -> None:
+        """Add a flag for each key of a recipe. `overrides_in` collects them.
 
-    def add_recipe_keys(self, are_listed: bool = True) -> None:
-        keys = {k: x.meaning if are_listed else argparse.SUPPRESS for k, x in recipe_keys().items()}
-        for argument in self._arguments:
-            if argument.startswith("--model.options."):
-                keys[argument[2:].partition("=")[0]] = argparse.SUPPRESS
+        Args:
+            hidden: Leave the flags out of `--help`.
+        """
+        self._takes_recipe_keys = True
         group = self.add_argument_group("the recipe's keys, which these flags override")
-        for key, meaning in keys.items():
-            group.add_argument(f"--{key}", default=argparse.SUPPRESS, metavar="VALUE", help=meaning)
+        for key, field in recipe_fields().items():
+            group.add_argument(
+                f"--{key}",
+                default=argparse.SUPPRESS,
+                metavar="VALUE",
+                help=argparse.SUPPRESS if hidden else _help_text(field),
+            )
 
-    def parse(self) -> argparse.Namespace:
-        flags = self._option_string_actions
-        for argument in self._arguments:
+    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+        """Return the parsed flags. An unknown flag is refused, with the nearest known one."""
+        known_flags = self._option_string_actions
+        for argument in arguments:
             flag = argument.partition("=")[0]
-            if flag.startswith("--") and flag not in flags:
-                error = unknown_name_error("flag", flag, set(flags) - {"-h", "--help"})
+            if not flag.startswith("--") or flag in known_flags:
+                continue
+            if self._takes_recipe_keys and flag.startswith(f"--{_MODEL_OPTION_PREFIX}"):
+                self.add_argument(flag, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+            else:
+                error = unknown_name_error("flag", flag, known_flags.keys() - HELP_FLAGS)
                 raise UserError(f"{error} --help describes them.")
-        return self.parse_args(self._arguments)
+        return self.parse_args(arguments)
 
+    @override
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
 
 def overrides_in(flags: argparse.Namespace) -> dict[str, str]:
+    """Return the recipe keys that the user gave, by dotted name."""
     return {
-        key: value for key, value in vars(flags).items() if "." in key or key in ("name", "seed")
+        key: value
+        for key, value in vars(flags).items()
+        if key in recipe_fields() or key.startswith(_MODEL_OPTION_PREFIX)
     }
 
 
-def options_in(flags: argparse.Namespace) -> dict[str, Any]:
+def given_options(flags: argparse.Namespace) -> dict[str, Any]:
+    """Return the options that the user gave, as keywords for `Options.of`."""
     return {
-        key.removeprefix(_OPTION): x for key, x in vars(flags).items() if key.startswith(_OPTION)
+        key.removeprefix(_OPTION_PREFIX): value
+        for key, value in vars(flags).items()
+        if key.startswith(_OPTION_PREFIX)
     }
+
+
+def _help_text(field: Field) -> str:
+    return field.docstring.replace("%", "%%")  # argparse reads % as the start of a format.

@@ -1,19 +1,20 @@
-"""pixeldoubt score"""
+"""The `score` command."""
 
 import argparse
 
-from pixeldoubt.cli.eval import show
-from pixeldoubt.cli.parser import options_in
+from pixeldoubt.cli.eval import evaluate_and_print
+from pixeldoubt.cli.parser import given_options
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
 from pixeldoubt.evaluation import Submission
 
 
 def main(flags: argparse.Namespace) -> None:
+    """Evaluate a folder of stored predictions."""
     check_writable(flags.out)
-
     with joined(flags.device) as world:
-        submission = Submission(flags.predictions, flags.dataset, world=world, **options_in(flags))
-        report = show(submission, flags.out, flags.all)
+        options = given_options(flags)
+        submission = Submission(flags.predictions, flags.dataset, world=world, **options)
+        report = evaluate_and_print(submission, flags.out, flags.all_metrics)
         if world.is_main:
             print(f"Report: {report}")

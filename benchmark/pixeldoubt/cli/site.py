@@ -1,4 +1,4 @@
-"""pixeldoubt site"""
+"""The `site` command."""
 
 import argparse
 
@@ -7,5 +7,7 @@ from pixeldoubt.reporting.site import write_site
 
 
 def main(flags: argparse.Namespace) -> None:
+    """Write a static site of a folder of results."""
     check_writable(flags.out)
-    print(f"Site: {write_site(flags.results, flags.reports, flags.out)}")
+    first_page = write_site(flags.results, flags.reports, flags.out)
+    print(f"Site: {first_page}")

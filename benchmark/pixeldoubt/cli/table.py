@@ -1,7 +1,9 @@
-"""pixeldoubt table"""
+"""The `table` command."""
 
 import argparse
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable
@@ -11,52 +13,105 @@ from pixeldoubt.common.schemas import parse
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.evaluation.records import RECORD, folders_with
 from pixeldoubt.reporting.leaderboard.details import with_details
-from pixeldoubt.reporting.leaderboard.entries import read_entry
+from pixeldoubt.reporting.leaderboard.entries import Entry, read_entry
 from pixeldoubt.reporting.leaderboard.paper import GENERATED, PaperTable, Style
 from pixeldoubt.reporting.leaderboard.standings import ranked
 from pixeldoubt.reporting.tables import shared_remarks
-from pixeldoubt.studies.divergence import DIVERGED, read_divergence
+from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
+
+
+class _Format(NamedTuple):
+    render: Callable[[PaperTable], str]
+    header: str
+    mark: str
+    """A pattern that shows a file to be a table of ours, which may be replaced."""
+
 
 _FORMATS = {
-    "tex": (PaperTable.latex, f"% {GENERATED}. It needs the package booktabs.\n", GENERATED),
-    "md": (PaperTable.markdown, f"<!-- {GENERATED} -->\n\n", GENERATED),
-    "csv": (PaperTable.csv, "", "^Method,.* is best or tied"),
+    "tex": _Format(
+        PaperTable.latex, header=f"% {GENERATED}. It needs the package booktabs.\n", mark=GENERATED
+    ),
+    "md": _Format(PaperTable.markdown, header=f"<!-- {GENERATED} -->\n\n", mark=GENERATED),
+    "csv": _Format(PaperTable.csv, header="", mark="^Method,.* is best or tied"),
 }
 
 
 def main(flags: argparse.Namespace) -> None:
-    out: Path | None = flags.out
-    kind = flags.format or (out.suffix.removeprefix(".") if out else "tex")
-    write, header, mark = look_up("--format", kind, _FORMATS)
-    found = {given: folders_with(RECORD, given) for given in flags.folders}
-    for given, folders in found.items():
-        require(
-            bool(folders) or (given / DIVERGED).exists(),
-            f"{given} holds no {RECORD}. Give what eval or score wrote.",
-        )
-    entries = [read_entry(x, str(x)) for x in dict.fromkeys(x for y in found.values() for x in y)]
+    """Print or write a table of the evaluations in some folders."""
+    table_format = _choose_format(flags.format, flags.out)
+    folders = list(dict.fromkeys(flags.folders))
+    entries = _read_entries(folders)
+    style = Style(
+        columns=names_in(flags.columns or ""),
+        names=_new_row_names(flags.renamed_rows),
+        digits=parse(list[int], names_in(flags.digits or ""), "--digits"),
+        percent=flags.percent,
+        caption=flags.caption,
+        label=flags.label,
+    )
+    entries = with_details(entries, style.columns)
+    table = _make_table(entries, _read_divergences(folders), style)
+    text = table_format.header + table_format.render(table)
 
-    require(bool(entries), "Every one of these has diverged, so there is no table.")
-    names: dict[str, str] = {}
-    for old, new in flags.row:
-        names |= dict.fromkeys(map(str, folders_with(RECORD, Path(old))) if old else (), new)
-        names |= {} if Path(old).is_dir() else {old: new}
-    digits = parse(list[int], names_in(flags.digits or ""), "--digits")
-    columns = names_in(flags.columns or "")
-    entries = with_details(entries, columns)
-    style = Style(columns, names, digits, flags.percent, flags.caption, flags.label)
-    diverged = [read_divergence(x) for given in found for x in folders_with(DIVERGED, given)]
-    fullest_first = sorted(entries, key=lambda entry: (not entry.is_complete, -len(entry.values)))
-    boards, repeats = ranked(fullest_first, diverged=diverged)
-    for repeat in repeats:
-        say(f"{repeat.folder} is left out. {repeat.reason}")
-    text = header + write(PaperTable(boards, style, [entry.folder for entry in entries]))
-
-    for remark in shared_remarks({x.folder: x.notes + x.warnings for x in entries}):
+    remarks_by_folder = {entry.folder: entry.notes + entry.warnings for entry in entries}
+    for remark in shared_remarks(remarks_by_folder):
         say(remark)
-    if not out:
+    if flags.out is None:
         print(text, end="")
         return
-    check_writable(out.parent)
-    write_generated(out.parent, {out.name: Generated(text, mark)})
-    print(f"Table: {out}")
+    check_writable(flags.out.parent)
+    write_generated(flags.out.parent, {flags.out.name: Generated(text, table_format.mark)})
+    print(f"Table: {flags.out}")
+
+
+def _choose_format(name: str | None, out: Path | None) -> _Format:
+    if name is None:
+        name = out.suffix.removeprefix(".") if out else "tex"
+    return look_up("--format", name, _FORMATS)
+
+
+def _read_entries(folders: Sequence[Path]) -> list[Entry]:
+    """Return an entry for each record under these folders, in their order."""
+    record_folders = []
+    for folder in folders:
+        inside = folders_with(RECORD, folder)
+        require(
+            bool(inside) or (folder / DIVERGED).exists(),
+            f"{folder} holds no {RECORD}. Give what eval or score wrote.",
+        )
+        record_folders += inside
+    require(bool(record_folders), "Every one of these has diverged, so there is no table.")
+    return [read_entry(folder, str(folder)) for folder in dict.fromkeys(record_folders)]
+
+
+def _read_divergences(folders: Sequence[Path]) -> list[Divergence]:
+    """Return what a study has noted, under these folders, of its runs that diverged."""
+    divergences = []
+    for folder in folders:
+        divergences += [read_divergence(inside) for inside in folders_with(DIVERGED, folder)]
+    return divergences
+
+
+def _new_row_names(renamed_rows: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """Return the NEW of each `--row OLD NEW`, by the folders or the name that OLD stands for."""
+    new_names = {}
+    for old, new in renamed_rows:
+        if not old:  # As a path, this would be the working folder.
+            continue
+        for folder in folders_with(RECORD, Path(old)):
+            new_names[str(folder)] = new
+        if not Path(old).is_dir():
+            new_names[old] = new
+    return new_names
+
+
+def _make_table(
+    entries: Sequence[Entry], divergences: Sequence[Divergence], style: Style
+) -> PaperTable:
+    """Return the table, with its rows in the order of `entries`, and say which are left out."""
+    # Of two records with the same method and seed, `ranked` keeps the first.
+    fullest_first = sorted(entries, key=lambda entry: (not entry.is_complete, -len(entry.values)))
+    boards, left_out = ranked(fullest_first, diverged=divergences)
+    for record in left_out:
+        say(f"{record.folder} is left out. {record.reason}")
+    return PaperTable(boards, style, [entry.folder for entry in entries])

@@ -1,6 +1,7 @@
-"""pixeldoubt train"""
+"""The `train` command."""
 
 import argparse
+from pathlib import Path
 
 from pixeldoubt.cli.parser import overrides_in
 from pixeldoubt.common.console import say
@@ -12,11 +13,14 @@ from pixeldoubt.training import train
 
 
 def main(flags: argparse.Namespace) -> None:
+    """Train a recipe, or resume its training."""
     with joined(flags.device) as world:
-        train_as_told(load_recipe(flags.recipe, overrides_in(flags)), flags, world)
+        recipe = load_recipe(flags.recipe, overrides_in(flags))
+        train_recipe(recipe, flags.out, flags.stop_at, world)
 
 
-def train_as_told(recipe: Recipe, flags: argparse.Namespace, world: World) -> None:
-    train(recipe, flags.out, world, flags.stop_at, draw_maps)
-    if RunFolder(flags.out).weights.exists():
-        say(f"Next: {command_line('eval', flags.out)}")
+def train_recipe(recipe: Recipe, out: Path, stop_at: int | None, world: World) -> None:
+    """Train a recipe into `out`. If the run finishes, print the command that evaluates it."""
+    train(recipe, out, world, stop_at=stop_at, draw_maps=draw_maps)
+    if RunFolder(out).weights.exists():
+        say(f"Next: {command_line('eval', out)}")

@@ -1,0 +1,112 @@
+"""The flags of the commands that apply a method to images."""
+
+from pathlib import Path
+
+from pixeldoubt.cli.declarations import option_fields
+from pixeldoubt.cli.parser import Parser
+
+_OUTSIDE_TITLE = "for a method that is not a run"
+
+
+def eval_flags(parser: Parser) -> None:
+    """Score a run, a Hugging Face model or your own class, and write a record and a report."""
+    _add_method(parser)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="The folder for the record and the report (default: for a run, a folder in RUN/eval).",
+    )
+    parser.add_all_metrics()
+    outside_options = option_fields("OutsideOptions")
+    general_options = [name for name in option_fields() if name not in outside_options]
+    parser.add_options(*general_options)
+    parser.add_options(*outside_options, title=_OUTSIDE_TITLE)
+
+
+def predict_flags(parser: Parser) -> None:
+    """Save a method's maps for any photos or videos, and rank the images by uncertainty."""
+    _add_method(parser)
+    parser.add_argument(
+        "sources",
+        type=Path,
+        nargs="+",
+        metavar="IMAGE_FOLDER_OR_VIDEO",
+        help="Photos, folders of photos, or videos.",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="The folder for the maps and ranking.csv.",
+    )
+    parser.add_argument(
+        "--rank-by",
+        metavar="COLUMN",
+        help="Sort ranking.csv by this column, such as epistemic_window (default: total_mean).",
+    )
+    parser.add_argument(
+        "--region",
+        type=Path,
+        metavar="FILE|DIR",
+        help="A mask, or a folder of masks. Only their non-zero pixels count for the ranking.",
+    )
+    outputs = parser.add_mutually_exclusive_group()
+    outputs.add_argument(
+        "--ranking-only",
+        dest="output",
+        action="store_const",
+        const="ranking",
+        help="Write only ranking.csv.",
+    )
+    outputs.add_argument(
+        "--label-ids",
+        dest="output",
+        action="store_const",
+        const="labels",
+        help="Write only PNGs of label ids, as the Cityscapes server takes them.",
+    )
+    parser.set_defaults(output="maps")
+    parser.add_options(*option_fields("SamplingOptions"))
+    parser.add_options("dataset", "root", "classes", "seed", title=_OUTSIDE_TITLE)
+
+
+def score_flags(parser: Parser) -> None:
+    """Score stored predictions from any framework, and write a record and a report."""
+    parser.add_argument(
+        "predictions",
+        type=Path,
+        metavar="PREDICTIONS",
+        help="A folder with an <id>.npz for each image.",
+    )
+    parser.add_argument(
+        "--dataset",
+        required=True,
+        metavar="NAME|FILE",
+        help="The data set that was predicted: a name or a YAML file.",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="The folder for the record and the report.",
+    )
+    parser.add_all_metrics()
+    parser.add_device(default="cpu")
+    parser.add_options("root", "split", "protocol", "align", "corruption", "severity")
+    parser.add_options("recalibrated", "conformal", "metrics", "examples")
+    # Only a Hugging Face model takes --classes.
+    about_method = [name for name in option_fields("OutsideOptions") if name != "classes"]
+    parser.add_options(*about_method, title="about the method")
+
+
+def _add_method(parser: Parser) -> None:
+    parser.add_device()
+    parser.add_argument(
+        "method",
+        metavar="METHOD",
+        help="The folder of a run, hf:ID_OR_FOLDER for a Hugging Face model, or "
+        "module:Class(setting=value) for your own class.",
+    )
