@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,74 +20,117 @@ from pixeldoubt.metrics.plugins import PluginMetric
 from pixeldoubt.runs import Model, load_recipe
 from pixeldoubt.runs.features import scores_of
 
+_CPU = torch.device("cpu")
+_SAMPLES = 3
+
+
+class _Scene(NamedTuple):
+    image: Photo
+    target: Tensor
+
 
 class _OnScenes:
-    """With an untrained network, on a few generated scenes."""
+    """A base for tests that run an untrained network on a few generated scenes."""
 
     name: str
+    """The plug-in, as a flag takes it: `module:Class(setting=value)`."""
     task: Task = "segmentation"
-
-    def _model(self) -> Model:
-        return Model(load_recipe(f"{self._dataset}/tiny")).eval()
-
-    def _scenes(self) -> list[tuple[Photo, Tensor]]:
-        samples = (frame.read() for frame in open_split(self._dataset, "val").frames[:2])
-        return [(sample.image, torch.tensor(sample.target)) for sample in samples]
 
     @property
     def _dataset(self) -> str:
         return "scenes-depth" if self.task == "depth" else "scenes"
 
+    def _model(self) -> Model:
+        return Model(load_recipe(f"{self._dataset}/tiny")).eval()
+
+    def _scene(self, index: int) -> _Scene:
+        sample = open_split(self._dataset, "val").frames[index].read()
+        return _Scene(sample.image, torch.tensor(sample.target))
+
 
 class SamplerContract(_OnScenes):
+    """Tests of a sampler of weights. Set `name`, and for depth also `task`."""
+
     def test_it_gives_outputs_like_the_networks_that_its_seed_decides(self) -> None:
+        """Check that the samples are finite, have the output's shape, and repeat with the seed."""
         model = self._model()
-        images, sampler = (
-            model.input(self._scenes()[0][0])[None],
-            SeededSampler(self.name, model.network, 3),
-        )
-        first, _, again = ([x.clone() for x in sampler(images, seed)] for seed in (0, 1, 0))
+        images = model.input(self._scene(0).image)[None]
+        sampler = SeededSampler(self.name, model.network, _SAMPLES)
+
+        def draw(seed: int) -> list[Tensor]:
+            return [output.clone() for output in sampler(images, seed)]
+
+        first = draw(seed=0)
+        draw(seed=1)  # This shows up any state that the sampler keeps between calls.
+        again = draw(seed=0)
         assert_close(first, again, rtol=0, atol=0, msg="The same seed gives other samples.")
-        assert {x.shape for x in first} == {model.network(images).shape}, "A shape is wrong."
-        assert all(x.isfinite().all() for x in first), "A sample is not finite."
+        shapes = {output.shape for output in first}
+        assert shapes == {model.network(images).shape}, "A sample's shape is not the network's."
+        assert all(output.isfinite().all() for output in first), "A sample is not finite."
 
     def test_it_leaves_the_network_as_it_was(self) -> None:
+        """Check that sampling changes no weight and no buffer."""
         model = self._model()
-        before = {name: x.clone() for name, x in model.state_dict().items()}
-        list(SeededSampler(self.name, model.network, 3)(model.input(self._scenes()[0][0])[None], 0))
+        before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        sampler = SeededSampler(self.name, model.network, _SAMPLES)
+        images = model.input(self._scene(0).image)[None]
+        list(sampler(images, 0))
         assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
 
 
 class ScoreContract(_OnScenes):
+    """Tests of an out-of-distribution score. Set `name`, and for depth also `task`."""
+
     def test_it_gives_one_finite_map_that_no_other_image_changes(self) -> None:
-        scores, split = scores_of(self._model(), [self.name]), open_split(self._dataset, "train")
-        few = replace(split, frames=split.frames[:4])
-        scores.fit(FitData(World(torch.device("cpu")), few, lambda: few))
-        (one, _), (other, _) = self._scenes()
-        first, between, again = (scores(image, "") for image in (one, other, one))
-        assert_close(first, again, rtol=0, atol=0, msg="It keeps state between images.")
-        assert not torch.equal(*first.values(), *between.values()), "Two images get the same map."
+        """Check that a fitted score's map depends on the image, and on no image before it."""
+        scores = scores_of(self._model(), [self.name])
+        train = open_split(self._dataset, "train")
+        few_images = replace(train, frames=train.frames[:4])
+        scores.fit(FitData(World(_CPU), train=few_images, validation=lambda: few_images))
+
+        def score_map(scene_index: int) -> Tensor:
+            # `scores` itself refuses several maps, and a map that is not finite.
+            (only_map,) = scores(self._scene(scene_index).image, key="").values()
+            return only_map
+
+        first = score_map(0)
+        other = score_map(1)
+        again = score_map(0)
+        assert_close(first, again, rtol=0, atol=0, msg="The score keeps state between images.")
+        assert not torch.equal(first, other), "Two images get the same map."
 
 
 class MetricContract(_OnScenes):
+    """Tests of a metric. Set `name`, and for depth also `task`."""
+
     def test_it_is_of_a_sum_and_so_the_same_for_a_split_taken_twice(self) -> None:
-        metric, images = self._statistics()
-        once, twice = (metric.values(summed(images[:2] * count)) for count in (1, 2))
-        assert all(map(math.isfinite, once.values())), f"A value is undefined: {once}"
+        """Check that the values are finite, and do not grow with the number of images."""
+        metric = PluginMetric(self.name)
+        per_image = self._statistics(metric, [self._scene(0), self._scene(1)])
+        once = metric.values(summed(per_image))
+        twice = metric.values(summed(per_image + per_image))
+        assert all(math.isfinite(value) for value in once.values()), f"A value is undefined: {once}"
         assert_close(twice, once, msg="It grows with the number of images. Divide by a count.")
 
     def test_an_image_without_ground_truth_changes_nothing(self) -> None:
-        metric, images = self._statistics()
-        assert_close(metric.values(summed(images)), metric.values(summed(images[:2])))
+        """Check that an image with no valid pixel leaves the values as they were."""
+        metric = PluginMetric(self.name)
+        scene = self._scene(0)
+        unlabelled = _Scene(scene.image, torch.full_like(scene.target, MISSING[self.task]))
+        per_image = self._statistics(metric, [scene, self._scene(1), unlabelled])
+        with_unlabelled = metric.values(summed(per_image))
+        without = metric.values(summed(per_image[:-1]))
+        assert_close(with_unlabelled, without)
 
-    def _statistics(self) -> tuple[PluginMetric, list[Statistics]]:
-        """Of two scenes, and of one that has no valid pixel."""
-        model, metric, scenes = self._model(), PluginMetric(self.name), self._scenes()
-        scenes.append((scenes[0][0], torch.full_like(scenes[0][1], MISSING[self.task])))
+    def _statistics(self, metric: PluginMetric, scenes: list[_Scene]) -> list[Statistics]:
+        """Return each scene's sums, from a suite that has only this metric."""
+        model = self._model()
         suite = suite_for(model.recipe.spec, model.recipe.spec.protocol())
         suite.measures = [metric]
-        predictor = model.predictor(2)
-        with seeded(torch.device("cpu")):
-            return metric, [
-                suite.statistics(predictor(model.input(x), "", y), Truth(y)) for x, y in scenes
-            ]
+        predictor = model.predictor(samples=2)
+        per_image = []
+        with seeded(_CPU):
+            for image, target in scenes:
+                prediction = predictor(model.input(image), "", target)
+                per_image.append(suite.statistics(prediction, Truth(target)))
+        return per_image
