@@ -10,6 +10,8 @@ from transformers import AutoImageProcessor, AutoModelForSemanticSegmentation
 
 
 class SegFormer:
+    """A method that takes `samples` passes of a Hugging Face model, with its dropout on."""
+
     def __init__(self, model="nvidia/segformer-b0-finetuned-cityscapes-1024-1024", samples=10):
         self.processor = AutoImageProcessor.from_pretrained(model)
         self.model = AutoModelForSemanticSegmentation.from_pretrained(model, use_safetensors=True)
@@ -21,6 +23,7 @@ class SegFormer:
 
     @torch.no_grad()
     def predict(self, image):
+        """Yield each pass's (C, h, w) logits and (h, w) score, for an (H, W, 3) RGB image."""
         inputs = self.processor(images=image, return_tensors="pt").to(self.model.device)
         for _ in range(self.samples):
             logits = self.model(**inputs).logits[0]  # at a quarter of the input's size

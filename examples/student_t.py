@@ -13,7 +13,10 @@ from pixeldoubt.likelihoods.distributions import StudentT
 
 
 class Student(DepthLikelihood):
-    """The channels are the location, and the logarithm of the scale."""
+    """Student's t distribution, with `dof` degrees of freedom.
+
+    The network's two channels are the location, and the logarithm of the scale.
+    """
 
     channels = 2
     shape = "student_t"
@@ -23,9 +26,11 @@ class Student(DepthLikelihood):
         self.dof = dof
 
     def _of_modelled(self, output):
+        """Return the distribution of the depth, or with `log_depth` of its logarithm."""
         log_scale = bounded(output[:, 1], *LOG_SCALE_BOUNDS)
         return StudentT(output[:, 0], log_scale, torch.full_like(log_scale, self.dof))
 
     def _loss(self, residual, output):
+        """Return each pixel's negative log-likelihood, given the error of its location."""
         centred = torch.stack([torch.zeros_like(residual), output[:, 1]], dim=1)
         return -self._of_modelled(centred).log_density(residual)
