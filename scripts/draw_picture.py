@@ -1,4 +1,4 @@
-"""Draws the README's picture: a photo, and what a run makes of it.
+"""Draw the README's picture: a photo, and a run's maps of it.
 
 python scripts/draw_picture.py runs/camvid data/road-anomaly/images/0.jpg docs/picture.jpg
 """
@@ -14,17 +14,25 @@ from pixeldoubt.reporting import colouring_for
 from pixeldoubt.reporting.panels import Panel, pixels_of
 from pixeldoubt.runs import load_run
 
-MAPS = "prediction", "aleatoric", "score_novelty"
+MAPS = ("prediction", "aleatoric", "score_novelty")
+TILE_PIXELS = 440
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in "run", "photo", "out":
-        parser.add_argument(name, type=Path)
+    """Predict the photo, and save it beside its maps."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("run", type=Path, help="The folder of a run that has a novelty map.")
+    parser.add_argument("photo", type=Path, help="The photo to predict.")
+    parser.add_argument("out", type=Path, help="The JPEG file to write.")
     flags = parser.parse_args()
-    run, photo = load_run(flags.run), PhotoSet([flags.photo]).read(flags.photo)
+
+    run = load_run(flags.run)
+    photo = PhotoSet([flags.photo]).read(flags.photo)
     example = Example(flags.photo.stem, photo, run.predict(flags.photo))
-    figure = Panel(example, colouring_for(run.recipe.spec, [example]), 440, MAPS).draw([example])
+    colouring = colouring_for(run.recipe.spec, [example])
+    figure = Panel(example, colouring, TILE_PIXELS, MAPS).draw([example])
     Image.fromarray(pixels_of(figure)).save(flags.out, quality=92, subsampling=0)
 
 

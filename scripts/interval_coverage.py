@@ -1,16 +1,19 @@
-"""How often does a 95% interval hold the true value?
+"""Measure how often a metric's 95% interval holds its true value.
 
     python scripts/interval_coverage.py segmentation
 
-Simulates a population of images, in blocks that share their difficulty. Its own metrics are the
-true values. Each trial draws a test set from it, and asks whether each interval holds them.
-The simulated models are overconfident, so their calibration errors are well above 0.
+The script simulates a population of images, in blocks that share their difficulty. The metrics of
+the whole population are the true values. Each trial draws a test set from the population, and asks
+whether each interval holds its true value. The simulated models are overconfident, so their
+calibration errors are well above 0.
 """
 
 import argparse
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pixeldoubt.inference import Prediction, combine_classes, combine_depths
 from pixeldoubt.likelihoods import ClassDistribution
@@ -20,60 +23,115 @@ from pixeldoubt.metrics import (
     DepthSuite,
     SegmentationMetrics,
     SegmentationSuite,
+    Statistics,
+    Suite,
     Truth,
     estimate,
     summed,
 )
 
-POPULATION, PER_BLOCK, SIZE, SAMPLES = 1000, 2, (24, 32), 3
+POPULATION_BLOCKS = 1000
+IMAGES_PER_BLOCK = 2
+SIZE = (24, 32)
+SAMPLES = 3
+CLASSES = ("a", "b", "c", "d")
+OOD_SHARE = 0.1
+"""The share of pixels that are out of distribution. The samples disagree more on those."""
+
+Block = list[Statistics]
+"""The sums of each image in a block."""
 
 
-def classes(difficulty: float, unseen: torch.Tensor) -> tuple[Prediction, torch.Tensor]:
-    logits = 2 * torch.randn(1, 4, *SIZE) / difficulty
-    labels = torch.distributions.Categorical(logits=logits[0].permute(1, 2, 0)).sample()
-    samples = (2 * logits + (0.5 + unseen) * torch.randn_like(logits) for _ in range(SAMPLES))
-    return combine_classes(ClassDistribution(sample.softmax(1)) for sample in samples), labels
+def simulate_classes(difficulty: float, is_ood: Tensor) -> tuple[Prediction, Tensor]:
+    """Return a prediction and its labels. The predicted logits are twice the true ones."""
+    true_logits = 2 * torch.randn(1, len(CLASSES), *SIZE) / difficulty
+    labels = torch.distributions.Categorical(logits=true_logits[0].permute(1, 2, 0)).sample()
+    samples = []
+    for _ in range(SAMPLES):
+        logits = 2 * true_logits + (0.5 + is_ood) * torch.randn_like(true_logits)
+        samples.append(ClassDistribution(logits.softmax(1)))
+    return combine_classes(samples), labels
 
 
-def depths(difficulty: float, unseen: torch.Tensor) -> tuple[Prediction, torch.Tensor]:
-    mean = 2 + 6 * torch.rand(1, *SIZE)
-    sigma = 0.12 * mean * difficulty * (0.5 + torch.rand_like(mean))
-    target = (mean * (sigma / mean * torch.randn_like(mean)).exp())[0]
-    means = (mean + 0.2 * (1 + unseen) * torch.randn_like(mean) for _ in range(SAMPLES))
-    return combine_depths((Normal(x, (0.6 * sigma).log()) for x in means), target), target
+def simulate_depths(difficulty: float, is_ood: Tensor) -> tuple[Prediction, Tensor]:
+    """Return a prediction and its log-normal depths. The predicted σ is 0.6 of the true one."""
+    true_mean = 2 + 6 * torch.rand(1, *SIZE)
+    true_sigma = 0.12 * true_mean * difficulty * (0.5 + torch.rand_like(true_mean))
+    log_error = true_sigma / true_mean * torch.randn_like(true_mean)
+    target = (true_mean * log_error.exp())[0]
+    samples = []
+    for _ in range(SAMPLES):
+        mean = true_mean + 0.2 * (1 + is_ood) * torch.randn_like(true_mean)
+        samples.append(Normal(mean, (0.6 * true_sigma).log()))
+    return combine_depths(samples, target), target
 
 
-TASKS = {
-    "segmentation": (classes, SegmentationSuite(SegmentationMetrics("abcd"), threshold=0.5)),
-    "depth": (depths, DepthSuite(DepthMetrics(), threshold=0.2)),
+SIMULATORS = {"segmentation": simulate_classes, "depth": simulate_depths}
+SUITES: dict[str, Suite[Any]] = {
+    "segmentation": SegmentationSuite(SegmentationMetrics(CLASSES), threshold=0.5),
+    "depth": DepthSuite(DepthMetrics(), threshold=0.2),
 }
 
 
-def coverages(task: str, trials: int, blocks: int) -> dict[str, float]:
-    simulate, suite = TASKS[task]
-    torch.manual_seed(0)
-    rng, population = np.random.default_rng(0), []
-    for difficulty in rng.uniform(0.7, 1.4, POPULATION).repeat(PER_BLOCK):
-        unseen = torch.rand(SIZE) < 0.1
-        prediction, target = simulate(difficulty, unseen)
-        population.append(suite.statistics(prediction, Truth(target, unseen=unseen.numpy())))
-    true = suite.values(summed(population))
-    hits = {name: 0 for name, value in true.items() if "/" not in name and np.isfinite(value)}
+def simulate_block(task: str, difficulty: float) -> Block:
+    """Return the sums of a few images of one difficulty."""
+    block = []
+    for _ in range(IMAGES_PER_BLOCK):
+        is_ood = torch.rand(SIZE) < OOD_SHARE
+        prediction, target = SIMULATORS[task](difficulty, is_ood)
+        block.append(SUITES[task].statistics(prediction, Truth(target, unseen=is_ood.numpy())))
+    return block
 
-    for drawn in rng.integers(POPULATION, size=(trials, blocks)):
-        images = [population[PER_BLOCK * block + i] for block in drawn for i in range(PER_BLOCK)]
-        found = estimate(suite, images, np.arange(blocks).repeat(PER_BLOCK).tolist())
-        for name in hits:
-            hits[name] += found[name]["low"] <= true[name] <= found[name]["high"]
+
+def images_in(blocks: list[Block]) -> list[Statistics]:
+    """Return the sums of every image in these blocks."""
+    return [image for block in blocks for image in block]
+
+
+def measure_coverage(task: str, trials: int, test_blocks: int) -> dict[str, float]:
+    """Return, for each metric, the share of trials whose interval holds the true value."""
+    suite = SUITES[task]
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    difficulties = rng.uniform(0.7, 1.4, POPULATION_BLOCKS)
+    population = [simulate_block(task, difficulty) for difficulty in difficulties]
+    true_values = {
+        name: value
+        for name, value in suite.values(summed(images_in(population))).items()
+        if "/" not in name and np.isfinite(value)  # A name with a slash is of a class or a stratum.
+    }
+
+    hits = dict.fromkeys(true_values, 0)
+    block_of_image = np.arange(test_blocks).repeat(IMAGES_PER_BLOCK).tolist()
+    for drawn in rng.integers(POPULATION_BLOCKS, size=(trials, test_blocks)):
+        test_set = images_in([population[index] for index in drawn])
+        estimates = estimate(suite, test_set, block_of_image)
+        for name, true_value in true_values.items():
+            low = estimates[name]["low"]
+            high = estimates[name]["high"]
+            if low is not None and high is not None and low <= true_value <= high:
+                hits[name] += 1
     return {name: count / trials for name, count in hits.items()}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=TASKS)
-    parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--blocks", type=int, default=50, help="in a test set")
-    shares = coverages(**vars(parser.parse_args()))
-    for name, share in shares.items():
+def main() -> None:
+    """Print the coverage of each metric."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("task", choices=SUITES, help="The task whose metrics are tried.")
+    parser.add_argument("--trials", type=int, default=400, help="Test sets to draw (default: 400).")
+    parser.add_argument(
+        "--blocks", type=int, default=50, help="Blocks in each test set (default: 50)."
+    )
+    flags = parser.parse_args()
+
+    coverage = measure_coverage(flags.task, flags.trials, flags.blocks)
+    for name, share in coverage.items():
         print(f"{name:24}{share:.3f}")
-    print(f"{len(shares)} metrics, from {min(shares.values()):.3f} to {max(shares.values()):.3f}")
+    shares = coverage.values()
+    print(f"{len(shares)} metrics, from {min(shares):.3f} to {max(shares):.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,10 +1,12 @@
-"""Cuts the records in a folder of results down to what the repository keeps.
+"""Cut the records in a folder of results down to what the repository keeps.
 
     python scripts/pack_results.py results
 
-A row of the leaderboard keeps all its metrics and each image's sums, and loses the bootstrap
-replicates that follow from those. A record that only a claim needs moves to evidence/, and keeps
-the metrics of the whole split, and the breakdowns and the intervals that the claims name.
+A record on the leaderboard keeps all its metrics and each image's sums. It loses the bootstrap
+replicates that can be computed again from those sums.
+
+A record that only a claim needs moves to evidence/. It keeps the metrics of the whole split, and
+the breakdowns and the intervals that the claims name.
 """
 
 import argparse
@@ -14,7 +16,6 @@ import shutil
 import zipfile
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -38,154 +39,231 @@ from pixeldoubt.metrics.breakdowns import STRATA
 from pixeldoubt.studies import load_study
 from pixeldoubt.studies.claims import rows_of
 
-SWEEPS = {"claim3-unfamiliar", "claim4-more-data", "claim5-self-weighting"}
-"""The studies whose records are evidence, unless another study has them too."""
-_COARSER = 2047 / 127
-_SMALL = 1500
-_WIDE = 15
-"""A sum of so many numbers is kept for each block, and not for each image."""
-_REPLICATES = "replicate_names", "replicate_values", "replicate_units", "replicates"
+EVIDENCE_STUDIES = {"claim3-unfamiliar", "claim4-more-data", "claim5-self-weighting"}
+"""The studies whose records are only evidence, unless another study has them too."""
+
+_REPLICATE_ARRAYS = ("replicate_names", "replicate_values", "replicate_units", "replicates")
+_LABEL_ARRAYS = ("ids", "blocks")
+_STEPS_PER_BYTE_STEP = 2047 / 127
+"""An evaluation stores a replicate in up to ±2047 steps, and a byte holds ±127."""
+_WIDE_SUM = 15
+"""A sum of at least so many numbers is kept for each block, and not for each image."""
+_MOST_DEFLATED_BYTES = 1500
+"""A larger array is compressed with LZMA, which saves a tenth."""
+_MOST_FILE_BYTES = 2**28
+
+Arrays = dict[str, Any]
+"""The content of a per_image.npz, by name."""
 
 
 @dataclass
 class Need:
-    """What the shipped studies want of one record."""
+    """What the shipped studies need of one record."""
 
     shown: set[str] = field(default_factory=set)
-    """Metrics and breakdowns."""
+    """The metrics and breakdowns that their findings show."""
     is_compared: bool = False
-    """Whether those need their intervals."""
+    """Whether a claim compares the record with another, so that `shown` needs its intervals."""
     studies: set[str] = field(default_factory=set)
+    """The studies that have the record."""
 
     @property
     def is_evidence(self) -> bool:
-        return bool(self.studies) and self.studies <= SWEEPS
+        """Whether the record belongs in evidence/, and not on the leaderboard."""
+        return bool(self.studies) and self.studies <= EVIDENCE_STUDIES
 
     @property
     def breakdowns(self) -> set[str]:
-        found = {_breakdown(name) for name in self.shown if "/" in name}
-        return found | {f"share/{name.partition('/')[2]}" for name in found}
+        """The breakdowns in `shown`, and the shares of pixels in the same strata."""
+        shown = {_breakdown_of(name) for name in self.shown if "/" in name}
+        shares = {f"share/{name.partition('/')[2]}" for name in shown}
+        return shown | shares
 
 
-def needs() -> dict[str, Need]:
-    found: dict[str, Need] = defaultdict(Need)
-    for study in map(load_study, shipped_studies()):
-        for _, cells, (tests, controls, figures, _) in study.parts:
-            sides = [side for comparison in tests + controls for side in comparison.sides]
-            for row, names in rows_of(cells).items():
-                tested = {name for side in sides if side.row == row for name in side.metrics}
-                for need in map(found.__getitem__, names):
-                    need.shown |= {*figures, *tested}
-                    need.is_compared |= bool(tested)
+def needs_of_studies() -> dict[str, Need]:
+    """Return what is needed of each record, by its folder's name. Any other name needs nothing."""
+    needs: dict[str, Need] = defaultdict(Need)
+    for study_name in shipped_studies():
+        study = load_study(study_name)
+        for part in study.parts:
+            criteria = part.criteria
+            compared_by_row = defaultdict(set)
+            for comparison in criteria.tests + criteria.controls:
+                for side in comparison.sides:
+                    compared_by_row[side.row].update(side.metrics)
+
+            for row, record_names in rows_of(part.cells).items():
+                compared = compared_by_row[row]
+                for record_name in record_names:
+                    need = needs[record_name]
+                    need.shown.update(criteria.figures, compared)
+                    need.is_compared |= bool(compared)
                     need.studies.add(study.name)
-    return found
+    return needs
 
 
 def pack(folder: Path, need: Need) -> None:
+    """Rewrite a record's two files in their small form, unless they are in that form already."""
     with open_record(folder) as record, np.load(folder / PER_IMAGE) as file:
-        arrays, replicates = dict(file), read_replicates(folder, record)
+        arrays = dict(file)
+        replicates = read_replicates(folder, record)
     if arrays["format"] == PACKED:
         return
-    strata = [STRATA + name for name in sorted(need.breakdowns) if need.is_compared]
-    packed = {name: arrays[name] for name in strata if name in arrays}
-    wanted = need.shown if need.is_compared else set()
-    if not need.is_evidence:
-        packed |= _sums(arrays)
-        wanted = replicates.keys() - _following(packed, record, replicates, folder)
-        _coarsen(arrays)
-    stored = arrays["replicate_names"].tolist()
-    kept = [name in wanted for name in names_today(record, stored)]
-    _save(folder / PER_IMAGE, packed | {name: arrays[name][kept] for name in _REPLICATES})
-    _rewrite(folder / RECORD, need)
+
+    packed = _strata_sums(arrays, need) if need.is_compared else {}
+    if need.is_evidence:
+        kept_metrics = need.shown if need.is_compared else set()
+    else:
+        packed |= _compact_sums(arrays)
+        kept_metrics = replicates.keys() - _recomputable(packed, record, replicates, folder)
+        arrays |= _replicates_as_bytes(arrays)
+
+    metric_names = names_today(record, arrays["replicate_names"].tolist())
+    is_kept = [name in kept_metrics for name in metric_names]
+    for name in _REPLICATE_ARRAYS:
+        packed[name] = arrays[name][is_kept]
+    _save_packed(folder / PER_IMAGE, packed)
+    _compact_record(folder / RECORD, need)
 
 
-def _rewrite(path: Path, need: Need) -> None:
-    """With a line for each metric. Only the values of the whole split keep all their digits."""
-    facts, lines = json.loads(path.read_bytes()), []
-    for name, found in facts.pop("metrics").items():
-        rounded = {end: x and float(f"{x:.6g}") for end, x in found.items()}
-        if "/" not in name:
-            lines.append(_entry(name, rounded | {"value": found["value"]}))
-        elif not need.is_evidence or _breakdown(name) in need.breakdowns:
-            lines.append(_entry(name, rounded))
-    metrics = '"metrics":{\n' + ",\n".join(lines) + "}"
-    write_text(path, "{\n" + ",\n".join([*starmap(_entry, facts.items()), metrics]) + "}\n")
+def _strata_sums(arrays: Arrays, need: Need) -> Arrays:
+    """Return the sums from which the intervals of the needed breakdowns are computed."""
+    names = [STRATA + breakdown for breakdown in sorted(need.breakdowns)]
+    return {name: arrays[name] for name in names if name in arrays}
 
 
-def _coarsen(arrays: dict[str, Any]) -> None:
-    """Replicates to a byte each, which rounds them by a hundredth of their standard deviation."""
-    steps = arrays["replicates"]
-    coarse = np.where(steps == np.iinfo(steps.dtype).min, -128, (steps / _COARSER).round())
-    arrays["replicates"] = coarse.astype(np.int8)
-    arrays["replicate_units"] = arrays["replicate_units"] * _COARSER
-
-
-def _sums(arrays: dict[str, Any]) -> dict[str, Any]:
-    sums = {name: arrays[name] for name in ("ids", "blocks")}
-    names, blocks = np.unique(arrays["blocks"], return_inverse=True)
-    for name, array in arrays.items():
-        if name in (*sums, "format", *_REPLICATES) or name.startswith(STRATA):
+def _compact_sums(arrays: Arrays) -> Arrays:
+    """Return the images' sums in narrow types, with the wide ones added up within each block."""
+    sums = {name: arrays[name] for name in _LABEL_ARRAYS}
+    block_names, block_of_image = np.unique(arrays["blocks"], return_inverse=True)
+    for name, per_image in arrays.items():
+        if name in ("format", *_LABEL_ARRAYS, *_REPLICATE_ARRAYS) or name.startswith(STRATA):
             continue
-        if array[0].size >= _WIDE:
-            by_block = np.zeros((len(names), *array.shape[1:]), array.dtype)
-            np.add.at(by_block, blocks, array)
-            name, array = BY_BLOCK + name, by_block
-        is_count = array.dtype.kind == "i"
-        sums[name] = array.astype(np.min_scalar_type(array.max()) if is_count else np.float32)
+        if per_image[0].size < _WIDE_SUM:
+            sums[name] = _narrowed(per_image)
+        else:
+            per_block = np.zeros((len(block_names), *per_image.shape[1:]), per_image.dtype)
+            np.add.at(per_block, block_of_image, per_image)
+            sums[BY_BLOCK + name] = _narrowed(per_block)
     return sums
 
 
-def _following(
-    sums: dict[str, Any], record: Record, replicates: dict[str, Any], folder: Path
-) -> set[str]:
-    """The metrics whose replicates come out of these sums as they were stored."""
-    trial = folder / f"trial-{PER_IMAGE}"
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """Return counts in the smallest type that holds them, and anything else in float32."""
+    is_count = array.dtype.kind == "i"
+    return array.astype(np.min_scalar_type(array.max()) if is_count else np.float32)
+
+
+def _recomputable(sums: Arrays, record: Record, replicates: Arrays, folder: Path) -> set[str]:
+    """Return the metrics whose stored replicates can be computed again from these sums."""
+    trial_file = folder / f"trial-{PER_IMAGE}"
     try:
-        _save(trial, sums)
-        found = from_sums(ArrayFile(trial, 2**28), record)
-    except KeyError:  # a large split has lost some of its sums
+        _save_packed(trial_file, sums)
+        recomputed = from_sums(ArrayFile(trial_file, _MOST_FILE_BYTES), record)
+    except KeyError:  # The file of a large split lacks some of its sums.
         return set()
     finally:
-        trial.unlink()
+        trial_file.unlink()
+
+    names = set()
+    for name, stored in replicates.items():
+        if name not in recomputed:
+            continue
+        again = recomputed[name][1:]  # The first number is the metric's value.
+        if np.allclose(again, stored, rtol=1e-6, atol=1e-3 * np.ptp(stored)):
+            names.add(name)
+    return names
+
+
+def _replicates_as_bytes(arrays: Arrays) -> Arrays:
+    """Return the replicates in int8, and their new units.
+
+    This rounds them by about a hundredth of their standard deviation. In either type, the least
+    integer marks a replicate that is undefined.
+    """
+    steps = arrays["replicates"]
+    is_undefined = steps == np.iinfo(steps.dtype).min
+    byte_steps = (steps / _STEPS_PER_BYTE_STEP).round()
     return {
-        name
-        for name, stored in replicates.items()
-        if name in found and np.allclose(found[name][1:], stored, 1e-6, 1e-3 * np.ptp(stored))
+        "replicates": np.where(is_undefined, np.iinfo(np.int8).min, byte_steps).astype(np.int8),
+        "replicate_units": arrays["replicate_units"] * _STEPS_PER_BYTE_STEP,
     }
 
 
-def _save(path: Path, arrays: dict[str, Any]) -> None:
-    """A .npz whose larger arrays are in LZMA, which saves a tenth. `numpy.load` reads it."""
+def _save_packed(path: Path, arrays: Arrays) -> None:
+    """Write a .npz in the packed format. `numpy.load` reads it, but numpy cannot write LZMA."""
     with atomic_write(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for name, array in (arrays | {"format": PACKED}).items():
-            np.save(content := io.BytesIO(), array)
-            how = zipfile.ZIP_LZMA if content.tell() > _SMALL else zipfile.ZIP_DEFLATED
-            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), content.getvalue(), how)
+            buffer = io.BytesIO()
+            np.save(buffer, array)
+            is_large = buffer.tell() > _MOST_DEFLATED_BYTES
+            compression = zipfile.ZIP_LZMA if is_large else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(f"{name}.npy"), buffer.getvalue(), compression)
 
 
-def _breakdown(metric: str) -> str:
-    return "/".join(metric.split("/")[:2])
+def _compact_record(path: Path, need: Need) -> None:
+    """Rewrite a result.json with one line for each field, and one for each metric.
+
+    Only the values of the whole split keep all their digits. Other numbers keep six.
+    """
+    fields = json.loads(path.read_bytes())
+    metric_lines = []
+    for name, estimate in fields.pop("metrics").items():
+        rounded = {key: _six_digits(number) for key, number in estimate.items()}
+        if "/" not in name:
+            metric_lines.append(_json_member(name, rounded | {"value": estimate["value"]}))
+        elif not need.is_evidence or _breakdown_of(name) in need.breakdowns:
+            metric_lines.append(_json_member(name, rounded))
+
+    lines = [_json_member(name, value) for name, value in fields.items()]
+    lines.append('"metrics":{\n' + ",\n".join(metric_lines) + "}")
+    write_text(path, "{\n" + ",\n".join(lines) + "}\n")
 
 
-def _entry(key: str, value: object) -> str:
+def _six_digits(number: float | None) -> float | None:
+    if number is None or number == 0:
+        return number
+    return float(f"{number:.6g}")
+
+
+def _json_member(key: str, value: object) -> str:
+    """Return `"key":value`, without braces or spaces."""
     return json.dumps({key: value}, ensure_ascii=False, separators=(",", ":"))[1:-1]
 
 
-def main(results: Path) -> None:
-    found = needs()
-    for folder in folders_with(RECORD, results / EVIDENCE):  # a study may have scored one again
-        pack(folder, found[folder.name])
+def _breakdown_of(metric: str) -> str:
+    """Return `quantity/breakdown` for a metric that is named `quantity/breakdown/stratum`."""
+    return "/".join(metric.split("/")[:2])
+
+
+def _reduce_to_palette(plot: Path) -> None:
+    """Save a PNG with a palette, which is enough for the few colours of a plot."""
+    picture = Image.open(plot)
+    if picture.mode != "P":
+        picture.convert("RGB").quantize(dither=Image.Dither.NONE).save(plot, optimize=True)
+
+
+def main() -> None:
+    """Pack every record and plot, and move the evidence out of records/."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("results", type=Path, help="The folder that holds records/.")
+    results = parser.parse_args().results
+
+    needs = needs_of_studies()
+    evidence = results / EVIDENCE
+    for folder in folders_with(RECORD, evidence):  # A study may have scored one of these again.
+        pack(folder, needs[folder.name])
     for folder in folders_with(RECORD, results / RECORDS):
-        pack(folder, need := found[folder.name])
+        need = needs[folder.name]
+        pack(folder, need)
         if need.is_evidence:
-            (results / EVIDENCE).mkdir(exist_ok=True)
-            shutil.move(folder, results / EVIDENCE)
-    for path in results.rglob("*.png"):  # of plots, which have few colours
-        if (picture := Image.open(path)).mode != "P":
-            picture.convert("RGB").quantize(dither=Image.Dither.NONE).save(path, optimize=True)
+            evidence.mkdir(exist_ok=True)
+            shutil.move(folder, evidence)
+    for plot in results.rglob("*.png"):
+        _reduce_to_palette(plot)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path)
-    main(parser.parse_args().results)
+    main()

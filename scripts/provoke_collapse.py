@@ -1,49 +1,73 @@
-"""Is a collapse flagged, and are healthy runs left in peace?
+"""Check that training warns of a collapsed variance, and does not warn of a healthy run.
 
     python scripts/provoke_collapse.py --out runs/health
 
-Trains scenes-depth/quick on ten seeds, with the three likelihoods that learn a σ in turn, and then
-with the Gaussian at learning rates far too high and no clipping. Prints each run's last validation
-and its warnings.
+The script trains scenes-depth/quick on ten seeds, with the three likelihoods that learn a σ in
+turn. It then trains the Gaussian without clipping, at learning rates that are far too high. It
+prints a Markdown table of each run's last validation and its warnings.
 """
 
 import argparse
-from itertools import cycle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
 
-LIKELIHOODS = "gaussian", "laplace", "beta_nll"
-HEADINGS = "Run", "`abs_rel`", "Median σ (m)", "`coverage_95`", "Warnings"
+LIKELIHOODS = ("gaussian", "laplace", "beta_nll")
+FIGURES = {"abs_rel": "`abs_rel`", "sigma_50": "Median σ (m)", "coverage_95": "`coverage_95`"}
+"""The heading of each figure, by its name in the log."""
 
 
-def row(name: str, out: Path, settings: dict[str, Any]) -> list[str]:
+def plan_runs(seeds: int, learning_rates: Sequence[float]) -> dict[str, dict[str, Any]]:
+    """Return the recipe keys of each run, by its name in the table. The healthy runs come first."""
+    runs: dict[str, dict[str, Any]] = {}
+    for seed in range(seeds):
+        likelihood = LIKELIHOODS[seed % len(LIKELIHOODS)]
+        runs[f"{likelihood}, seed {seed}"] = {"likelihood.name": likelihood, "seed": seed}
+    for rate in learning_rates:
+        runs[f"gaussian, rate {rate:g}"] = {
+            "likelihood.name": "gaussian",
+            "train.learning_rate": rate,
+            "train.clip_norm": None,
+        }
+    return runs
+
+
+def train_row(name: str, overrides: dict[str, Any], out: Path) -> list[str]:
+    """Train one run, and return its row of the table."""
     folder = out / name.replace(", ", "-").replace(" ", "")
-    train(load_recipe("scenes-depth/quick", {"train.validate_every": 100, **settings}), folder)
+    train(load_recipe("scenes-depth/quick", {"train.validate_every": 100, **overrides}), folder)
     run = load_run(folder)
-    last = run.log()[-1]
-    scores = last["validation"] | last["health"]
-    figures = [f"{scores[key]:.3f}" for key in ("abs_rel", "sigma_50", "coverage_95")]
-    return [name, *figures, ", ".join(warning["kind"] for warning in run.warnings) or "none"]
+    last_step = run.log()[-1]
+    values = last_step["validation"] | last_step["health"]
+    figures = [f"{values[figure]:.3f}" for figure in FIGURES]
+    warnings = [warning["kind"] for warning in run.warnings]
+    return [name, *figures, ", ".join(warnings) if warnings else "none"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--rates", type=float, nargs="*", default=[1.0, 3.0, 10.0])
+    """Train every run, and print the table."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--out", type=Path, required=True, help="The folder for the runs.")
+    parser.add_argument("--seeds", type=int, default=10, help="Healthy runs (default: 10).")
+    parser.add_argument(
+        "--rates",
+        type=float,
+        nargs="*",
+        default=[1.0, 3.0, 10.0],
+        help="The learning rates that are too high (default: 1 3 10).",
+    )
     flags = parser.parse_args()
 
-    runs: dict[str, dict[str, Any]] = {}
-    for seed, name in zip(range(flags.seeds), cycle(LIKELIHOODS)):
-        runs[f"{name}, seed {seed}"] = {"likelihood.name": name, "seed": seed}
-    for rate in flags.rates:
-        reckless = {"train.learning_rate": rate, "train.clip_norm": None}
-        runs[f"gaussian, rate {rate:g}"] = {"likelihood.name": "gaussian", **reckless}
-    rows = [row(name, flags.out, settings) for name, settings in runs.items()]
-    for cells in HEADINGS, ["---"] * len(HEADINGS), *rows:
+    headings = ["Run", *FIGURES.values(), "Warnings"]
+    rows = [headings, ["---"] * len(headings)]
+    for name, overrides in plan_runs(flags.seeds, flags.rates).items():
+        rows.append(train_row(name, overrides, flags.out))
+    for cells in rows:
         print(f"| {' | '.join(cells)} |")
 
 

@@ -1,9 +1,9 @@
-"""Does the peak memory of `score` depend on the number of images?
+"""Measure whether the peak memory of `score` depends on the number of images.
 
     python scripts/score_memory.py
 
-Scores 500 and then 5,000 random images of 48×64, each time in a process of its own, and prints
-their peak resident memory. Each image is a block of its own. For Linux.
+The script scores 500 and then 5,000 random images of 48×64, each time in a process of its own, and
+prints the peak resident memory. Each image is a block of its own. The script needs Linux.
 """
 
 import argparse
@@ -16,34 +16,58 @@ import numpy as np
 from eval_memory import peak_megabytes
 from PIL import Image
 
-SIZE, CLASSES = (48, 64), 5
+SIZE = (48, 64)
+CLASSES = ("a", "b", "c", "d", "e")
+SAMPLES = 2
 
 
-def write(folder: Path, images: int) -> Path:
+def write_random_dataset(folder: Path, images: int) -> Path:
+    """Write a data set, and noisy logits of it in predictions/. Return its YAML file."""
     rng = np.random.default_rng(0)
-    for name in "images", "targets", "mine":
+    for name in "images", "targets", "predictions":
         (folder / name).mkdir()
     for index in range(images):
-        labels = rng.integers(CLASSES, size=SIZE, dtype=np.uint8)
+        labels = rng.integers(len(CLASSES), size=SIZE, dtype=np.uint8)
+        photo = rng.integers(256, size=SIZE, dtype=np.uint8)
+        one_hot = np.eye(len(CLASSES))[labels].transpose(2, 0, 1)
+        logits = one_hot + rng.normal(size=(SAMPLES, len(CLASSES), *SIZE))
         Image.fromarray(labels).save(folder / f"targets/{index}.png")
-        Image.fromarray(rng.integers(256, size=SIZE, dtype=np.uint8)).save(
-            folder / f"images/{index}.png"
-        )
-        logits = np.eye(CLASSES)[labels].transpose(2, 0, 1) + rng.normal(size=(2, CLASSES, *SIZE))
-        np.savez(folder / f"mine/{index}.npz", logits=logits.astype(np.float16))
-    splits = {"test": {"images": "images", "targets": "targets"}}
-    facts = {"task": "segmentation", "classes": list("abcde"), "splits": splits}
-    (file := folder / "random.yaml").write_text(json.dumps(facts))
-    return file
+        Image.fromarray(photo).save(folder / f"images/{index}.png")
+        np.savez(folder / f"predictions/{index}.npz", logits=logits.astype(np.float16))
+
+    description = {
+        "task": "segmentation",
+        "classes": CLASSES,
+        "splits": {"test": {"images": "images", "targets": "targets"}},
+    }
+    yaml_file = folder / "random.yaml"
+    yaml_file.write_text(json.dumps(description))  # JSON is valid YAML.
+    return yaml_file
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, nargs="+", default=[500, 5000])
+def main() -> None:
+    """Print the peak for each number of images, and how far it lies above the first peak."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--images",
+        type=int,
+        nargs="+",
+        default=[500, 5000],
+        help="The numbers of images to try (default: 500 5000).",
+    )
     peaks = []
     for images in parser.parse_args().images:
         with TemporaryDirectory() as folder:
-            file, start = write(Path(folder), images), time.perf_counter()
-            peaks.append(peak_megabytes(["score", f"{folder}/mine", f"--dataset={file}"]))
-        growth, seconds = peaks[-1] / peaks[0] - 1, time.perf_counter() - start
-        print(f"{images} images: {peaks[-1]:.0f} MB ({growth:+.1%}), {seconds:.0f} s", flush=True)
+            yaml_file = write_random_dataset(Path(folder), images)
+            start = time.perf_counter()
+            peak = peak_megabytes(["score", f"{folder}/predictions", f"--dataset={yaml_file}"])
+        seconds = time.perf_counter() - start
+        peaks.append(peak)
+        growth = peak / peaks[0] - 1
+        print(f"{images} images: {peak:.0f} MB ({growth:+.1%}), {seconds:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -23,9 +23,9 @@ def test_steps_that_fail_or_hang_are_reported_and_stop_no_other(checking, tmp_pa
             step.figures["process"] = process.pid
 
     report = checking.Report(tmp_path / "report.json", tmp_path, {})
-    report.take("fails", lambda step: step.run("-c", "import os; exit(os.getcwd())"), 100)
-    report.take("hangs", hang, 0)
-    report.take("passes", lambda step: step.run("-c", "import pixeldoubt"), 100)
+    report.run_step("fails", lambda step: step.run("-c", "import os; exit(os.getcwd())"), 100)
+    report.run_step("hangs", hang, 0)
+    report.run_step("passes", lambda step: step.run("-c", "import pixeldoubt"), 100)
 
     fails, hangs, passes = json.loads(report.path.read_text())["steps"]
     assert report.failed == ["fails", "hangs"]
@@ -40,7 +40,7 @@ def test_output_names_no_user_host_or_home(checking, tmp_path, monkeypatch):
     monkeypatch.setenv("LOGNAME", "ada")
     monkeypatch.setattr("socket.gethostname", lambda: "node7")
     printed = "/people/ada/x torchinductor_ada adam node7.lab.example:12 10.1.2.3 torch 2.11.0"
-    assert checking.anonymous(printed, tmp_path) == (
+    assert checking.anonymise(printed, tmp_path) == (
         "<home>/x torchinductor_<user> adam <host>:12 <address> torch 2.11.0"
     )
 
