@@ -22,13 +22,16 @@ def encoder(template):
 def test_renamed_weights_give_the_tokens_of_transformers(tmp_path):
     from transformers import Dinov2Config, Dinov2Model
 
-    config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
+    config = Dinov2Config(
+        hidden_size=384, num_hidden_layers=2, num_attention_heads=6, image_size=518, patch_size=14
+    )
     oracle = Dinov2Model(config).eval()
     with torch.no_grad():
         for parameter in oracle.parameters():  # so that no two weights can be swapped unnoticed
             parameter.add_(0.02 * torch.randn_like(parameter))
     oracle.save_pretrained(tmp_path)
-    ours = Dinov2(NAME, [11], pretrained=False)
+    ours = Dinov2(NAME, [1], pretrained=False)
+    ours.vit.blocks = ours.vit.blocks[:2]  # the other ten are named alike
     ours.vit.load_state_dict(to_timm(load_file(tmp_path / "model.safetensors")))
 
     image = torch.randn(1, 3, 518, 518)

@@ -46,7 +46,7 @@ def assert_shares_and_changes_no_sample(network, memory):
 
 @pytest.fixture(autouse=True)
 def _masks_as_torch_draws_them(monkeypatch):
-    monkeypatch.setattr(masks, "_MANY", math.inf)
+    monkeypatch.setattr(masks, "LARGE_MASK", math.inf)
 
 
 class TestContract:
@@ -54,7 +54,7 @@ class TestContract:
     def test_its_passes_can_be_split(self, network, memory):
         assert_shares_and_changes_no_sample(network, memory)
 
-    @pytest.mark.parametrize("size", [(360, 480), (37, 53), (1, 2)])
+    @pytest.mark.parametrize("size", [(72, 96), (37, 53), (1, 2)])
     def test_the_output_has_the_size_of_the_input(self, network, size):
         with torch.no_grad():
             assert network(torch.rand(1, 3, *size)).shape == (1, 3, *size)

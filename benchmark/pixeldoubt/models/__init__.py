@@ -1,6 +1,7 @@
 """Encoder-decoders, their heads, and dropout placement."""
 
-from pixeldoubt.models.build import ModelConfig, build_network
+from pixeldoubt.models.build import build_network
+from pixeldoubt.models.config import ModelConfig
 from pixeldoubt.models.network import Network
 
 __all__ = ["ModelConfig", "Network", "build_network"]

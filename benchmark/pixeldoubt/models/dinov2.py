@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 import timm
 import torch
@@ -15,15 +16,15 @@ from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.models.feature_cache import FeatureCache, digest
 
-DINOV2 = {
+_ARCHITECTURES = {
     "facebook/dinov2-small": "vit_small_patch14_dinov2",
     "facebook/dinov2-base": "vit_base_patch14_dinov2",
 }
 """Repositories on the Hugging Face Hub, and timm's name for each architecture."""
 
-PATCH = 14
+_PATCH_SIDE = 14
 
-_RENAMES = {
+_TIMM_NAMES = {
     r"embeddings\.cls_token": "cls_token",
     r"embeddings\.position_embeddings": "pos_embed",
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
@@ -33,33 +34,45 @@ _RENAMES = {
     r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
     r"^layernorm": "norm",
 }
+"""Patterns in the names that transformers gives to weights, and timm's replacement for each."""
 
 
 def to_timm(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Weights as transformers saves them, under timm's names and with q, k and v joined."""
+    """Return weights that transformers saved under timm's names, with q, k and v concatenated."""
     renamed = {}
     for name, tensor in weights.items():
-        if re.search(r"mask_token|\.key\.|\.value\.", name):
+        if "mask_token" in name or ".key." in name or ".value." in name:
             continue
         if ".query." in name:
-            parts = [weights[name.replace("query", part)] for part in ("query", "key", "value")]
-            tensor = torch.cat(parts)
-        for pattern, replacement in _RENAMES.items():
+            key = weights[name.replace("query", "key")]
+            value = weights[name.replace("query", "value")]
+            tensor = torch.cat([tensor, key, value])
+        for pattern, replacement in _TIMM_NAMES.items():
             name = re.sub(pattern, replacement, name)
         renamed[name] = tensor
     return renamed
 
 
-class Dinov2(nn.Module):
-    """The tokens of some of DINOv2's blocks, side by side.
+class _Remembered(NamedTuple):
+    """An image, and the frozen blocks' tokens for it."""
 
-    The frozen blocks take one image at a time and round their tokens to float16, cached or not, so
-    that neither the cache nor the rest of the batch can change a result. Nor can the precision of
-    training: their matrix products are in float32, or with `bfloat16` always in that.
+    image: Tensor
+    tokens: Tensor
+
+
+class Dinov2(nn.Module):
+    """A DINOv2 that gives the tokens of some of its blocks, concatenated along the channels.
+
+    The frozen blocks take one image at a time, and round their tokens to float16 whether or not
+    those are cached. So neither the cache nor the rest of the batch can change a result. Nor can
+    the precision of training, which the frozen blocks ignore.
 
     Args:
-        trained: So many blocks are trained, counting back from the last of `blocks`. If that is all
-            of them, so are the embeddings.
+        name: A repository on the Hugging Face Hub.
+        blocks: The indices of the blocks whose tokens are returned. No later block is run.
+        bfloat16: Compute the matrix products in bfloat16. Otherwise the frozen blocks use float32.
+        trained: How many blocks are trained, counting back from the last of `blocks`. If that is
+            all of them, the embeddings are trained too.
     """
 
     def __init__(
@@ -71,95 +84,130 @@ class Dinov2(nn.Module):
         trained: int = 0,
     ) -> None:
         super().__init__()
-        architecture = look_up("encoder", name, DINOV2)
-        self.vit = timm.create_model(architecture, dynamic_img_size=True).requires_grad_(False)
+        architecture = look_up("encoder", name, _ARCHITECTURES)
+        self.vit = timm.create_model(architecture, dynamic_img_size=True)
         depth = len(self.vit.blocks)
         require(
             bool(blocks) and all(0 <= block < depth for block in blocks),
             f"model.options.blocks must list blocks from 0 to {depth - 1}, not {blocks}.",
         )
-        used = range(max(blocks) + 1)
+        used_count = max(blocks) + 1
         require(
-            0 <= trained <= len(used),
-            f"model.options.trained_blocks must be from 0 to {len(used)}, not {trained}.",
+            0 <= trained <= used_count,
+            f"model.options.trained_blocks must be from 0 to {used_count}, not {trained}.",
         )
         if pretrained:
-            self.vit.load_state_dict(to_timm(load_file(hf_hub_download(name, "model.safetensors"))))
-        self.blocks, self.in_bfloat16 = sorted(set(blocks)), bfloat16
-        self._frozen, self._trained = used[: len(used) - trained], used[len(used) - trained :]
-        self.vit.requires_grad_(not self._frozen)
-        for index, block in enumerate(self.vit.blocks):
-            block.requires_grad_(index in self._trained)
-        self.vit.norm.requires_grad_(False)  # the frozen blocks' tokens pass through it too
+            weights = load_file(hf_hub_download(name, "model.safetensors"))
+            self.vit.load_state_dict(to_timm(weights))
+
+        self.blocks = sorted(set(blocks))
+        self.in_bfloat16 = bfloat16
         self.channels: int = self.vit.embed_dim * len(self.blocks)
         self.cache: FeatureCache | None = None
-        self._remembered: list[Tensor] | None = None
+        self._frozen_blocks = range(used_count - trained)
+        self._trained_blocks = range(used_count - trained, used_count)
+        self._is_remembering = False
+        self._remembered: _Remembered | None = None
+
+        self.vit.requires_grad_(not self._frozen_blocks)  # for the embeddings
+        for index, block in enumerate(self.vit.blocks):
+            block.requires_grad_(index in self._trained_blocks)
+        self.vit.norm.requires_grad_(False)  # the frozen blocks' tokens pass through it too
 
     @contextmanager
     def remembering(self) -> Iterator[None]:
-        self._remembered = []
+        """Keep the frozen tokens of the block's first image in memory, for its further passes."""
+        self._is_remembering = True
+        self._remembered = None
         try:
             yield
         finally:
+            self._is_remembering = False
             self._remembered = None
 
     def use_cache(self) -> FeatureCache | None:
-        """Keep the frozen blocks' tokens on disk from now on, filed under their present weights."""
-        if self._frozen:
-            frozen = (weight for weight in self.vit.parameters() if not weight.requires_grad)
-            weights = digest(torch.tensor(self.blocks), *frozen)
-            self.cache = FeatureCache(f"dinov2-{weights}{'-bfloat16' * self.in_bfloat16}")
+        """Start to keep the frozen blocks' tokens on disk, filed under their present weights.
+
+        Returns the cache, or None if no block is frozen.
+        """
+        if self._frozen_blocks:
+            frozen = [weight for weight in self.vit.parameters() if not weight.requires_grad]
+            name = f"dinov2-{digest(torch.tensor(self.blocks), *frozen)}"
+            if self.in_bfloat16:
+                name += "-bfloat16"
+            self.cache = FeatureCache(name)
         return self.cache
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Patch tokens (B, channels, H/14, W/14) and the class token (B, channels, 1, 1)."""
-        tokens = self.frozen_tokens(images) if self._frozen else self._embedded(images)
-        if self._trained:
-            for index in self._trained:  # a CPU's fused kernel has the slower backward pass
-                self.vit.blocks[index].attn.fused_attn = not (images.is_cpu and self.training)
-            *decoded, stream = tokens.split(self.vit.embed_dim, dim=2)
-            forced = torch.autocast(images.device.type, torch.bfloat16)
-            with forced if self.in_bfloat16 else nullcontext():
-                tokens = torch.cat([*decoded, *self._through(self._trained, stream)[:-1]], dim=2)
-        patches = tokens[:, 1:].unflatten(1, _grid(size_of(images))).permute(0, 3, 1, 2)
-        return patches, tokens[:, 0, :, None, None]
+        """Return patch tokens, (B, channels, H/14, W/14), and class token, (B, channels, 1, 1)."""
+        tokens = self.frozen_tokens(images) if self._frozen_blocks else self._embed(images)
+        if self._trained_blocks:
+            tokens = self._run_trained_blocks(tokens)
+        patches = tokens[:, 1:].unflatten(1, _patch_grid(size_of(images))).permute(0, 3, 1, 2)
+        class_token = tokens[:, 0, :, None, None]
+        return patches, class_token
 
     @torch.compiler.disable  # it reads and writes files
     def frozen_tokens(self, images: Tensor) -> Tensor:
-        """(B, 1 + patches, channels): those that are decoded, and then the next block's input."""
-        each = [self._recalled(image) for image in images]
-        with torch.autocast(images.device.type, enabled=False):  # bfloat16's cannot stack float16
-            return torch.stack(each).float()
+        """Return all that the frozen blocks give, as (B, 1 + patches, channels).
 
-    def _recalled(self, image: Tensor) -> Tensor:
-        if self._remembered and torch.equal(image, self._remembered[0]):
-            return self._remembered[1]
-        tokens = self.cache.get(image, self._tokens) if self.cache else self._tokens(image)
-        if self._remembered == []:
-            self._remembered = [image, tokens]
+        The channels are those of each frozen block among `blocks`. If any block is trained, the
+        input of the first such block follows them.
+        """
+        tokens = [self._look_up_tokens(image) for image in images]
+        # Autocasting to bfloat16 cannot stack float16.
+        with torch.autocast(images.device.type, enabled=False):
+            return torch.stack(tokens).float()
+
+    def _look_up_tokens(self, image: Tensor) -> Tensor:
+        """Return one image's frozen tokens from memory or from the cache, or else compute them."""
+        if self._remembered is not None and torch.equal(image, self._remembered.image):
+            return self._remembered.tokens
+        tokens = self._tokens(image) if self.cache is None else self.cache.get(image, self._tokens)
+        if self._is_remembering and self._remembered is None:
+            self._remembered = _Remembered(image, tokens)
         return tokens
 
     @torch.no_grad()
     @full_float32()
     def _tokens(self, image: Tensor) -> Tensor:
+        """Compute the `frozen_tokens` of one (3, H, W) image, in float16."""
         with torch.autocast(image.device.type, torch.bfloat16, enabled=self.in_bfloat16):
-            found = self._through(self._frozen, self._embedded(image[None]))
-        return torch.cat(found if self._trained else found[:-1], dim=2)[0].half()
+            outputs, hidden = self._run_blocks(self._frozen_blocks, self._embed(image[None]))
+        if self._trained_blocks:
+            outputs.append(hidden)
+        return torch.cat(outputs, dim=2)[0].half()
 
-    def _embedded(self, images: Tensor) -> Tensor:
-        rows, columns = _grid(size_of(images))
-        patches = self.vit.patch_embed(resample(images, (rows * PATCH, columns * PATCH)))
-        return self.vit._pos_embed(patches).float()
+    def _run_trained_blocks(self, tokens: Tensor) -> Tensor:
+        """Return the tokens of all `blocks`, from the `frozen_tokens` or else the embeddings."""
+        # On a CPU, the fused kernel has the slower backward pass.
+        is_training_on_cpu = tokens.is_cpu and self.training
+        for index in self._trained_blocks:
+            self.vit.blocks[index].attn.fused_attn = not is_training_on_cpu
 
-    def _through(self, blocks: range, stream: Tensor) -> list[Tensor]:
-        """The normalised tokens of those among them that are decoded, and then what they leave."""
-        decoded = []
-        for index in blocks:
-            stream = self.vit.blocks[index](stream)
+        *frozen_outputs, hidden = tokens.split(self.vit.embed_dim, dim=2)
+        device_type = tokens.device.type
+        with torch.autocast(device_type, torch.bfloat16) if self.in_bfloat16 else nullcontext():
+            trained_outputs, _ = self._run_blocks(self._trained_blocks, hidden)
+            return torch.cat([*frozen_outputs, *trained_outputs], dim=2)
+
+    def _embed(self, images: Tensor) -> Tensor:
+        """Return the first block's input. The images are resized to whole patches."""
+        rows, columns = _patch_grid(size_of(images))
+        resized = resample(images, (rows * _PATCH_SIDE, columns * _PATCH_SIDE))
+        return self.vit._pos_embed(self.vit.patch_embed(resized)).float()
+
+    def _run_blocks(self, indices: range, hidden: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Run blocks. Return the normalised tokens of those in `blocks`, and the last state."""
+        outputs = []
+        for index in indices:
+            hidden = self.vit.blocks[index](hidden)
             if index in self.blocks:
-                decoded.append(self.vit.norm(stream))
-        return [*decoded, stream]
+                outputs.append(self.vit.norm(hidden))
+        return outputs, hidden
 
 
-def _grid(size: Size) -> Size:
-    return max(round(size[0] / PATCH), 1), max(round(size[1] / PATCH), 1)
+def _patch_grid(size: Size) -> Size:
+    """Return the rows and columns of patches that come nearest to an image of this size."""
+    height, width = size
+    return max(round(height / _PATCH_SIDE), 1), max(round(width / _PATCH_SIDE), 1)

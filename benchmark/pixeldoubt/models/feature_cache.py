@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
@@ -14,18 +15,22 @@ from pixeldoubt.errors import UserError
 
 
 def digest(*tensors: Tensor) -> str:
-    """A name for the shapes and values of some tensors."""
+    """Return a hash of the shapes, types and values of some tensors, as 32 hexadecimal digits."""
     hasher = hashlib.blake2b(digest_size=16)
     for tensor in tensors:
         hasher.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
-        hasher.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        raw_bytes = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
+        hasher.update(raw_bytes.numpy().data)
     return hasher.hexdigest()
 
 
 class FeatureCache:
-    """One file for each image, named by its size and content, in a folder for each encoder.
+    """A folder with one encoder's features: a file for each image, named by the image's hash.
 
     Nothing is keyed by path or date, so an entry cannot go stale and any may be deleted.
+
+    Args:
+        encoder: The folder's name, which must change whenever the encoder's features would.
     """
 
     def __init__(self, encoder: str) -> None:
@@ -33,24 +38,29 @@ class FeatureCache:
         self.computed = 0
         """How many images were not in the cache."""
         self.read_only = False
+        """Whether features that had to be computed are left unwritten."""
         self.bypassed = False
+        """Whether every image is computed, and the files are neither read nor written."""
 
     def get(self, image: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return an image's stored features. If there are none, compute them and store them."""
         if self.bypassed:
             return compute(image)
         path = self.folder / f"{digest(image)}.safetensors"
-        with suppress(OSError, SafetensorError):  # absent or damaged
+        with suppress(OSError, SafetensorError):  # the file is absent or corrupt
             return load(path.read_bytes())["features"].to(image.device)
         features = compute(image)
         self.computed += 1
-        if self.read_only:
-            return features
+        if not self.read_only:
+            self._write(path, features)
+        return features
+
+    def _write(self, path: Path, features: Tensor) -> None:
         try:
             with atomic_write(path) as temporary:
                 temporary.write_bytes(save({"features": features}))
         except OSError as error:
             raise UserError(
                 f"Cannot write features to {self.folder} ({error.strerror}). "
-                "Set PIXELDOUBT_CACHE to a folder with room."
+                "Set PIXELDOUBT_CACHE to a writable folder with free space."
             ) from error
-        return features

@@ -1,46 +1,70 @@
 """A light decoder on DINOv2: the network that trains on a CPU."""
 
 import math
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from pixeldoubt.common.resampling import resample, size_of
-from pixeldoubt.errors import require
+from pixeldoubt.errors import require, unknown_name_error
 from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.models.network import Network
 
+_DETAIL_STRIDE = 4
+"""The stride of the detail branch, and of the decoder's output."""
+_CELLS_PER_SIDE = 2
+"""A token knows something of the layout inside its patch, so it is split into 2×2 cells."""
+_CELLS = _CELLS_PER_SIDE**2
+
 
 @dataclass
 class LightOptions:
+    """The keys of `model.options` for the light decoder."""
+
     blocks: list[int] = field(default_factory=lambda: [5, 11])
     """The blocks of DINOv2 whose tokens are decoded."""
     widths: list[int] = field(default_factory=lambda: [128, 32, 24])
-    """Channels on the patch grid, at stride 4, and in the layer that sharpens edges there."""
+    """The channels on the patch grid, at stride 4, and in the layer that sharpens edges there."""
     detail: int = 16
-    """Channels of the trainable branch on the image, which finds edges inside a patch."""
+    """The channels of the trainable branch on the image, which finds edges inside a patch."""
     residuals: list[int] = field(default_factory=lambda: [0, 0, 0])
-    """Further residual blocks: on the patch grid, on its 2×2 cells, and at stride 4."""
+    """The numbers of further residual blocks: on the patch grid, on its cells, and at stride 4."""
     bfloat16: bool = False
     """Run DINOv2 in bfloat16, which is faster on a processor that has it, and slower on others."""
     trained_blocks: int = 0
-    """So many of DINOv2's last blocks are fine-tuned. With all 12, so are its embeddings."""
+    """How many of DINOv2's last blocks are fine-tuned. With all 12, its embeddings are too."""
+
+    @classmethod
+    def from_recipe(cls, options: Mapping[str, Any]) -> Self:
+        """Return the options that a recipe gives, and refuse an unknown key."""
+        known = [option.name for option in fields(cls)]
+        for name in options:
+            if name not in known:
+                raise unknown_name_error("key of model.options", name, known)
+        return cls(**options)
 
     def __post_init__(self) -> None:
         require(
             type(self.bfloat16) is bool,
             f"model.options.bfloat16 cannot be {self.bfloat16!r}. Give true or false.",
         )
-        for name in "blocks", "widths", "detail", "residuals", "trained_blocks":
+        for name in "blocks", "widths", "residuals":
             values = getattr(self, name)
-            numbers = [values] if name in ("detail", "trained_blocks") else values
             require(
-                isinstance(numbers, list) and all(type(number) is int for number in numbers),
-                f"model.options.{name} cannot be {values!r}. Give whole numbers.",
+                isinstance(values, list) and all(type(value) is int for value in values),
+                f"model.options.{name} cannot be {values!r}. Give whole numbers, in a list.",
+            )
+        for name in "detail", "trained_blocks":
+            value = getattr(self, name)
+            require(
+                type(value) is int,
+                f"model.options.{name} cannot be {value!r}. Give a whole number.",
             )
         require(
             len(self.widths) == 3 and min(*self.widths, self.detail) > 0,
@@ -53,73 +77,110 @@ class LightOptions:
 
 
 class Features(NamedTuple):
+    """What the encoder gives to the decoder."""
+
     patches: Tensor
+    """DINOv2's patch tokens, (B, channels, H/14, W/14)."""
     class_token: Tensor
+    """(B, channels, 1, 1)"""
     detail: Tensor
+    """The output of the detail branch, (B, detail, H/4, W/4)."""
 
 
-def _block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+def _conv_norm_relu(in_channels: int, out_channels: int, kernel_size: int = 3) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False),
-        nn.BatchNorm2d(outputs),
+        nn.Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2, bias=False),
+        nn.BatchNorm2d(out_channels),
         nn.ReLU(inplace=True),
     )
 
 
 class _Residual(nn.Module):
+    """A residual block that keeps the size and the channels of its input."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.change = nn.Sequential(_block(channels, channels), nn.Conv2d(channels, channels, 1))
+        self.change = nn.Sequential(
+            _conv_norm_relu(channels, channels), nn.Conv2d(channels, channels, kernel_size=1)
+        )
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.change(x)
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + self.change(maps)
+
+
+def _residual_blocks(channels: int, count: int) -> nn.Sequential:
+    return nn.Sequential(*(_Residual(channels) for _ in range(count)))
 
 
 class _Encoder(nn.Module):
-    def __init__(self, dinov2: Dinov2, detail: int) -> None:
+    """DINOv2, beside a small convolutional branch that sees the detail inside its patches."""
+
+    def __init__(self, dinov2: Dinov2, detail_channels: int) -> None:
         super().__init__()
         self.dinov2 = dinov2
         self.detail = nn.Sequential(
-            nn.PixelUnshuffle(4), _block(3 * 4 * 4, detail, kernel=1), _block(detail, detail)
+            nn.PixelUnshuffle(_DETAIL_STRIDE),
+            _conv_norm_relu(3 * _DETAIL_STRIDE**2, detail_channels, kernel_size=1),
+            _conv_norm_relu(detail_channels, detail_channels),
         )
 
     def forward(self, images: Tensor) -> Features:
-        height, width = (4 * math.ceil(side / 4) for side in size_of(images))
         patches, class_token = self.dinov2(images)
+        height, width = (
+            _DETAIL_STRIDE * math.ceil(side / _DETAIL_STRIDE) for side in size_of(images)
+        )
         return Features(patches, class_token, self.detail(resample(images, (height, width))))
 
 
 class _Decoder(nn.Module):
-    """Each stage adds a correction to the one before, so tokens have a short path to the head."""
+    """Three stages: on the patches, on the cells of each patch, and on the detail's finer grid.
 
-    def __init__(self, tokens: int, options: LightOptions) -> None:
+    Each stage adds a correction to the one before, so tokens have a short path to the head.
+    """
+
+    def __init__(self, token_channels: int, options: LightOptions) -> None:
         super().__init__()
-        (coarse, fine, edges), detail = options.widths, options.detail
-        self.project = _block(tokens, coarse, kernel=1)
-        self.project_class_token = nn.Conv2d(tokens, coarse, 1)
-        self.context = _block(coarse, coarse)
-        # A token knows something of the layout inside its patch, so it is split into 2×2 cells.
+        patch_channels, cell_channels, edge_channels = options.widths
+        self.out_channels = cell_channels
+        self.project = _conv_norm_relu(token_channels, patch_channels, kernel_size=1)
+        self.project_class_token = nn.Conv2d(token_channels, patch_channels, kernel_size=1)
+        self.context = _conv_norm_relu(patch_channels, patch_channels)
         self.split = nn.Sequential(
-            nn.Conv2d(coarse, 4 * fine, 1, bias=False), nn.PixelShuffle(2), nn.BatchNorm2d(fine)
+            nn.Conv2d(patch_channels, _CELLS * cell_channels, kernel_size=1, bias=False),
+            nn.PixelShuffle(_CELLS_PER_SIDE),
+            nn.BatchNorm2d(cell_channels),
         )
-        self.refine = nn.Sequential(_block(fine + detail, edges), nn.Conv2d(edges, fine, 1))
-        self.on_patches, self.on_cells, self.on_pixels = (
-            nn.Sequential(*(_Residual(width) for _ in range(count)))
-            for width, count in zip((coarse, fine, fine), options.residuals, strict=True)
+        self.refine = nn.Sequential(
+            _conv_norm_relu(cell_channels + options.detail, edge_channels),
+            nn.Conv2d(edge_channels, cell_channels, kernel_size=1),
         )
-        with torch.no_grad():  # the four cells start alike, or a chequered pattern lingers
+        patch_residuals, cell_residuals, pixel_residuals = options.residuals
+        self.on_patches = _residual_blocks(patch_channels, patch_residuals)
+        self.on_cells = _residual_blocks(cell_channels, cell_residuals)
+        self.on_pixels = _residual_blocks(cell_channels, pixel_residuals)
+
+        # The cells of a patch start alike, or a chequered pattern would linger.
+        with torch.no_grad():
             weight = self.split.get_parameter("0.weight")
-            weight.copy_(weight[::4].repeat_interleave(4, dim=0))
+            weight.copy_(weight[::_CELLS].repeat_interleave(_CELLS, dim=0))
 
     def forward(self, features: Features) -> Tensor:
-        x = self.project(features.patches)
-        x = x + self.context(x + self.project_class_token(features.class_token))
-        x = resample(self.on_cells(self.split(self.on_patches(x))), size_of(features.detail))
-        return self.on_pixels(x + self.refine(torch.cat([x, features.detail], dim=1)))
+        patches = self.project(features.patches)
+        patches = patches + self.context(patches + self.project_class_token(features.class_token))
+        cells = self.on_cells(self.split(self.on_patches(patches)))
+        pixels = resample(cells, size_of(features.detail))
+        return self.on_pixels(pixels + self.refine(torch.cat([pixels, features.detail], dim=1)))
 
 
 class LightNetwork(Network):
+    """DINOv2 with a decoder that is small enough to train on a CPU.
+
+    Args:
+        encoder: DINOv2's repository on the Hugging Face Hub.
+    """
+
     encoder: _Encoder
+    decoder: _Decoder
     takes_any_scale = True
 
     def __init__(
@@ -131,27 +192,38 @@ class LightNetwork(Network):
         )
         self.encoder = _Encoder(dinov2, options.detail)
         self.decoder = _Decoder(dinov2.channels, options)
-        self.head = nn.Conv2d(options.widths[1], channels, 1)
+        self.head = nn.Conv2d(self.decoder.out_channels, channels, kernel_size=1)
 
-    @property
-    def backbone(self) -> nn.Module:
-        return self.encoder.dinov2
-
-    def use_cache(self) -> FeatureCache | None:
-        return self.encoder.dinov2.use_cache()
-
-    def fill_cache(self, images: Tensor) -> None:
-        self.encoder.dinov2.frozen_tokens(self._normalised(images))
-
+    @override
     def encode(self, images: Tensor) -> Features:
         return self.encoder(images)
 
+    @override
     def decode(self, features: Features) -> Tensor:
         return self.decoder(features)
 
+    @property
+    @override
+    def backbone(self) -> nn.Module:
+        return self.encoder.dinov2
+
+    @override
     def remembering(self) -> AbstractContextManager[None]:
         return self.encoder.dinov2.remembering()
 
-    def _maps_in(self, features: Features) -> list[Tensor]:
-        """The last block alone. Earlier ones find the unknown less well, and dilute it."""
-        return [features.patches[:, -self.encoder.dinov2.vit.embed_dim :]]
+    @override
+    def use_cache(self) -> FeatureCache | None:
+        return self.encoder.dinov2.use_cache()
+
+    @override
+    def fill_cache(self, images: Tensor) -> None:
+        self.encoder.dinov2.frozen_tokens(self._normalised(images))
+
+    @override
+    def _levels_in(self, features: Features) -> list[Tensor]:
+        """Return only the last block's tokens.
+
+        Earlier blocks find out-of-distribution objects less well, and would dilute the distance.
+        """
+        channels_per_block = self.encoder.dinov2.vit.embed_dim
+        return [features.patches[:, -channels_per_block:]]

@@ -24,11 +24,12 @@ def _window_sums(maps: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
     side = maps.shape[axis]
     windows = torch.arange(count, device=maps.device)
     starts = windows * side // count
-    ends = ((windows + 1) * side + count - 1) // count
+    ends = ((windows + 1) * side + count - 1) // count  # rounded up
     lengths = ends - starts
     if axis == -2:
         lengths = lengths[:, None]
 
+    # All windows grow by one element at a time, and those that are complete add 0.
     sums = maps.index_select(axis, starts)
     for offset in range(1, math.ceil(side / count) + 1):
         values = maps.index_select(axis, (starts + offset).clamp(max=side - 1))
@@ -37,7 +38,7 @@ def _window_sums(maps: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
 
 
 class _AdaptiveAveragePool(nn.AdaptiveAvgPool2d):
-    """Torch's layer, whose own kernel is faster on the devices that have one for every size."""
+    """Adaptive pooling, by torch's faster kernel on the devices where that takes every size."""
 
     def __init__(self, size: Size) -> None:
         super().__init__(size)

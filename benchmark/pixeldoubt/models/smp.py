@@ -2,35 +2,36 @@
 
 import inspect
 import math
-from functools import reduce
+from collections.abc import Iterable
 from typing import Any
 
 import segmentation_models_pytorch as smp
 import timm
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from typing_extensions import override
 
 from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.errors import UserError, look_up, unknown_name_error
 from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD, Network
 from pixeldoubt.models.pooling import replace_adaptive_pooling
 
+_TIMM_PREFIX = "tu-"
+"""Marks the name of an encoder that comes from timm."""
+_ENCODER_STRIDE = 32
 _LEAST_CELLS = {"pan": 8}
-"""The least side of the coarsest feature map. PAN halves it three more times."""
-
+"""The least side of the coarsest feature map, by decoder. PAN halves that map three more times."""
 _NOT_OPTIONS = {"self", "kwargs", "in_channels", "classes", "activation", "aux_params"}
-"""The input is RGB, and the head is the likelihood's."""
-
-
-class _Sum(nn.Module):
-    """FPN's own merge stacks the maps first, which takes a third of the decoder's time."""
-
-    def forward(self, maps: list[Tensor]) -> Tensor:
-        return reduce(torch.add, maps)
+"""The arguments that a recipe may not set. The input is RGB, and the head is the likelihood's."""
 
 
 class SmpNetwork(Network):
+    """An encoder and a decoder of segmentation-models-pytorch, padded to take any image size.
+
+    Args:
+        options: Further arguments for `smp.create_model`.
+    """
+
     def __init__(
         self,
         encoder: str,
@@ -40,67 +41,107 @@ class SmpNetwork(Network):
         pretrained: bool = False,
         options: dict[str, Any] | None = None,
     ) -> None:
-        _check_names(encoder, decoder, options or {})
-        is_dpt = decoder == "dpt"
-        options = ({"dynamic_img_size": True} if is_dpt else {}) | (options or {})
-        weights = (encoder.startswith("tu-") or "imagenet") if pretrained else None
-        try:
-            model = smp.create_model(decoder, encoder, weights, classes=channels, **options)
-        except (ValueError, TypeError, KeyError, RuntimeError, AssertionError) as error:
-            raise UserError(
-                f"Cannot build the decoder '{decoder}' on the encoder '{encoder}': {error}. "
-                "Change model.encoder, model.decoder or model.options."
-            ) from error
-
+        model = _create_model(encoder, decoder, channels, pretrained, options or {})
         statistics = smp.encoders.get_preprocessing_params(encoder) if pretrained else {}
         super().__init__(
             stride, statistics.get("mean", IMAGENET_MEAN), statistics.get("std", IMAGENET_STD)
         )
-        self.encoder, self.decoder = model.encoder, model.decoder
+        self.encoder = model.encoder
+        self.decoder = model.decoder
         replace_adaptive_pooling(self.decoder)
         if decoder == "fpn" and model.decoder.merge.policy == "add":
             self.decoder.merge = _Sum()
-        # Without the head's own upsampling, whose corners are aligned and ours are not.
-        self.head = model.segmentation_head.head if is_dpt else model.segmentation_head[0]
-        self._unpack_features = is_dpt
-        self._multiple = 2 * model.encoder.output_strides[-1] if is_dpt else 32
+
+        # The head's own upsampling is left out, because it aligns corners and ours does not.
+        self._is_dpt = decoder == "dpt"
+        if self._is_dpt:
+            self.head = model.segmentation_head.head
+            self._side_multiple = 2 * model.encoder.output_strides[-1]
+        else:
+            self.head = model.segmentation_head[0]
+            self._side_multiple = _ENCODER_STRIDE
         self._least_side = _LEAST_CELLS.get(decoder, 0) * model.encoder.output_stride
 
+    @override
     def encode(self, images: Tensor) -> Any:
-        (height, width), padded = size_of(images), self._padded(size_of(images))
-        return self.encoder(F.pad(images, (0, padded[1] - width, 0, padded[0] - height)))
+        height, width = size_of(images)
+        padded_height, padded_width = self._padded_size((height, width))
+        return self.encoder(F.pad(images, (0, padded_width - width, 0, padded_height - height)))
 
+    @override
     def decode(self, features: Any) -> Tensor:
-        return self.decoder(*features) if self._unpack_features else self.decoder(features)
+        # DPT's encoder gives a pair: the feature maps, and the prefix tokens.
+        return self.decoder(*features) if self._is_dpt else self.decoder(features)
 
-    def _maps_in(self, features: Any) -> list[Tensor]:
-        return list(features[0] if self._unpack_features else features)
-
+    @override
     def trim(self, output: Tensor, size: Size) -> Tensor:
-        if self._padded(size) == size:
+        padded_size = self._padded_size(size)
+        if padded_size == size:
             return output
-        return resample(output, self._padded(size))[..., : size[0], : size[1]]
+        height, width = size
+        return resample(output, padded_size)[..., :height, :width]
 
-    def _padded(self, size: Size) -> Size:
-        height, width = (
-            math.ceil(max(side, self._least_side) / self._multiple) * self._multiple
-            for side in size
-        )
-        return height, width
+    @override
+    def _levels_in(self, features: Any) -> list[Tensor]:
+        return list(features[0] if self._is_dpt else features)
+
+    @override
+    def _padded_size(self, size: Size) -> Size:
+        def padded(side: int) -> int:
+            multiple = self._side_multiple
+            return math.ceil(max(side, self._least_side) / multiple) * multiple
+
+        return padded(size[0]), padded(size[1])
 
 
-def _check_names(encoder: str, decoder: str, options: dict[str, Any]) -> None:
+class _Sum(nn.Module):
+    """The sum of FPN's maps. Its own merge stacks them first, in a third of the decoder's time."""
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        return sum(maps[1:], start=maps[0])
+
+
+def _create_model(
+    encoder: str, decoder: str, channels: int, pretrained: bool, options: dict[str, Any]
+) -> Any:
+    """Return the library's own model, or raise an error that names the recipe's mistake."""
     architecture = look_up("decoder", decoder, smp.MODEL_ARCHITECTURES_MAPPING)
-    own = smp.encoders.get_encoder_names()
-    is_timm = encoder.startswith("tu-") and timm.is_model(encoder[3:])
-    if not is_timm and encoder not in own:
-        raise unknown_name_error(
-            "encoder", encoder, [*own, *(f"tu-{name}" for name in timm.list_models())]
+    _check_encoder(encoder)
+    _check_options(options, architecture, decoder, is_timm=_is_timm_encoder(encoder))
+    if decoder == "dpt":
+        options = {"dynamic_img_size": True} | options
+
+    weights: bool | str | None = None
+    if pretrained:
+        weights = True if encoder.startswith(_TIMM_PREFIX) else "imagenet"
+    try:
+        return smp.create_model(decoder, encoder, weights, classes=channels, **options)
+    except (ValueError, TypeError, KeyError, RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"Cannot build the decoder '{decoder}' on the encoder '{encoder}': {error}. "
+            "Change model.encoder, model.decoder or model.options."
+        ) from error
+
+
+def _is_timm_encoder(encoder: str) -> bool:
+    return encoder.startswith(_TIMM_PREFIX) and timm.is_model(encoder.removeprefix(_TIMM_PREFIX))
+
+
+def _check_encoder(encoder: str) -> None:
+    """Refuse an encoder that neither segmentation-models-pytorch nor timm has."""
+    smp_names = smp.encoders.get_encoder_names()
+    if encoder not in smp_names and not _is_timm_encoder(encoder):
+        timm_names = [_TIMM_PREFIX + name for name in timm.list_models()]
+        raise unknown_name_error("encoder", encoder, [*smp_names, *timm_names])
+
+
+def _check_options(options: Iterable[str], architecture: Any, decoder: str, is_timm: bool) -> None:
+    """Refuse an option that the architecture would silently ignore, or that is not the recipe's."""
+    known = inspect.signature(architecture.__init__).parameters.keys() - _NOT_OPTIONS
+    for option in options:
+        # timm gets the options that the architecture does not know, and checks them itself.
+        is_for_timm = (
+            is_timm and option not in _NOT_OPTIONS and not option.startswith(("encoder", "decoder"))
         )
-    parameters = inspect.signature(architecture.__init__).parameters.keys()
-    for option in options.keys() - (parameters - _NOT_OPTIONS):
-        # timm gets the options that the decoder does not know, and checks them itself.
-        if not is_timm or option in _NOT_OPTIONS or option.startswith(("encoder", "decoder")):
-            raise unknown_name_error(
-                f"option of {decoder} in model.options", option, parameters - _NOT_OPTIONS
-            )
+        if option not in known and not is_for_timm:
+            raise unknown_name_error(f"option of {decoder} in model.options", option, known)
