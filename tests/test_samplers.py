@@ -15,7 +15,7 @@ from pixeldoubt import evaluate, load_recipe, load_run, train
 from pixeldoubt.cli import main
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import fit
-from pixeldoubt.inference.augmentation import TestTimeAugmentation
+from pixeldoubt.inference import augmentation
 from pixeldoubt.methods import Variant
 from pixeldoubt.runs import Method
 
@@ -129,9 +129,9 @@ def test_swag_needs_its_iterates(segmentation_run, tmp_path, refused):
 def test_augmented_samples_are_mapped_back_to_the_image():
     ramps = torch.linspace(0.2, 0.5, 60) + torch.linspace(0, 0.2, 40)[:, None]
     images = torch.stack([ramps, ramps / 2, 1 - ramps])[None]
-    for output in TestTimeAugmentation(nn.Identity(), 6, colour=0)(images, 0):
+    for output in augmentation.TestTimeAugmentation(nn.Identity(), 6, colour=0)(images, 0):
         torch.testing.assert_close(output, images, rtol=0, atol=0.005)
-    first, *others = TestTimeAugmentation(nn.Identity(), 4)(images, 0)
+    first, *others = augmentation.TestTimeAugmentation(nn.Identity(), 4)(images, 0)
     assert torch.equal(first, images)
     assert all(0.002 < (x - images).abs().mean() < 0.2 for x in others)
 

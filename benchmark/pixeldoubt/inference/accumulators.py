@@ -8,36 +8,33 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from pixeldoubt.common.pieces import pieces
-from pixeldoubt.common.resampling import resample, size_of
+from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.common.targets import Task, has_depth
-from pixeldoubt.inference.prediction import (
-    DepthPrediction,
-    Prediction,
-    SegmentationPrediction,
-)
+from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import at_least_float32, entropy
 
 _Sample = TypeVar("_Sample")
 
 
-def _widened_to_hold(total: Tensor, value: Tensor) -> Tensor:
-    """A very sure sample comes in float64, though the samples before it may not have."""
-    return total.to(torch.promote_types(total.dtype, value.dtype))
-
-
 class RunningMean:
-    """Exact when all samples are equal, so that no epistemic uncertainty comes from rounding."""
+    """The mean of a stream of tensors.
+
+    It is exact when all are equal, so that no epistemic uncertainty comes from rounding.
+    """
 
     mean: Tensor
+    """Set by the first `add`."""
 
     def __init__(self) -> None:
         self.count = 0
 
     def add(self, value: Tensor) -> None:
+        """Take one more tensor into account."""
         self.count += 1
         if self.count == 1:
             self.mean = value.clone()
@@ -47,32 +44,44 @@ class RunningMean:
 
 
 class RunningVariance(RunningMean):
-    """Welford's update. Sums of squares would lose a spread of millimetres at 50 metres."""
+    """The mean and the variance of a stream of (B, C, ...) tensors, by Welford's update.
 
-    _squares: Tensor
+    Sums of squares would lose a spread of millimetres at 50 metres.
+    """
 
+    _squared_deviations: Tensor
+
+    @override
     def add(self, value: Tensor) -> None:
         if self.count == 0:
-            self._squares = torch.zeros_like(value)
-            return super().add(value)
+            self._squared_deviations = torch.zeros_like(value)
+            super().add(value)
+            return
         self.count += 1
         self.mean = _widened_to_hold(self.mean, value)
-        self._squares = _widened_to_hold(self._squares, value)
-        for new, mean, squares in pieces(value, self.mean, self._squares):
-            deviation = new - mean
-            squares.addcmul_(deviation, deviation, value=1 - 1 / self.count)
+        self._squared_deviations = _widened_to_hold(self._squared_deviations, value)
+        for piece, mean, squared_deviations in pieces(value, self.mean, self._squared_deviations):
+            deviation = piece - mean
+            squared_deviations.addcmul_(deviation, deviation, value=1 - 1 / self.count)
             mean.add_(deviation, alpha=1 / self.count)
-        return None
 
     @property
     def variance(self) -> Tensor:
-        """With the divisor T, as the variance of a mixture has it."""
-        return self._squares / self.count
+        """The variance with the divisor T, and not T − 1, as the variance of a mixture has it."""
+        return self._squared_deviations / self.count
+
+
+def _widened_to_hold(total: Tensor, value: Tensor) -> Tensor:
+    """Return a running total in a type at least as wide as the new value's.
+
+    A very sure sample comes in float64, though the samples before it may not have.
+    """
+    return total.to(torch.promote_types(total.dtype, value.dtype))
 
 
 @contextmanager
 def spooled(samples: Iterable[_Sample]) -> Iterator[Iterable[_Sample]]:
-    """For going through a stream twice in flat memory. It waits in a file that has no name."""
+    """Give the samples in a form that can be read twice. A stream waits in a temporary file."""
     if isinstance(samples, Sequence):
         yield samples
     else:
@@ -81,48 +90,44 @@ def spooled(samples: Iterable[_Sample]) -> Iterator[Iterable[_Sample]]:
             yield spool
 
 
-def _aleatoric(uncertainty: Tensor, epistemic: Tensor | None) -> Tensor:
-    """A sample's own uncertainty, less the part that it calls epistemic."""
-    return uncertainty if epistemic is None else (uncertainty - epistemic).clamp(min=0)
-
-
-def _log_of_sum(first: Tensor, second: Tensor) -> Tensor:
-    """`torch.logaddexp`, in a third of its time on a CPU. Two equal infinities have no gap."""
-    gap = (first - second).nan_to_num_(0).abs_()
-    return gap.neg_().exp_().add_(1).log_().add_(torch.maximum(first, second))
-
-
 def combine_classes(
     samples: Iterable[ClassDistribution], target: Tensor | None = None
 ) -> SegmentationPrediction:
     """Combine the samples for one image, each a batch of one.
 
     total = H[mean p], aleatoric = mean H[p], and epistemic, their difference, is the mutual
-    information between the label and the weights.
+    information between the label and the weights. `target` is ignored: it is there so that both
+    tasks are called alike.
     """
-    probabilities, entropies, sigmas = RunningMean(), RunningMean(), RunningMean()
+    probabilities = RunningMean()
+    entropies = RunningMean()
     logits = RunningVariance()
+    logit_sigmas = RunningMean()
     for sample in samples:
         probabilities.add(sample.probabilities)
-        entropies.add(_aleatoric(entropy(sample.probabilities), sample.epistemic))
+        entropies.add(_aleatoric_part(entropy(sample.probabilities), sample.epistemic))
         if sample.logits is not None:
             logits.add(sample.logits)
         if sample.logit_sigma is not None:
-            sigmas.add(sample.logit_sigma)
+            logit_sigmas.add(sample.logit_sigma)
         del sample  # before the next is made
 
-    diagnostics = {"logit_variance": logits.variance} if logits.count else {}
-    diagnostics |= {"logit_sigma": sigmas.mean} if sigmas.count else {}
-    (mean,), (aleatoric,) = probabilities.mean, entropies.mean
+    (mean_probabilities,) = probabilities.mean
+    (aleatoric,) = entropies.mean
+    (total,) = entropy(probabilities.mean)
+
+    size = size_of(mean_probabilities)
+    diagnostics = {}
+    if logits.count:
+        diagnostics["logit_variance"] = _mean_over_classes(logits.variance, size)
+    if logit_sigmas.count:
+        diagnostics["logit_sigma"] = _mean_over_classes(logit_sigmas.mean, size)
     return SegmentationPrediction(
-        prediction=mean.max(0).indices,
+        prediction=mean_probabilities.max(0).indices,
         aleatoric=aleatoric,
-        epistemic=(entropy(probabilities.mean)[0] - aleatoric).clamp(min=0),
-        probabilities=mean,
-        diagnostics={
-            name: resample(values.mean(1, keepdim=True), size_of(mean))[0, 0]
-            for name, values in diagnostics.items()
-        },
+        epistemic=(total - aleatoric).clamp(min=0),
+        probabilities=mean_probabilities,
+        diagnostics=diagnostics,
     )
 
 
@@ -132,38 +137,81 @@ def combine_depths(
     """Combine the samples for one image, each a batch of one.
 
     aleatoric = the mean of their variances, and epistemic = the variance of their predictions:
-    Kendall and Gal (2017), section 3.2. Given the (H, W) target, this also evaluates the mixture's
-    density and distribution function there, which two moments could not give.
-    """
-    predictions, variances, cdf = RunningVariance(), RunningMean(), RunningMean()
-    own_epistemic, dof = RunningMean(), RunningMean()
-    log_sum = torch.tensor(-math.inf)
-    if target is not None:
-        target = at_least_float32(target).masked_fill(~has_depth(target), 1)
-    for sample in samples:
-        predictions.add(sample.prediction)
-        variances.add(_aleatoric(sample.variance, sample.epistemic))
-        if sample.epistemic is not None:
-            own_epistemic.add(sample.epistemic)
-        if (family := sample.family).dof is not None:
-            dof.add(family.dof)
-        if target is not None:
-            cdf.add(sample.cdf(target))
-            density = sample.log_density(target)
-            log_sum = _log_of_sum(density, log_sum.to(density))
+    Kendall and Gal (2017), section 3.2. A part of a sample's variance that the sample itself calls
+    epistemic moves from the first to the second.
 
-    (mean,), (aleatoric,), (epistemic,) = predictions.mean, variances.mean, predictions.variance
-    if own_epistemic.count:
-        epistemic = epistemic + own_epistemic.mean[0]
+    Args:
+        target: The (H, W) ground truth. If it is given, the mixture's density and distribution
+            function are evaluated there, which two moments could not give.
+    """
+    depths = RunningVariance()
+    variances = RunningMean()
+    declared_epistemic = RunningMean()
+    dof = RunningMean()
+    mixture = None if target is None else _MixtureAtTarget(target)
+    for sample in samples:
+        family = sample.family
+        depths.add(sample.prediction)
+        variances.add(_aleatoric_part(sample.variance, sample.epistemic))
+        if sample.epistemic is not None:
+            declared_epistemic.add(sample.epistemic)
+        if family.dof is not None:
+            dof.add(family.dof)
+        if mixture is not None:
+            mixture.add(sample)
+
+    (depth,) = depths.mean
+    (aleatoric,) = variances.mean
+    (epistemic,) = depths.variance
+    if declared_epistemic.count:
+        epistemic = epistemic + declared_epistemic.mean[0]
     if dof.count:
         family = replace(family, dof=dof.mean[0])
-    if target is None:
-        return DepthPrediction(mean, aleatoric, epistemic, family=family)
-    log_density = log_sum[0] - math.log(cdf.count)
-    return DepthPrediction(mean, aleatoric, epistemic, log_density, cdf.mean[0], family)
+    if mixture is None:
+        return DepthPrediction(depth, aleatoric, epistemic, family=family)
+    return DepthPrediction(depth, aleatoric, epistemic, mixture.log_density, mixture.cdf, family)
 
 
 COMBINE: dict[Task, Callable[[Iterable[Any], Tensor | None], Prediction]] = {
     "segmentation": combine_classes,
     "depth": combine_depths,
 }
+
+
+class _MixtureAtTarget:
+    """The (H, W) log density and distribution function of an equal mixture, at a target depth."""
+
+    def __init__(self, target: Tensor) -> None:
+        # A hole gets a depth at which every density is defined.
+        self._target = at_least_float32(target).masked_fill(~has_depth(target), 1)
+        self._cdf = RunningMean()
+        self._log_sum = torch.tensor(-math.inf)
+
+    def add(self, sample: DepthDistribution) -> None:
+        self._cdf.add(sample.cdf(self._target))
+        log_density = sample.log_density(self._target)
+        self._log_sum = _log_add_exp(log_density, self._log_sum.to(log_density))
+
+    @property
+    def log_density(self) -> Tensor:
+        return self._log_sum[0] - math.log(self._cdf.count)
+
+    @property
+    def cdf(self) -> Tensor:
+        return self._cdf.mean[0]
+
+
+def _aleatoric_part(uncertainty: Tensor, epistemic: Tensor | None) -> Tensor:
+    """Return a sample's own uncertainty, less any part that the sample calls epistemic."""
+    return uncertainty if epistemic is None else (uncertainty - epistemic).clamp(min=0)
+
+
+def _mean_over_classes(values: Tensor, size: Size) -> Tensor:
+    """Return the mean over the channels of (1, C, h, w) values, as a map of this size."""
+    return resample(values.mean(1, keepdim=True), size)[0, 0]
+
+
+def _log_add_exp(first: Tensor, second: Tensor) -> Tensor:
+    """Return `torch.logaddexp(first, second)`, in a third of its time on a CPU."""
+    gap = (first - second).nan_to_num_(0).abs_()  # two equal infinities have no gap
+    return gap.neg_().exp_().add_(1).log_().add_(torch.maximum(first, second))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.data.resizing import scaled
@@ -12,11 +13,13 @@ from pixeldoubt.inference.sampling import Sampler
 
 
 class TestTimeAugmentation(Sampler):
-    """Each sample is of a changed image, mapped back. The first is of the image as it is.
+    """A sampler that changes the image at random, and maps each output back onto the original.
+
+    The first sample is of the unchanged image.
 
     Args:
-        mirror: Mirror every second one.
-        scale: Its sides change by up to this factor, either way.
+        mirror: Mirror the image for every second sample.
+        scale: The image's sides grow or shrink by up to this factor.
         colour: Brightness, contrast and saturation each change by up to this share.
     """
 
@@ -33,20 +36,26 @@ class TestTimeAugmentation(Sampler):
             1 <= scale <= 4 and 0 <= colour < 1,
             "tta takes a scale from 1 to 4, and a colour from 0 to under 1.",
         )
-        self.mirror, self._scale, self._colour = mirror, scale, colour
+        self.mirror = mirror
+        self._scale = scale
+        self._colour = colour
 
+    @override
     def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
         first = self.network(images)
-        size = size_of(first)
+        output_size = size_of(first)
         yield first
         for index in range(1, self.samples):
-            zoom, *changes = (2 * torch.rand(4) - 1).tolist()
-            changed = resample(images, scaled(size_of(images), self._scale**zoom))
-            changed = _recoloured(changed, *(1 + self._colour * x for x in changes))
-            axes = [-1] * (self.mirror and index % 2)
-            yield resample(self.network(changed.flip(axes)).flip(axes), size)
+            is_mirrored = self.mirror and index % 2 == 1
+            flipped_axes = [-1] if is_mirrored else []
+            augmented = self._resized_and_recoloured(images).flip(flipped_axes)
+            yield resample(self.network(augmented).flip(flipped_axes), output_size)
 
-
-def _recoloured(images: Tensor, brightness: float, contrast: float, saturation: float) -> Tensor:
-    images = images.mean(1, keepdim=True).lerp(images, saturation)
-    return (images.mean().lerp(images, contrast) * brightness).clamp(0, 1)
+    def _resized_and_recoloured(self, images: Tensor) -> Tensor:
+        """Return the images at a random scale, brightness, contrast and saturation."""
+        zoom, brightness, contrast, saturation = (2 * torch.rand(4) - 1).tolist()  # from −1 to 1
+        images = resample(images, scaled(size_of(images), self._scale**zoom))
+        grey = images.mean(1, keepdim=True)
+        images = grey.lerp(images, 1 + self._colour * saturation)
+        images = images.mean().lerp(images, 1 + self._colour * contrast)
+        return (images * (1 + self._colour * brightness)).clamp(0, 1)

@@ -5,16 +5,20 @@ Each logit, or a depth's location, has a Gaussian over its own row of weights, w
 Fisher information: p(1 − p) for a logit, and 1/σ² for a depth. For a Gaussian depth at τ = 1, this
 is Bayesian linear regression. Pixels are far from independent, so λ and τ are those of the least
 negative log likelihood on validation data.
+
+In the shapes below, R is the number of rows, D the number of weights in a row with its bias, and
+N the number of pixels. The sum Σ h φφᵀ is called the curvature.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from typing_extensions import override
 
 from pixeldoubt.common.precision import to_widest_float, widest_float
 from pixeldoubt.common.resampling import resample, size_of
@@ -24,31 +28,53 @@ from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.resizing import resize_target
 from pixeldoubt.errors import require
-from pixeldoubt.inference.sampling import WeightDistribution
+from pixeldoubt.inference.weight_distribution import WeightDistribution
 from pixeldoubt.likelihoods import ClassDistribution, Likelihood
 from pixeldoubt.likelihoods.distributions import base_distribution
 from pixeldoubt.models import Network
 
 _PRIORS = [10.0**power for power in range(-1, 5)]
 _TEMPERATURES = [10 ** (power / 2) for power in range(13)]
-_TRAINING_IMAGES, _PIXELS_OF_EACH = 1024, 4096
-_VALIDATION_IMAGES, _VALIDATION_PIXELS, _DRAWS = 128, 16384, 8
-_MOST_ENTRIES = 2**26
+
+_TRAINING_IMAGES = 1024
+_PIXELS_PER_TRAINING_IMAGE = 4096
+_VALIDATION_IMAGES = 128
+_VALIDATION_PIXELS = 16384
+"""In all the validation images together."""
+_VALIDATION_DRAWS = 8
+"""The weight samples by which each choice of λ and τ is judged."""
+_MOST_CURVATURE_ENTRIES = 2**26
+_LEAST_PROBABILITY = 1e-12
 
 Features = Callable[[Photo], tuple[Tensor, Tensor]]
-"""As `Network.features`, of a photo."""
+"""Returns the last layer's (1, channels, h, w) input for a photo, and the network's output."""
+
+
+class _Hyperparameters(NamedTuple):
+    """λ and τ."""
+
+    prior: float
+    temperature: float
 
 
 class _Pixels(NamedTuple):
+    """Some pixels of the last layer's grid that have a target."""
+
     inputs: Tensor
-    """(N, D), with a 1 for the bias."""
+    """φ, (N, D), with a 1 for the bias."""
     outputs: Tensor
-    """(N, channels)"""
+    """The network's output, (N, channels)."""
     targets: Tensor
+    """(N,)"""
 
 
 class LastLayerLaplace(WeightDistribution):
-    """λ is `prior`, and τ is `temperature`. One that is not given is fitted."""
+    """A sampler of the last layer's weights from their Laplace posterior.
+
+    Args:
+        prior: λ, the precision of the prior. By default it is chosen on validation data.
+        temperature: τ, which divides the curvature. By default it is chosen likewise.
+    """
 
     def __init__(
         self,
@@ -59,131 +85,212 @@ class LastLayerLaplace(WeightDistribution):
     ) -> None:
         super().__init__(network, samples)
         require(
-            all(x is None or 0 < x < math.inf for x in (prior, temperature)),
+            all(value is None or 0 < value < math.inf for value in (prior, temperature)),
             "The prior and the temperature of laplace must be positive.",
         )
-        self._priors = [prior] if prior else _PRIORS
-        self._temperatures = [temperature] if temperature else _TEMPERATURES
-        self._layer, self.state = network.classifier(), dict[str, Tensor]()
+        priors = _PRIORS if prior is None else [prior]
+        temperatures = _TEMPERATURES if temperature is None else [temperature]
+        self._candidates = [_Hyperparameters(*pair) for pair in product(priors, temperatures)]
+        self._layer = network.classifier()
+        self.state: dict[str, Tensor] = {}
+        """What `fit_state` returns. It is empty until the caller sets it."""
 
+    @override
     def offsets(self) -> dict[nn.Parameter, Tensor]:
         require(bool(self.state), "laplace must be fitted first, as evaluate and predict do.")
-        roots, layer = self.state["roots"], self._layer
+        layer = self._layer
+        roots = self.state["roots"]
         rows = (roots @ torch.randn_like(roots[..., :1]))[..., 0]
-        rows = F.pad(rows, (0, 0, 0, layer.out_channels - len(rows)))
-        found: dict[Any, Tensor] = {
-            layer.weight: rows[:, : layer.weight[0].numel()].view(layer.weight.shape)
+        rows = F.pad(rows, (0, 0, 0, layer.out_channels - len(rows)))  # the noise's rows stay fixed
+
+        weights_per_row = layer.weight[0].numel()
+        offsets: dict[Any, Tensor] = {
+            layer.weight: rows[:, :weights_per_row].view(layer.weight.shape)
         }
         if layer.bias is not None:
-            found[layer.bias] = rows[:, -1]
-        return found
+            offsets[layer.bias] = rows[:, -1]
+        return offsets
 
     def fit_state(
         self, features: Features, likelihood: Likelihood[Any], data: FitData
     ) -> dict[str, Tensor]:
-        """Its `state`. Each of the `roots`, times its transpose, is a row's covariance."""
-        self._check_layer(features, likelihood, data.train.frames[0].read().image)
-        curvature = self._curvature(features, likelihood, data)
-        (prior, temperature), *others = choices = list(product(self._priors, self._temperatures))
-        if others:
-            frames = evenly_spaced(data.validation().frames, _VALIDATION_IMAGES)
-            count = math.ceil(_VALIDATION_PIXELS / len(frames))
-            parts = data.all(lambda x: self._pixels(features, likelihood, x, count)[0], frames, "λ")
-            pixels = _Pixels(*(torch.cat(x).to(curvature.device) for x in zip(*parts, strict=True)))
-            prior, temperature = _best(choices, curvature, pixels, likelihood)
+        """Return the tensors that define the posterior. Every rank must call this.
+
+        `roots` is (R, D, D), and each root times its transpose is the covariance of a row.
+        `chosen` holds λ and τ.
+        """
+        last_layer = _LastLayer(self._layer, features, likelihood)
+        last_layer.check_is_linear(data.train.frames[0].read().image)
+        curvature = last_layer.curvature(data)
+
+        chosen = self._candidates[0]
+        if len(self._candidates) > 1:
+            pixels = last_layer.validation_pixels(data)
+            chosen = _likeliest(self._candidates, curvature, pixels, likelihood)
+
         identity = torch.eye(curvature.shape[1]).to(curvature)
-        root = torch.linalg.cholesky(prior * identity + curvature / temperature)
-        roots = torch.linalg.solve_triangular(root.mT, identity, upper=True)
-        return {"roots": roots.float(), "chosen": torch.tensor([prior, temperature])}
+        precision = chosen.prior * identity + curvature / chosen.temperature
+        cholesky = torch.linalg.cholesky(precision)
+        roots = torch.linalg.solve_triangular(cholesky.mT, identity, upper=True)
+        return {"roots": roots.float(), "chosen": torch.tensor([chosen.prior, chosen.temperature])}
 
-    def _check_layer(self, features: Features, likelihood: Likelihood[Any], image: Photo) -> None:
-        """What is added to each of its channels must come out as it is."""
-        layer, rows = self._layer, getattr(likelihood, "classes", 1)
-        added = torch.linspace(1, 2, layer.out_channels).view(-1, 1, 1).to(layer.weight)
-        with layer.register_forward_hook(lambda _, __, output: output + added):
-            moved = features(image)[1]
-        require(
-            layer.groups == 1
-            and rows <= layer.out_channels <= likelihood.channels
-            and torch.allclose((moved - features(image)[1])[0, :rows], added[:rows], atol=0.02),
+
+class _LastLayer:
+    """The last convolution as a linear model of single pixels, and its statistics on data."""
+
+    def __init__(self, layer: nn.Conv2d, features: Features, likelihood: Likelihood[Any]) -> None:
+        self._layer = layer
+        self._features = features
+        self._likelihood = likelihood
+        self._device = layer.weight.device
+        self._rows: int = getattr(likelihood, "classes", 1)
+
+    def check_is_linear(self, image: Photo) -> None:
+        """Refuse a network whose output does not move just as the layer's channels are moved."""
+        layer = self._layer
+        message = (
             "laplace needs a network whose output is that of its last Conv2d, resized at most, "
-            "with no scale or activation after it. Choose another sampler.",
+            "with no scale or activation after it. Choose another sampler."
         )
+        require(layer.groups == 1, message)
+        require(self._rows <= layer.out_channels <= self._likelihood.channels, message)
 
-    def _curvature(self, features: Features, likelihood: Likelihood[Any], data: FitData) -> Tensor:
-        """(rows, D, D). The pixels that are looked at stand for all."""
-        layer, rows = self._layer, getattr(likelihood, "classes", 1)
-        size = layer.weight[0].numel() + (layer.bias is not None)
+        added = torch.linspace(1, 2, layer.out_channels).view(-1, 1, 1).to(layer.weight)
+        with layer.register_forward_hook(lambda _layer, _inputs, output: output + added):
+            _, moved_output = self._features(image)
+        _, output = self._features(image)
+        change = (moved_output - output)[0]
+        require(torch.allclose(change[: self._rows], added[: self._rows], atol=0.02), message)
+
+    def curvature(self, data: FitData) -> Tensor:
+        """Return the (R, D, D) curvature of the training split, estimated from a part of it."""
+        size = self._layer.weight[0].numel()
+        if self._layer.bias is not None:
+            size += 1
         require(
-            rows * size**2 <= _MOST_ENTRIES,
-            f"The last layer, with {size} weights for each of {rows} outputs, is too large for "
-            "laplace. Choose another sampler.",
+            self._rows * size**2 <= _MOST_CURVATURE_ENTRIES,
+            f"The last layer, with {size} weights for each of {self._rows} outputs, is too large "
+            "for laplace. Choose another sampler.",
         )
-
-        def of_image(sample: Sample) -> Tensor:
-            pixels, count = self._pixels(features, likelihood, sample, _PIXELS_OF_EACH)
-            inputs, outputs = (x.to(layer.weight.device) for x in pixels[:2])
-            weights = _information(likelihood, outputs) * count / max(len(inputs), 1)
-            return torch.stack(
-                [to_widest_float(inputs.T * each) @ to_widest_float(inputs) for each in weights]
-            )
-
         frames = evenly_spaced(data.train.frames, _TRAINING_IMAGES)
-        total = layer.weight.new_zeros(rows, size, size, dtype=widest_float(layer.weight.device))
-        for part in data.mine(of_image, frames, "laplace"):
-            total += part
+        total = self._layer.weight.new_zeros(
+            self._rows, size, size, dtype=widest_float(self._device)
+        )
+        for image_curvature in data.mine(self._image_curvature, frames, "laplace"):
+            total += image_curvature
         return data.world.sum(total) * len(data.train.frames) / len(frames)
 
-    def _pixels(
-        self, features: Features, likelihood: Likelihood[Any], sample: Sample, most: int
-    ) -> tuple[_Pixels, int]:
-        """Some of the layer's places that have a target, and how many have one."""
-        (maps, output), layer = features(sample.image), self._layer
-        target = torch.from_numpy(resize_target(sample.target, size_of(maps))).flatten()
-        (places,) = likelihood.valid(target).nonzero().T
-        chosen = places[torch.randperm(len(places))[:most]]
-        down, across = (x * (y - 1) for x, y in zip(layer.dilation, layer.kernel_size, strict=True))
-        padded = F.pad(maps, (across // 2, across - across // 2, down // 2, down - down // 2))
-        inputs = F.unfold(padded, layer.kernel_size, layer.dilation)[0].T[chosen]
-        inputs = F.pad(inputs, (0, int(layer.bias is not None)), value=1)
-        outputs = resample(output, size_of(maps))[0].flatten(1).T[chosen]
-        return _Pixels(inputs.cpu(), outputs.cpu(), target[chosen]), len(places)
+    def validation_pixels(self, data: FitData) -> _Pixels:
+        """Return pixels from the validation images of all ranks, on the layer's device."""
+        frames = evenly_spaced(data.validation().frames, _VALIDATION_IMAGES)
+        pixels_per_image = math.ceil(_VALIDATION_PIXELS / len(frames))
 
+        def draw(sample: Sample) -> _Pixels:
+            pixels, _ = self._draw_pixels(sample, pixels_per_image)
+            return pixels
 
-def _information(likelihood: Likelihood[Any], outputs: Tensor) -> Tensor:
-    """(rows, N)"""
-    if not len(outputs):
-        return outputs.new_zeros(getattr(likelihood, "classes", 1), 0)
-    found = likelihood.distribution(outputs.T[None, :, None])
-    if isinstance(found, ClassDistribution):
-        return (found.probabilities * (1 - found.probabilities))[0, :, 0]
-    return 1 / base_distribution(found).variance[0]
+        images = data.all(draw, frames, "λ")
+        return _Pixels(
+            inputs=torch.cat([image.inputs for image in images]).to(self._device),
+            outputs=torch.cat([image.outputs for image in images]).to(self._device),
+            targets=torch.cat([image.targets for image in images]).to(self._device),
+        )
+
+    def _image_curvature(self, sample: Sample) -> Tensor:
+        """Return one image's (R, D, D) curvature. The pixels that are drawn stand for all."""
+        pixels, valid_count = self._draw_pixels(sample, _PIXELS_PER_TRAINING_IMAGE)
+        inputs = pixels.inputs.to(self._device)
+        information = self._fisher_information(pixels.outputs.to(self._device))
+        weights = information * valid_count / max(len(inputs), 1)
+        return torch.stack(
+            [to_widest_float(inputs.T * row) @ to_widest_float(inputs) for row in weights]
+        )
+
+    def _draw_pixels(self, sample: Sample, most: int) -> tuple[_Pixels, int]:
+        """Return some random pixels that have a target, on the CPU, and how many have one."""
+        maps, output = self._features(sample.image)
+        grid = size_of(maps)
+        targets = torch.from_numpy(resize_target(sample.target, grid)).flatten()
+        valid = self._likelihood.valid(targets).nonzero()[:, 0]
+        drawn = valid[torch.randperm(len(valid))[:most]]
+
+        inputs = self._receptive_fields(maps)[drawn]
+        if self._layer.bias is not None:
+            inputs = F.pad(inputs, (0, 1), value=1)
+        outputs = resample(output, grid)[0].flatten(1).T[drawn]
+        return _Pixels(inputs.cpu(), outputs.cpu(), targets[drawn]), len(valid)
+
+    def _receptive_fields(self, maps: Tensor) -> Tensor:
+        """Return the values under the layer's kernel at each pixel, with one row for each pixel."""
+        kernel_size = self._layer.kernel_size
+        dilation = self._layer.dilation
+        extra_rows = dilation[0] * (kernel_size[0] - 1)
+        extra_columns = dilation[1] * (kernel_size[1] - 1)
+        top = extra_rows // 2
+        left = extra_columns // 2
+        padded = F.pad(maps, (left, extra_columns - left, top, extra_rows - top))
+        return F.unfold(padded, kernel_size, dilation)[0].T
+
+    def _fisher_information(self, outputs: Tensor) -> Tensor:
+        """Return h, (R, N), from the network's (N, channels) outputs."""
+        if len(outputs) == 0:
+            return outputs.new_zeros(self._rows, 0)
+        # To the likelihood, the pixels are an image of one row.
+        distribution = self._likelihood.distribution(outputs.T[None, :, None])
+        if isinstance(distribution, ClassDistribution):
+            probabilities = distribution.probabilities
+            return (probabilities * (1 - probabilities))[0, :, 0]
+        return 1 / base_distribution(distribution).variance[0]
 
 
 @torch.no_grad()
-def _best(
-    choices: list[tuple[float, float]],
+def _likeliest(
+    candidates: Sequence[_Hyperparameters],
     curvature: Tensor,
     pixels: _Pixels,
     likelihood: Likelihood[Any],
-) -> tuple[float, float]:
-    require(bool(len(pixels.targets)), "The validation split has no pixel with a target. Check it.")
-    values, vectors = torch.linalg.eigh(curvature)
-    values, squares = values.clamp(min=0).float(), (pixels.inputs @ vectors.float()).square()
+) -> _Hyperparameters:
+    """Return the λ and τ under which the pixels' targets are likeliest.
+
+    An output's variance is φᵀ (λI + curvature / τ)⁻¹ φ. In the curvature's eigenbasis that matrix
+    is diagonal, so no candidate needs an inverse of its own.
+    """
+    require(len(pixels.targets) > 0, "The validation split has no pixel with a target. Check it.")
+    rows = len(curvature)
+    eigenvalues, eigenvectors = torch.linalg.eigh(curvature)
+    eigenvalues = eigenvalues.clamp(min=0).float()  # (R, D)
+    squared_inputs = (pixels.inputs @ eigenvectors.float()).square()  # (R, N, D)
+
+    # All candidates get the same draws, which come in opposite pairs.
     with seeded(curvature.device, "laplace"):
-        draws = torch.randn(_DRAWS // 2, *squares.shape[:2], device=curvature.device)
+        half = torch.randn(
+            _VALIDATION_DRAWS // 2, rows, len(pixels.targets), device=curvature.device
+        )
+    draws = torch.cat([half, -half])
 
-    def nll(choice: tuple[float, float]) -> float:
-        variances = (squares @ (choice[0] + values / choice[1]).reciprocal()[..., None])[..., 0]
-        offsets = torch.cat([draws, -draws]) * variances.sqrt()
-        outputs = pixels.outputs.T + F.pad(offsets, (0, 0, 0, likelihood.channels - len(values)))
-        with seeded(curvature.device, "noise"):
-            found = likelihood.distribution(outputs[:, :, None])
-        if isinstance(found, ClassDistribution):
-            labels = pixels.targets.long().expand(_DRAWS, 1, 1, -1)
-            logs = found.probabilities.gather(1, labels).clamp(min=1e-12).log()
-        else:
-            logs = found.log_density(pixels.targets)
-        return float(-to_widest_float(logs).logsumexp(0).mean().nan_to_num(-math.inf))
+    def nll(candidate: _Hyperparameters) -> float:
+        precisions = candidate.prior + eigenvalues / candidate.temperature
+        variances = (squared_inputs @ precisions.reciprocal()[..., None])[..., 0]
+        offsets = F.pad(draws * variances.sqrt(), (0, 0, 0, likelihood.channels - rows))
+        return _mixture_nll(pixels.outputs.T + offsets, pixels.targets, likelihood)
 
-    return min(choices, key=nll)
+    return min(candidates, key=nll)
+
+
+def _mixture_nll(outputs: Tensor, targets: Tensor, likelihood: Likelihood[Any]) -> float:
+    """Return the mean negative log likelihood of a mixture, up to a constant. NaN becomes ∞.
+
+    Args:
+        outputs: (draws, channels, N)
+        targets: (N,)
+    """
+    with seeded(outputs.device, "noise"):
+        distribution = likelihood.distribution(outputs[:, :, None])
+    if isinstance(distribution, ClassDistribution):
+        labels = targets.long().expand(len(outputs), 1, 1, -1)
+        probabilities = distribution.probabilities.gather(1, labels)
+        log_likelihoods = probabilities.clamp(min=_LEAST_PROBABILITY).log()
+    else:
+        log_likelihoods = distribution.log_density(targets)
+    mean_log_likelihood = to_widest_float(log_likelihoods).logsumexp(0).mean()
+    return float(-mean_log_likelihood.nan_to_num(nan=-math.inf))

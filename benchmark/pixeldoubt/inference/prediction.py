@@ -1,98 +1,132 @@
-"""What a method says about an image."""
+"""A method's prediction for one image, with its maps of uncertainty."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from pixeldoubt.likelihoods.families import Family
 
 KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epistemic"}
 """The kinds of uncertainty, each with its suffix in the names of metrics."""
 SCORE = "score_"
-"""How the name of a score's map begins."""
+"""The prefix of the name of a score's map."""
 NOVELTY = "novelty"
 """The name of a run's default score."""
 MASKS = "masks"
 """The key of the masks that a method has sampled itself."""
 MAPS = "prediction", "aleatoric", "epistemic"
+"""The names of the three maps of every `Prediction`."""
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Maps of shape (H, W). Uncertainty is entropy in nats, or variance in square metres."""
+    """One image's maps, of shape (H, W).
+
+    Uncertainty is an entropy in nats for segmentation, and a variance in square metres for depth.
+    """
 
     prediction: Tensor
     """The class index, or depth in metres."""
     aleatoric: Tensor
     epistemic: Tensor
     diagnostics: dict[str, Tensor] = field(default_factory=dict, kw_only=True)
-    """For segmentation, `logit_variance` over the samples and the learnt `logit_sigma`, as means
-    over the classes."""
+    """For segmentation: `logit_variance` over the samples, and the learnt `logit_sigma`. Both are
+    means over the classes."""
     bounds: dict[str, Tensor] = field(default_factory=dict, kw_only=True)
     """At a conformal level: `lower` and `upper` in metres, or the boolean `sets`, (C, H, W)."""
     scores: dict[str, Tensor] = field(default_factory=dict, kw_only=True)
-    """By name, in any unit. Higher is more doubtful."""
+    """Out-of-distribution maps by name, in any unit. Higher is more uncertain."""
     missing: tuple[str, ...] = field(default=(), kw_only=True)
-    """Those of the three maps that the method does not give. They mean nothing."""
+    """The names in `MAPS` that the method does not give. Those fields hold meaningless values."""
 
     @staticmethod
     def of(planes: Mapping[str, Tensor]) -> "Prediction":
-        """From its `planes`, which may have others beside them."""
-        scores = {k.removeprefix(SCORE): x for k, x in planes.items() if k.startswith(SCORE)}
-        nothing = torch.tensor(torch.nan).expand(next(iter(planes.values())).shape)
-        missing = tuple(name for name in MAPS if name not in planes)
-        return Prediction(*(planes.get(x, nothing) for x in MAPS), scores=scores, missing=missing)
+        """Return the prediction that has these `planes`. Unknown names are ignored."""
+        shape = next(iter(planes.values())).shape
+        placeholder = torch.tensor(torch.nan).expand(shape)
+        return Prediction(
+            prediction=planes.get("prediction", placeholder),
+            aleatoric=planes.get("aleatoric", placeholder),
+            epistemic=planes.get("epistemic", placeholder),
+            scores={
+                name.removeprefix(SCORE): plane
+                for name, plane in planes.items()
+                if name.startswith(SCORE)
+            },
+            missing=tuple(name for name in MAPS if name not in planes),
+        )
 
     @property
     def total(self) -> Tensor:
+        """The sum of the aleatoric and the epistemic uncertainty."""
         return self.aleatoric + self.epistemic
 
     @property
     def expectation(self) -> Tensor:
-        """Of the target, as planes: the depth, or each class's probability."""
+        """The expected target, (channels, H, W): the depth, or each class's probability."""
         return self.prediction[None]
 
     @property
     def planes(self) -> dict[str, Tensor]:
-        """The maps that the method gives, by the names and in the types of a file."""
+        """The maps that the method gives, with the names and the types that they have in a file."""
         planes = {name: getattr(self, name) for name in MAPS if name not in self.missing}
-        return planes | {SCORE + name: score for name, score in self.scores.items()}
+        for name, score in self.scores.items():
+            planes[SCORE + name] = score
+        return planes
 
     @property
     def uncertainty_maps(self) -> dict[str, Tensor]:
-        """Those by which pixels and images are ranked: the kinds of uncertainty, and the scores."""
-        planes = ({} if self.missing else {"total": self.total}) | self.planes
-        return {name: plane for name, plane in planes.items() if name != "prediction"}
+        """The maps by which pixels and images are ranked: the kinds of uncertainty, and scores."""
+        maps = {}
+        if not self.missing:
+            maps["total"] = self.total
+        maps.update(self.planes)
+        maps.pop("prediction", None)
+        return maps
 
     @property
     def is_finite(self) -> bool:
-        ends = [end.isfinite() for plane in self.planes.values() for end in plane.aminmax()]
-        return bool(torch.stack(ends).all())
+        """Whether none of the `planes` holds infinity or NaN."""
+        checks = []
+        for plane in self.planes.values():
+            least, greatest = plane.aminmax()  # both are NaN if any value is
+            checks += [least.isfinite(), greatest.isfinite()]
+        return bool(torch.stack(checks).all())
 
 
 @dataclass(frozen=True)
 class SegmentationPrediction(Prediction):
+    """A prediction of classes, with their probabilities."""
+
     probabilities: Tensor
     """(C, H, W), the mean over the weight samples."""
     masks: Tensor | None = field(default=None, kw_only=True)
-    """(S, H, W) of uint8: the sampled masks, which are kept only to be set against raters."""
+    """(S, H, W) of uint8: the sampled masks, which are kept only to be compared with raters."""
 
     @property
+    @override
     def expectation(self) -> Tensor:
         return self.probabilities
 
     @property
+    @override
     def planes(self) -> dict[str, Tensor]:
-        return {k: x.to(torch.uint8) if k == "prediction" else x for k, x in super().planes.items()}
+        planes = super().planes
+        if "prediction" in planes:
+            planes["prediction"] = planes["prediction"].to(torch.uint8)
+        return planes
 
 
 @dataclass(frozen=True)
 class DepthPrediction(Prediction):
-    """With a target, it also holds the mixture of the samples' distributions at that target."""
+    """A prediction of depth, whose distribution is the mixture of the weight samples' own."""
 
     log_density: Tensor | None = None
+    """The mixture's log density at the target, if a target was given."""
     cdf: Tensor | None = None
+    """The mixture's distribution function at the target, if a target was given."""
     family: Family = field(default_factory=Family)
-    """Of the samples' distributions."""
+    """The family of the samples' distributions."""
