@@ -1,4 +1,4 @@
-"""Out-of-distribution scores of our own runs. Higher means more doubtful."""
+"""Out-of-distribution scores of a network's features and logits. Higher is more uncertain."""
 
 from pixeldoubt.scores.base import Activations, Score
 from pixeldoubt.scores.combined import Combined
@@ -6,8 +6,9 @@ from pixeldoubt.scores.distances import Mahalanobis, NearestNeighbours
 from pixeldoubt.scores.logits import Energy, MaxLogit, MaxSoftmax
 
 SCORES: dict[str, type[Score]] = {
-    kind.name: kind
-    for kind in (Combined, NearestNeighbours, Mahalanobis, MaxLogit, Energy, MaxSoftmax)
+    score.name: score
+    for score in (Combined, NearestNeighbours, Mahalanobis, MaxLogit, Energy, MaxSoftmax)
 }
+"""The built-in scores, by their names."""
 
 __all__ = ["SCORES", "Activations", "Score"]

@@ -1,4 +1,4 @@
-"""The contract of a score."""
+"""The base class of an out-of-distribution score."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -10,31 +10,37 @@ from pixeldoubt.common.targets import Task
 
 
 class Activations(NamedTuple):
-    """Of one image, in one pass with dropout off. Each grid spans the image."""
+    """What a network computes for one image, with dropout off. Each grid spans the image."""
 
     features: Tensor
-    """(D, h, w), of the score's `layer`."""
+    """(D, h, w), from the score's `layer`."""
     logits: Tensor | None
     """(C, h', w'), without noise. None for depth."""
 
 
 class Score(ABC):
+    """A function from an image's activations to a map that is high out of distribution."""
+
     name: ClassVar[str]
-    """Its map is `score_<name>`."""
+    """The score's map is called `score_<name>`."""
     tasks: ClassVar[tuple[Task, ...]] = "segmentation", "depth"
+    """The tasks that the score suits."""
     layer: str | None = None
-    """As `Network.features` takes it."""
+    """The source of the features: a name from the network's `named_modules()`, or `backbone`.
+    None is for the classifier's input."""
     zoom: float = 1
-    """Above 1, it is the mean of two maps, the second from an input with so many times
-    longer sides. It needs a photo with the pixels for it, and a network that `takes_any_scale`."""
+    """Above 1, the score is the mean of two maps, and the second is from an input whose sides are
+    so many times longer. That needs a photo with enough pixels, and a network that
+    `takes_any_scale`."""
 
     def fit(self, samples: Iterable[tuple[Activations, Tensor]]) -> None:  # noqa: B027
-        """Learn from the training images, each with its (H, W) target, if there is anything to."""
+        """Learn from each training image's activations and (H, W) target. This is optional."""
 
     @abstractmethod
-    def __call__(self, found: Activations) -> Tensor:
-        """A map of any size, (h, w)."""
+    def __call__(self, activations: Activations) -> Tensor:
+        """Return the score of each pixel, as a map of any size."""
 
     @property
     def needs_fit(self) -> bool:
+        """Whether the score must see training images. By default, whether it overrides `fit`."""
         return type(self).fit is not Score.fit

@@ -1,44 +1,55 @@
-"""How far a place's features are from those of the training set."""
+"""Scores that measure how far a pixel's features are from those of the training set."""
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from pixeldoubt.errors import require
 from pixeldoubt.models.network import BACKBONE
 from pixeldoubt.scores.base import Activations, Score
 from pixeldoubt.scores.patches import MOST_PATCHES, Patches
 
-_ROWS = 1024
-"""Of a table of distances, at a time."""
+_ROWS_AT_A_TIME = 1024
+"""Bounds the memory of a table of distances."""
+_LEAST_VARIANCE = 1e-12
+"""Keeps the covariance of constant features invertible."""
 
 
 class Distance(Score):
-    """It learns from a sample of patches, and all that it learns is tensors, which a run stores."""
+    """A score that is fitted on training patches, and defined by tensors that a run can store."""
 
     def __init__(self, layer: str | None = BACKBONE) -> None:
         self.layer = layer
         self.state: dict[str, Tensor] = {}
+        """What `fit_state` returns. It is empty until the caller sets it."""
 
     @abstractmethod
     def fit_state(self, patches: Patches) -> dict[str, Tensor]:
-        """Its `state`. The patches are in random order."""
+        """Return the tensors that define the score, fitted on shuffled training patches."""
 
     @abstractmethod
     def of(self, features: Tensor) -> Tensor:
-        """(N, D) to (N,)."""
+        """Return the (N,) distances of (N, D) feature vectors."""
 
-    def __call__(self, found: Activations) -> Tensor:
-        return self.of(found.features.flatten(1).T).view(found.features.shape[1:])
+    @override
+    def __call__(self, activations: Activations) -> Tensor:
+        features = activations.features
+        return self.of(features.flatten(1).T).view(features.shape[1:])
 
     @property
+    @override
     def needs_fit(self) -> bool:
         return not self.state
 
 
 class Mahalanobis(Distance):
-    """Lee et al. (2018): the least over the classes of (φ − μ_c)ᵀ Σ⁻¹ (φ − μ_c).
+    """The least over the classes of (φ − μ_c)ᵀ Σ⁻¹ (φ − μ_c), after Lee et al. (2018).
+
+    Its state is the `centre` and the matrix `whiten` that make Σ the identity, and the whitened
+    class means as `points`.
 
     Args:
         shrink: So many times the mean variance is added to the diagonal of Σ.
@@ -51,19 +62,29 @@ class Mahalanobis(Distance):
         require(shrink > 0, f"The shrink of {self.name} must be positive, not {shrink}.")
         self.shrink = shrink
 
+    @override
     def fit_state(self, patches: Patches) -> dict[str, Tensor]:
-        state, means = whitening(patches, self.shrink)
-        return state | {"points": _whitened(state, means)}
+        gaussians = _fit_class_gaussians(patches, self.shrink)
+        return _whitened_state(gaussians, points=gaussians.means)
 
+    @override
     def of(self, features: Tensor) -> Tensor:
-        return knn_squared_distances(_whitened(self.state, features), self.state["points"], 1)[:, 0]
+        return self._squared_distances(features, k=1)[:, 0]
+
+    def _squared_distances(self, features: Tensor, k: int) -> Tensor:
+        """Return the (N, k) squared Mahalanobis distances to the nearest of the state's points."""
+        whitened = (features - self.state["centre"]) @ self.state["whiten"]
+        return knn_squared_distances(whitened, self.state["points"], k)
 
 
 class NearestNeighbours(Mahalanobis):
-    """Sun et al. (2022): the mean distance to the `k` nearest in a bank of training patches.
+    """The mean distance to the `k` nearest in a bank of training patches (Sun et al. 2022).
 
     Each distance is a Mahalanobis distance, so that a direction in which the classes never vary
-    counts for much. A large `shrink` makes it Euclid's.
+    counts for much. A large `shrink` makes it Euclidean.
+
+    Args:
+        bank: The number of training patches that are kept, whitened, as the state's `points`.
     """
 
     name = "knn"
@@ -73,48 +94,65 @@ class NearestNeighbours(Mahalanobis):
     ) -> None:
         super().__init__(shrink, layer)
         require(
-            type(k) is type(bank) is int and 1 <= k <= bank <= MOST_PATCHES,
+            type(k) is int and type(bank) is int and 1 <= k <= bank <= MOST_PATCHES,
             f"{self.name} needs whole numbers with 1 ≤ k ≤ bank ≤ {MOST_PATCHES}.",
         )
-        self.k, self.bank = k, bank
+        self.k = k
+        self.bank = bank
 
+    @override
     def fit_state(self, patches: Patches) -> dict[str, Tensor]:
-        state, _ = whitening(patches, self.shrink)
-        return state | {"points": _whitened(state, patches.features[: self.bank].float())}
+        gaussians = _fit_class_gaussians(patches, self.shrink)
+        return _whitened_state(gaussians, points=patches.features[: self.bank].float())
 
+    @override
     def of(self, features: Tensor) -> Tensor:
-        points = self.state["points"]
-        squares = knn_squared_distances(
-            _whitened(self.state, features), points, min(self.k, len(points))
-        )
-        return squares.sqrt().mean(1)
+        k = min(self.k, len(self.state["points"]))
+        return self._squared_distances(features, k).sqrt().mean(1)
 
 
-def whitening(patches: Patches, shrink: float) -> tuple[dict[str, Tensor], Tensor]:
-    """The `centre` and the matrix `whiten` under which a class has unit covariance; its means."""
-    size = patches.features.shape[1]
-    scatter, means = torch.zeros(size, size, dtype=torch.float64), []
-    for label in patches.labels.unique():
-        rows = patches.features[patches.labels == label].float()
-        means.append(rows.mean(0))
-        rows -= means[-1]
-        scatter += rows.T @ rows
-    covariance = scatter / len(patches.labels)
-    covariance.diagonal().add_(shrink * covariance.diagonal().mean() + 1e-12)
-    root = torch.linalg.cholesky(covariance)
-    whiten = torch.linalg.solve_triangular(root, torch.eye(size).to(root), upper=False).T
-    return {"centre": torch.stack(means).mean(0), "whiten": whiten.float()}, torch.stack(means)
-
-
-def knn_squared_distances(rows: Tensor, points: Tensor, count: int) -> Tensor:
-    """(N, count): each row's squared distances to the points that are nearest to it."""
-    lengths = points.square().sum(1)
+def knn_squared_distances(rows: Tensor, points: Tensor, k: int) -> Tensor:
+    """Return the (N, k) squared distances from each of (N, D) rows to its k nearest points."""
+    # |row − point|² = |point|² − 2 row·point + |row|², and the last term changes no ranking.
+    point_squares = points.square().sum(1)
     nearest = [
-        torch.addmm(lengths, some, points.T, alpha=-2).topk(count, largest=False).values
-        for some in rows.split(_ROWS)
+        torch.addmm(point_squares, chunk, points.T, alpha=-2).topk(k, largest=False).values
+        for chunk in rows.split(_ROWS_AT_A_TIME)
     ]
-    return (torch.cat(nearest) + rows.square().sum(1, keepdim=True)).clamp(min=0)
+    row_squares = rows.square().sum(1, keepdim=True)
+    return (torch.cat(nearest) + row_squares).clamp(min=0)
 
 
-def _whitened(state: dict[str, Tensor], features: Tensor) -> Tensor:
-    return (features - state["centre"]) @ state["whiten"]
+class _ClassGaussians(NamedTuple):
+    """A Gaussian over the features of each class. All have the same covariance."""
+
+    means: Tensor
+    """(classes, D)"""
+    covariance: Tensor
+    """(D, D), in float64."""
+
+
+def _fit_class_gaussians(patches: Patches, shrink: float) -> _ClassGaussians:
+    """Return the Gaussians, with `shrink` times the mean variance added to every variance."""
+    dimensions = patches.features.shape[1]
+    scatter = torch.zeros(dimensions, dimensions, dtype=torch.float64)
+    means = []
+    for label in patches.labels.unique():
+        features = patches.features[patches.labels == label].float()
+        mean = features.mean(0)
+        means.append(mean)
+        centred = features.sub_(mean)
+        scatter += centred.T @ centred
+    covariance = scatter / len(patches.labels)
+    variances = covariance.diagonal()
+    variances.add_(shrink * variances.mean() + _LEAST_VARIANCE)
+    return _ClassGaussians(torch.stack(means), covariance)
+
+
+def _whitened_state(gaussians: _ClassGaussians, points: Tensor) -> dict[str, Tensor]:
+    """Return the map under which the covariance is the identity, and (N, D) points under it."""
+    cholesky = torch.linalg.cholesky(gaussians.covariance)
+    identity = torch.eye(len(cholesky)).to(cholesky)
+    whiten = torch.linalg.solve_triangular(cholesky, identity, upper=False).T.float()
+    centre = gaussians.means.mean(0)
+    return {"centre": centre, "whiten": whiten, "points": (points - centre) @ whiten}
