@@ -1,4 +1,4 @@
-"""Meeting the other ranks, the first time and after each of torchrun's restarts."""
+"""Joining the other ranks of a job, at its start and after each of torchrun's restarts."""
 
 import os
 import time
@@ -11,63 +11,87 @@ import torch
 import torch.distributed as dist
 
 from pixeldoubt.distributed.failures import stopping_together
-from pixeldoubt.distributed.world import Device, World, choose_device
+from pixeldoubt.distributed.world import Device, World, choose_device, local_rank
 
-_PATIENCE = timedelta(minutes=30)
-"""How long a rank waits for one that has neither failed nor answered."""
+_TIMEOUT = timedelta(minutes=30)
+"""How long a rank waits for another that has neither failed nor answered."""
+_POLL_INTERVAL_SECONDS = 0.05
 
-_NCCL_ALARM = "exception_dump"
-"""The key by which a rank tells the others of an NCCL timeout. torch sets it beneath any prefix and
-never clears it, so after a restart it would end every new rank eight minutes later."""
+_NCCL_TIMEOUT_KEY = "exception_dump"
+"""The store's key by which a rank tells the others of an NCCL timeout.
+
+torch sets the key outside any prefix and never clears it, so after a restart it would end every new
+rank eight minutes later.
+"""
 
 
 @contextmanager
 def joined(device: Device = "auto") -> Iterator[World]:
-    """Join the other ranks, if `torchrun` started this process.
+    """Yield this process's `World`, after joining the other ranks if `torchrun` started it.
 
-    An error in the block then ends every rank's process, and each node prints it once.
+    Under `torchrun`, an error in the block ends every rank's process, and each node prints it once.
     """
-    chosen, is_first_on_node = choose_device(device), int(os.environ.get("LOCAL_RANK", 0)) == 0
-    if chosen.type == "cuda":
-        torch.cuda.set_device(chosen)
-    if dist.is_initialized():  # by the user's own program, which also ends it
-        yield World(chosen, dist.get_rank(), dist.get_world_size(), is_first_on_node)
+    own_device = choose_device(device)
+    is_first_on_node = local_rank() == 0
+    if own_device.type == "cuda":
+        torch.cuda.set_device(own_device)
+    if dist.is_initialized():  # by the user's own program, which also ends the process group
+        yield World(own_device, dist.get_rank(), dist.get_world_size(), is_first_on_node)
         return
     if not dist.is_torchelastic_launched() and int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield World(chosen)
+        yield World(own_device)
         return
 
-    shared, rank, size = next(dist.rendezvous("env://", timeout=_PATIENCE))
-    store = dist.PrefixStore(_name_attempt(shared, rank, size), shared)
-    shared.delete_key(_NCCL_ALARM)
-    world = World(chosen, rank, size, is_first_on_node)
-    with stopping_together(store.clone(), world):
-        # Without a device_id, a first barrier guesses the GPU from the rank in the whole job.
-        backend, gpu = ("nccl", chosen) if chosen.type == "cuda" else ("gloo", None)
-        dist.init_process_group(
-            backend, timeout=_PATIENCE, world_size=size, rank=rank, store=store, device_id=gpu
-        )
+    job_store, rank, size = next(dist.rendezvous("env://", timeout=_TIMEOUT))
+    attempt_store = dist.PrefixStore(_agree_on_attempt_name(job_store, rank, size), job_store)
+    job_store.delete_key(_NCCL_TIMEOUT_KEY)
+    world = World(own_device, rank, size, is_first_on_node)
+    with stopping_together(attempt_store.clone(), world):
+        _init_process_group(attempt_store, world)
         yield world
         world.barrier()
-    world.barrier()  # the store's host may go only when no rank watches it any more
+    world.barrier()  # The store's host may leave only when no rank watches the store any more.
     dist.destroy_process_group()
 
 
-def _name_attempt(store: dist.Store, rank: int, size: int) -> str:
-    """Agree on a name that no earlier start of this job has used.
+def _init_process_group(store: dist.Store, world: World) -> None:
+    is_on_gpu = world.device.type == "cuda"
+    dist.init_process_group(
+        "nccl" if is_on_gpu else "gloo",
+        timeout=_TIMEOUT,
+        world_size=world.size,
+        rank=world.rank,
+        store=store,
+        # Without a device_id, the first barrier guesses the GPU from the rank in the whole job.
+        device_id=world.device if is_on_gpu else None,
+    )
 
-    torchrun keeps one store through its restarts, where new ranks would find the addresses of dead
-    ones. Its count of restarts is no help, as it differs between nodes. So each rank leaves a
-    random question, and trusts only the answer to that.
+
+def _agree_on_attempt_name(store: dist.Store, rank: int, size: int) -> str:
+    """Return a name that all ranks share, and that no earlier start of this job has used.
+
+    torchrun keeps one store through its restarts, in which new ranks would find the addresses of
+    dead ones. Its count of restarts is no help, as that differs between nodes. So rank 0 makes up a
+    name. Each other rank asks for it under a random key, and trusts only the answer to that key.
     """
-    mine = uuid.uuid4().hex
-    if rank:
-        store.set(f"question/{rank}", mine)
-        name = store.get(f"answer/{mine}").decode()
-        store.add(f"{name}/agreed", 1)
-        return name
-    while store.add(f"{mine}/agreed", 0) < size - 1:
-        for other in range(1, size):
-            store.set(f"answer/{store.get(f'question/{other}').decode()}", mine)
-        time.sleep(0.05)
-    return mine
+    if rank == 0:
+        return _hand_out_attempt_name(store, size)
+    question = uuid.uuid4().hex
+    store.set(f"question/{rank}", question)
+    name = store.get(f"answer/{question}").decode()
+    store.add(f"{name}/agreed", 1)
+    return name
+
+
+def _hand_out_attempt_name(store: dist.Store, size: int) -> str:
+    """Make up a name, and keep answering until every other rank has it.
+
+    One round of answers is not enough, since a question may be left over from a dead rank.
+    """
+    name = uuid.uuid4().hex
+    while store.add(f"{name}/agreed", 0) < size - 1:  # Adding 0 reads the counter.
+        for rank in range(1, size):
+            question = store.get(f"question/{rank}").decode()
+            store.set(f"answer/{question}", name)
+        time.sleep(_POLL_INTERVAL_SECONDS)
+    return name
