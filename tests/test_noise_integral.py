@@ -8,13 +8,14 @@ from torch.autograd import gradcheck
 from torch.autograd.graph import saved_tensors_hooks
 
 from pixeldoubt.common import pieces
-from pixeldoubt.likelihoods import LogitNoise
+from pixeldoubt.likelihoods import LogitNoise, noise_integral
 from pixeldoubt.likelihoods.noise_integral import label_losses, mean_softmax, softplus
 
 
 @pytest.fixture(params=[1, 100, 2**18], autouse=True, ids="tile{}".format)
 def _tiles(request, monkeypatch):
-    monkeypatch.setattr(pieces, "_VALUES_ON_A_CPU", request.param)
+    for module in pieces, noise_integral:
+        monkeypatch.setattr(module, "piece_size", lambda _: request.param)
 
 
 def case(scale=1.0):

@@ -1,4 +1,4 @@
-"""What a head's channels mean: loss, moments, density and distribution function."""
+"""Likelihoods: what the channels of a head mean, as a loss and a distribution for each pixel."""
 
 from pixeldoubt.likelihoods.base import Likelihood
 from pixeldoubt.likelihoods.constant_scale import AbsoluteError, ConstantScale, SquaredError

@@ -1,4 +1,4 @@
-"""The contract of a likelihood."""
+"""The base class of every likelihood."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -19,6 +19,7 @@ class Noise(NamedTuple):
     sigma: Tensor
     """The standard deviation of what is modelled: depth, log depth, or the noisiest logit."""
     at_bound: Tensor
+    """Whether σ is stuck at a bound. For logit noise, whether σ is too small to matter."""
 
 
 class Likelihood(nn.Module, ABC, Generic[DistributionT]):
@@ -30,76 +31,82 @@ class Likelihood(nn.Module, ABC, Generic[DistributionT]):
 
     task: ClassVar[Task]
     channels: int
+    """The number of channels that the head must have."""
     detached_channels: ClassVar[int] = 0
-    """So many of the last channels must come from a head of their own, on detached features."""
+    """The number of last channels that must come from a separate head, on detached features."""
     has_epistemic: ClassVar[bool] = False
-    """Whether its distributions call a part of their uncertainty epistemic."""
+    """Whether a single pass gives epistemic uncertainty, as its distribution's `epistemic`."""
 
     @property
     @abstractmethod
     def family(self) -> str:
-        """Likelihoods of one family have samples that can be mixed, as in an ensemble."""
+        """The name of its kind of distribution. An ensemble's members must have the same one."""
 
     def forward(
         self, output: Tensor, target: Tensor, valid: Tensor | None = None, mean_only: bool = False
     ) -> Tensor:
-        """The mean loss over the valid pixels, and 0 if there are none."""
+        """Return the mean loss over the valid pixels, or 0 if there are none."""
         total, count = self.summed_loss(output, target, valid, mean_only)
         return total / count.clamp(min=1)
 
     def summed_loss(
         self, output: Tensor, target: Tensor, valid: Tensor | None = None, mean_only: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """The loss summed over the valid pixels, and their count.
+        """Return the loss summed over the valid pixels, and the number of those pixels.
 
         Args:
-            valid: A boolean (B, H, W). By default it leaves out void labels and depth holes.
-            mean_only: For a warm-up: the loss of the baseline that has no noise channels.
+            valid: A boolean (B, H, W) mask. By default it leaves out void labels and depth holes.
+            mean_only: Use the loss of the baseline that has no noise channels, for a warm-up.
         """
         if target.ndim != 3 or len(target) != len(output):
             raise ValueError(f"The target must be ({len(output)}, H, W), not {tuple(target.shape)}")
         if valid is None:
             valid = self.valid(target)
+
         # Masking the loss is not enough: a NaN target would reach the gradient as 0 × NaN.
-        wide = target.to(torch.promote_types(target.dtype, torch.uint8))  # with room for VOID
-        target = wide.masked_fill(~valid, MISSING[self.task])
+        holds_void_label = torch.promote_types(target.dtype, torch.uint8)
+        target = target.to(holds_void_label).masked_fill(~valid, MISSING[self.task])
         with torch.autocast(output.device.type, enabled=False):
             losses = self._pixel_losses(self._checked(output), target, valid, mean_only)
         return losses.masked_fill(~valid, 0).sum(), valid.sum()
 
     def distribution(self, output: Tensor, size: Size | None = None) -> DistributionT:
-        """The distribution of the target at each pixel of `size` (by default, the output's)."""
+        """Return the target's distribution at each pixel of `size`, by default the output's."""
         with torch.autocast(output.device.type, enabled=False):
             output = self._checked(output)
-            return self._distribution(output, size or (output.shape[2], output.shape[3]))
+            if size is None:
+                size = (output.shape[2], output.shape[3])
+            return self._distribution(output, size)
 
     def noise(self, output: Tensor, size: Size) -> Noise | None:
-        """For following a run's health. None if the head learns no noise."""
+        """Return the learnt noise, for a run's health checks. None if the head learns none."""
         return None
 
     def initial_output(self, targets: Tensor) -> Tensor:
-        """A (channels,) output to start training from, given some valid targets, (N,)."""
+        """Return a (channels,) output to start training from, given (N,) valid targets."""
         return torch.zeros(self.channels)
 
     @staticmethod
     @abstractmethod
     def valid(target: Tensor) -> Tensor:
-        """Which pixels have a target."""
+        """Return the mask of the pixels that have a target."""
 
     @abstractmethod
     def _pixel_losses(
         self, output: Tensor, target: Tensor, valid: Tensor, mean_only: bool
     ) -> Tensor:
-        """(B, H, W) losses, which must be finite. Only those of the `valid` pixels count.
+        """Return the (B, H, W) losses, which must be finite. Only the `valid` pixels count.
 
-        Elsewhere the target is VOID or HOLE. A term over a whole image, such as Dice, must leave
-        those pixels out, and is then added at every pixel of that image.
+        At the other pixels the target is VOID or HOLE. A term over a whole image, such as Dice,
+        must leave those pixels out, and is then added at every pixel of that image.
         """
 
     @abstractmethod
-    def _distribution(self, output: Tensor, size: Size) -> DistributionT: ...
+    def _distribution(self, output: Tensor, size: Size) -> DistributionT:
+        """Return the distribution at each pixel of `size`, given a checked output."""
 
     def _checked(self, output: Tensor) -> Tensor:
+        """Check the output's shape, and return the output in at least float32."""
         if output.ndim != 4 or output.shape[1] != self.channels:
             raise ValueError(
                 f"{type(self).__name__} needs an output of shape (B, {self.channels}, h, w), "

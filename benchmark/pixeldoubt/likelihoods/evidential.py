@@ -1,10 +1,12 @@
-"""Deep evidential regression: Amini et al. (2020)."""
+"""Deep evidential regression (Amini et al. 2020)."""
 
 import math
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from typing_extensions import override
 
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.errors import require
@@ -13,19 +15,26 @@ from pixeldoubt.likelihoods.bounds import bounded
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS, DepthLikelihood, is_at_bound
 from pixeldoubt.likelihoods.distributions import StudentT
 
-_RAW_EVIDENCE = math.log(1e-3), 1e4
-"""Both variances divide by α − 1, and their split hangs on ν. Nearer to 0, float32 loses them."""
-_RAW_BETA = 2 * LOG_SCALE_BOUNDS[0], math.exp(2 * LOG_SCALE_BOUNDS[1])
+_RAW_EVIDENCE_BOUNDS = (math.log(1e-3), 1e4)
+"""The bounds of ν and α − 1 before their softplus.
+
+Both variances divide by α − 1, and their split depends on ν. Nearer to 0, float32 loses them.
+"""
+_RAW_BETA_BOUNDS = (2 * LOG_SCALE_BOUNDS[0], math.exp(2 * LOG_SCALE_BOUNDS[1]))
+"""The bounds of β before its softplus, which keep β within those of a squared scale."""
 
 
 class Evidential(DepthLikelihood):
-    """A normal-inverse-gamma prior on a Gaussian's mean and variance, so one pass gives both kinds.
+    """A normal-inverse-gamma prior on a Gaussian's mean and variance.
 
-    The channels are the location and, through a softplus, ν, α − 1 and β. Of the variance,
-    β/(α − 1) is aleatoric and β/(ν(α − 1)) epistemic.
+        loss = −log St(y; location μ, scale² β(1 + ν)/(να), 2α degrees of freedom)
+               + λ·|y − μ|·(2ν + α)
+
+    St is the density of Student's t. The channels are μ and, through a softplus, ν, α − 1 and β.
+    One pass gives both variances: β/(α − 1) is aleatoric, and β/(ν(α − 1)) is epistemic.
 
     Args:
-        evidence_penalty: λ, the weight of |residual|·(2ν + α) beside Student's likelihood.
+        evidence_penalty: λ, the cost of evidence where the prediction is wrong.
     """
 
     channels = 4
@@ -40,26 +49,42 @@ class Evidential(DepthLikelihood):
         )
         self.evidence_penalty = evidence_penalty
 
+    @override
     def noise(self, output: Tensor, size: Size) -> Noise:
-        _, alpha, beta = _prior(self._resampled(output, size))
-        return Noise((beta / (alpha - 1)).sqrt(), is_at_bound(beta.log() / 2))
+        prior = _Prior.from_output(self._resampled(output, size))
+        aleatoric = prior.beta / (prior.alpha - 1)
+        return Noise(sigma=aleatoric.sqrt(), at_bound=is_at_bound(prior.beta.log() / 2))
 
+    @override
     def _loss(self, residual: Tensor, output: Tensor) -> Tensor:
-        nu, alpha, beta = _prior(output)
-        errors = StudentT(torch.zeros_like(residual), _log_scale(nu, alpha, beta), 2 * alpha)
-        penalty = residual.abs() * (2 * nu + alpha)
-        return self.evidence_penalty * penalty - errors.log_density(residual)
+        prior = _Prior.from_output(output)
+        centred = StudentT(torch.zeros_like(residual), prior.log_scale(), dof=2 * prior.alpha)
+        penalty = residual.abs() * (2 * prior.nu + prior.alpha)
+        return self.evidence_penalty * penalty - centred.log_density(residual)
 
+    @override
     def _of_modelled(self, output: Tensor) -> StudentT:
-        nu, alpha, beta = _prior(output)
-        epistemic = beta / (nu * (alpha - 1))
-        return StudentT(output[:, 0], _log_scale(nu, alpha, beta), 2 * alpha, epistemic=epistemic)
+        prior = _Prior.from_output(output)
+        epistemic = prior.beta / (prior.nu * (prior.alpha - 1))
+        return StudentT(output[:, 0], prior.log_scale(), dof=2 * prior.alpha, epistemic=epistemic)
 
 
-def _prior(output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    nu, excess = F.softplus(bounded(output[:, 1:3], *_RAW_EVIDENCE)).unbind(1)
-    return nu, 1 + excess, F.softplus(bounded(output[:, 3], *_RAW_BETA))
+class _Prior(NamedTuple):
+    """The (B, H, W) parameters of the normal-inverse-gamma prior, other than its location."""
 
+    nu: Tensor
+    alpha: Tensor
+    beta: Tensor
 
-def _log_scale(nu: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
-    return (beta * (1 + nu) / (nu * alpha)).log() / 2
+    @classmethod
+    def from_output(cls, output: Tensor) -> Self:
+        """Return the prior that channels 1 to 3 of a head's output stand for."""
+        evidence = F.softplus(bounded(output[:, 1:3], *_RAW_EVIDENCE_BOUNDS))
+        nu, alpha_minus_one = evidence.unbind(1)
+        alpha = 1 + alpha_minus_one
+        beta = F.softplus(bounded(output[:, 3], *_RAW_BETA_BOUNDS))
+        return cls(nu, alpha, beta)
+
+    def log_scale(self) -> Tensor:
+        """Return the log scale of the Student's t that the prior predicts for the target."""
+        return (self.beta * (1 + self.nu) / (self.nu * self.alpha)).log() / 2

@@ -1,4 +1,4 @@
-"""Likelihoods by name."""
+"""The likelihoods by name, and the section of a recipe that chooses one."""
 
 import inspect
 from dataclasses import asdict, dataclass
@@ -36,51 +36,64 @@ class LikelihoodConfig:
     """The aleatoric model. A setting that is left null takes the likelihood's own default."""
 
     name: str = "logit_noise"
-    """softmax, logit_noise or ssn; mse, l1, gaussian, laplace, beta_nll, faithful or evidential; or
-    your own, as module:Class(setting=value)."""
+    """For segmentation: softmax, logit_noise or ssn. For depth: mse, l1, gaussian, laplace,
+    beta_nll, faithful or evidential. Give your own as module:Class(setting=value)."""
     draws: int | None = None
-    """logit_noise and ssn: K, the draws of noise (20)."""
+    """The number of draws of logit noise, K, for logit_noise and ssn (20)."""
     beta: float | None = None
-    """beta_nll (0.5) and laplace (0): the weight's power, from 0 to 1."""
+    """The power, from 0 to 1, of the weight on each pixel's loss, for beta_nll (0.5) and
+    laplace (0)."""
     floor: float | None = None
-    """gaussian, laplace, beta_nll and faithful: the least standard deviation (none)."""
+    """The least standard deviation, for gaussian, laplace, beta_nll and faithful (none)."""
     log_depth: bool | None = None
-    """Depth: model the logarithm of depth (false)."""
+    """Model the logarithm of depth (false)."""
     learn_floor: bool | None = None
     """Train the floor too, starting from likelihood.floor (false)."""
     temperature: float | None = None
-    """logit_noise: τ, which divides the logits and their noise (1)."""
+    """The temperature τ that divides the logits and their noise, for logit_noise (1)."""
     evidence_penalty: float | None = None
-    """evidential: λ, the cost of evidence where the prediction is wrong (0.01)."""
+    """The cost λ of evidence where the prediction is wrong, for evidential (0.01)."""
     rank: int | None = None
-    """ssn: of the part of the noise that is correlated over the image (10)."""
+    """The rank of the noise that is correlated over the image, for ssn (10)."""
 
     def __post_init__(self) -> None:
         self.name = str(Plugin.named(self.name))
 
     @property
     def kind(self) -> type[Likelihood[Any]]:
+        """The class that `name` stands for."""
         return Plugin.named(self.name).find("likelihood", Likelihood, LIKELIHOODS)
 
     def settings(self) -> dict[str, Any]:
-        """The settings that this likelihood takes, with its defaults filled in."""
-        keys = {key: value for key, value in asdict(self).items() if key != "name"}
-        parameters = inspect.signature(self.kind).parameters
-        shared = {
-            name: parameter.default if keys[name] is None else keys[name]
-            for name, parameter in parameters.items()
-            if name in keys and (keys[name] is not None or parameter.default is not parameter.empty)
-        }
-        return shared | Plugin.named(self.name).settings
+        """Return the settings that this likelihood takes, with its defaults filled in.
+
+        Settings in the name, as in `module:Class(setting=value)`, override the fields.
+        """
+        fields = self._setting_fields()
+        settings = {}
+        for key, parameter in inspect.signature(self.kind).parameters.items():
+            if key not in fields:
+                continue
+            if fields[key] is not None:
+                settings[key] = fields[key]
+            elif parameter.default is not parameter.empty:
+                settings[key] = parameter.default
+        return settings | Plugin.named(self.name).settings
 
     def unused(self) -> list[str]:
-        """The settings that were given, but belong to other likelihoods."""
-        used = {"name", *self.settings()}
-        return [key for key, value in asdict(self).items() if value is not None and key not in used]
+        """Return the names of the settings that were given, but belong to other likelihoods."""
+        used = self.settings()
+        given = [key for key, value in self._setting_fields().items() if value is not None]
+        return [key for key in given if key not in used]
+
+    def _setting_fields(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "name"}
 
 
 def build_likelihood(config: LikelihoodConfig, classes: int = 0) -> Likelihood[Any]:
-    kind, settings = config.kind, config.settings()
-    if "classes" in inspect.signature(kind).parameters:
+    """Return the likelihood that the config describes. It gets `classes` if it takes them."""
+    likelihood_class = config.kind
+    settings = config.settings()
+    if "classes" in inspect.signature(likelihood_class).parameters:
         settings["classes"] = classes
-    return Plugin(config.name, settings).build(kind)
+    return Plugin(config.name, settings).build(likelihood_class)
