@@ -68,7 +68,7 @@ def test_a_resumed_job_continues_the_same_run_with_curves_maps_and_table(
 def test_a_server_that_never_answers_does_not_hold_training_up(
     camvid, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(tracking, "_CONNECTING", 2)
+    monkeypatch.setattr(tracking, "CONNECT_SECONDS", 2)
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")

@@ -16,8 +16,8 @@ from pixeldoubt.likelihoods import LIKELIHOODS
 from pixeldoubt.runs import Model, load_run, student_recipe
 from pixeldoubt.runs.recipe import TrainConfig
 from pixeldoubt.training import train
+from pixeldoubt.training.batch_norm import synchronise_batch_norm
 from pixeldoubt.training.loop import Learner
-from pixeldoubt.training.optimiser import synchronise_batch_norm
 from pixeldoubt.training.schedule import learning_rate
 
 ALONE = World(torch.device("cpu"))

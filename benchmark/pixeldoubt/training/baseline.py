@@ -15,27 +15,45 @@ from pixeldoubt.likelihoods import AbsoluteError, Likelihood, Softmax
 from pixeldoubt.metrics import summed
 from pixeldoubt.runs import Model
 
-_FRAMES, _PIXELS = 64, 4096
+_SAMPLED_FRAMES = 64
+_SAMPLED_PIXELS_PER_FRAME = 4096
 
 
-def constant_error(model: Model, scorer: ScoredSplit) -> float:
-    """The error of the one class or depth that suits this split best. All ranks must call it."""
-    spec, metrics, found = scorer.split.spec, scorer.metrics, []
-    for frame in evenly_spaced(scorer.split.frames, _FRAMES):
-        _, target, valid = scorer.read(frame)
-        found.append(target[valid][:: max(int(valid.sum()) // _PIXELS, 1)].cpu())
+def constant_error(model: Model, split: ScoredSplit) -> float:
+    """Return the error of predicting, at every pixel, the one class or depth that suits the split.
 
+    Every rank must call this.
+    """
+    spec = split.split.spec
     # Not the model's own likelihood: in log depth, its σ would move the prediction.
-    plain: Likelihood[Any] = AbsoluteError() if spec.task == "depth" else Softmax(len(spec.classes))
-    output = torch.zeros(plain.channels)
-    if len(targets := torch.cat(found)):
-        output = plain.initial_output(metrics.best_constant(targets)[None])
-    scored = score_basic_metrics(model.as_method(Predictor(_Constant(output), plain)), scorer)
-    return metrics.error(metrics.values(summed(scored)))
+    likelihood: Likelihood[Any]
+    likelihood = AbsoluteError() if spec.task == "depth" else Softmax(len(spec.classes))
+
+    targets = _sample_targets(split)
+    if len(targets) > 0:
+        output = likelihood.initial_output(split.metrics.best_constant(targets)[None])
+    else:
+        output = torch.zeros(likelihood.channels)
+
+    method = model.as_method(Predictor(_ConstantSampler(output), likelihood))
+    total = summed(score_basic_metrics(method, split))
+    return split.metrics.error(split.metrics.values(total))
+
+
+def _sample_targets(split: ScoredSplit) -> Tensor:
+    """Return (N,) valid targets on the CPU, spread evenly over the frames and their pixels."""
+    targets = []
+    for frame in evenly_spaced(split.split.frames, _SAMPLED_FRAMES):
+        _, target, valid = split.read(frame)
+        stride = max(int(valid.sum()) // _SAMPLED_PIXELS_PER_FRAME, 1)
+        targets.append(target[valid][::stride].cpu())
+    return torch.cat(targets)
 
 
 @dataclass(frozen=True)
-class _Constant:
+class _ConstantSampler:
+    """A stand-in for a network, which gives the same (channels,) output for every image."""
+
     output: Tensor
     samples: int = 1
 

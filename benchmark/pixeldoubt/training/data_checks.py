@@ -1,7 +1,7 @@
-"""What `data check` would find, for a job that is about to train."""
+"""The checks of `pixeldoubt data check`, for a job that is about to train."""
 
 from pixeldoubt.common.console import say
-from pixeldoubt.data import Dataset
+from pixeldoubt.data import Dataset, Split
 from pixeldoubt.data.checks.survey import Survey, images_in
 from pixeldoubt.data.description.spec import OwnSpec
 from pixeldoubt.distributed import World
@@ -9,29 +9,59 @@ from pixeldoubt.errors import first_few, require
 
 
 def check_data(dataset: Dataset, training: Survey, validation: Survey, world: World) -> list[str]:
-    """Refuse what cannot be trained on. Gives the notes for the record. All ranks must call it."""
+    """Refuse data that cannot be trained on, and return the notes for the record.
+
+    The notes are printed too. Every rank must call this.
+    """
     training.check()
+    is_segmentation = bool(dataset.spec.classes)
     require(
-        not (training.degeneracy and dataset.spec.classes),
+        not (training.degeneracy and is_segmentation),
         f"{training.degeneracy} There is nothing to learn from that. Check its masks.",
     )
     notes = list(training.caveats())
-    if validation.degeneracy:  # as a few frames that are held out may well be
+
+    if validation.degeneracy:  # No error, since a few held-out frames may well be degenerate.
         notes.append(f"{validation.degeneracy} It is no guide to the best step.")
     elif validation.valid:
         validation.check()
-    learnt_from = {frame.block for frame in training.split.frames}
-    if shared := learnt_from & {frame.block for frame in dataset.relatives(validation.split)}:
+
+    shared_groups = _shared_groups(dataset, training.split, validation.split)
+    if shared_groups:
         notes.append(
-            f"{len(shared)} group(s) both train and validate: {first_few(sorted(shared))}."
+            f"{len(shared_groups)} group(s) both train and validate: {first_few(shared_groups)}."
         )
     for note in notes:
         say(note)
-    if isinstance(dataset.spec, OwnSpec):  # the published splits are known to be apart
-        learnt = training.fingerprint.images | validation.fingerprint.images
-        if count := len(learnt & images_in(dataset, dataset.spec.reported_split, world)):
-            say(f"{count} test image(s) are learnt from too, so its scores will not be ranked.")
-        test = dataset.splits.get(dataset.spec.reported_split)
-        if test and (shared := {frame.block for frame in dataset.relatives(test)} & learnt_from):
-            say(f"{len(shared)} test group(s) are learnt from too, so it will not be ranked.")
+
+    if isinstance(dataset.spec, OwnSpec):  # Published splits are known not to overlap.
+        _warn_of_test_leaks(dataset, training, validation, world)
     return notes
+
+
+def _warn_of_test_leaks(
+    dataset: Dataset, training: Survey, validation: Survey, world: World
+) -> None:
+    """Say if the run is about to learn from images, or groups of images, of the test split."""
+    test_name = dataset.spec.reported_split
+    used_images = training.fingerprint.images | validation.fingerprint.images
+    leaked_images = used_images & images_in(dataset, test_name, world)
+    if leaked_images:
+        say(
+            f"{len(leaked_images)} test image(s) are learnt from too, "
+            "so its scores will not be ranked."
+        )
+
+    test_split = dataset.splits.get(test_name)
+    if not test_split:
+        return
+    leaked_groups = _shared_groups(dataset, training.split, test_split)
+    if leaked_groups:
+        say(f"{len(leaked_groups)} test group(s) are learnt from too, so it will not be ranked.")
+
+
+def _shared_groups(dataset: Dataset, training: Split, other: Split) -> list[str]:
+    """Return the groups of frames, such as videos or patients, that are in both splits."""
+    training_groups = {frame.block for frame in training.frames}
+    other_groups = {frame.block for frame in dataset.relatives(other)}
+    return sorted(training_groups & other_groups)

@@ -1,4 +1,4 @@
-"""What a run takes over from the one whose weights it starts with."""
+"""What a run inherits from the earlier run whose weights it starts with."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -8,44 +8,62 @@ from pixeldoubt.runs import Recipe, Run
 
 @dataclass(frozen=True)
 class Lineage:
-    """It is kept in each checkpoint, since the other run may be gone before this one ends."""
+    """What the first weights of a run have already seen and learnt.
+
+    Each checkpoint stores these fields, since the earlier run may be deleted before this one ends.
+    """
 
     seen: dict[str, list[str]] = field(default_factory=dict)
-    """Hashes of the images that those weights have met, by their use."""
+    """Hashes of the images that the earlier run used, under `training` and `validation`."""
     classes: list[str] = field(default_factory=list)
-    """Those that they have learnt."""
+    """The names of the classes that the earlier run learnt."""
     notes: list[str] = field(default_factory=list)
+    """Notes for the record."""
     complete: bool = True
+    """False if the earlier run is a reason not to rank this one."""
 
     @classmethod
-    def of_teacher(cls, run: Run) -> Self:
-        warnings = [f"Its teacher was warned: {warning['message']}" for warning in run.warnings]
-        notes = [*run.training["notes"], *warnings]
-        return cls(_seen(run), _classes(run), notes, run.training["complete"])
+    def from_teacher(cls, teacher: Run) -> Self:
+        """Return a student's lineage, which includes its teacher's notes and warnings."""
+        warnings = [f"Its teacher was warned: {warning['message']}" for warning in teacher.warnings]
+        return cls(
+            seen=_seen_images(teacher),
+            classes=_learnt_classes(teacher),
+            notes=[*teacher.training["notes"], *warnings],
+            complete=teacher.training["complete"],
+        )
 
     @classmethod
-    def of_start(cls, run: Run, recipe: Recipe) -> Self:
-        learnt = [name for name in recipe.data.held_out if name in _classes(run)]
-        note = f"It holds out {' and '.join(learnt)}, which the run that it started from learnt."
-        return cls(_seen(run), _classes(run), [note] if learnt else [], complete=not learnt)
+    def from_start(cls, source: Run, recipe: Recipe) -> Self:
+        """Return the lineage of a recipe whose `train.start_from` is `source`."""
+        classes = _learnt_classes(source)
+        leaked_classes = [name for name in recipe.data.held_out if name in classes]
+        notes = []
+        if leaked_classes:
+            names = " and ".join(leaked_classes)
+            notes.append(f"It holds out {names}, which the run that it started from learnt.")
+        return cls(_seen_images(source), classes, notes, complete=not leaked_classes)
 
 
 def origin_of(run: Run) -> dict[str, Any]:
-    """What the record must say of that run."""
-    facts = {key: run.training[key] for key in ("dataset", "images", "fingerprint", "kept_step")}
+    """Return what a record must say of the run that gave the first weights."""
     return {
         "run": run.id,
         "recipe": run.recipe.name,
-        **facts,
+        "dataset": run.training["dataset"],
+        "images": run.training["images"],
+        "fingerprint": run.training["fingerprint"],
+        "kept_step": run.training["kept_step"],
         "pretrained": run.pretrained,
         "started_from": run.training["started_from"],
     }
 
 
-def _seen(run: Run) -> dict[str, list[str]]:
-    return {use: sorted(images) for use, images in run.seen.items()}
+def _seen_images(run: Run) -> dict[str, list[str]]:
+    return {use: sorted(hashes) for use, hashes in run.seen.items()}
 
 
-def _classes(run: Run) -> list[str]:
-    own = set(run.recipe.spec.classes) - set(run.recipe.data.held_out)
-    return sorted(own.union(run.training.get("inherited_classes", ())))
+def _learnt_classes(run: Run) -> list[str]:
+    """Return the classes that a run was trained on, and those that it inherited in its turn."""
+    trained_on = set(run.recipe.spec.classes) - set(run.recipe.data.held_out)
+    return sorted(trained_on.union(run.training.get("inherited_classes", ())))

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, closing, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -19,78 +18,120 @@ from pixeldoubt.likelihoods.distilled import Distilled
 from pixeldoubt.runs import Model
 from pixeldoubt.training.bookkeeping import Bookkeeping
 from pixeldoubt.training.optimiser import Optimiser, Update
+from pixeldoubt.training.schedule import trains_mean_only
 
 
 class _Objective(nn.Module):
-    """One module, so that DDP and the compiler see the likelihood's own weights and work too."""
+    """The network and its loss as one module, so that DDP and the compiler see both."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.likelihood = model.network, model.likelihood
+        self.network = model.network
+        self.likelihood = model.likelihood
 
     def forward(self, images: Tensor, targets: Tensor, mean_only: bool) -> Tensor:
-        """The loss, summed over the pixels that count. A student's targets are lessons."""
+        """Return the loss summed over the valid pixels. A student's targets are teacher's maps."""
         output = self.network(images)
         if isinstance(self.likelihood, Distilled):
-            return self.likelihood.summed_imitation(output, targets)[0]
-        return self.likelihood.summed_loss(output, targets, mean_only=mean_only)[0]
+            loss, _ = self.likelihood.summed_imitation(output, targets)
+        else:
+            loss, _ = self.likelihood.summed_loss(output, targets, mean_only=mean_only)
+        return loss
 
 
 class Learner:
+    """The forward pass, the backward pass and the optimiser's step, on one rank.
+
+    A step's batch is dealt out to the ranks, and each rank takes its share in one or more passes.
+    The gradient is that of the mean loss over the valid pixels of the whole batch.
+    """
+
     def __init__(self, model: Model, world: World) -> None:
-        self.model, self.world, self.optimiser = model, world, Optimiser(model, world)
-        self._generators, likelihood = generators_of(model), model.likelihood
-        self._counted = likelihood.taught if isinstance(likelihood, Distilled) else likelihood.valid
+        self.model = model
+        self.world = world
+        self.optimiser = Optimiser(model, world)
+        self._generators = generators_of(model)
+
         self._objective: Callable[..., Tensor] = _Objective(model)
-        self._locally: Callable[[], Any] = nullcontext
+        self._ddp: DistributedDataParallel | None = None
         if world.size > 1:
             # Some encoders keep a classifier's layers, which a decoder never reaches.
-            parallel = DistributedDataParallel(self._objective, find_unused_parameters=True)
-            self._objective, self._locally = parallel, parallel.no_sync
+            self._ddp = DistributedDataParallel(self._objective, find_unused_parameters=True)
+            self._objective = self._ddp
         if model.recipe.train.compile:
             self._objective = torch.compile(self._objective)
 
     @full_float32()  # under half precision too, for the head and the loss
     def update(self, step: int, passes: Sequence[Batch]) -> Update:
         """Take a step on this rank's share of the batch. Every rank must have as many passes."""
-        world, device, optimiser = self.world, self.world.device, self.optimiser
-        mean_only = optimiser.begin(step)
+        world = self.world
+        device = world.device
+        optimiser = self.optimiser
+        optimiser.begin(step)
+        mean_only = trains_mean_only(self.model.recipe.train, step)
         passes = [(images.to(device), targets.to(device)) for images, targets in passes]
-        pixels = int(world.sum(torch.stack([self._counted(x).sum() for _, x in passes]).sum()))
-        total = torch.zeros((), device=device)
+        pixels = self._count_valid_pixels(passes)
+
+        own_loss = torch.zeros((), device=device)
         for index, (images, targets) in enumerate(passes):
             # Keyed by the part of the batch, so that a part draws the same on whichever rank.
-            key = self.model.recipe.seed, "step", step, index * world.size + world.rank
-            with self._locally() if index + 1 < len(passes) else nullcontext():
+            part = index * world.size + world.rank
+            key = (self.model.recipe.seed, "step", step, part)
+            with self._gradient_sync(enabled=index == len(passes) - 1):
                 with seeded(device, *key, held=self._generators), optimiser.autocast():
                     loss = self._objective(images, targets, mean_only) / max(pixels, 1)
-                # DDP averages the ranks' gradients, and it is their sum that one process would get.
+                # DDP averages the ranks' gradients, but one process would get their sum.
                 optimiser.scaler.scale(loss * world.size).backward()
-            total += loss.detach()
-        return optimiser.step(float(world.sum(total)), pixels)
+            own_loss += loss.detach()
+        return optimiser.step(float(world.sum(own_loss)), pixels, mean_only)
+
+    def _count_valid_pixels(self, passes: Sequence[Batch]) -> int:
+        """Return the number of pixels that have a target, in the passes of all ranks."""
+        likelihood = self.model.likelihood
+        counts = []
+        for _, targets in passes:
+            if isinstance(likelihood, Distilled):
+                counts.append(likelihood.has_teacher_maps(targets).sum())
+            else:
+                counts.append(likelihood.valid(targets).sum())
+        return int(self.world.sum(torch.stack(counts).sum()))
+
+    def _gradient_sync(self, enabled: bool) -> AbstractContextManager[None]:
+        """Return a context in which the ranks exchange their gradients only if `enabled`."""
+        if enabled or self._ddp is None:
+            return nullcontext()
+        return self._ddp.no_sync()
 
 
-def train_to(last: int, learner: Learner, books: Bookkeeping, request: StopRequest) -> int:
-    """Gives the number of the signal that stopped it before that step, or 0."""
-    first = books.resume(last)
-    with progress_bar() as bar, closing(books.inputs.batches(first, last)) as batches:
-        task = bar.add_task("Training", total=books.config.steps, completed=first)
-        for step in range(first + 1, last + 1):
-            began = time.perf_counter()
+def train_to(
+    last_step: int, learner: Learner, bookkeeping: Bookkeeping, stop_request: StopRequest
+) -> int:
+    """Train up to `last_step`. Return the number of the signal that stopped it early, or 0."""
+    config = bookkeeping.config
+    steps_taken = bookkeeping.resume(last_step)
+    batches = bookkeeping.inputs.batches(steps_taken, last_step)
+    with progress_bar() as bar, closing(batches):
+        task = bar.add_task("Training", total=config.steps, completed=steps_taken)
+        for step in range(steps_taken + 1, last_step + 1):
+            began_at = time.perf_counter()
             passes = next(batches)
-            loaded = time.perf_counter()
+            loaded_at = time.perf_counter()
             update = learner.update(step, passes)
-            books.open_step(step, update, began, loaded)
-            # Before validation too, which may outlast the notice that a cluster gives.
-            signal = learner.world.greatest(request.number)
-            if signal or step == last or step % books.config.checkpoint_every == 0 or books.is_due:
-                books.checkpoint()
-            if signal:
-                books.log.close()
-                return signal
-            books.conclude_step()
-            shown = "skipped" if update.loss is None else f"loss {update.loss:7.4f}"
-            bar.update(task, completed=step, description=f"Training, {shown}")
-    if books.progress.step == books.config.steps:
-        books.finish()
+            bookkeeping.open_step(step, update, began_at, loaded_at)
+
+            signal_number = learner.world.greatest(stop_request.number)
+            is_stopping = signal_number != 0 or step == last_step
+            # Before a validation too, which may outlast the notice that a cluster gives.
+            if is_stopping or step % config.checkpoint_every == 0 or bookkeeping.is_validation_due:
+                bookkeeping.save_checkpoint()
+            if signal_number:
+                bookkeeping.log.close()
+                return signal_number
+
+            bookkeeping.conclude_step()
+            status = "skipped" if update.loss is None else f"loss {update.loss:7.4f}"
+            bar.update(task, completed=step, description=f"Training, {status}")
+
+    if bookkeeping.progress.step == config.steps:
+        bookkeeping.finish()
     return 0

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,148 +13,209 @@ from pixeldoubt.distributed import World
 from pixeldoubt.runs import Model, Recipe
 from pixeldoubt.runs.folder import finite_or_none
 from pixeldoubt.runs.recipe import TrainConfig
-from pixeldoubt.training.rates import rate_shares
-from pixeldoubt.training.schedule import learning_rate
+from pixeldoubt.training.batch_norm import (
+    SavedBuffers,
+    freeze_batch_norm,
+    synchronise_batch_norm,
+    synchronises_batch_norm,
+)
+from pixeldoubt.training.rates import learning_rate_factors
+from pixeldoubt.training.schedule import freezes_batch_norm, learning_rate
 
-_OF_NOISE_ALONE = "network.noise_head.", "likelihood."
+_NOISE_PREFIXES = ("network.noise_head.", "likelihood.")
+"""How the names begin of the parameters that affect only the noise, and not the mean."""
 _RMSPROP_DECAY = 0.9
-"""TensorFlow's, in which Kendall and Gal trained. torch's own is 0.99."""
+"""The default of TensorFlow, in which Kendall and Gal trained. torch's default is 0.99."""
+
+SkipReason = Literal["not_finite", "overflow"]
+"""Why a step left the model as it was. An overflow is how float16 finds its loss scale."""
 
 
 @dataclass(frozen=True)
 class Update:
-    """It is the same on every rank. A value that was not finite is None."""
+    """What happened in one step, which is the same on every rank.
+
+    The names are keys of the log. A value that was not finite is None.
+    """
 
     loss: float | None
     """The mean over the valid pixels of the whole batch."""
     pixels: int
+    """The number of those pixels."""
     learning_rate: float
     gradient_norm: float | None
-    """Before clipping."""
+    """The norm of the whole gradient, before clipping."""
     gradient_norms: dict[str, float | None]
-    """The same for each part of the model."""
-    skipped: Literal["not_finite", "overflow"] | None
-    """Why the model was left as it was. An overflow is how float16 finds its loss scale."""
+    """The norm before clipping for each part of the model, such as `encoder` or `head`."""
+    skipped: SkipReason | None
     mean_only: bool
-    """Whether the step was of the warm-up on the mean alone."""
-
-
-def synchronises_batch_norm(world: World) -> bool:
-    return world.size > 1 and world.device.type == "cuda"  # torch has it for GPUs only
-
-
-def synchronise_batch_norm(model: nn.Module) -> None:
-    # torch's own conversion would drop the activation that timm keeps inside some BatchNorms.
-    from timm.layers import convert_sync_batchnorm
-
-    convert_sync_batchnorm(model)
+    """Whether the step was in the warm-up on the mean alone."""
 
 
 class Optimiser:
+    """A torch optimiser with its schedule, mixed precision, and gradient clipping.
+
+    Call `begin` before a step's passes, and `step` after them. A step whose loss or gradient is not
+    finite leaves the model as it was.
+
+    Attributes:
+        rule: The torch optimiser.
+        dtype: The precision in which the network is trained.
+        scaler: The loss scaler, which does nothing unless `dtype` is float16.
+    """
+
     def __init__(self, model: Model, world: World) -> None:
-        self.model, self.world, self.config = model, world, model.recipe.train
+        self.model = model
+        self.world = world
+        self._config = model.recipe.train
         if synchronises_batch_norm(world):
             synchronise_batch_norm(model)
-        trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self._by_module: dict[str, list[nn.Parameter]] = defaultdict(list)
-        for name, parameter in trained.items():
-            self._by_module[name.removeprefix("network.").partition(".")[0]].append(parameter)
 
-        shares, alike = rate_shares(model), defaultdict(list)
-        for parameter in trained.values():
-            alike[parameter.ndim <= 1, shares.get(parameter, 1.0)].append(parameter)
-        groups: list[dict[str, Any]] = [
-            {"params": alike[is_flat, share], "share": share}
-            | ({"weight_decay": 0.0} if is_flat else {})
-            for is_flat, share in sorted(alike)
-        ]
-        self.rule = build_update_rule(self.config, groups, fused=bool(shares) or None)
-        # Clipped together, the gradient of a detached noise head would change the mean's steps.
-        apart = _OF_NOISE_ALONE if model.likelihood.detached_channels else ()
-        self._clipped_together = [
-            [p for name, p in trained.items() if name.startswith(apart) == is_apart]
-            for is_apart in (False, True)
-        ]
+        trained = {
+            name: weights for name, weights in model.named_parameters() if weights.requires_grad
+        }
+        self._parameters_by_part = _group_by_part(trained)
+        self._clipping_groups = _clipping_groups(model, trained)
+        factors = learning_rate_factors(model)
+        groups = _parameter_groups(trained.values(), factors)
+        self.rule = build_update_rule(self._config, groups, fused=True if factors else None)
         self.dtype = training_dtype(model.recipe, world.device)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.world.device.type, self.dtype, self.dtype != torch.float32)
+        """Return the context for a forward pass in the training precision."""
+        is_half_precision = self.dtype != torch.float32
+        return torch.autocast(self.world.device.type, self.dtype, enabled=is_half_precision)
 
-    def begin(self, step: int) -> bool:
-        """Ready the model for a step. Gives whether that is of the warm-up on the mean alone."""
-        self._rate = learning_rate(self.config, step)
+    def begin(self, step: int) -> None:
+        """Set the learning rate and the model's mode for a step, and clear the gradient."""
+        self._learning_rate = learning_rate(self._config, step)
         for group in self.rule.param_groups:
-            group["lr"] = self._rate * group["share"]
+            group["lr"] = self._learning_rate * group["lr_factor"]
         self.model.train()
-        if step > self.config.steps - self.config.steps_of(
-            max(self.config.frozen_norm, self.config.swag)
-        ):
-            _freeze_batch_norm(self.model)
+        if freezes_batch_norm(self._config, step):
+            freeze_batch_norm(self.model)
         self.rule.zero_grad()
-        self._buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
+        self._buffers_before_step = SavedBuffers(self.model)
 
-        self._mean_only = step <= self.config.steps_of(self.config.mean_warmup)
-        return self._mean_only
+    def step(self, loss: float, pixels: int, mean_only: bool) -> Update:
+        """Clip the gradient and update the weights, or skip the step if it is not finite.
 
-    def step(self, loss: float, pixels: int) -> Update:
-        """With the gradient in place of the whole batch's mean loss, which is of so many pixels."""
+        Args:
+            loss: The mean loss of the whole batch, whose gradient the parameters now hold.
+            pixels: The number of valid pixels in the whole batch, for the log.
+            mean_only: Whether the step is in the warm-up on the mean alone, for the log.
+        """
         self.scaler.unscale_(self.rule)
-        norms = {name: finite_or_none(_norm(group)) for name, group in self._by_module.items()}
-        limit = self.config.clip_norm or math.inf
-        norm = math.hypot(
-            *(
-                float(nn.utils.clip_grad_norm_(part, limit))
-                for part in self._clipped_together
-                if part
-            )
-        )
+        norms_by_part = {
+            part: finite_or_none(_gradient_norm(parameters))
+            for part, parameters in self._parameters_by_part.items()
+        }
+        norm = self._clip_gradient()
 
-        # The loss and the gradient are sums over all ranks, so all decide alike.
-        skipped: Literal["not_finite", "overflow"] | None = None
+        # The loss and the gradient are sums over all ranks, so every rank decides alike.
+        skipped: SkipReason | None = None
         if math.isfinite(loss + norm):
             self.scaler.step(self.rule)
         else:
             is_overflow = math.isfinite(loss) and self.scaler.is_enabled()
             skipped = "overflow" if is_overflow else "not_finite"
-            for buffer, before in self._buffers:  # BatchNorm has taken in whatever it saw
-                buffer.copy_(before)
+            self._buffers_before_step.restore()  # BatchNorm has taken in whatever it saw.
         self.scaler.update()
         return Update(
-            finite_or_none(loss),
-            pixels,
-            self._rate,
-            finite_or_none(norm),
-            norms,
-            skipped,
-            self._mean_only,
+            loss=finite_or_none(loss),
+            pixels=pixels,
+            learning_rate=self._learning_rate,
+            gradient_norm=finite_or_none(norm),
+            gradient_norms=norms_by_part,
+            skipped=skipped,
+            mean_only=mean_only,
         )
 
+    def _clip_gradient(self) -> float:
+        """Clip the gradient in place, and return its norm before that."""
+        max_norm = math.inf if self._config.clip_norm is None else self._config.clip_norm
+        norms = [
+            float(nn.utils.clip_grad_norm_(group, max_norm)) for group in self._clipping_groups
+        ]
+        return math.hypot(*norms)
 
-def _freeze_batch_norm(model: nn.Module) -> None:
-    for module in model.modules():
-        if isinstance(module, nn.modules.batchnorm._BatchNorm):
-            module.eval()
+
+def _group_by_part(parameters: Mapping[str, nn.Parameter]) -> dict[str, list[nn.Parameter]]:
+    """Return the parameters of each top-level module of the network, and of the likelihood."""
+    by_part = defaultdict(list)
+    for name, parameter in parameters.items():
+        part = name.removeprefix("network.").split(".")[0]
+        by_part[part].append(parameter)
+    return by_part
 
 
-def _norm(parameters: list[nn.Parameter]) -> float:
-    return float(nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None]))
+def _clipping_groups(
+    model: Model, parameters: Mapping[str, nn.Parameter]
+) -> list[list[nn.Parameter]]:
+    """Return the groups of parameters whose gradients are clipped together.
+
+    A detached noise head is a group of its own, or its gradient would change the mean's steps.
+    """
+    main_group = []
+    noise_group = []
+    for name, parameter in parameters.items():
+        if model.likelihood.detached_channels and name.startswith(_NOISE_PREFIXES):
+            noise_group.append(parameter)
+        else:
+            main_group.append(parameter)
+    return [group for group in (main_group, noise_group) if group]
+
+
+def _parameter_groups(
+    parameters: Iterable[nn.Parameter], factors: Mapping[nn.Parameter, float]
+) -> list[dict[str, Any]]:
+    """Return torch's parameter groups, by learning rate factor and by weight decay.
+
+    Biases and normalisation weights, which have at most one dimension, get no weight decay. Keep
+    the order: checkpoints store the optimiser's state by each parameter's position.
+    """
+    members = defaultdict(list)
+    for parameter in parameters:
+        skips_decay = parameter.ndim <= 1
+        members[skips_decay, factors.get(parameter, 1.0)].append(parameter)
+
+    groups = []
+    for skips_decay, factor in sorted(members):
+        group = {"params": members[skips_decay, factor], "lr_factor": factor}
+        if skips_decay:
+            group["weight_decay"] = 0.0
+        groups.append(group)
+    return groups
+
+
+def _gradient_norm(parameters: list[nn.Parameter]) -> float:
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    return float(nn.utils.get_total_norm(gradients))
 
 
 def training_dtype(recipe: Recipe, device: torch.device) -> torch.dtype:
+    """Return the precision in which a recipe's network is trained on a device."""
     if recipe.train.precision != "auto":
         return getattr(torch, recipe.train.precision)
-    # Our heads stay in float32. A user's would round a depth of 40 m to 25 cm, and σ learn that.
-    if device.type != "cuda" or (recipe.model.module and recipe.spec.task == "depth"):
+    if device.type != "cuda":
         return torch.float32
-    native = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float16
+    # The built-in heads stay in float32. In half precision, the head of a user's module would round
+    # a depth of 40 m to the nearest 25 cm, and σ would learn that error.
+    if recipe.model.module and recipe.spec.task == "depth":
+        return torch.float32
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float16
 
 
 def build_update_rule(
     config: TrainConfig, groups: Sequence[dict[str, Any]], fused: bool | None = None
 ) -> torch.optim.Optimizer:
-    """Only AdamW decays the weights apart from the gradient. The others add an L2 term to it."""
+    """Return the torch optimiser that `train.optimiser` names, for these parameter groups.
+
+    Only AdamW decays the weights apart from the gradient. The others add an L2 term to it.
+    """
     common: dict[str, Any] = {"lr": config.learning_rate, "weight_decay": config.weight_decay}
     match config.optimiser:
         case "adamw":

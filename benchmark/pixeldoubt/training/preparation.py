@@ -1,106 +1,170 @@
-"""Readying a model for its first step."""
+"""Readying a model for its first step: its first weights, a trial pass, and its feature cache."""
+
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
 
 from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.seeding import seeded
+from pixeldoubt.data import Sample
 from pixeldoubt.data.batching.loading import TrainingSet, as_tensor
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.inference import SinglePass
+from pixeldoubt.likelihoods import LikelihoodConfig
 from pixeldoubt.runs import Model, Run
+from pixeldoubt.training.batch_norm import SavedBuffers
 
-_TRIED = 8
-_HEADS = "head.", "noise_head."
-_OF_THE_LOSS_ALONE = "beta", "draws", "evidence_penalty"
+_IMAGES_FOR_INITIAL_OUTPUT = 16
+_IMAGES_FOR_TRYING_A_SHIFT = 8
+_MAX_TRIAL_IMAGES = 2
+_HEAD_PREFIXES = ("head.", "noise_head.")
+_LOSS_ONLY_SETTINGS = ("beta", "draws", "evidence_penalty")
+"""The likelihood's settings that change its loss, but not what its channels mean."""
+_ARCHITECTURE_KEYS = ("encoder", "decoder", "module", "options")
 
 
-def start_near_targets(model: Model, data: TrainingSet) -> None:
-    """Make a new network give the median depth, or the classes' shares.
+def start_near_targets(model: Model, training_set: TrainingSet) -> None:
+    """Make a new network predict the median depth, or the frequencies of the classes.
 
-    Adam's small steps would take long to get there. A user's module may have been trained already,
-    and can only be shifted, so it is left alone if it says so, or if the shift would do harm.
+    Adam's small steps would take long to get there. The output of a user's module can only be
+    shifted, and the module may have been trained already. So it is left alone if the recipe says
+    that it is pretrained, or if the shift would not lower its loss.
     """
-    samples = (data.sample(index) for index in range(0, len(data), max(len(data) // 16, 1)))
+    likelihood = model.likelihood
+    samples = _spread_samples(training_set, _IMAGES_FOR_INITIAL_OUTPUT)
     targets = torch.cat([torch.from_numpy(sample.target).flatten() for sample in samples])
-    output, config = torch.zeros(model.likelihood.channels), model.recipe.model
-    if (valid := model.likelihood.valid(targets)).any():
-        output = model.likelihood.initial_output(targets[valid])
-    if not config.module or (not config.pretrained and _gains_by(model, data, output)):
-        model.network.start_from(output)
+    valid = likelihood.valid(targets)
+    if valid.any():
+        output = likelihood.initial_output(targets[valid])
+    else:
+        output = torch.zeros(likelihood.channels)
+
+    config = model.recipe.model
+    if config.module and (config.pretrained or not _shift_helps(model, training_set, output)):
+        return
+    model.network.start_from(output)
 
 
-def _gains_by(model: Model, data: TrainingSet, shift: Tensor) -> bool:
-    losses = torch.zeros(2)
-    for index in range(0, len(data), max(len(data) // _TRIED, 1)):
-        sample = data.sample(index)
-        (output,) = SinglePass(model.network)(as_tensor(sample.image)[None].to(model.device))
+def _spread_samples(training_set: TrainingSet, count: int) -> Iterator[Sample]:
+    """Yield about `count` samples, evenly spaced over the training set."""
+    stride = max(len(training_set) // count, 1)
+    for index in range(0, len(training_set), stride):
+        yield training_set.sample(index)
+
+
+def _shift_helps(model: Model, training_set: TrainingSet, shift: Tensor) -> bool:
+    """Return whether adding a (channels,) shift to the output lowers the loss on a few images."""
+    likelihood = model.likelihood
+    plain_total = torch.zeros(())
+    shifted_total = torch.zeros(())
+    for sample in _spread_samples(training_set, _IMAGES_FOR_TRYING_A_SHIFT):
+        image = as_tensor(sample.image)[None].to(model.device)
         target = torch.from_numpy(sample.target)[None].to(model.device)
-        for which, each in enumerate((output, output + shift.to(output).view(-1, 1, 1))):
-            losses[which] += float(model.likelihood.summed_loss(each, target, mean_only=True)[0])
-    return bool(losses[1] < losses[0])
+        (output,) = SinglePass(model.network)(image)
+        shifted = output + shift.to(output).view(-1, 1, 1)
+        plain_loss, _ = likelihood.summed_loss(output, target, mean_only=True)
+        shifted_loss, _ = likelihood.summed_loss(shifted, target, mean_only=True)
+        plain_total += float(plain_loss)
+        shifted_total += float(shifted_loss)
+    return bool(shifted_total < plain_total)
 
 
-def take_weights(model: Model, run: Run) -> None:
-    """Start from another run's network."""
-    source = run.folder
-    theirs, ours = run.model.network.state_dict(), model.network.state_dict()
-    if _meaning_of_head(run.model) != _meaning_of_head(model):
+def start_from_run(model: Model, source: Run) -> None:
+    """Give the model another run's weights. It keeps its own head if the outputs differ in kind."""
+    weights = source.model.network.state_dict()
+    own_weights = model.network.state_dict()
+    if _have_same_outputs(model, source.model):
+        model.likelihood.load_state_dict(source.model.likelihood.state_dict())
+    else:
         require(
             not model.recipe.model.module,
-            f"{source} has another likelihood or other classes, and the last layer of a "
+            f"{source.folder} has another likelihood or other classes, and the last layer of a "
             "model.module is unknown, so it cannot start afresh. Leave out train.start_from.",
         )
-        say(f"The head of {source} is for another likelihood or other classes. It starts afresh.")
-        theirs = {name: value for name, value in theirs.items() if not name.startswith(_HEADS)}
-        theirs |= {name: value for name, value in ours.items() if name.startswith(_HEADS)}
-    else:
-        model.likelihood.load_state_dict(run.model.likelihood.state_dict())
-    if {name: x.shape for name, x in theirs.items()} != {name: x.shape for name, x in ours.items()}:
-        there, here = (vars(each.recipe.model) for each in (run.model, model))
-        changes = [
-            f"model.{key} is {there[key]} there and {here[key]} here"
-            for key in ("encoder", "decoder", "module", "options")
-            if there[key] != here[key]
-        ]
+        say(
+            f"The head of {source.folder} is for another likelihood or other classes. "
+            "It starts afresh."
+        )
+        body = {name: value for name, value in weights.items() if not _is_in_head(name)}
+        own_head = {name: value for name, value in own_weights.items() if _is_in_head(name)}
+        weights = body | own_head
+
+    if _shapes(weights) != _shapes(own_weights):
+        differences = "; ".join(_architecture_differences(source.model, model))
         raise UserError(
-            f"The weights of {source} do not fit this network: {'; '.join(changes)}. "
+            f"The weights of {source.folder} do not fit this network: {differences}. "
             "Set these as they are there, or change train.start_from."
         )
-    model.network.load_state_dict(theirs)
+    model.network.load_state_dict(weights)
 
 
-def _meaning_of_head(model: Model) -> object:
-    likelihood = model.recipe.likelihood
-    settings = {k: v for k, v in likelihood.settings().items() if k not in _OF_THE_LOSS_ALONE}
-    return likelihood.name, settings, model.recipe.spec.classes
+def _have_same_outputs(first: Model, second: Model) -> bool:
+    """Return whether the channels of two models' heads mean the same."""
+    return (
+        first.recipe.spec.classes == second.recipe.spec.classes
+        and first.recipe.likelihood.name == second.recipe.likelihood.name
+        and _output_settings(first.recipe.likelihood) == _output_settings(second.recipe.likelihood)
+    )
 
 
-def rehearse(model: Model, data: TrainingSet, images_together: int) -> None:
-    """Run the network once and undo it. Some can be built, but not run on this data."""
-    images, _ = data[range(min(images_together, 2))]
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+def _output_settings(config: LikelihoodConfig) -> dict[str, object]:
+    settings = config.settings()
+    return {key: value for key, value in settings.items() if key not in _LOSS_ONLY_SETTINGS}
+
+
+def _is_in_head(weight_name: str) -> bool:
+    return weight_name.startswith(_HEAD_PREFIXES)
+
+
+def _shapes(weights: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in weights.items()}
+
+
+def _architecture_differences(source: Model, model: Model) -> Iterator[str]:
+    for key in _ARCHITECTURE_KEYS:
+        source_value = getattr(source.recipe.model, key)
+        own_value = getattr(model.recipe.model, key)
+        if source_value != own_value:
+            yield f"model.{key} is {source_value} there and {own_value} here"
+
+
+def check_trainable(model: Model, training_set: TrainingSet, images_per_pass: int) -> None:
+    """Refuse a network that can be built, but cannot take a training pass on this data.
+
+    The network is run once, and then left as it was.
+    """
+    images, _ = training_set[range(min(images_per_pass, _MAX_TRIAL_IMAGES))]
+    buffers = SavedBuffers(model)
+    model.network.train()
     try:
         with torch.no_grad(), seeded(model.device, "rehearsal"):
-            model.network.train()(images.to(model.device))
+            model.network(images.to(model.device))
     except UserError:
         raise
     except (RuntimeError, ValueError, AssertionError) as error:
-        config, (height, width) = model.recipe.model, images.shape[2:]
+        height, width = images.shape[2:]
         raise UserError(
-            f"{config.label} cannot train on {images_together} image(s) "
+            f"{model.recipe.model.label} cannot train on {images_per_pass} image(s) "
             f"of {width}×{height} in a pass: {error}. "
             "Change train.batch_size, train.micro_batch_size, data.size or model.options."
         ) from error
-    for buffer, before in buffers:
-        buffer.copy_(before)
+    buffers.restore()
 
 
-def fill_cache(model: Model, data: TrainingSet, positions: range, world: World) -> None:
-    """Have each node's first rank compute the features that its other ranks will only read."""
+def fill_cache(model: Model, training_set: TrainingSet, positions: range, world: World) -> None:
+    """Have each node's first rank compute the features that its other ranks will only read.
+
+    Every rank must call this.
+
+    Args:
+        positions: The stretch of training to cache, counted in images.
+    """
+    indices = training_set.indices(positions)
     with progress_bar() as progress:
-        for index in progress.track(data.indices(positions), description="Caching features"):
-            for image in data.forms(index) if world.is_first_on_node else ():
-                model.network.fill_cache(as_tensor(image)[None].to(model.device))
-            world.barrier()  # one long wait would pass for a hang
+        for index in progress.track(indices, description="Caching features"):
+            if world.is_first_on_node:
+                for image in training_set.forms(index):
+                    model.network.fill_cache(as_tensor(image)[None].to(model.device))
+            world.barrier()  # after each image, since one long wait would be taken for a hang

@@ -1,4 +1,4 @@
-"""A run that teaches another: its maps of each batch, and the weights to start from."""
+"""The teacher in distillation, which gives its student its targets and its first weights."""
 
 import math
 from typing import Any
@@ -11,45 +11,47 @@ from pixeldoubt.data.batching.loading import Batch
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.likelihoods.distilled import Distilled, Lesson
-from pixeldoubt.runs import Model, Recipe, load_run
+from pixeldoubt.runs import Model, Recipe, Run, load_run
 from pixeldoubt.runs.students import check_teaches
 from pixeldoubt.training.lineage import origin_of
 
-_FINEST_STRIDE = 2
-"""Under a coarse head, lessons on this grid show what upsampling does to the entropies."""
+_MAX_MAP_STRIDE = 2
+"""The coarsest grid of the teacher's maps. It shows a coarser head what upsampling does to the
+entropies."""
 
 
 class Teacher:
+    """A finished run whose prediction and uncertainty maps a student learns to give in one pass.
+
+    Args:
+        folder: The teacher's run.
+        student: The student's recipe.
+    """
+
     def __init__(self, folder: str, student: Recipe, world: World) -> None:
-        self.run = run = load_run(folder, world.device)
-        check_teaches(run)
-        theirs, ours = run.recipe.spec, student.spec
+        self.run = load_run(folder, world.device)
+        check_teaches(self.run)
         require(
-            (theirs.name, theirs.task, theirs.classes) == (ours.name, ours.task, ours.classes)
-            and run.recipe.data.held_out == student.data.held_out
-            and run.recipe.data.fraction == student.data.fraction,
+            _have_same_data(self.run.recipe, student),
             f"A student needs the data set, classes, data.held_out and data.fraction of {folder}. "
             "Leave these keys as the teacher has them.",
         )
-        self._caches = run.use_caches(read_only=not world.is_first_on_node)
-        self._predictor = run.predictor(student.distill.samples)
-        self._stride = min(student.model.stride, _FINEST_STRIDE)
-
-        # T samples of one network show (T − 1)/T of its spread. Other teachers have a spread that
-        # is not sampled, between members or from the likelihood, and are taken as they are.
-        few, usual = student.distill.samples, max(run.recipe.eval.samples, 2)
-        is_sampled = len(run.models) == 1 and not run.models[0].likelihood.has_epistemic
-        self._shortfall = (1 - 1 / few) / (1 - 1 / usual) if is_sampled else 1
+        self._caches = self.run.use_caches(read_only=not world.is_first_on_node)
+        self._predictor = self.run.predictor(student.distill.samples)
+        self._stride = min(student.model.stride, _MAX_MAP_STRIDE)
+        self._epistemic_bias = _epistemic_bias(self.run, student.distill.samples)
 
     @property
     def features_computed(self) -> int:
+        """The number of images, on this rank, whose features were not in the teacher's caches."""
         return sum(cache.computed for cache in self._caches)
 
     def origin(self) -> dict[str, Any]:
-        """What the record must say of it."""
+        """Return what the student's record must say of its teacher."""
         run = self.run
+        source_of_weights = run.members[0] if run.members else run
         settings = run.recipe.essentials()
-        return origin_of(run.members[0] if run.members else run) | {
+        return origin_of(source_of_weights) | {
             "pretrained": run.pretrained,
             "teacher": {
                 "run": run.id,
@@ -60,39 +62,82 @@ class Teacher:
         }
 
     def teach(self, batch: Batch, key: str) -> Batch:
-        """The batch with lessons for targets. An image that has no target gets none."""
-        images, targets = (x.to(self.run.device) for x in batch)
-        lessons = torch.cat([self._lesson(x, f"{key} {i}").packed() for i, x in enumerate(images)])
-        has_target = self.run.models[0].likelihood.valid(targets).flatten(1).any(1)
+        """Return the batch with the teacher's packed maps in place of its targets.
+
+        An image without any target, such as one that only pads a batch, gets maps of NaN.
+
+        Args:
+            key: It decides the teacher's random draws.
+        """
+        images, targets = batch
+        images = images.to(self.run.device)
+        targets = targets.to(self.run.device)
+        maps = torch.cat(
+            [self._maps(image, f"{key} {index}").packed() for index, image in enumerate(images)]
+        )
         require(
-            bool(lessons.isfinite().all()),
+            bool(maps.isfinite().all()),
             f"The maps of {self.run.folder} are not finite on some altered images. "
             "Train it again, or lower distill.altered.",
         )
-        return images, lessons.masked_fill(~has_target.view(-1, 1, 1, 1), math.nan)
+        has_target = self.run.models[0].likelihood.valid(targets).flatten(1).any(1)
+        return images, maps.masked_fill(~has_target.view(-1, 1, 1, 1), math.nan)
 
-    def start(self, student: Model, image: Tensor) -> None:
-        """Give the student every weight that fits, and new channels that suit this image."""
-        likelihood, network = student.likelihood, student.network
+    def initialise(self, student: Model, image: Tensor) -> None:
+        """Give the student the teacher's weights, and new channels that suit this image's maps."""
+        likelihood = student.likelihood
         assert isinstance(likelihood, Distilled)
-        network.start_from(likelihood.typical_output(self._lesson(image.to(self.run.device))))
-        first = self.run.models[0]
-        theirs, shared = first.network.state_dict(), likelihood.channels - likelihood.own_channels
-        widths = likelihood.channels, first.likelihood.channels - first.likelihood.detached_channels
-        for name, ours in network.state_dict().items():
-            other = theirs.get(name, torch.empty(0))
-            if ours.shape == other.shape:
-                ours.copy_(other)
+        maps = self._maps(image.to(self.run.device))
+        student.network.start_from(likelihood.typical_output(maps))
+
+        teacher = self.run.models[0]
+        teacher_state = teacher.network.state_dict()
+        teacher_channels = teacher.likelihood.channels - teacher.likelihood.detached_channels
+        shared_channels = likelihood.channels - likelihood.own_channels
+        for name, weights in student.network.state_dict().items():
+            source = teacher_state.get(name, torch.empty(0))
+            if weights.shape == source.shape:
+                weights.copy_(source)
                 continue
+            # Only the last layer may differ, which has a row for each channel.
+            row_shape = weights.shape[1:]
             require(
-                ours.shape[1:] == other.shape[1:] and (*ours.shape[:1], *other.shape[:1]) == widths,
+                weights.shape == (likelihood.channels, *row_shape)
+                and source.shape == (teacher_channels, *row_shape),
                 f"A student has the network of its teacher, but {name} is not as in "
                 f"{self.run.folder}. Leave the keys of `model` as the teacher has them.",
             )
-            ours[:shared] = other[:shared]  # the last layer, with a row for each channel
+            weights[:shared_channels] = source[:shared_channels]
 
-    def _lesson(self, image: Tensor, key: str = "") -> Lesson:
-        height, width = (math.ceil(side / self._stride) for side in size_of(image))
-        found = self._predictor(image, key, size=(height, width))
-        planes = found.expectation, found.aleatoric, found.epistemic / self._shortfall
-        return Lesson(*(plane[None] for plane in planes))
+    def _maps(self, image: Tensor, key: str = "") -> Lesson:
+        """Return the teacher's maps of one (3, H, W) image, as a batch of one."""
+        height, width = size_of(image)
+        size = (math.ceil(height / self._stride), math.ceil(width / self._stride))
+        prediction = self._predictor(image, key, size=size)
+        return Lesson(
+            expectation=prediction.expectation[None],
+            aleatoric=prediction.aleatoric[None],
+            epistemic=prediction.epistemic[None] / self._epistemic_bias,
+        )
+
+
+def _have_same_data(teacher: Recipe, student: Recipe) -> bool:
+    return (
+        teacher.spec.name == student.spec.name
+        and teacher.spec.task == student.spec.task
+        and teacher.spec.classes == student.spec.classes
+        and teacher.data.held_out == student.data.held_out
+        and teacher.data.fraction == student.data.fraction
+    )
+
+
+def _epistemic_bias(teacher: Run, samples: int) -> float:
+    """Return the teacher's epistemic uncertainty at `samples`, relative to that at its usual T.
+
+    T samples of one network show (T − 1)/T of its spread. Other teachers have a spread that is not
+    sampled, between members or from the likelihood, and are taken as they are.
+    """
+    if len(teacher.models) > 1 or teacher.models[0].likelihood.has_epistemic:
+        return 1.0
+    usual_samples = max(teacher.recipe.eval.samples, 2)
+    return (1 - 1 / samples) / (1 - 1 / usual_samples)

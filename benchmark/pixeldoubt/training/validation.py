@@ -1,8 +1,8 @@
-"""Scores on the validation split, and the signs of health that a loss would not show."""
+"""Validation during training: the basic metrics, and signs of health that a loss would not show."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,111 +23,157 @@ from pixeldoubt.runs import Model
 from pixeldoubt.runs.folder import finite_or_none
 from pixeldoubt.training.baseline import constant_error
 
-_PROBED_FRAMES, _PROBED_PIXELS = 16, 4096
-_QUANTILES = 1, 10, 50, 90, 99
+_PROBED_FRAMES = 16
+_PROBED_PIXELS_PER_FRAME = 4096
+_SIGMA_PERCENTILES = (1, 10, 50, 90, 99)
 
 
 @dataclass(frozen=True)
 class Validation:
+    """The result of one validation."""
+
     metrics: dict[str, float | None]
-    """Those of `eval`. Empty if a prediction was not finite."""
+    """The basic metrics, under the names that `eval` uses. Empty if a prediction was not finite."""
     health: dict[str, Any]
+    """The signs of health, under their keys in the log."""
     curves: list[Curve] = field(default_factory=list)
+    """The calibration curves."""
     examples: list[Example] = field(default_factory=list)
 
 
-class Validator:
-    """Every method is collective, and gives the same on every rank."""
+class _Probe(NamedTuple):
+    """What the head's raw output shows on one frame. The arrays are empty if it learns no noise."""
 
-    def __init__(self, model: Model, scorer: ScoredSplit) -> None:
-        self._model, self._scorer, self._world = model, scorer, scorer.world
+    identical_passes: bool
+    """Whether two passes gave the same output."""
+    sigma: NDArray[np.float64]
+    """The learnt σ at some of the valid pixels."""
+    at_bound: NDArray[np.float64]
+    """1 for each of those pixels whose σ is at a bound, and 0 for the others."""
+
+
+class Validator:
+    """A model and its validation split. Every rank must call each method, and gets the same."""
+
+    def __init__(self, model: Model, split: ScoredSplit) -> None:
+        self._model = model
+        self._split = split
+        self._world = split.world
 
     def validate(self, examples: int = 0) -> Validation:
-        model, metrics = self._model, self._scorer.metrics
+        """Score the model as it is now, and keep the maps of so many `examples`."""
+        model = self._model
+        metrics = self._split.metrics
         samples = model.recipe.train.validation_samples
-        self._world.copy_from_main(model.buffers())  # each rank's BatchNorm has seen its own images
+        self._world.copy_from_main(model.buffers())  # Each rank's BatchNorm saw its own images.
         self.fit_scale(samples)
-        gallery = Gallery(self._scorer.split.frames, examples)
+
+        gallery = Gallery(self._split.split.frames, examples)
         try:
             method = model.as_method(model.predictor(samples))
-            scored = score_basic_metrics(method, self._scorer, gallery=gallery)
+            sums_by_frame = score_basic_metrics(method, self._split, gallery=gallery)
         except DivergedError:
-            return Validation({}, {"finite": False, "error": None})
-        total = summed(scored)
+            return Validation(metrics={}, health={"finite": False, "error": None})
+        total = summed(sums_by_frame)
         values = metrics.values(total)
+
         health = {
             "finite": True,
             "error": finite_or_none(metrics.error(values)),
             "constant_error": finite_or_none(self._constant_error),
             "doubt": finite_or_none(metrics.mean_uncertainty(total)),
             "looks_calibrated": metrics.looks_calibrated(values),
+            **self._health_of_head(),
         }
         return Validation(
-            {name: finite_or_none(value) for name, value in values.items()},
-            health | self._probe(),
-            metrics.curves(total),
-            gallery.gathered(self._world),
+            metrics={name: finite_or_none(value) for name, value in values.items()},
+            health=health,
+            curves=metrics.curves(total),
+            examples=gallery.gathered(self._world),
         )
 
     @property
-    def refits(self) -> bool:
-        """Whether `fit_scale` finds another scale for another number of samples."""
+    def scale_depends_on_samples(self) -> bool:
+        """Whether `fit_scale` would find a different scale for a different number of samples."""
         model = self._model
         return isinstance(model.likelihood, ConstantScale) and model.recipe.model.dropout > 0
 
     def fit_scale(self, samples: int) -> None:
-        """Give a baseline its one scale, from the loss of the mean of so many outputs.
+        """Fit the one scale of a `ConstantScale` likelihood. Any other likelihood is left alone.
 
-        The samples' spread is left to count as epistemic. The mean of a few still holds some of it.
+        The scale is fitted to the error of the mean of `samples` passes, so that their spread is
+        left to count as epistemic. The mean of a few passes still holds some of that spread.
         """
-        model, scorer, sums = self._model, self._scorer, []
-        if not isinstance(model.likelihood, ConstantScale):
+        model = self._model
+        likelihood = model.likelihood
+        if not isinstance(likelihood, ConstantScale):
             return
         predictor = model.predictor(samples)
-        for frame in self._world.share(scorer.split.frames):
-            sample, target, valid = scorer.read(frame)
+        own_sums = []
+        for frame in self._split.own_frames:
+            sample, target, valid = self._split.read(frame)
             outputs = RunningMean()
             for output in predictor.outputs(model.input(sample.image), frame.id):
                 outputs.add(output)
-            total, count = model.likelihood.summed_loss(outputs.mean, target[None], valid[None])
-            sums.append((float(total), int(count)))
-        totals, counts = zip(*self._world.gather(sums), strict=True)
-        require(any(counts), "The validation split has no valid depth to fit a scale on. Check it.")
-        model.likelihood.fit_scale(sum(totals) / sum(counts))
+            loss, pixels = likelihood.summed_loss(outputs.mean, target[None], valid[None])
+            own_sums.append((float(loss), int(pixels)))
+
+        losses, pixel_counts = zip(*self._world.gather(own_sums), strict=True)
+        require(
+            sum(pixel_counts) > 0,
+            "The validation split has no valid depth to fit a scale on. Check it.",
+        )
+        likelihood.fit_scale(sum(losses) / sum(pixel_counts))
 
     @cached_property
     def _constant_error(self) -> float:
-        return constant_error(self._model, self._scorer)
+        return constant_error(self._model, self._split)
 
-    def _probe(self) -> dict[str, Any]:
-        """Look at the head's own output, on some valid pixels of some frames."""
-        frames = self._world.share(evenly_spaced(self._scorer.split.frames, _PROBED_FRAMES))
-        are_same, noises = zip(*self._world.gather([self._look(f) for f in frames]), strict=True)
-        signs = {"identical_passes": all(are_same)} if self._model.recipe.model.dropout else {}
-        sigma, at_bound = np.concatenate(noises, axis=1)
-        if not sigma.size:
-            return signs
-        quantiles = dict(zip(_QUANTILES, np.percentile(sigma, _QUANTILES).tolist(), strict=True))
-        return signs | {
-            **{
-                f"sigma_{percent:02d}": finite_or_none(value)
-                for percent, value in quantiles.items()
-            },
-            "sigma_at_bound": float(at_bound.mean()),
-            "weight_spread": finite_or_none((quantiles[99] / quantiles[1]) ** 2)
-            if quantiles[1]
-            else None,
-        }
+    def _health_of_head(self) -> dict[str, Any]:
+        """Return the signs of health that the head's raw output shows on a few frames."""
+        frames = evenly_spaced(self._split.split.frames, _PROBED_FRAMES)
+        probes = self._world.gather([self._probe(frame) for frame in self._world.share(frames)])
 
-    def _look(self, frame: Frame) -> tuple[bool, NDArray[np.float64]]:
-        """Whether two passes are the same; and σ with whether it is at a bound, as (2, pixels)."""
+        health: dict[str, Any] = {}
+        if self._model.recipe.model.dropout:
+            health["identical_passes"] = all(probe.identical_passes for probe in probes)
+        sigma = np.concatenate([probe.sigma for probe in probes])
+        at_bound = np.concatenate([probe.at_bound for probe in probes])
+        if sigma.size > 0:
+            health |= _health_of_sigma(sigma, at_bound)
+        return health
+
+    def _probe(self, frame: Frame) -> _Probe:
         model = self._model
-        sample, target, valid = self._scorer.read(frame)
+        sample, target, valid = self._split.read(frame)
         outputs = list(model.predictor(2).outputs(model.input(sample.image), frame.id))
-        are_same = torch.equal(outputs[0], outputs[-1])
-        if (noise := model.likelihood.noise(outputs[0], size_of(target))) is None:
-            return are_same, np.empty((2, 0))
-        pixels = torch.cat([noise.sigma, noise.at_bound])[:, valid].cpu().double().numpy()
-        count = pixels.shape[1]
-        chosen = np.random.default_rng(0).choice(count, min(count, _PROBED_PIXELS), replace=False)
-        return are_same, pixels[:, chosen]
+        identical_passes = torch.equal(outputs[0], outputs[-1])
+        noise = model.likelihood.noise(outputs[0], size_of(target))
+        if noise is None:
+            return _Probe(identical_passes, sigma=np.empty(0), at_bound=np.empty(0))
+
+        sigma = noise.sigma[0][valid].cpu().double().numpy()
+        at_bound = noise.at_bound[0][valid].cpu().double().numpy()
+        count = min(len(sigma), _PROBED_PIXELS_PER_FRAME)
+        chosen = np.random.default_rng(0).choice(len(sigma), count, replace=False)
+        return _Probe(identical_passes, sigma[chosen], at_bound[chosen])
+
+
+def _health_of_sigma(
+    sigma: NDArray[np.float64], at_bound: NDArray[np.float64]
+) -> dict[str, float | None]:
+    """Return percentiles of σ, the share of pixels at a bound, and the spread of their weights.
+
+    A Gaussian loss weighs a pixel by 1/σ², so `weight_spread` is (99th / 1st percentile of σ)².
+    """
+    values = np.percentile(sigma, _SIGMA_PERCENTILES).tolist()
+    percentiles = dict(zip(_SIGMA_PERCENTILES, values, strict=True))
+    health = {
+        f"sigma_{percent:02d}": finite_or_none(value) for percent, value in percentiles.items()
+    }
+    health["sigma_at_bound"] = float(at_bound.mean())
+    if percentiles[1] == 0:
+        health["weight_spread"] = None
+    else:
+        health["weight_spread"] = finite_or_none((percentiles[99] / percentiles[1]) ** 2)
+    return health
