@@ -35,7 +35,7 @@ from pixeldoubt.evaluation.per_image import (
 )
 from pixeldoubt.evaluation.record import names_today
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, open_record
-from pixeldoubt.metrics.breakdowns import STRATA
+from pixeldoubt.metrics.breakdowns import STRATA_PREFIX
 from pixeldoubt.studies import load_study
 from pixeldoubt.studies.claims import rows_of
 
@@ -128,7 +128,7 @@ def pack(folder: Path, need: Need) -> None:
 
 def _strata_sums(arrays: Arrays, need: Need) -> Arrays:
     """Return the sums from which the intervals of the needed breakdowns are computed."""
-    names = [STRATA + breakdown for breakdown in sorted(need.breakdowns)]
+    names = [STRATA_PREFIX + breakdown for breakdown in sorted(need.breakdowns)]
     return {name: arrays[name] for name in names if name in arrays}
 
 
@@ -137,7 +137,7 @@ def _compact_sums(arrays: Arrays) -> Arrays:
     sums = {name: arrays[name] for name in _LABEL_ARRAYS}
     block_names, block_of_image = np.unique(arrays["blocks"], return_inverse=True)
     for name, per_image in arrays.items():
-        if name in ("format", *_LABEL_ARRAYS, *_REPLICATE_ARRAYS) or name.startswith(STRATA):
+        if name in ("format", *_LABEL_ARRAYS, *_REPLICATE_ARRAYS) or name.startswith(STRATA_PREFIX):
             continue
         if per_image[0].size < _WIDE_SUM:
             sums[name] = _narrowed(per_image)

@@ -27,7 +27,7 @@ from pixeldoubt.inference import (
     combine_classes,
     masks,
 )
-from pixeldoubt.inference.prediction import KINDS
+from pixeldoubt.inference.prediction import UNCERTAINTY_KINDS
 from pixeldoubt.likelihoods import ClassDistribution, LogitNoise
 from pixeldoubt.methods import PreparedMethod, Request
 from pixeldoubt.metrics import EceAndAuse, SegmentationMetrics, SegmentationSuite, Truth, summed
@@ -263,7 +263,7 @@ def _all_our_metrics(images: Sequence[_ScoredImage]) -> dict[str, float]:
         threshold=0.5,
         class_shares=[1 / _CLASSES] * _CLASSES,
     )
-    suite.image_measures.append(ImageScores(dict.fromkeys(KINDS, 0.5)))
+    suite.image_measures.append(ImageScores(dict.fromkeys(UNCERTAINTY_KINDS, 0.5)))
     truths = prefetched(lambda image: suite.prepared(Truth(image.labels)), images)
     per_image = [
         suite.statistics(image.prediction, truth)

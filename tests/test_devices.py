@@ -20,7 +20,7 @@ from pixeldoubt.common import precision
 from pixeldoubt.inference import sampling
 from pixeldoubt.likelihoods import LIKELIHOODS, student
 from pixeldoubt.metrics import EceAndAuse, summed
-from pixeldoubt.models.network import _joined
+from pixeldoubt.models.network import _join_levels
 from pixeldoubt.models.smp import SmpNetwork
 from pixeldoubt.runs import Model, load_recipe
 from pixeldoubt.scores import SCORES, Activations
@@ -192,7 +192,7 @@ def test_patches_are_labelled_as_by_adaptive_pooling(grid):
     shares = F.adaptive_avg_pool2d(torch.stack([1 - target, target]).float(), grid).flatten(1)
     places = torch.arange(shares.shape[1]).float().view(1, *grid)
     with RefusingUnevenPooling():
-        patches = Patches.of(Activations(places, torch.zeros(2, *grid)), target, 1000)
+        patches = Patches.draw(Activations(places, torch.zeros(2, *grid)), target, 1000)
     assert len(patches.labels) == shares.shape[1]
     assert torch.equal(patches.labels, shares.argmax(0)[patches.features[:, 0].long()])
 
@@ -200,7 +200,7 @@ def test_patches_are_labelled_as_by_adaptive_pooling(grid):
 def test_levels_of_features_are_joined_as_by_adaptive_pooling():
     level = torch.randn(1, 4, 13, 22)
     with RefusingUnevenPooling():
-        joined = _joined([level], (40, 56))
+        joined = _join_levels([level], (40, 56))
     torch.testing.assert_close(joined, F.normalize(F.adaptive_avg_pool2d(level, (5, 7))))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from helpers import REPOSITORY, save, small_recipe
-from pixeldoubt.cli import COMMANDS, main, parsed
+from pixeldoubt.cli import COMMANDS, main, parse_command
 from pixeldoubt.training import train
 from submissions import values_in
 
@@ -34,7 +34,7 @@ def commands(pages=PAGES):
 
 def test_every_command_has_an_example_whose_flags_exist():
     for command, *arguments in commands():
-        parsed(command, arguments)
+        parse_command(command, arguments)
     assert {command for command, *_ in commands()} >= set(COMMANDS) - {"demo"}
 
 
@@ -42,7 +42,7 @@ def test_the_commands_of_the_released_docs_still_parse():
     released = list(commands(RELEASED.glob("*/docs/*.md")))
     assert released
     for command, *arguments in released:
-        parsed(command, arguments)
+        parse_command(command, arguments)
 
 
 def test_the_examples_do_not_write_over_each_other():

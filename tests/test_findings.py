@@ -11,7 +11,7 @@ from helpers import REPOSITORY, make_camvid, small_settings
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation.per_image import read_strata
 from pixeldoubt.evaluation.records import read_record
-from pixeldoubt.metrics.bootstrap import RESAMPLES, skewed_interval
+from pixeldoubt.metrics.bootstrap import RESAMPLES, bca_interval
 from pixeldoubt.reporting.findings import read_findings
 from pixeldoubt.reporting.findings.evidence import Evidence, RecordValues
 from pixeldoubt.reporting.findings.layout import section_of
@@ -137,7 +137,7 @@ def test_the_strata_have_the_resamples_of_the_record(measured):
     assert replicates.keys() == {name for name in record["metrics"] if name.count("/") == 2}
     for name, values in replicates.items():
         stated = record["metrics"][name]["low"], record["metrics"][name]["high"]
-        assert skewed_interval(values) == (None if None in stated else pytest.approx(stated)), name
+        assert bca_interval(values) == (None if None in stated else pytest.approx(stated)), name
 
 
 def test_nothing_is_concluded_from_some_seeds_or_a_partial_copy(results, measured):

@@ -155,7 +155,7 @@ def diagnosis(errors=(), norms=(), calibrated=True, at_bound=()):
         entry["health"] = signs | {"sigma_50": 1, "sigma_at_bound": entry["step"] in at_bound}
     for step, norm in dict(norms).items():
         log[step - 1]["gradient_norm"] = norm
-    course = health.Course("depth", 100, "abs_rel", keeps_best=True)
+    course = health.RunFacts("depth", 100, "abs_rel", keeps_best=True)
     return [(found.kind, found.step) for found in health.diagnose(log, course)]
 
 

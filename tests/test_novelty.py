@@ -65,9 +65,11 @@ def test_combined_is_the_pooled_distance_less_the_logit_whatever_their_units():
     known, found = patches(), Activations(torch.randn(5, 4, 6), torch.randn(3, 4, 6))
     knn = fitted(NearestNeighbours(), Patches(*(x[300:] for x in known)))
     rows = found.features.flatten(1).T
-    pooled = special.softmax((1 - cdist(rows, rows, "cosine")) / 0.2, 1) @ knn.of(rows).numpy()
+    pooled = (
+        special.softmax((1 - cdist(rows, rows, "cosine")) / 0.2, 1) @ knn.distances(rows).numpy()
+    )
     logits = found.logits.amax(0).flatten().numpy() / known.max_logits.numpy().std()
-    expected = pooled / knn.of(known.features[:300].float()).numpy().std() - 0.5 * logits
+    expected = pooled / knn.distances(known.features[:300].float()).numpy().std() - 0.5 * logits
     for unit in 1, 16:
         scaled = Patches(known.features * unit, known.labels, known.max_logits / unit)
         score = fitted(Combined(weight=0.5, pooling=0.2), scaled)
@@ -79,7 +81,7 @@ def test_what_has_no_label_is_not_learnt_as_known():
     target = torch.zeros(16, 32, dtype=torch.uint8)
     target[:, 14:], target[:4, :4] = VOID, 2
     columns = torch.arange(8.0).expand(1, 4, 8)
-    found = Patches.of(Activations(columns, torch.zeros(3, 4, 8)), target, 100)
+    found = Patches.draw(Activations(columns, torch.zeros(3, 4, 8)), target, 100)
     assert sorted(found.features[:, 0].tolist()) == [0] * 4 + [1] * 4 + [2] * 4
     assert found.labels.bincount().tolist() == [11, 0, 1]
 

@@ -15,8 +15,8 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from scipy import special
 
 from helpers import REPOSITORY
-from pixeldoubt.cli import main, parsed
-from pixeldoubt.cli.parser import overrides_in
+from pixeldoubt.cli import main, parse_command
+from pixeldoubt.cli.parser import recipe_overrides
 from pixeldoubt.data import Spec, load_spec
 from pixeldoubt.evaluation import Submission
 from pixeldoubt.evaluation.records import read_record
@@ -237,8 +237,8 @@ def test_the_commands_of_our_records_give_their_recipes_again():
     for folder in RECORDS.glob("[!s]*-seed0-*"):
         record = read_record(folder)
         lines = [shlex.split(line)[1:] for line in commands_of(record)]
-        training, *_ = (parsed(command, rest) for command, *rest in lines)
-        recipe = load_recipe(training.recipe, overrides_in(training))
+        training, *_ = (parse_command(command, rest) for command, *rest in lines)
+        recipe = load_recipe(training.recipe, recipe_overrides(training))
         assert recipe.essentials() | {"eval.samples": 0} == record.settings | {"eval.samples": 0}
 
 

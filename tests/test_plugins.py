@@ -12,7 +12,7 @@ from helpers import LIGHT, OWN_MODULE, REPOSITORY, small_recipe
 from outsiders import Classifier, Legible, Of, logits_of
 from pixeldoubt import evaluate, load_recipe, load_run, open_split, train
 from pixeldoubt.cli import main
-from pixeldoubt.common.plugins import Plugin, names_in
+from pixeldoubt.common.plugins import Plugin, split_plugin_names
 from pixeldoubt.contracts import LikelihoodContract, MetricContract, SamplerContract, ScoreContract
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
@@ -65,7 +65,7 @@ def test_settings_are_literals_and_have_one_spelling():
         "path": "x, y.pt",
     }
     assert Plugin.named(str(Plugin.named(text))) == Plugin.named(text)
-    assert names_in(f"energy,{text}, d:E(size=(1, 2), k=3)") == [
+    assert split_plugin_names(f"energy,{text}, d:E(size=(1, 2), k=3)") == [
         "energy",
         text,
         "d:E(size=(1, 2), k=3)",

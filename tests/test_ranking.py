@@ -31,7 +31,9 @@ def rows_in(path):
 @pytest.mark.parametrize("share", [1, 0.6, 0.02])
 def test_the_three_aggregations(share):
     plane, region = RNG.normal(1e6, 1, (25, 40)), RNG.random((25, 40)) < share
-    found = aggregated(Prediction.of({"score_x": torch.tensor(plane)}), {"score_x": 1e6}, region)
+    found = aggregated(
+        Prediction.from_planes({"score_x": torch.tensor(plane)}), {"score_x": 1e6}, region
+    )
     sums, counts = (sliding_window_view(x, (3, 3)).sum((2, 3)) for x in (plane * region, region))
     inside = plane[region]
     expected = {

@@ -23,7 +23,7 @@ from pixeldoubt.likelihoods.distilled import (
     DistilledGaussian,
     DistilledLaplace,
     DistilledSoftmax,
-    Lesson,
+    TeacherMaps,
 )
 from pixeldoubt.reporting.leaderboard.entries import read_entries
 from pixeldoubt.runs import export_onnx, load_run, make_ensemble, student_recipe
@@ -48,7 +48,7 @@ def student(segmentation_run, tmp_path_factory):
 def maps_of(likelihood, output, size=None):
     combine = combine_depths if likelihood.task == "depth" else combine_classes
     found = combine([likelihood.distribution(output, size)])
-    return Lesson(found.expectation[None], found.aleatoric[None], found.epistemic[None])
+    return TeacherMaps(found.expectation[None], found.aleatoric[None], found.epistemic[None])
 
 
 class TestLikelihoods:
@@ -74,19 +74,22 @@ class TestLikelihoods:
         ideal = torch.randn(1, likelihood.channels, 3, 4, dtype=torch.float64)
         lessons = maps_of(likelihood, ideal, (6, 8)).packed()
         lessons[..., 0] = math.nan
-        total, count = likelihood.summed_imitation(ideal.requires_grad_(), lessons)
+        total, count = likelihood.summed_distillation_loss(ideal.requires_grad_(), lessons)
         assert (total.item(), count) == (pytest.approx(0, abs=1e-9), 42)
         assert torch.autograd.grad(total, ideal)[0].abs().max() < 1e-9
         for change in torch.eye(likelihood.channels):
-            assert likelihood.summed_imitation(ideal + change.view(-1, 1, 1), lessons)[0] > 0.01
+            assert (
+                likelihood.summed_distillation_loss(ideal + change.view(-1, 1, 1), lessons)[0]
+                > 0.01
+            )
 
     @pytest.mark.parametrize("likelihood", STUDENTS, ids=lambda x: x.family)
     def test_noisy_lessons_teach_their_mean(self, likelihood):
         output = torch.full((1, likelihood.channels, 1, 1), -1.0, dtype=torch.float64)
         lesson = maps_of(likelihood, output, (1, 3))
         error = lesson.epistemic * torch.tensor([-0.5, -0.25, 0.75])
-        noisy = Lesson(lesson.expectation, lesson.aleatoric - error, lesson.epistemic + error)
-        total, _ = likelihood.summed_imitation(output.requires_grad_(), noisy.packed())
+        noisy = TeacherMaps(lesson.expectation, lesson.aleatoric - error, lesson.epistemic + error)
+        total, _ = likelihood.summed_distillation_loss(output.requires_grad_(), noisy.packed())
         assert torch.autograd.grad(total, output)[0].abs().max() < 1e-6
 
 
@@ -98,7 +101,7 @@ def test_a_lesson_from_few_samples_is_on_average_the_teachers_map(depth_run):
     _, lessons = teacher.teach((images, targets), "key")
     assert lessons[0].isnan().all()
     usual = run.predictor(400)(images[0]).epistemic.mean() * 3 / 4  # the recipe's T is 4
-    assert Lesson.unpacked(lessons[1:]).epistemic.mean() == pytest.approx(usual, rel=0.25)
+    assert TeacherMaps.unpacked(lessons[1:]).epistemic.mean() == pytest.approx(usual, rel=0.25)
 
 
 @pytest.mark.parametrize(("views", "fewest", "most"), [(2, 2, 2), (None, 12, 28)])

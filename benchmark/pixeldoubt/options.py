@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator
 
-from pixeldoubt.common.plugins import Plugin, names_in
+from pixeldoubt.common.plugins import Plugin, split_plugin_names
 from pixeldoubt.common.schemas import Schema, parse
 from pixeldoubt.data.description.spec import Align
 from pixeldoubt.data.shifts import Corruption, corruptions_named
@@ -29,7 +29,7 @@ _NEEDED_WITH = {
 
 
 def _split_at_commas(value: Any) -> Any:
-    return names_in(value) if isinstance(value, str) else value
+    return split_plugin_names(value) if isinstance(value, str) else value
 
 
 def _in_standard_form(names: tuple[str, ...]) -> tuple[str, ...]:

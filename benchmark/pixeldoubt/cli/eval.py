@@ -12,7 +12,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.records import REPORT
 from pixeldoubt.opening import names_a_run
-from pixeldoubt.reporting.tables import heading, terminal_table
+from pixeldoubt.reporting.record_text import heading, terminal_table
 from pixeldoubt.workflows.evaluating import perform, say_remarks, sweep
 
 

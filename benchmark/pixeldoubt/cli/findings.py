@@ -2,7 +2,7 @@
 
 import argparse
 
-from pixeldoubt.cli.parser import overrides_in
+from pixeldoubt.cli.parser import recipe_overrides
 from pixeldoubt.common.generated import check_current, write_generated
 from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import require
@@ -12,7 +12,7 @@ from pixeldoubt.studies import Study, load_study
 
 def main(flags: argparse.Namespace) -> None:
     """Write the verdicts on the claims of some studies, or check that they are up to date."""
-    studies = _studies_with_claims(flags.studies, overrides_in(flags))
+    studies = _studies_with_claims(flags.studies, recipe_overrides(flags))
     findings = read_findings(flags.results, studies)
     files = findings_files(findings)
     out = flags.out or flags.results

@@ -96,7 +96,7 @@ class Parser(argparse.ArgumentParser):
             )
 
     def add_recipe_keys(self, hidden: bool = False) -> None:
-        """Add a flag for each key of a recipe. `overrides_in` collects them.
+        """Add a flag for each key of a recipe. `recipe_overrides` collects them.
 
         Args:
             hidden: Leave the flags out of `--help`.
@@ -130,7 +130,7 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
 
-def overrides_in(flags: argparse.Namespace) -> dict[str, str]:
+def recipe_overrides(flags: argparse.Namespace) -> dict[str, str]:
     """Return the recipe keys that the user gave, by dotted name."""
     return {
         key: value

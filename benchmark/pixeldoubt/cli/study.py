@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pixeldoubt.cli.leaderboard import write_leaderboard
-from pixeldoubt.cli.parser import given_options, overrides_in
+from pixeldoubt.cli.parser import given_options, recipe_overrides
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
@@ -19,7 +19,7 @@ from pixeldoubt.workflows.study import jobs_of, run_jobs
 
 def main(flags: argparse.Namespace) -> None:
     """Train and evaluate the cells of a study, and write the leaderboard of their records."""
-    overrides = overrides_in(flags)
+    overrides = recipe_overrides(flags)
     study = load_study(flags.study, overrides)
     options = Options.of(**given_options(flags))
     check_metrics(study)

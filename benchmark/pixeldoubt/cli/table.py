@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.generated import Generated, write_generated
-from pixeldoubt.common.plugins import names_in
+from pixeldoubt.common.plugins import split_plugin_names
 from pixeldoubt.common.schemas import parse
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.evaluation.records import RECORD, folders_with
@@ -16,7 +16,7 @@ from pixeldoubt.reporting.leaderboard.details import with_details
 from pixeldoubt.reporting.leaderboard.entries import Entry, read_entry
 from pixeldoubt.reporting.leaderboard.paper import GENERATED, PaperTable, Style
 from pixeldoubt.reporting.leaderboard.standings import ranked
-from pixeldoubt.reporting.tables import shared_remarks
+from pixeldoubt.reporting.record_text import shared_remarks
 from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
 
 
@@ -42,9 +42,9 @@ def main(flags: argparse.Namespace) -> None:
     folders = list(dict.fromkeys(flags.folders))
     entries = _read_entries(folders)
     style = Style(
-        columns=names_in(flags.columns or ""),
+        columns=split_plugin_names(flags.columns or ""),
         names=_new_row_names(flags.renamed_rows),
-        digits=parse(list[int], names_in(flags.digits or ""), "--digits"),
+        digits=parse(list[int], split_plugin_names(flags.digits or ""), "--digits"),
         percent=flags.percent,
         caption=flags.caption,
         label=flags.label,

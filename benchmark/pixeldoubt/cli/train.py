@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pixeldoubt.cli.parser import overrides_in
+from pixeldoubt.cli.parser import recipe_overrides
 from pixeldoubt.common.console import say
 from pixeldoubt.distributed import World, joined
 from pixeldoubt.errors import command_line
@@ -15,7 +15,7 @@ from pixeldoubt.training import train
 def main(flags: argparse.Namespace) -> None:
     """Train a recipe, or resume its training."""
     with joined(flags.device) as world:
-        recipe = load_recipe(flags.recipe, overrides_in(flags))
+        recipe = load_recipe(flags.recipe, recipe_overrides(flags))
         train_recipe(recipe, flags.out, flags.stop_at, world)
 
 

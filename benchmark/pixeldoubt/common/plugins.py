@@ -102,7 +102,7 @@ def _parse_value(node: ast.expr) -> Any:
     return ast.literal_eval(node)
 
 
-def names_in(text: str) -> list[str]:
+def split_plugin_names(text: str) -> list[str]:
     """Split a list such as `energy, knn(k=3, zoom=2)` at the commas that are outside brackets."""
     names: list[str] = []
     for part in text.strip("[] ").split(","):

@@ -92,7 +92,7 @@ def resample(maps: Tensor, size: Size) -> Tensor:
     return F.interpolate(maps, size, mode="bilinear", align_corners=False, antialias=shrinks)
 
 
-def interpolated(maps: Tensor, size: Size) -> Tensor:
+def resample_without_antialiasing(maps: Tensor, size: Size) -> Tensor:
     """Resize (B, C, h, w) maps bilinearly with no antialiasing, as other libraries do logits."""
     if isinstance(size, Band) or not _shrinks(maps, size):
         return resample(maps, size)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, model_validator
 
-from pixeldoubt.common.yaml_files import Unquoted, is_null, parse_yaml, typed
+from pixeldoubt.common.yaml_files import Unquoted, is_null, parse_yaml, with_yaml_types
 from pixeldoubt.errors import UserError, look_up, unknown_name_error
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ def parse_flag(kind: Any, given: Any, name: str, origin: str = "") -> Any:
         if allowed_types & {list, tuple, dict}:
             given = parse_yaml(given, name + origin)
     if dict in allowed_types:
-        given = typed(given)
+        given = with_yaml_types(given)
     return parse(kind, given, name, origin)
 
 

@@ -30,7 +30,7 @@ def has_depth(target: Tensor) -> Tensor:
     return target.isfinite() & (target > HOLE)
 
 
-def background_in(classes: Sequence[str]) -> int | None:
+def background_index(classes: Sequence[str]) -> int | None:
     """Return the index of the background class, which the measures of overlap leave out.
 
     The first of these rules that finds a class decides:
@@ -40,7 +40,7 @@ def background_in(classes: Sequence[str]) -> int | None:
        `BG` or labelme's `_background_`.
     3. It is class 0 of two classes that have only their numbers for names.
     """
-    exact_match = named_background_in(classes)
+    exact_match = exact_background_index(classes)
     if exact_match is not None:
         return exact_match
     for index, name in enumerate(classes):
@@ -50,11 +50,11 @@ def background_in(classes: Sequence[str]) -> int | None:
     return 0 if list(classes) == ["0", "1"] else None
 
 
-def named_background_in(classes: Sequence[str]) -> int | None:
+def exact_background_index(classes: Sequence[str]) -> int | None:
     """Return the index of the class that is named exactly `background`, in upper or lower case.
 
     Up to version 2 of the metrics, this was the only rule for the background. Use it alone only
-    for a record or a checkpoint from that time, and `background_in` for everything else.
+    for a record or a checkpoint from that time, and `background_index` for everything else.
     """
     for index, name in enumerate(classes):
         if name.lower() == "background":

@@ -1,7 +1,7 @@
 """Reading YAML that users write.
 
 Every scalar is read as text, so `no` does not become False, nor `010` eight. A schema then gives
-each value its type. Where there is no schema, `typed` applies YAML's own rules.
+each value its type. Where there is no schema, `with_yaml_types` applies YAML's own rules.
 """
 
 import re
@@ -129,16 +129,18 @@ def is_null(value: Any) -> bool:
     return value is None or (isinstance(value, Unquoted) and value.lower() in ("", "~", "null"))
 
 
-def typed(value: Any, exponents: bool = True) -> Any:
+def with_yaml_types(value: Any, exponents: bool = True) -> Any:
     """Return the content with its unquoted numbers, truth values and nulls converted.
 
     Args:
         exponents: Take 1e-3 for a number too. PyYAML itself takes only 1.0e-3 for one.
     """
     if isinstance(value, dict):
-        return {typed(key): typed(item, exponents) for key, item in value.items()}
+        return {
+            with_yaml_types(key): with_yaml_types(item, exponents) for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [typed(item, exponents) for item in value]
+        return [with_yaml_types(item, exponents) for item in value]
     if not isinstance(value, Unquoted):
         return value
     if exponents and _SCIENTIFIC_NOTATION.fullmatch(value):

@@ -12,7 +12,7 @@ from pixeldoubt.data.dataset import Dataset, Split
 from pixeldoubt.data.description.catalogue import open_dataset
 from pixeldoubt.data.description.spec import OwnSpec, Spec
 from pixeldoubt.data.description.spec_files import load_spec
-from pixeldoubt.data.files.id_lists import among, read_ids, resolve_entry
+from pixeldoubt.data.files.id_lists import read_ids, resolve_entries, resolve_entry
 from pixeldoubt.data.files.photos import Levels, Photo
 from pixeldoubt.data.resizing import fitted
 from pixeldoubt.data.shifts import fraction_of, without_classes
@@ -186,4 +186,6 @@ def _read_training_ids(path: Path, dataset: Dataset) -> set[str]:
             f"{path} lists {first_few(leaked)} of the {name} split, which is not for training. "
             "Take them off the list.",
         )
-    return among(entries, training_ids, what=str(path), where="the training split", suffix=suffix)
+    return resolve_entries(
+        entries, training_ids, what=str(path), where="the training split", suffix=suffix
+    )

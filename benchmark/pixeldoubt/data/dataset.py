@@ -154,7 +154,7 @@ class Dataset:
             return self._part_of_train(name)
         return self._stored_split(name)
 
-    def relatives(self, split: Split) -> list[Frame]:
+    def frames_sharing_groups(self, split: Split) -> list[Frame]:
         """Return the frames of other splits that share a group, such as a patient, with `split`."""
         groups = {self._group_of(frame) for frame in split.frames} - {None}
         # A split that is not on disk was held out of the training split.

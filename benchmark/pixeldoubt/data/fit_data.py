@@ -24,7 +24,9 @@ class FitData:
     validation: Callable[[], Split]
     """Returns the validation split, which is opened only if a method asks for it."""
 
-    def mine(self, function: Callable[[Sample], T], frames: list[Frame], what: str) -> Iterator[T]:
+    def map_own_frames(
+        self, function: Callable[[Sample], T], frames: list[Frame], what: str
+    ) -> Iterator[T]:
         """Yield `function(sample)` for this rank's share of the frames.
 
         The function runs without gradients, and its random draws depend on the frame's id alone.
@@ -41,6 +43,8 @@ class FitData:
                     result = function(sample)
                 yield result
 
-    def all(self, function: Callable[[Sample], T], frames: list[Frame], what: str) -> list[T]:
+    def map_all_frames(
+        self, function: Callable[[Sample], T], frames: list[Frame], what: str
+    ) -> list[T]:
         """Return `function(sample)` for every frame, in order. Every rank must call this."""
-        return self.world.gather(list(self.mine(function, frames, what)))
+        return self.world.gather(list(self.map_own_frames(function, frames, what)))

@@ -7,7 +7,7 @@ from pixeldoubt.evaluation.remarks import calibration_notes
 from pixeldoubt.evaluation.setting import Setting
 from pixeldoubt.evaluation.suites import ChosenMetrics
 from pixeldoubt.methods import PreparedMethod
-from pixeldoubt.metrics.glossary import DEFINITIONS
+from pixeldoubt.metrics.glossary import DEFINITIONS_VERSION
 
 
 def describe(
@@ -42,7 +42,7 @@ def describe(
         summary["trained_on"] = setting.trained_on
     return {
         "format": FORMAT,
-        "definitions": DEFINITIONS,
+        "definitions": DEFINITIONS_VERSION,
         "recipe": description.recipe,
         "seed": description.seed,
         "method": summary,

@@ -31,7 +31,7 @@ from pixeldoubt.evaluation.validation import Validation
 from pixeldoubt.methods import BaseMethod, Request
 from pixeldoubt.methods.export import Exporter
 from pixeldoubt.metrics import SegmentationMetrics, Suite
-from pixeldoubt.metrics.breakdowns import STRATA
+from pixeldoubt.metrics.breakdowns import STRATA_PREFIX
 from pixeldoubt.metrics.images import ImageScores
 from pixeldoubt.metrics.measures import ConformalMetrics
 from pixeldoubt.metrics.raters import Raters
@@ -203,13 +203,13 @@ class Evaluation:
                 gallery=gallery,
                 exporter=exporter,
             )
-        if method.alignment and (fault := method.alignment.fault(self.world.gather)):
+        if method.alignment and (warning := method.alignment.warning(self.world.gather)):
             fields["complete"] = False
-            fields["notes"].insert(0, fault)
+            fields["notes"].insert(0, warning)
 
         frames = split.split.frames
         # A frame that repeats another is no new evidence, so it joins that frame's block.
-        blocks = [frames[index].block for index in self.setting.survey.originals]
+        blocks = [frames[index].block for index in self.setting.survey.first_occurrences]
         block_count = len(set(blocks))
         scored = SplitSums(suite.completed(list(sums), self.world.gather), blocks)
         has_errors = self.setting.labels_apply and "prediction" not in method.missing
@@ -234,7 +234,7 @@ class Evaluation:
             strata={
                 name: by_block[:block_count]
                 for name, by_block in figures.by_block.items()
-                if name.startswith(STRATA)
+                if name.startswith(STRATA_PREFIX)
             },
             replicates=figures.replicates,
             curves=curves,

@@ -70,7 +70,9 @@ def make_example(
         return Example(
             image_id,
             image[rows, columns].copy(),
-            Prediction.of({name: copy_of(plane) for name, plane in prediction.planes.items()}),
+            Prediction.from_planes(
+                {name: copy_of(plane) for name, plane in prediction.planes.items()}
+            ),
             copy_of(target),
             extras={name: copy_of(plane) for name, plane in extras.items()},
         )
@@ -154,7 +156,7 @@ def _load_example(file: ArrayFile, index: int) -> Example:
     example = Example(
         id=str(file.load("ids")[index]),
         image=file.load(f"image_{index}"),
-        prediction=Prediction.of(dict(zip(names, planes, strict=True))),
+        prediction=Prediction.from_planes(dict(zip(names, planes, strict=True))),
         target=target,
         step=int(file.load("steps")[index]),
         extras={

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from pixeldoubt.data import Dataset, Split
-from pixeldoubt.data.checks.survey import images_in, images_of
+from pixeldoubt.data.checks.survey import image_hashes_in_split, image_hashes_of
 from pixeldoubt.data.description.partition import group_of
 from pixeldoubt.data.description.spec import OwnSpec
 from pixeldoubt.evaluation.scored_split import ScoredSplit
@@ -28,10 +28,12 @@ def images_seen(info: MethodInfo, data: TrainingData, scored: Split) -> Seen:
         return {}
     if data.validation is None and data.test is None:
         return {}
-    seen = {"training": images_in(data.dataset, "train", data.world)}
+    seen = {"training": image_hashes_in_split(data.dataset, "train", data.world)}
     # The validation frames may have been held out of a training split that is scored whole.
     if data.validation is not None and scored.name != "train":
-        seen["validation"] = images_in(data.dataset, data.validation.split.name, data.world)
+        seen["validation"] = image_hashes_in_split(
+            data.dataset, data.validation.split.name, data.world
+        )
     return seen
 
 
@@ -50,7 +52,7 @@ def find_leaks(
     split = scored.split
     usual_split = {"training": "train", "validation": split.spec.validation_split}
     scored_images = scored.survey.fingerprint.images
-    same_group_images = images_of(dataset.relatives(split), scored.world)
+    same_group_images = image_hashes_of(dataset.frames_sharing_groups(split), scored.world)
     leaks = []
     for use, images in seen.items():
         if split.name == usual_split.get(use):

@@ -17,7 +17,7 @@ from pixeldoubt.inference.accumulators import RunningVariance
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
 from pixeldoubt.likelihoods.distributions import base_distribution
 from pixeldoubt.methods import PreparedMethod, Request
-from pixeldoubt.metrics.aggregation import QUANTILE
+from pixeldoubt.metrics.aggregation import THRESHOLD_QUANTILE
 
 _LEAST_UNEXPLAINED = 0.01
 """The share of the error that is kept as variance where the samples spread more than they err."""
@@ -84,7 +84,7 @@ def map_thresholds(
     for name in images[0]:
         values = np.concatenate([image[name] for image in images])
         if values.size:
-            thresholds[name] = float(np.quantile(values, QUANTILE))
+            thresholds[name] = float(np.quantile(values, THRESHOLD_QUANTILE))
     return thresholds
 
 

@@ -16,7 +16,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation.record import Record, Result, names_today
 from pixeldoubt.metrics import DepthMetrics, Metrics, SegmentationMetrics, Statistics
 from pixeldoubt.metrics.bootstrap import RESAMPLES, draw_blocks
-from pixeldoubt.metrics.breakdowns import STRATA
+from pixeldoubt.metrics.breakdowns import STRATA_PREFIX
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
 
@@ -120,7 +120,7 @@ def from_sums(file: ArrayFile, record: Record) -> dict[str, Floats]:
     for name in file.headers:
         if name.startswith(BY_BLOCK):
             totals[name.removeprefix(BY_BLOCK)] = block_counts @ file.load(name)
-        elif not name.startswith(("ids", "blocks", "format", "replicate", STRATA)):
+        elif not name.startswith(("ids", "blocks", "format", "replicate", STRATA_PREFIX)):
             totals[name] = image_counts @ file.load(name)
 
     rows = _metrics_of(record, totals).arrays(totals)
@@ -140,9 +140,9 @@ def read_strata(folder: Path, record: Record) -> dict[str, Floats]:
     file = ArrayFile(folder / PER_IMAGE, _MOST_BYTES)
     block_counts = _block_counts(record)
     totals = {
-        name.removeprefix(STRATA): block_counts @ file.load(name)
+        name.removeprefix(STRATA_PREFIX): block_counts @ file.load(name)
         for name in file.headers
-        if name.startswith(STRATA)
+        if name.startswith(STRATA_PREFIX)
     }
     replicates: dict[str, Floats] = {}
     for key, total in totals.items():  # A key is such as `error/class`.

@@ -25,7 +25,7 @@ from pixeldoubt.data.files.targets import read_region
 from pixeldoubt.data.files.videos import VIDEOS
 from pixeldoubt.errors import UserError, first_few, require
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.prediction import MAPS, SCORE
+from pixeldoubt.inference.prediction import MAPS, SCORE_PREFIX
 from pixeldoubt.methods import PreparedMethod
 from pixeldoubt.metrics.aggregation import Region
 
@@ -165,8 +165,8 @@ def save_maps(path: Path, maps: Prediction, run_id: str, source: str) -> None:
 def load_maps(path: Path) -> Prediction:
     """Return the maps and scores that `save_maps` wrote."""
     with np.load(path) as arrays:
-        names = [name for name in arrays if name in MAPS or name.startswith(SCORE)]
-        return Prediction.of({name: torch.from_numpy(arrays[name]) for name in names})
+        names = [name for name in arrays if name in MAPS or name.startswith(SCORE_PREFIX)]
+        return Prediction.from_planes({name: torch.from_numpy(arrays[name]) for name in names})
 
 
 def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source: str) -> None:

@@ -8,7 +8,7 @@ from pydantic import with_config
 from typing_extensions import TypedDict
 
 from pixeldoubt.common.schemas import parse
-from pixeldoubt.common.targets import background_in, named_background_in
+from pixeldoubt.common.targets import background_index, exact_background_index
 from pixeldoubt.data.description.spec import Kind, Spec
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.metrics import Curve, Estimate, Retention, Statistics
@@ -235,7 +235,7 @@ def _has_same_background(record: Mapping[str, Any]) -> bool:
     for prefix in "iou/", "dice/":
         classes = [x.removeprefix(prefix) for x in record["metrics"] if x.startswith(prefix)]
         if classes:
-            return background_in(classes) == named_background_in(classes)
+            return background_index(classes) == exact_background_index(classes)
     # The record does not list its classes. If it has only some metrics, it may be of any data set.
     # Otherwise it is a packed record of a built-in data set, whose background has not changed.
     is_of_any_dataset = bool(record.get("chosen_metrics"))

@@ -14,7 +14,7 @@ from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
 from pixeldoubt.evaluation.record import ALL_METRICS, FORMAT, Record, Result, names_today
 from pixeldoubt.inference.prediction import NOVELTY
-from pixeldoubt.metrics.glossary import DEFINITIONS
+from pixeldoubt.metrics.glossary import DEFINITIONS_VERSION
 from pixeldoubt.runs.recipe import with_defaults
 
 RECORD = "result.json"
@@ -115,7 +115,7 @@ def _in_todays_terms(path: Path, content: dict[str, Any]) -> Record:
     """Return a record of any release, with every recipe key and its redefined metrics renamed."""
     definitions = content.get("definitions", 1)
     require(
-        definitions <= DEFINITIONS and content["task"] in get_args(Kind),
+        definitions <= DEFINITIONS_VERSION and content["task"] in get_args(Kind),
         f"{path} is of a task, or of metrics, that this pixeldoubt does not know. Upgrade it.",
     )
     stored = content["metrics"]

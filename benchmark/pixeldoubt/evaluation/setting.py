@@ -2,7 +2,7 @@
 
 from pixeldoubt.common.console import say
 from pixeldoubt.data import Spec, load_spec
-from pixeldoubt.data.checks.survey import images_in
+from pixeldoubt.data.checks.survey import image_hashes_in_split
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.description.spec import OwnSpec
 from pixeldoubt.data.shifts import as_out_of_distribution, without_classes, without_targets
@@ -124,7 +124,9 @@ class Setting:
 
     def _has_other_photos(self) -> bool:
         """Whether the method has seen none of the data set's validation images."""
-        validation = images_in(self._dataset, self._dataset.spec.validation_split, self._world)
+        validation = image_hashes_in_split(
+            self._dataset, self._dataset.spec.validation_split, self._world
+        )
         if not validation:
             self.notes.append(_UNKNOWN_DATA)
             return False

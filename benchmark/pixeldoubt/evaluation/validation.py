@@ -22,7 +22,7 @@ from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
 from pixeldoubt.methods import BaseMethod, PreparedMethod, Request, ValidationFit
 from pixeldoubt.methods.memory import SampleMemory
 from pixeldoubt.metrics import summed
-from pixeldoubt.metrics.glossary import DEFINITIONS
+from pixeldoubt.metrics.glossary import DEFINITIONS_VERSION
 
 T = TypeVar("T")
 
@@ -177,7 +177,9 @@ class Validation:
         if cache_key is None:
             return measure()
         world = self._data.world
-        name = hash_of(DEFINITIONS, self.prepared.identity, cache_key, self._data.align or "", *key)
+        name = hash_of(
+            DEFINITIONS_VERSION, self.prepared.identity, cache_key, self._data.align or "", *key
+        )
         path = cache_folder() / "validation" / f"{name}.json"
         stored = None
         with suppress(OSError, ValueError):

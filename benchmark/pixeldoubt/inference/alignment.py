@@ -81,7 +81,7 @@ class Alignment:
             for sample in stored:
                 yield _aligned(sample, fit)
 
-    def fault(self, gather: Callable[[list[Any]], list[Any]]) -> str | None:
+    def warning(self, gather: Callable[[list[Any]], list[Any]]) -> str | None:
         """Return a warning if most images so far suggest another `kind`. Every rank must call this.
 
         Args:

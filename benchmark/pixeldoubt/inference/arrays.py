@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixeldoubt.common.resampling import Size, interpolated, size_of
+from pixeldoubt.common.resampling import Size, resample_without_antialiasing, size_of
 from pixeldoubt.errors import look_up, require, unknown_name_error
 from pixeldoubt.inference import axes
 from pixeldoubt.inference.array_values import checked_labels, checked_sample
 from pixeldoubt.inference.axes import SAMPLE_COUNT, Array
-from pixeldoubt.inference.prediction import KINDS, MAPS, MASKS, SCORE
+from pixeldoubt.inference.prediction import MAPS, MASKS, SCORE_PREFIX, UNCERTAINTY_KINDS
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import base_distribution, entropy, with_moments
 from pixeldoubt.likelihoods.families import FAMILIES, Family
@@ -52,7 +52,7 @@ class Form(NamedTuple):
     @property
     def predicts(self) -> bool:
         """Whether the samples hold a prediction, and not scores alone."""
-        return not all(name.startswith(SCORE) for name in self.names)
+        return not all(name.startswith(SCORE_PREFIX) for name in self.names)
 
     @property
     def lacks_variance(self) -> bool:
@@ -68,13 +68,13 @@ class Form(NamedTuple):
         return ("aleatoric",) if samples > 1 else ("aleatoric", "epistemic")
 
 
-def is_known(name: str, classes: int | None) -> bool:
+def is_known_key(name: str, classes: int | None) -> bool:
     """Whether a method may give an array of this name.
 
     Args:
         classes: The number of classes, 0 for depth, or None if the task is not known yet.
     """
-    return name in _keys_for(classes) or name.startswith(SCORE)
+    return name in _keys_for(classes) or name.startswith(SCORE_PREFIX)
 
 
 def classes_in(named: Mapping[str, Any]) -> int:
@@ -149,9 +149,9 @@ def distribution_of(
     if size is None:
         size = next(size_of(arrays[name]) for name in _PREDICTION_KEYS if name in arrays)
     resized = {
-        name: interpolated(array, size)
+        name: resample_without_antialiasing(array, size)
         for name, array in arrays.items()
-        if not name.startswith(SCORE) and name != MASKS
+        if not name.startswith(SCORE_PREFIX) and name != MASKS
     }
     if family is None:
         return _class_distribution(resized)
@@ -207,14 +207,14 @@ def _keys_for(classes: int | None) -> tuple[str, ...]:
 def _form_of(arrays: Mapping[str, Any], classes: int) -> Form:
     """Return the form of the arrays, and refuse names that are unknown or do not go together."""
     for name in arrays:
-        if name.startswith(SCORE):
+        if name.startswith(SCORE_PREFIX):
             _check_score_name(name)
-        elif not is_known(name, classes):
-            raise unknown_name_error("key", name, [*_keys_for(classes), f"{SCORE}NAME"])
+        elif not is_known_key(name, classes):
+            raise unknown_name_error("key", name, [*_keys_for(classes), f"{SCORE_PREFIX}NAME"])
 
     names = tuple(sorted(arrays.keys() - {"family", SAMPLE_COUNT}))
     has_one_prediction = len(arrays.keys() & _PREDICTION_KEYS) == 1
-    has_scores_alone = bool(names) and all(name.startswith(SCORE) for name in names)
+    has_scores_alone = bool(names) and all(name.startswith(SCORE_PREFIX) for name in names)
     held = ", ".join(repr(name) for name in arrays) if arrays else "nothing"
     if classes > 0:
         wanted = "either 'probs' or 'logits'"
@@ -228,12 +228,12 @@ def _form_of(arrays: Mapping[str, Any], classes: int) -> Form:
 
 def _check_score_name(key: str) -> None:
     """Refuse a name that would not suit a file, or that has another meaning in a metric's name."""
-    name = key.removeprefix(SCORE)
-    is_reserved = name in KINDS or _VERSION.fullmatch(name) is not None
+    name = key.removeprefix(SCORE_PREFIX)
+    is_reserved = name in UNCERTAINTY_KINDS or _VERSION.fullmatch(name) is not None
     require(
         _SCORE_NAME.fullmatch(name) is not None and not is_reserved,
         f"Rename '{key}'. A score's name is of letters, digits and _, and none of "
-        f"{', '.join(KINDS)} and v1.",
+        f"{', '.join(UNCERTAINTY_KINDS)} and v1.",
     )
 
 
@@ -254,7 +254,7 @@ def _family_of(arrays: Mapping[str, Any]) -> str:
 def _count_samples(stacks: Mapping[str, Array], form: Form, stated_count: Any) -> int:
     """Return the number of weight samples, and refuse stacks that leave it in doubt."""
     # Scores decide the number only if there is nothing else.
-    deciding = [name for name in stacks if not (form.predicts and name.startswith(SCORE))]
+    deciding = [name for name in stacks if not (form.predicts and name.startswith(SCORE_PREFIX))]
     count = max(len(stacks[name]) for name in deciding)
 
     if stated_count is not None:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.errors import require
-from pixeldoubt.inference.prediction import MASKS, SCORE
+from pixeldoubt.inference.prediction import MASKS, SCORE_PREFIX
 
 Array: TypeAlias = Any
 """A NumPy array or a tensor, as the method gave it."""
@@ -120,7 +120,7 @@ def check_leading_axes(stacks: Mapping[str, Array], size: Size | None) -> None:
     for name, stack in stacks.items():
         if size is not None:
             _check_samples_first(name, stack, size)
-        if name.startswith(SCORE):
+        if name.startswith(SCORE_PREFIX):
             _check_score_samples(name, stack)
 
 

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pixeldoubt.common.resampling import Size, interpolated, size_of
+from pixeldoubt.common.resampling import Size, resample_without_antialiasing, size_of
 from pixeldoubt.common.targets import Task
 from pixeldoubt.inference.accumulators import COMBINE, RunningMean
 from pixeldoubt.inference.postprocessing import NO_POSTPROCESSING, Postprocessing, postprocess
-from pixeldoubt.inference.prediction import SCORE, Prediction, SegmentationPrediction
+from pixeldoubt.inference.prediction import SCORE_PREFIX, Prediction, SegmentationPrediction
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.likelihoods import ClassDistribution
 
@@ -43,7 +43,7 @@ def combine_samples(
     if "prediction" in missing:
         for sample in samples:
             scores.add(sample.scores)
-        return Prediction.of(scores.planes)
+        return Prediction.from_planes(scores.planes)
 
     def decoded() -> Iterator[Any]:
         for sample in samples:
@@ -78,7 +78,7 @@ class RunningScores:
         for name, score in scores.items():
             running = self._running[name]
             size = self._size or size_of(running.mean if running.count else score)
-            running.add(interpolated(score, size))
+            running.add(resample_without_antialiasing(score, size))
 
     @property
     def means(self) -> dict[str, Tensor]:
@@ -88,7 +88,7 @@ class RunningScores:
     @property
     def planes(self) -> dict[str, Tensor]:
         """The (H, W) maps, by the names that they have in a file, such as `score_knn`."""
-        return {SCORE + name: mean for name, mean in self.means.items()}
+        return {SCORE_PREFIX + name: mean for name, mean in self.means.items()}
 
 
 class _SampledMasks:

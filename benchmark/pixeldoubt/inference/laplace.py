@@ -176,7 +176,7 @@ class _LastLayer:
         total = self._layer.weight.new_zeros(
             self._rows, size, size, dtype=widest_float(self._device)
         )
-        for image_curvature in data.mine(self._image_curvature, frames, "laplace"):
+        for image_curvature in data.map_own_frames(self._image_curvature, frames, "laplace"):
             total += image_curvature
         return data.world.sum(total) * len(data.train.frames) / len(frames)
 
@@ -189,7 +189,7 @@ class _LastLayer:
             pixels, _ = self._draw_pixels(sample, pixels_per_image)
             return pixels
 
-        images = data.all(draw, frames, "λ")
+        images = data.map_all_frames(draw, frames, "λ")
         return _Pixels(
             inputs=torch.cat([image.inputs for image in images]).to(self._device),
             outputs=torch.cat([image.outputs for image in images]).to(self._device),

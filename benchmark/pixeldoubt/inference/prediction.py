@@ -9,9 +9,9 @@ from typing_extensions import override
 
 from pixeldoubt.likelihoods.families import Family
 
-KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epistemic"}
+UNCERTAINTY_KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epistemic"}
 """The kinds of uncertainty, each with its suffix in the names of metrics."""
-SCORE = "score_"
+SCORE_PREFIX = "score_"
 """The prefix of the name of a score's map."""
 NOVELTY = "novelty"
 """The name of a run's default score."""
@@ -43,7 +43,7 @@ class Prediction:
     """The names in `MAPS` that the method does not give. Those fields hold meaningless values."""
 
     @staticmethod
-    def of(planes: Mapping[str, Tensor]) -> "Prediction":
+    def from_planes(planes: Mapping[str, Tensor]) -> "Prediction":
         """Return the prediction that has these `planes`. Unknown names are ignored."""
         shape = next(iter(planes.values())).shape
         placeholder = torch.tensor(torch.nan).expand(shape)
@@ -52,9 +52,9 @@ class Prediction:
             aleatoric=planes.get("aleatoric", placeholder),
             epistemic=planes.get("epistemic", placeholder),
             scores={
-                name.removeprefix(SCORE): plane
+                name.removeprefix(SCORE_PREFIX): plane
                 for name, plane in planes.items()
-                if name.startswith(SCORE)
+                if name.startswith(SCORE_PREFIX)
             },
             missing=tuple(name for name in MAPS if name not in planes),
         )
@@ -74,7 +74,7 @@ class Prediction:
         """The maps that the method gives, with the names and the types that they have in a file."""
         planes = {name: getattr(self, name) for name in MAPS if name not in self.missing}
         for name, score in self.scores.items():
-            planes[SCORE + name] = score
+            planes[SCORE_PREFIX + name] = score
         return planes
 
     @property

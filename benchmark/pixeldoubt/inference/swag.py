@@ -37,7 +37,7 @@ class Swag(WeightDistribution):
         )
         self._scale = scale
 
-    def take(self, iterates: Sequence[Mapping[str, Tensor]]) -> None:
+    def fit(self, iterates: Sequence[Mapping[str, Tensor]]) -> None:
         """Fit the Gaussian to the iterates, each of which has the trained weights by name."""
         require(
             len(iterates) > 1,

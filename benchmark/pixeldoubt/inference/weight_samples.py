@@ -9,7 +9,7 @@ from torch import Tensor
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.inference.arrays import Arrays, distribution_of
-from pixeldoubt.inference.prediction import MASKS, SCORE
+from pixeldoubt.inference.prediction import MASKS, SCORE_PREFIX
 
 Decoder = Callable[[Arrays, Size | None], Any]
 """Turns a sample's arrays into a `ClassDistribution` or a `DepthDistribution` of a given size."""
@@ -37,8 +37,8 @@ class WeightSample:
         arrays: Arrays = {}
         scores: Arrays = {}
         for name, values in named.items():
-            if name.startswith(SCORE):
-                scores[name.removeprefix(SCORE)] = values
+            if name.startswith(SCORE_PREFIX):
+                scores[name.removeprefix(SCORE_PREFIX)] = values
             elif name != MASKS:
                 arrays[name] = values
 

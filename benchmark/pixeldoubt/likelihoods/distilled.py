@@ -32,7 +32,7 @@ _MAX_CURVED_LOG_RATIO = 3.0
 _LOG_VARIANCE_BOUNDS = (2 * LOG_SCALE_BOUNDS[0], 2 * LOG_SCALE_BOUNDS[1])
 
 
-class Lesson(NamedTuple):
+class TeacherMaps(NamedTuple):
     """A teacher's maps of a batch, which are its student's targets."""
 
     expectation: Tensor
@@ -64,21 +64,23 @@ class Distilled(Likelihood[Any], ABC):
         """Return the (B, H, W) mask of the pixels that have a teacher's maps. Others hold NaN."""
         return ~packed_maps[:, -1].isnan()
 
-    def summed_imitation(self, output: Tensor, packed_maps: Tensor) -> tuple[Tensor, Tensor]:
+    def summed_distillation_loss(
+        self, output: Tensor, packed_maps: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return the distillation loss summed over the pixels that have maps, and their number."""
         valid = self.has_teacher_maps(packed_maps)
         # Masking the loss is not enough: a NaN map would reach the gradient as 0 × NaN.
-        teacher = Lesson.unpacked(packed_maps.masked_fill(~valid[:, None], 1))
+        teacher = TeacherMaps.unpacked(packed_maps.masked_fill(~valid[:, None], 1))
         with torch.autocast(output.device.type, enabled=False):
             losses = self._distillation_losses(self._checked(output), teacher)
         return losses.masked_fill(~valid, 0).sum(), valid.sum()
 
     @abstractmethod
-    def typical_output(self, teacher: Lesson) -> Tensor:
+    def typical_output(self, teacher: TeacherMaps) -> Tensor:
         """Return a (channels,) output to start from. Only the last `own_channels` matter."""
 
     @abstractmethod
-    def _distillation_losses(self, output: Tensor, teacher: Lesson) -> Tensor:
+    def _distillation_losses(self, output: Tensor, teacher: TeacherMaps) -> Tensor:
         """Return the (B, H, W) losses, which are 0 where the student's maps are the teacher's."""
 
 
@@ -99,7 +101,7 @@ class DistilledSoftmax(Distilled, SegmentationLikelihood):
         self.channels = classes + 1
 
     @override
-    def typical_output(self, teacher: Lesson) -> Tensor:
+    def typical_output(self, teacher: TeacherMaps) -> Tensor:
         share = teacher.epistemic.sum() / (teacher.aleatoric + teacher.epistemic).sum()
         share_logit = share.logit(eps=_MIN_SHARE)
         return F.pad(share_logit[None], (self.classes, 0))
@@ -115,7 +117,7 @@ class DistilledSoftmax(Distilled, SegmentationLikelihood):
         return replace(distribution, epistemic=epistemic)
 
     @override
-    def _distillation_losses(self, output: Tensor, teacher: Lesson) -> Tensor:
+    def _distillation_losses(self, output: Tensor, teacher: TeacherMaps) -> Tensor:
         size = size_of(teacher.epistemic)
         probabilities = resample(self._probabilities(output), size)
         cross_entropy = -(teacher.expectation * (probabilities + _TINY).log()).sum(1)
@@ -146,11 +148,11 @@ class DistilledDepth(Distilled, DepthLikelihood):
         return f"distilled {Family(self.shape, self.log_depth).name}"
 
     @override
-    def typical_output(self, teacher: Lesson) -> Tensor:
+    def typical_output(self, teacher: TeacherMaps) -> Tensor:
         by_channel = self._ideal_output(teacher).transpose(0, 1).flatten(1)
         return by_channel.median(1).values
 
-    def _ideal_output(self, teacher: Lesson) -> Tensor:
+    def _ideal_output(self, teacher: TeacherMaps) -> Tensor:
         """Return the (B, 3, H, W) output that would give exactly the teacher's maps."""
         depth = teacher.expectation
         variances = torch.stack([teacher.aleatoric, teacher.epistemic], dim=1)
@@ -176,7 +178,7 @@ class DistilledDepth(Distilled, DepthLikelihood):
         return -centred.log_density(residual)
 
     @override
-    def _distillation_losses(self, output: Tensor, teacher: Lesson) -> Tensor:
+    def _distillation_losses(self, output: Tensor, teacher: TeacherMaps) -> Tensor:
         ideal = self._ideal_output(teacher)
         output = self._resampled(output, size_of(ideal))
         teacher_variance = ideal[:, 1:].exp().sum(1)

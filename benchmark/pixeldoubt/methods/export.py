@@ -19,7 +19,7 @@ from pixeldoubt.common.spooling import Spool
 from pixeldoubt.data import Split
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.prediction import MASKS, SCORE
+from pixeldoubt.inference.prediction import MASKS, SCORE_PREFIX
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.files import FORMAT, LOG_PROBS
 from pixeldoubt.methods.prepared import PreparedMethod
@@ -78,7 +78,7 @@ class Exporter:
                 for name, value in named.items():
                     if not isinstance(value, Tensor):
                         per_image[name] = value
-                    elif name.startswith(SCORE):
+                    elif name.startswith(SCORE_PREFIX):
                         per_image[name] = value.cpu().numpy()
                     else:
                         stored_name, array = self._as_stored(name, value)

@@ -14,7 +14,7 @@ from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_format
 from pixeldoubt.data import Photo, Split
 from pixeldoubt.errors import UserError, first_few, require
-from pixeldoubt.inference.arrays import is_known
+from pixeldoubt.inference.arrays import is_known_key
 from pixeldoubt.inference.axes import SAMPLE_COUNT
 from pixeldoubt.inference.prediction import MASKS
 from pixeldoubt.methods.interface import Description, MethodInfo, Request, Role, Signature
@@ -121,7 +121,7 @@ class FileMethod(ArrayMethod):
         return [
             name
             for name in file.headers
-            if name == LOG_PROBS or is_known(name, self._reader.classes)
+            if name == LOG_PROBS or is_known_key(name, self._reader.classes)
             if name != MASKS or request.masks
         ]
 

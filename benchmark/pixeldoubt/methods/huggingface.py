@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pixeldoubt.common.resampling import Size, interpolated
+from pixeldoubt.common.resampling import Size, resample_without_antialiasing
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.data import Photo, Split
 from pixeldoubt.errors import UserError, error_context, first_few, require
@@ -192,7 +192,7 @@ class _TransformersMember(Member):
             if not group:
                 group_logits.append(output.new_full((1, *size), -torch.inf))
                 continue
-            logits = interpolated(output[:, list(group)], size)
+            logits = resample_without_antialiasing(output[:, list(group)], size)
             if self.network.has_queries:  # a mask model gives weights, and not their logarithms
                 logits = logits.clamp(min=1e-30).log()
             group_logits.append(logits.logsumexp(1))
@@ -215,6 +215,6 @@ class _OneOutput(nn.Module):
         self.has_queries = "masks_queries_logits" in outputs
         if not self.has_queries:
             return outputs.logits
-        masks = interpolated(outputs.masks_queries_logits, _MASK_GRID).sigmoid()
+        masks = resample_without_antialiasing(outputs.masks_queries_logits, _MASK_GRID).sigmoid()
         classes = outputs.class_queries_logits.softmax(-1)[..., :-1]  # the last is "no object"
         return torch.einsum("bqc,bqhw->bchw", classes, masks)

@@ -151,7 +151,7 @@ class MethodInfo:
         if self.variant.conformal is not None:
             check_level(self.variant.conformal)
         require(
-            not (self.variant.mirror and self.data.spec.is_handed),
+            not (self.variant.mirror and self.data.spec.tells_left_from_right),
             "Its classes tell left from right, which a mirror swaps. Leave out --mirror.",
         )
 

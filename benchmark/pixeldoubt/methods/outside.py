@@ -21,7 +21,7 @@ from pixeldoubt.inference.arrays import (
     classes_in,
     split_into_samples,
 )
-from pixeldoubt.inference.prediction import MASKS, NOVELTY, SCORE
+from pixeldoubt.inference.prediction import MASKS, NOVELTY, SCORE_PREFIX
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.interface import BaseMethod, Description, MethodInfo, Request, Signature
 from pixeldoubt.models.feature_cache import digest
@@ -118,7 +118,9 @@ class ArrayReader:
         output_hashes = [digest(*_tensors_of(sample)) for sample in first_samples]
         form = self._form
         assert form is not None
-        score_names = [name.removeprefix(SCORE) for name in form.names if name.startswith(SCORE)]
+        score_names = [
+            name.removeprefix(SCORE_PREFIX) for name in form.names if name.startswith(SCORE_PREFIX)
+        ]
         if self._info.data.spec.is_anomaly and self.classes == 2:
             require(
                 bool(score_names),
@@ -221,7 +223,7 @@ def overflow_error(place: str) -> UserError:
 
 def _tensors_of(sample: WeightSample) -> list[Tensor]:
     """Return a sample's tensors in the order of their names in a file, with the masks last."""
-    named = sample.arrays | {SCORE + name: score for name, score in sample.scores.items()}
+    named = sample.arrays | {SCORE_PREFIX + name: score for name, score in sample.scores.items()}
     tensors = [named[name] for name in sorted(named)]
     if sample.masks is not None:
         tensors.append(sample.masks)

@@ -145,7 +145,9 @@ class PreparedMethod:
         request = Request(key or "", view=view)
         if "prediction" in self.missing:
             scores = self.combine(self.samples(image, request), request, image.shape[:2])
-            return Prediction.of({name: plane.cpu() for name, plane in scores.planes.items()})
+            return Prediction.from_planes(
+                {name: plane.cpu() for name, plane in scores.planes.items()}
+            )
         return self._predict_in_bands(image, request, probabilities)
 
     def _predict_in_bands(self, image: Photo, request: Request, probabilities: bool) -> Prediction:
@@ -165,7 +167,9 @@ class PreparedMethod:
                     maps[name] = torch.empty(*part.shape[:-2], *size, dtype=part.dtype)
                 maps[name][..., band.rows, :] = part
 
-        whole = Prediction.of(maps | {name: plane.cpu() for name, plane in scores.planes.items()})
+        whole = Prediction.from_planes(
+            maps | {name: plane.cpu() for name, plane in scores.planes.items()}
+        )
         if "probabilities" in maps:
             whole = SegmentationPrediction(**vars(whole), probabilities=maps.pop("probabilities"))
         bounds = {name: plane for name, plane in maps.items() if name not in whole.planes}

@@ -20,7 +20,7 @@ from pixeldoubt.data.dataset import LazyMap, evenly_spaced
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.errors import error_context, look_up, require
 from pixeldoubt.inference.arrays import Arrays, split_into_samples
-from pixeldoubt.inference.prediction import NOVELTY, SCORE
+from pixeldoubt.inference.prediction import NOVELTY, SCORE_PREFIX
 from pixeldoubt.inference.tiling import Tiled
 from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.models.network import BACKBONE
@@ -234,10 +234,10 @@ class NetworkScores:
 
         def draw_patches(sample: Sample) -> Patches:
             activations, target = self._activations_and_target(sample, layer)
-            return Patches.of(activations, target, patches_per_image)
+            return Patches.draw(activations, target, patches_per_image)
 
         with seeded(self.source.device, "patches"):
-            patches = Patches.shuffled(data.all(draw_patches, frames, "distances"))
+            patches = Patches.shuffled(data.map_all_frames(draw_patches, frames, "distances"))
         require(len(patches.labels) > 0, "No training image has a target. Check the data.")
         require(
             bool(patches.features.isfinite().all()),
@@ -257,7 +257,7 @@ class NetworkScores:
             return values[torch.randperm(len(values))[:_PIXELS_PER_IMAGE]]
 
         frames = evenly_spaced(data.validation().frames, _VALIDATION_IMAGES[scale])
-        values = torch.cat(data.all(draw_values, frames, NOVELTY))
+        values = torch.cat(data.map_all_frames(draw_values, frames, NOVELTY))
         require(len(values) > 0, "The validation split has no pixel with a target. Check it.")
         return fit_quantiles(values)
 
@@ -311,7 +311,7 @@ def _build_score(name: str, source: FeatureSource) -> Score:
 
 def _checked_map(score: Score, activations: Activations, key: str) -> Tensor:
     """Run a score, which may be a user's, and return its one finite map."""
-    name = SCORE + score.name
+    name = SCORE_PREFIX + score.name
     device = activations.features.device
     with error_context(f"{name} for the image '{key}'"):
         with seeded(device, key), users_code("It"), torch.no_grad(), full_float32():

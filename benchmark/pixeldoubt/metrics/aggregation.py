@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.common.precision import to_device, to_widest_float
-from pixeldoubt.inference.prediction import SCORE, Prediction
+from pixeldoubt.inference.prediction import SCORE_PREFIX, Prediction
 from pixeldoubt.metrics.reductions import count_of, total_of
 
 Region = NDArray[np.bool_]
-QUANTILE = 0.95
+THRESHOLD_QUANTILE = 0.95
 """The quantile of a map on validation data that is the threshold of `above`."""
 _WINDOWS_PER_SIDE = 10
 """How many windows fit along the image's shorter side."""
@@ -48,7 +48,7 @@ def aggregated(
             plane = plane.where(mask, 0)
         plane = to_widest_float(plane)
 
-        prefix = name.removeprefix(SCORE)
+        prefix = name.removeprefix(SCORE_PREFIX)
         mean = float(total_of(plane) / pixel_count)
         worst = _greatest_window_mean(plane, window, window_counts)
         columns[f"{prefix}_mean"] = mean

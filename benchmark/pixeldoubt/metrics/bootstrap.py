@@ -90,7 +90,7 @@ class Resampled:
         value = self.values[name]
         if not math.isfinite(value):
             return Estimate(value=None, low=None, high=None)
-        ends = skewed_interval(self.replicates[name])
+        ends = bca_interval(self.replicates[name])
         if ends is None:
             return Estimate(value, low=None, high=None)
         return Estimate(value, *ends)
@@ -203,7 +203,7 @@ def interval(
     return low, high
 
 
-def skewed_interval(replicates: Floats) -> tuple[float, float] | None:
+def bca_interval(replicates: Floats) -> tuple[float, float] | None:
     """Return the BCa interval of Efron (1987), for one metric, which may rest on a few blocks.
 
     Its bias and its acceleration are both a sixth of the replicates' skewness, as they are for a
@@ -235,7 +235,7 @@ def widened(replicates: Floats, blocks: int) -> Floats:
 
 
 @cache
-def errors_of_mean(seeds: int, key: str) -> Floats:
+def errors_of_seed_mean(seeds: int, key: str) -> Floats:
     """Return, for each resample, an error of the mean over seeds whose standard deviation is 1.
 
     The errors are quantiles of Student's t. Resampling three seeds would understate them by half.

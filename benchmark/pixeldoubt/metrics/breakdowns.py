@@ -15,7 +15,7 @@ from pixeldoubt.metrics.sums import Statistics, ratios
 
 BREAKDOWNS = "breakdowns"
 """The name by which all these metrics are chosen."""
-STRATA = "strata/"
+STRATA_PREFIX = "strata/"
 """How the names of these statistics begin."""
 _SHARE = "share"
 
@@ -91,4 +91,4 @@ class Breakdowns(Measure):
 
 def _statistic(quantity: str, breakdown: str) -> str:
     """Return the name of the statistic that holds a quantity's sum in each stratum."""
-    return f"{STRATA}{quantity}/{breakdown}"
+    return f"{STRATA_PREFIX}{quantity}/{breakdown}"

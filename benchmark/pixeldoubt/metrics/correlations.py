@@ -4,7 +4,7 @@ import math
 
 from typing_extensions import override
 
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.inference.prediction import SCORE_PREFIX
 from pixeldoubt.metrics.pixels import Measure, Pixels, names_under, suffix_of
 from pixeldoubt.metrics.sketches import Floats, Joint
 from pixeldoubt.metrics.sums import Statistics, ratio
@@ -52,7 +52,7 @@ class ScoreCorrelations(Measure):
     def statistics(self, pixels: Pixels) -> Statistics:
         sketches: dict[str, Joint] = {}
         for ranking in pixels.rankings:
-            if ranking.startswith(SCORE):
+            if ranking.startswith(SCORE_PREFIX):
                 name = _SCORE_CORRELATION + suffix_of(ranking)
                 sketches |= RankCorrelation(name, "aleatoric", ranking).statistics(pixels)
         return sketches

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data.description.spec import Kind
-from pixeldoubt.inference.prediction import KINDS
+from pixeldoubt.inference.prediction import UNCERTAINTY_KINDS
 
 LOWER = -1
 HIGHER = 1
@@ -138,7 +138,7 @@ _FAMILIES = _PIXEL_FAMILIES | _image_families()
 def _all_meanings() -> dict[str, Meaning]:
     meanings = dict(_SINGLE_METRICS)
     for family in (*_FAMILIES_OF_EACH_KIND, *_image_families()):
-        for kind, suffix in KINDS.items():
+        for kind, suffix in UNCERTAINTY_KINDS.items():
             meanings[family + suffix] = _FAMILIES[family].of(kind)
     for error in ("abs_rel", "rmse", "delta1"):
         meanings[f"poggi_ause_{error}"] = Meaning(
@@ -209,7 +209,7 @@ def headline_extras(metrics: Iterable[str]) -> list[str]:
     return extras
 
 
-DEFINITIONS = 3
+DEFINITIONS_VERSION = 3
 """The version of the metrics' definitions. A record that states none was scored under version 1."""
 
 _REDEFINED: dict[int, dict[Kind, tuple[str, ...]]] = {

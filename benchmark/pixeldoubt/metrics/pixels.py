@@ -14,7 +14,7 @@ from torch import Tensor
 from pixeldoubt.common.precision import to_device
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.prediction import KINDS, SCORE
+from pixeldoubt.inference.prediction import SCORE_PREFIX, UNCERTAINTY_KINDS
 from pixeldoubt.metrics.order import Order
 from pixeldoubt.metrics.reductions import sums_by_bin, total_of, zero_outside
 from pixeldoubt.metrics.sums import Statistics
@@ -217,7 +217,7 @@ def flat(plane: Plane | None) -> Tensor | None:
 
 def suffix_of(ranking: str) -> str:
     """Return how a map's metrics end: `_knn` for `score_knn`, and nothing for `total`."""
-    return KINDS.get(ranking, f"_{ranking.removeprefix(SCORE)}")
+    return UNCERTAINTY_KINDS.get(ranking, f"_{ranking.removeprefix(SCORE_PREFIX)}")
 
 
 def names_under(prefix: str, total: Statistics) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import digamma
 from typing_extensions import override
 
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.inference.prediction import SCORE_PREFIX
 from pixeldoubt.metrics.pixels import Measure, Pixels, names_under, suffix_of
 from pixeldoubt.metrics.sketches import Floats, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio
@@ -80,7 +80,7 @@ class Sparsification(Measure):
                 values[f"ause{suffix_of(ranking)}"] = _ause(error_curve, oracle_curve)
 
         for ranking, (count, _, wrong) in names_under(_RANKED, total).items():
-            if ranking == self.uncertainty or ranking.startswith(SCORE):
+            if ranking == self.uncertainty or ranking.startswith(SCORE_PREFIX):
                 suffix = self._detector_suffix(ranking)
                 values[f"error_auroc{suffix}"] = auroc(_right_pixels(count, wrong), wrong)
                 values[f"aurc{suffix}"] = _aurc(count, wrong)

@@ -12,7 +12,7 @@ from torch import Tensor
 from typing_extensions import override
 
 from pixeldoubt.common.precision import to_widest_float
-from pixeldoubt.common.targets import VOID, background_in, has_label
+from pixeldoubt.common.targets import VOID, background_index, has_label
 from pixeldoubt.errors import require
 from pixeldoubt.inference import SegmentationPrediction
 from pixeldoubt.likelihoods.distributions import at_least_float32
@@ -209,7 +209,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
         self.classes = list(classes)
         self.bins = bins
         self._is_scored = np.array([name not in unscored for name in classes])
-        self.foreground = self._is_scored & (np.arange(len(classes)) != background_in(classes))
+        self.foreground = self._is_scored & (np.arange(len(classes)) != background_index(classes))
         """(C,): whether each class counts in `dice` and `ged`."""
 
     @property

@@ -27,10 +27,14 @@ _DISTANCE_NAMES = "0 px", "1 px", "2-3 px", "4-7 px", "8-15 px", "from 16 px"
 SHARE_EDGES = 0.001, 0.01, 0.1
 SHARE_NAMES = "under 0.1%", "0.1-1%", "1-10%", "from 10%"
 
-FARTHEST = "from 64 m"
+FARTHEST_STRATUM = "from 64 m"
 """The last stratum of depth. It includes the infinite depth of a generated scene's sky."""
 _DEPTH_EDGES = 1, 2, 4, 8, 16, 32, 64
-_DEPTH_NAMES = "under 1 m", *(f"{near}-{far} m" for near, far in pairwise(_DEPTH_EDGES)), FARTHEST
+_DEPTH_NAMES = (
+    "under 1 m",
+    *(f"{near}-{far} m" for near, far in pairwise(_DEPTH_EDGES)),
+    FARTHEST_STRATUM,
+)
 
 _SIGMA_EDGES = 0.25, 1
 _SIGMA_NAMES = "under 0.25 m", "0.25-1 m", "from 1 m"

@@ -146,7 +146,7 @@ class Network(nn.Module, ABC):
         size = size_of(images)
         if layer == BACKBONE:
             levels, output = self._backbone_levels(images)
-            maps = _joined(levels, self._padded_size(size))
+            maps = _join_levels(levels, self._padded_size(size))
         else:
             maps, output = self._layer_features(images, layer)
         return self._without_padding(maps, size), output
@@ -255,7 +255,7 @@ class Network(nn.Module, ABC):
         raise NotImplementedError
 
 
-def _joined(levels: list[Tensor], size: Size) -> Tensor:
+def _join_levels(levels: list[Tensor], size: Size) -> Tensor:
     """Return a backbone's levels on one grid, concatenated along the channels.
 
     Each level has a length of 1 at every pixel, so that all weigh alike in a distance.

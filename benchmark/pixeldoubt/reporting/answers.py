@@ -10,7 +10,7 @@ from pixeldoubt.metrics import Curve
 from pixeldoubt.metrics.glossary import score_in
 from pixeldoubt.reporting.metric_names import key_metrics, title_of
 from pixeldoubt.reporting.plots import SKY, by_stratum
-from pixeldoubt.reporting.tables import listed, number
+from pixeldoubt.reporting.record_text import listed, number
 
 _WELL_CALIBRATED = 0.02
 """The ECE or AUCE up to which a model counts as calibrated."""

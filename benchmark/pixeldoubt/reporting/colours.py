@@ -17,8 +17,8 @@ from pixeldoubt.common.targets import has_depth, has_label
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.examples import DISAGREEMENT
-from pixeldoubt.inference.prediction import NOVELTY, SCORE
-from pixeldoubt.reporting.tables import WORDS
+from pixeldoubt.inference.prediction import NOVELTY, SCORE_PREFIX
+from pixeldoubt.reporting.record_text import TASK_LABELS
 
 NO_TARGET = "#d9d9d9"
 """The colour of a pixel without a value."""
@@ -102,7 +102,7 @@ class Colouring(ABC):
 
     def scale(self, title: str) -> Scale:
         """Return the scale of the layer with this title."""
-        if title.startswith(SCORE):
+        if title.startswith(SCORE_PREFIX):
             return self._score_scale(title)
         return self._task_scale(title)
 
@@ -144,8 +144,8 @@ class Colouring(ABC):
         low, high = self._ranges.get(title, _Range(0, 1))
         if not high > low:
             high = low + max(abs(low), 1)
-        unit = f"{title.removeprefix(SCORE)} score"
-        if title == SCORE + NOVELTY:
+        unit = f"{title.removeprefix(SCORE_PREFIX)} score"
+        if title == SCORE_PREFIX + NOVELTY:
             unit += ", n: as rare as 1 pixel in 10ⁿ"
         return Scale(_colour_map("magma"), Normalize(low, high), unit)
 
@@ -171,7 +171,7 @@ class SegmentationColouring(Colouring):
             return _categorical_scale(self.spec.classes, np.array(self.spec.class_colours) / 255)
         if title == "error":
             return _categorical_scale(["right", "wrong"], ["#ffffff", "#c1272d"])
-        unit = WORDS[self.spec.kind].uncertainties[title]
+        unit = TASK_LABELS[self.spec.kind].uncertainties[title]
         return self._linear_scale(title, colours="magma", unit=unit)
 
     @override
@@ -194,7 +194,7 @@ class DepthColouring(Colouring):
             )
         if title == "error":
             return self._linear_scale(title, colours="Reds", unit="absolute error (m)")
-        unit = WORDS["depth"].uncertainties[title]
+        unit = TASK_LABELS["depth"].uncertainties[title]
         return self._logarithmic_scale(title, colours="magma", unit=unit)
 
     @override

@@ -13,7 +13,7 @@ from pixeldoubt.evaluation.examples import load_examples
 from pixeldoubt.evaluation.records import EXAMPLE_MAPS, open_record
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.markup import page
-from pixeldoubt.reporting.tables import MetricRow, heading, metric_rows
+from pixeldoubt.reporting.record_text import MetricRow, heading, metric_rows
 
 
 class _StoredEvaluation(NamedTuple):

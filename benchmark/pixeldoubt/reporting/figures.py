@@ -27,7 +27,7 @@ from pixeldoubt.reporting.fonts import families_for
 from pixeldoubt.reporting.markup import anchors_for
 from pixeldoubt.reporting.panels import Panel
 from pixeldoubt.reporting.plots import breakdown_charts, reliability_charts, retention_charts
-from pixeldoubt.reporting.tables import BREAKDOWNS
+from pixeldoubt.reporting.record_text import BREAKDOWNS
 
 _FIGURE_INCHES = 3.3, 2.7
 """The width and height of a chart that fills one column of a two-column paper."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pixeldoubt.data.description.spec import Kind
-from pixeldoubt.inference.prediction import KINDS, NOVELTY
+from pixeldoubt.inference.prediction import NOVELTY, UNCERTAINTY_KINDS
 from pixeldoubt.metrics.glossary import (
     HIGHER,
     LOWER,
@@ -99,7 +99,7 @@ def _spelt_out(metric: str) -> str:
     """Return the words of a metric's name, and then in brackets any map that the name ends with."""
     map_name = score_in(metric)
     if not map_name:
-        map_name = next((kind for kind in KINDS if metric.endswith(f"_{kind}")), None)
+        map_name = next((kind for kind in UNCERTAINTY_KINDS if metric.endswith(f"_{kind}")), None)
     stem = metric.removesuffix(f"_{map_name}") if map_name else metric
     words = " ".join(_SPELLINGS.get(word, word) for word in stem.split("_"))
     title = words[0].upper() + words[1:]

@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.evaluation import Example
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.inference.prediction import SCORE_PREFIX
 from pixeldoubt.reporting.colours import NO_TARGET, Colouring, Scale, colouring_for, is_mask
 from pixeldoubt.reporting.keys import draw_key, key_height
 
@@ -151,7 +151,7 @@ class Panel:
         title_y = 1 - _TITLE_HEIGHT / 2 / height
         for column, title in enumerate(titles):
             title_x = self._column_centre(column) / width
-            text = title.removeprefix(SCORE)
+            text = title.removeprefix(SCORE_PREFIX)
             figure.text(title_x, title_y, text, ha="center", va="center", size=12)
 
         key_left = self._column_left(1)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pixeldoubt.data.description.spec import Kind
-from pixeldoubt.inference.prediction import SCORE
+from pixeldoubt.inference.prediction import SCORE_PREFIX
 from pixeldoubt.metrics import Curve, Estimate, Retention
-from pixeldoubt.metrics.strata import FARTHEST
+from pixeldoubt.metrics.strata import FARTHEST_STRATUM
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.metric_names import title_of
-from pixeldoubt.reporting.tables import BREAKDOWNS, WORDS
+from pixeldoubt.reporting.record_text import BREAKDOWNS, TASK_LABELS
 
 Estimates = Mapping[str, Estimate]
 """Metrics with their intervals, by name."""
@@ -52,7 +52,7 @@ def reliability_charts(curves: Sequence[Curve]) -> list[Chart]:
 
 def retention_charts(curves: Sequence[Retention], task: Kind) -> list[Chart]:
     """Return charts of the error and the precision as the most uncertain pixels are dropped."""
-    words = WORDS[task]
+    words = TASK_LABELS[task]
     errors = [_retention_series(curve, curve.error) for curve in curves]
     precisions = [_retention_series(curve, curve.precision) for curve in curves]
     x_label = "share of pixels kept"
@@ -68,7 +68,7 @@ def _retention_series(curve: Retention, values: Iterable[float]) -> Series:
     points = _points(curve.kept, values)
     if curve.ranking == "oracle":
         return Series("by the true error", points, style="guide")
-    return Series(f"by {curve.ranking.removeprefix(SCORE)}", points, style="line")
+    return Series(f"by {curve.ranking.removeprefix(SCORE_PREFIX)}", points, style="line")
 
 
 def by_stratum(metrics: Estimates, breakdown: str, task: Kind) -> Strata:
@@ -85,20 +85,20 @@ def by_stratum(metrics: Estimates, breakdown: str, task: Kind) -> Strata:
         if place.startswith(f"{breakdown}/"):
             stratum = place.removeprefix(f"{breakdown}/")
             strata.setdefault(stratum, {})[quantity] = estimate
-    if breakdown == "depth" and FARTHEST in strata and _is_generated(metrics, task):
-        strata[SKY] = strata.pop(FARTHEST)
+    if breakdown == "depth" and FARTHEST_STRATUM in strata and _is_generated(metrics, task):
+        strata[SKY] = strata.pop(FARTHEST_STRATUM)
     return {name: row for name, row in strata.items() if "share" not in row or row["share"].value}
 
 
 def _is_generated(metrics: Estimates, task: Kind) -> bool:
     """Return whether a breakdown by depth is by noiseless depth, which only generated data has."""
-    return task != "depth" or f"true_error/depth/{FARTHEST}" in metrics
+    return task != "depth" or f"true_error/depth/{FARTHEST_STRATUM}" in metrics
 
 
 def breakdown_charts(metrics: Estimates, breakdown: str, task: Kind) -> list[Chart]:
     """Return charts of the error and of each kind of uncertainty over a breakdown's strata."""
     strata = by_stratum(metrics, breakdown, task)
-    words = WORDS[task]
+    words = TASK_LABELS[task]
     charts = []
     for quantity in "error", "aleatoric", "epistemic":
         if not all(quantity in row for row in strata.values()):
@@ -126,7 +126,12 @@ def severity_charts(
         extra_metrics: Metrics to chart besides the task's usual ones.
     """
     charts = []
-    for name in *WORDS[task].under_corruption, "aleatoric_mean", "epistemic_mean", *extra_metrics:
+    for name in (
+        *TASK_LABELS[task].under_corruption,
+        "aleatoric_mean",
+        "epistemic_mean",
+        *extra_metrics,
+    ):
         series = []
         for corruption, sweep in sweeps.items():
             if all(name in metrics for metrics in sweep):

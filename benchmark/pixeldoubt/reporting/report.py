@@ -29,7 +29,7 @@ from pixeldoubt.reporting.plots import (
     retention_charts,
 )
 from pixeldoubt.reporting.png import png_bytes
-from pixeldoubt.reporting.tables import BREAKDOWNS, heading, metric_rows, row_of
+from pixeldoubt.reporting.record_text import BREAKDOWNS, heading, metric_rows, row_of
 from pixeldoubt.reporting.training_curves import draw_training
 
 _MAX_CLOSE_UPS = 4

@@ -10,7 +10,7 @@ from pixeldoubt.evaluation import Record
 from pixeldoubt.metrics.glossary import headline_extras
 from pixeldoubt.reporting.markup import render
 from pixeldoubt.reporting.plots import Estimates, severity_charts
-from pixeldoubt.reporting.tables import heading
+from pixeldoubt.reporting.record_text import heading
 
 CLEAN = "clean"
 """The subfolder for the evaluation of the images without corruption."""

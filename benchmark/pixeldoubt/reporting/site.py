@@ -16,7 +16,7 @@ from pixeldoubt.reporting.leaderboard.formats import leaderboard_page
 from pixeldoubt.reporting.leaderboard.layout import leading, tables_of
 from pixeldoubt.reporting.markup import anchors_for, page, render
 from pixeldoubt.reporting.publishing import publish
-from pixeldoubt.reporting.tables import heading
+from pixeldoubt.reporting.record_text import heading
 from pixeldoubt.studies import load_study
 
 _REPORT_MARK = " · pixeldoubt</title>"

@@ -221,7 +221,9 @@ def _as_in_training(run: Run, data: FitData) -> FitData:
     """
 
     def checked(split: Split, use: str, stored_fingerprint: str) -> Split:
-        per_image = data.all(lambda x: fingerprint_of("", x), split.frames, f"on {use} data")
+        per_image = data.map_all_frames(
+            lambda x: fingerprint_of("", x), split.frames, f"on {use} data"
+        )
         fingerprint = combine_fingerprints(per_image)
         require(
             fingerprint.targets == stored_fingerprint and fingerprint.images <= run.seen[use],

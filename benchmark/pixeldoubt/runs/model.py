@@ -108,9 +108,9 @@ class Model(nn.Module):
             case LastLayerLaplace() as laplace:
                 laplace.state = self.fitted.state(name, self.device)
             case Swag() as swag:
-                swag.take(self.fitted.iterates(len(self.recipe.train.swag_steps)))
+                swag.fit(self.fitted.iterates(len(self.recipe.train.swag_steps)))
             case TestTimeAugmentation() as augmented:
-                if self.recipe.spec.is_handed:
+                if self.recipe.spec.tells_left_from_right:
                     augmented.mirror = False
         return seeded_sampler
 

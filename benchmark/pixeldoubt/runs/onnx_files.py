@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import atomic_write, check_writable
 from pixeldoubt.common.plugins import Plugin
-from pixeldoubt.common.resampling import Size, interpolated, resample, size_of
+from pixeldoubt.common.resampling import Size, resample, resample_without_antialiasing, size_of
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.inference.accumulators import COMBINE
-from pixeldoubt.inference.prediction import NOVELTY, SCORE
+from pixeldoubt.inference.prediction import NOVELTY, SCORE_PREFIX
 from pixeldoubt.likelihoods import LogitNoise
 from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.runs.features import scores_of
@@ -41,7 +41,7 @@ class _Maps(nn.Module):
         self.has_novelty = bool(novelty) and not self._scores.needs_fit
         self.names = list(MAPS)
         if self.has_novelty:
-            self.names.append(SCORE + NOVELTY)
+            self.names.append(SCORE_PREFIX + NOVELTY)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         size = size_of(image)
@@ -55,7 +55,7 @@ class _Maps(nn.Module):
         maps = [getattr(prediction, name)[None] for name in MAPS]
         if self.has_novelty:
             novelty = self._scores.traceable_novelty(self.model.activations_of(features, output))
-            maps.append(interpolated(novelty.float(), size)[0])
+            maps.append(resample_without_antialiasing(novelty.float(), size)[0])
         return tuple(maps)
 
 

@@ -11,7 +11,7 @@ import yaml
 from pixeldoubt.common.files import check_format
 from pixeldoubt.common.schemas import parse_flag
 from pixeldoubt.common.shipped import shipped_recipes
-from pixeldoubt.common.yaml_files import is_null, is_yaml, read_yaml, typed
+from pixeldoubt.common.yaml_files import is_null, is_yaml, read_yaml, with_yaml_types
 from pixeldoubt.data import Spec
 from pixeldoubt.errors import UserError, require, unknown_name_error
 from pixeldoubt.runs.recipe import Recipe, flattened, usual_decay
@@ -132,8 +132,8 @@ def _read(path: Path) -> _RecipeFile:
             f"{path} describes a data set. Give a recipe for its task, and the file after it: "
             + shlex.join([recipe, "--dataset", str(path)])
         )
-    check_format(path, typed(content.pop("format", FORMAT)), FORMAT)
-    trained_on = typed(content.pop(_TRAINED_ON, None))
+    check_format(path, with_yaml_types(content.pop("format", FORMAT)), FORMAT)
+    trained_on = with_yaml_types(content.pop(_TRAINED_ON, None))
     for section in _SECTIONS:
         if section in content and is_null(content[section]):  # Its keys are all commented out.
             del content[section]

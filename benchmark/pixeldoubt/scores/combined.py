@@ -64,7 +64,7 @@ class Combined(NearestNeighbours):
             patches.features[held_out:], patches.labels[held_out:], patches.max_logits[held_out:]
         )
         self.state.update(super().fit_state(remaining))
-        distances = self.of(patches.features[: max(held_out, 1)].float())
+        distances = self.distances(patches.features[: max(held_out, 1)].float())
         stds = torch.stack([distances.std(correction=0), patches.max_logits.std(correction=0)])
         return self.state | {"spreads": stds.where(stds > 0, 1)}
 

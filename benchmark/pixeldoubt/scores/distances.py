@@ -31,13 +31,13 @@ class Distance(Score):
         """Return the tensors that define the score, fitted on shuffled training patches."""
 
     @abstractmethod
-    def of(self, features: Tensor) -> Tensor:
+    def distances(self, features: Tensor) -> Tensor:
         """Return the (N,) distances of (N, D) feature vectors."""
 
     @override
     def __call__(self, activations: Activations) -> Tensor:
         features = activations.features
-        return self.of(features.flatten(1).T).view(features.shape[1:])
+        return self.distances(features.flatten(1).T).view(features.shape[1:])
 
     @property
     @override
@@ -68,7 +68,7 @@ class Mahalanobis(Distance):
         return _whitened_state(gaussians, points=gaussians.means)
 
     @override
-    def of(self, features: Tensor) -> Tensor:
+    def distances(self, features: Tensor) -> Tensor:
         return self._squared_distances(features, k=1)[:, 0]
 
     def _squared_distances(self, features: Tensor, k: int) -> Tensor:
@@ -106,7 +106,7 @@ class NearestNeighbours(Mahalanobis):
         return _whitened_state(gaussians, points=patches.features[: self.bank].float())
 
     @override
-    def of(self, features: Tensor) -> Tensor:
+    def distances(self, features: Tensor) -> Tensor:
         k = min(self.k, len(self.state["points"]))
         return self._squared_distances(features, k).sqrt().mean(1)
 

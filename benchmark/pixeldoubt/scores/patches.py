@@ -29,7 +29,7 @@ class Patches(NamedTuple):
     """(N,): each patch's greatest logit, or 0 for depth."""
 
     @classmethod
-    def of(cls, activations: Activations, target: Tensor, count: int) -> Self:
+    def draw(cls, activations: Activations, target: Tensor, count: int) -> Self:
         """Return up to `count` random patches of one image, whose target is (H, W)."""
         shares = _class_shares(activations, target).flatten(1).cpu()
         labelled = shares.sum(0)

@@ -21,7 +21,7 @@ _INPUT_SUFFIXES = ".npz", ".safetensors", ".json"
 _NO_SIZE_LIMIT = 2**62
 
 
-class Planned(NamedTuple):
+class PlannedEvaluation(NamedTuple):
     """One evaluation that a cell is to make."""
 
     options: ScoringOptions
@@ -41,7 +41,7 @@ class Cell:
     """A label that the method's seeds share, and the other cells of its part do not."""
     seed: int
     data: DataConfig
-    scorings: dict[str, Planned]
+    scorings: dict[str, PlannedEvaluation]
     """The cell's evaluations, by the names of their records."""
 
 

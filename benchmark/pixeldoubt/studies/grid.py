@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from pixeldoubt.common.yaml_files import typed
+from pixeldoubt.common.yaml_files import with_yaml_types
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import require
 from pixeldoubt.methods.huggingface_loading import PREFIX
@@ -207,4 +207,4 @@ def _value_in_name(key: str, value: Any) -> Any:
     """
     if may_be_path(key):
         return Path(str(value)).name
-    return typed(value, exponents=False)
+    return with_yaml_types(value, exponents=False)

@@ -7,7 +7,7 @@ from pixeldoubt.data import load_spec
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.options import ScoringOptions, names_of
-from pixeldoubt.studies.cells import Planned, slug
+from pixeldoubt.studies.cells import PlannedEvaluation, slug
 from pixeldoubt.studies.paths import resolve_paths
 from pixeldoubt.studies.schema import EvaluationEntry, PartEntry
 
@@ -34,7 +34,7 @@ class EvaluationPlan:
 
     def for_cell(
         self, cell_name: str, method: str, data: DataConfig, is_ensemble: bool = False
-    ) -> dict[str, Planned]:
+    ) -> dict[str, PlannedEvaluation]:
         """Return the evaluations of one cell, by the names of their records."""
         evaluations = []
         for label, entry in self._entries_for(method):
@@ -54,22 +54,23 @@ class EvaluationPlan:
         require(bool(entries), f"No evaluation is for the method {method}. Add one, or remove it.")
         return entries
 
-    def _expand(self, label: str, entry: EvaluationEntry) -> list[Planned]:
+    def _expand(self, label: str, entry: EvaluationEntry) -> list[PlannedEvaluation]:
         """Return an evaluation for each corruption that an entry asks for, or else a clean one."""
         given = ScoringOptions(**{name: getattr(entry, name) for name in names_of(ScoringOptions)})
         options = resolve_paths(self._folder, given)
         corruptions = options.corruptions
         clean = replace(options, corruption=None, severity=None)
         if not corruptions:
-            return [Planned(clean, corruption=None, label=label)]
+            return [PlannedEvaluation(clean, corruption=None, label=label)]
         if label and len(corruptions) > 1:
             return [
-                Planned(clean, corruption, f"{label} {corruption}") for corruption in corruptions
+                PlannedEvaluation(clean, corruption, f"{label} {corruption}")
+                for corruption in corruptions
             ]
-        return [Planned(clean, corruption, label) for corruption in corruptions]
+        return [PlannedEvaluation(clean, corruption, label) for corruption in corruptions]
 
 
-def _record_suffix(data: DataConfig, planned: Planned) -> str:
+def _record_suffix(data: DataConfig, planned: PlannedEvaluation) -> str:
     """Return what a record's name adds to its cell's, such as "-test-T5".
 
     This also refuses an unknown data set, protocol or split.

@@ -9,7 +9,7 @@ from torch import Tensor
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import write_text
 from pixeldoubt.common.resampling import size_of
-from pixeldoubt.common.targets import named_background_in
+from pixeldoubt.common.targets import exact_background_index
 from pixeldoubt.errors import DivergedError, require
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.methods.tensor_files import save_tensors
@@ -92,7 +92,7 @@ class Bookkeeping:
         if self.config.dice_weight and not stored.knows_background_spellings:
             # The run must finish under the Dice loss that it began with.
             assert isinstance(self._model.likelihood, SegmentationLikelihood)
-            background = named_background_in(inputs.recipe.spec.classes)
+            background = exact_background_index(inputs.recipe.spec.classes)
             self._model.likelihood.add_dice(self.config.dice_weight, background)
         if stored.lineage:
             inputs.lineage = Lineage(**stored.lineage)
@@ -223,7 +223,7 @@ class Bookkeeping:
 
     def _diagnose(self, steps: int, keeps_best: bool) -> list[health.Finding]:
         """Return what the log shows to be wrong with a run that is `steps` long."""
-        run = health.Course(
+        run = health.RunFacts(
             task=self._model.likelihood.task,
             steps=steps,
             error_name=self.inputs.validation_split.metrics.error_name,

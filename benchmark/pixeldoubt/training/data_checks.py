@@ -2,7 +2,7 @@
 
 from pixeldoubt.common.console import say
 from pixeldoubt.data import Dataset, Split
-from pixeldoubt.data.checks.survey import Survey, images_in
+from pixeldoubt.data.checks.survey import Survey, image_hashes_in_split
 from pixeldoubt.data.description.spec import OwnSpec
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import first_few, require
@@ -45,7 +45,7 @@ def _warn_of_test_leaks(
     """Say if the run is about to learn from images, or groups of images, of the test split."""
     test_name = dataset.spec.reported_split
     used_images = training.fingerprint.images | validation.fingerprint.images
-    leaked_images = used_images & images_in(dataset, test_name, world)
+    leaked_images = used_images & image_hashes_in_split(dataset, test_name, world)
     if leaked_images:
         say(
             f"{len(leaked_images)} test image(s) are learnt from too, "
@@ -63,5 +63,5 @@ def _warn_of_test_leaks(
 def _shared_groups(dataset: Dataset, training: Split, other: Split) -> list[str]:
     """Return the groups of frames, such as videos or patients, that are in both splits."""
     training_groups = {frame.block for frame in training.frames}
-    other_groups = {frame.block for frame in dataset.relatives(other)}
+    other_groups = {frame.block for frame in dataset.frames_sharing_groups(other)}
     return sorted(training_groups & other_groups)

@@ -44,7 +44,7 @@ class Finding:
     """The symptom, and what the user can do about it."""
 
 
-class Course(NamedTuple):
+class RunFacts(NamedTuple):
     """What must be known of a run, besides its log, to diagnose it."""
 
     task: Task
@@ -93,7 +93,7 @@ def gradient_summary(log: Sequence[Entry]) -> dict[str, float | None]:
     }
 
 
-def diagnose(log: Sequence[Entry], run: Course) -> list[Finding]:
+def diagnose(log: Sequence[Entry], run: RunFacts) -> list[Finding]:
     """Return what is wrong with a run, with at most one finding of each kind.
 
     The findings are of the gradients so far, the latest validation, and the weights to be kept.
@@ -121,7 +121,7 @@ def _error(entry: Entry) -> float:
     return entry["health"]["error"]
 
 
-def _poor_error(validated: list[Entry], run: Course, is_past_half: bool) -> Iterator[Finding]:
+def _poor_error(validated: list[Entry], run: RunFacts, is_past_half: bool) -> Iterator[Finding]:
     """Yield a finding if the latest error has relapsed, or is no better than a constant's."""
     step = validated[-1]["step"]
     health = validated[-1]["health"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.common.console import say
-from pixeldoubt.common.targets import background_in
+from pixeldoubt.common.targets import background_index
 from pixeldoubt.common.yaml_files import is_yaml
 from pixeldoubt.data import Dataset, Split
 from pixeldoubt.data.batching.alteration import Alteration
@@ -140,7 +140,7 @@ class Inputs:
             say(note)
         if config.dice_weight:
             assert isinstance(likelihood, SegmentationLikelihood)
-            likelihood.add_dice(config.dice_weight, background_in(self.recipe.spec.classes))
+            likelihood.add_dice(config.dice_weight, background_index(self.recipe.spec.classes))
 
     def _try_network(self) -> None:
         """Check that the network can take each stage's smallest pass, and that it is repeatable."""

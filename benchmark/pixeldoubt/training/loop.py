@@ -33,7 +33,7 @@ class _Objective(nn.Module):
         """Return the loss summed over the valid pixels. A student's targets are teacher's maps."""
         output = self.network(images)
         if isinstance(self.likelihood, Distilled):
-            loss, _ = self.likelihood.summed_imitation(output, targets)
+            loss, _ = self.likelihood.summed_distillation_loss(output, targets)
         else:
             loss, _ = self.likelihood.summed_loss(output, targets, mean_only=mean_only)
         return loss

@@ -165,6 +165,6 @@ def fill_cache(model: Model, training_set: TrainingSet, positions: range, world:
     with progress_bar() as progress:
         for index in progress.track(indices, description="Caching features"):
             if world.is_first_on_node:
-                for image in training_set.forms(index):
+                for image in training_set.all_views(index):
                     model.network.fill_cache(as_tensor(image)[None].to(model.device))
             world.barrier()  # after each image, since one long wait would be taken for a hang

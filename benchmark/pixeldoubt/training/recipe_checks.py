@@ -17,7 +17,7 @@ _MAX_SAFE_BACKBONE_RATE = 0.001
 def check_mirroring(recipe: Recipe) -> None:
     """Refuse to train on mirror images if the classes tell left from right."""
     require(
-        not (recipe.augmentation.mirror and recipe.spec.is_handed),
+        not (recipe.augmentation.mirror and recipe.spec.tells_left_from_right),
         f"The classes of {recipe.spec.name} tell left from right, and a mirror image would "
         "teach the opposite. Add --augmentation.mirror false.",
     )

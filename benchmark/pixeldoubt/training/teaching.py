@@ -10,7 +10,7 @@ from pixeldoubt.common.resampling import size_of
 from pixeldoubt.data.batching.loading import Batch
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.likelihoods.distilled import Distilled, Lesson
+from pixeldoubt.likelihoods.distilled import Distilled, TeacherMaps
 from pixeldoubt.runs import Model, Recipe, Run, load_run
 from pixeldoubt.runs.students import check_teaches
 from pixeldoubt.training.lineage import origin_of
@@ -109,12 +109,12 @@ class Teacher:
             )
             weights[:shared_channels] = source[:shared_channels]
 
-    def _maps(self, image: Tensor, key: str = "") -> Lesson:
+    def _maps(self, image: Tensor, key: str = "") -> TeacherMaps:
         """Return the teacher's maps of one (3, H, W) image, as a batch of one."""
         height, width = size_of(image)
         size = (math.ceil(height / self._stride), math.ceil(width / self._stride))
         prediction = self._predictor(image, key, size=size)
-        return Lesson(
+        return TeacherMaps(
             expectation=prediction.expectation[None],
             aleatoric=prediction.aleatoric[None],
             epistemic=prediction.epistemic[None] / self._epistemic_bias,

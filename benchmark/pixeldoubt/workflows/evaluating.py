@@ -15,8 +15,8 @@ from pixeldoubt.evaluation import Evaluation, Record
 from pixeldoubt.evaluation.records import RECORD, REPORT, check_free_for, read_record, write_record
 from pixeldoubt.opening import device_of
 from pixeldoubt.reporting import write_report
+from pixeldoubt.reporting.record_text import heading
 from pixeldoubt.reporting.severity import CLEAN, MARKS, write_severity
-from pixeldoubt.reporting.tables import heading
 
 
 def evaluate(

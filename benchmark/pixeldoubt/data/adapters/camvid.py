@@ -14,7 +14,7 @@ from pixeldoubt.data.dataset import Layout, Sample, Split, mark_if_unofficial
 from pixeldoubt.data.description.spec import Spec
 from pixeldoubt.data.files.finding import TARGETS, Files, find_files, matching
 from pixeldoubt.data.files.labels import LabelTable, MaskReader, read_colour_labels
-from pixeldoubt.data.files.targets import packed
+from pixeldoubt.data.files.targets import pack_colours
 
 _SPLITS = "train", "val", "test"
 _FRAME_NAME = re.compile(r"(?P<video>0001TP|0006R0|0016E5|Seq05VD)_f?(?P<number>\d+)")
@@ -52,7 +52,7 @@ class _Reader:
 
     def __init__(self, spec: Spec) -> None:
         colours = {
-            name: packed(list(original_classes.values()))
+            name: pack_colours(list(original_classes.values()))
             for name, original_classes in spec.label_colours.items()
         }
         self._colour_table = LabelTable((colours[name] for name in spec.classes), colours["void"])

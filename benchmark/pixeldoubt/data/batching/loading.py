@@ -141,7 +141,7 @@ class TrainingSet(Dataset[Batch]):
         # A stretch as long as two epochs holds a whole one, and so every frame.
         return sorted({self._index_at(position) for position in positions[: 2 * len(self)]})
 
-    def forms(self, index: int) -> list[Photo]:
+    def all_views(self, index: int) -> list[Photo]:
         """Return every view that training shows of an image, if the augmentation `repeats`."""
         if self._augmentation.views:
             epochs = range(self._augmentation.views)

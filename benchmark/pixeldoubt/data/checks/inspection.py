@@ -177,7 +177,7 @@ def _shared_group_warnings(dataset: Dataset, splits: list[Split]) -> Iterator[st
     """Yield a warning if any group, such as a patient, is in two splits."""
     groups: set[str] = set()
     for split in splits:
-        groups.update(frame.block for frame in dataset.relatives(split))
+        groups.update(frame.block for frame in dataset.frames_sharing_groups(split))
     if groups:
         yield (
             f"{len(groups)} group(s) occur in two splits, a leak that flatters a model's scores: "

@@ -131,7 +131,7 @@ class Survey(ABC):
         return combine_fingerprints(reading.fingerprint for reading in self.readings)
 
     @cached_property
-    def originals(self) -> list[int]:
+    def first_occurrences(self) -> list[int]:
         """For each frame, the index of the first frame with the same image and target."""
         first_index: dict[tuple[frozenset[str], str], int] = {}
         indices = []
@@ -182,7 +182,7 @@ class Survey(ABC):
 
         repeats = [
             f"{readings[index].frame_id} = {readings[original].frame_id}"
-            for index, original in enumerate(self.originals)
+            for index, original in enumerate(self.first_occurrences)
             if original != index
         ]
         if repeats:
@@ -361,7 +361,7 @@ def survey_of(split: Split, readings: Sequence[Reading]) -> Survey:
     return _LabelSurvey(split, readings)
 
 
-def images_in(dataset: Dataset, name: str, world: World) -> frozenset[str]:
+def image_hashes_in_split(dataset: Dataset, name: str, world: World) -> frozenset[str]:
     """Return the hashes of the readable images of a split, or none if the split is missing.
 
     Every rank must call this.
@@ -370,10 +370,10 @@ def images_in(dataset: Dataset, name: str, world: World) -> frozenset[str]:
         frames = dataset.split(name).frames
     except UserError:
         frames = []
-    return images_of(frames, world)
+    return image_hashes_of(frames, world)
 
 
-def images_of(frames: list[Frame], world: World) -> frozenset[str]:
+def image_hashes_of(frames: list[Frame], world: World) -> frozenset[str]:
     """Return the hashes of the frames' readable images. Every rank must call this."""
     hashes_by_frame = []
     for frame in world.share(frames):

@@ -21,7 +21,7 @@ from rich.progress import Progress
 
 from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.files import atomic_write
-from pixeldoubt.common.yaml_files import read_yaml, typed
+from pixeldoubt.common.yaml_files import read_yaml, with_yaml_types
 from pixeldoubt.data.adapters.anomalies import drop_unlabelled_photos
 from pixeldoubt.data.adapters.nyuv2_lossy import rebuild_lossy_copy
 from pixeldoubt.data.description.catalogue import default_folder, open_dataset
@@ -76,7 +76,7 @@ def offers(spec: Spec) -> dict[str, Offer]:
     if not path.exists():
         return {}
     available = {}
-    for name, entry in typed(read_yaml(path)).items():
+    for name, entry in with_yaml_types(read_yaml(path)).items():
         # A copy serves every data set of its family, unless it lists some.
         if "serves" not in entry or spec.name in entry["serves"]:
             sources = [RemoteFile(**source) for source in entry["sources"]]

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from pixeldoubt.common.files import check_format
 from pixeldoubt.common.schemas import Listed, Schema, parse
-from pixeldoubt.common.targets import VOID, background_in
+from pixeldoubt.common.targets import VOID, background_index
 from pixeldoubt.common.yaml_files import read_yaml
 from pixeldoubt.data.description.colours import default_colours, rgb_of
 from pixeldoubt.data.description.spec import (
@@ -320,7 +320,7 @@ def _palette(classes: list[str], colours: dict[str, str] | None) -> list[list[in
         chosen[name] = rgb_of(colour)
 
     # The second half of the defaults is spare, for classes whose own default has been chosen.
-    defaults = default_colours(2 * len(classes), background_in(classes))
+    defaults = default_colours(2 * len(classes), background_index(classes))
     spare = [rgb for rgb in defaults[len(classes) :] if rgb not in chosen.values()]
     palette = []
     for name, default in zip(classes, defaults, strict=False):

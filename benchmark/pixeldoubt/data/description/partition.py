@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.data.description.spec import Source
-from pixeldoubt.data.files.id_lists import among, read_ids
+from pixeldoubt.data.files.id_lists import read_ids, resolve_entries
 from pixeldoubt.errors import UserError, first_few, require
 
 BlockOf = Callable[[str], str]
@@ -138,7 +138,7 @@ def _listed_ids(name: str, source: Source, ids: Collection[str], root: Path) -> 
     else:
         list_name = f"splits.{name}.ids"
         entries = source.ids
-    return among(entries, ids, list_name, str(root / source.images.path), suffix)
+    return resolve_entries(entries, ids, list_name, str(root / source.images.path), suffix)
 
 
 def _share_blocks(

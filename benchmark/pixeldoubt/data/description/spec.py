@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from pixeldoubt.common.files import SHIPPED
 from pixeldoubt.common.resampling import Size
-from pixeldoubt.common.targets import Task, background_in
+from pixeldoubt.common.targets import Task, background_index
 from pixeldoubt.data.description.colours import default_colours
 from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.errors import look_up
@@ -125,7 +125,7 @@ class Spec:
         return [name for index, name in enumerate(self.classes) if index in self.ignore]
 
     @property
-    def is_handed(self) -> bool:
+    def tells_left_from_right(self) -> bool:
         """Whether the classes tell left from right, so that a mirror image has the wrong labels."""
         words = {word.lower() for word in _WORD.findall(" ".join(self.classes))}
         return {"left", "right"} <= words
@@ -135,7 +135,7 @@ class Spec:
         """The RGB colour in which each class is drawn."""
         if self.palette:
             return self.palette
-        return default_colours(len(self.classes), background_in(self.classes))
+        return default_colours(len(self.classes), background_index(self.classes))
 
     def shares_files(self, other: "Spec") -> bool:
         """Return whether the two data sets are different tasks on the same photos."""

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from pixeldoubt.common.files import check_format
-from pixeldoubt.common.yaml_files import is_yaml, read_yaml, typed
+from pixeldoubt.common.yaml_files import is_yaml, read_yaml, with_yaml_types
 from pixeldoubt.data.description.own_file import load_own_spec
 from pixeldoubt.data.description.spec import ANOMALY_TRACKS, DATASETS, FILE_FORMAT, Protocol, Spec
 from pixeldoubt.errors import require, unknown_name_error
@@ -33,7 +33,7 @@ def _load_shipped_spec(name: str) -> Spec:
     if name not in dataset_names():
         raise unknown_name_error("data set", name, dataset_names())
     path = DATASETS / name / "dataset.yaml"
-    facts = typed(read_yaml(path))
+    facts = with_yaml_types(read_yaml(path))
     check_format(path, facts.pop("format"), FILE_FORMAT)
     for key in ("size", "usual_depth"):
         if key in facts:

@@ -143,7 +143,7 @@ def resolve_entry(entry: str, ids: Container[str], suffix: str = "") -> str:
     return entry
 
 
-def among(
+def resolve_entries(
     listed: Iterable[str], ids: Collection[str], what: str, where: str, suffix: str = ""
 ) -> set[str]:
     """Return the ids that a list's entries stand for. An empty list or an unknown id is refused.

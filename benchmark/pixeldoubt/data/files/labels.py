@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.common.targets import VOID
-from pixeldoubt.data.files.targets import StoredValues, packed, read_values
+from pixeldoubt.data.files.targets import StoredValues, pack_colours, read_values
 from pixeldoubt.errors import UserError, first_few, require
 
 Labels = NDArray[np.uint8]
@@ -272,7 +272,7 @@ def _packed_colours(path: Path, shown: NDArray[Any]) -> NDArray[np.int32]:
         f"{path} holds {shown.dtype} of shape {shown.shape}, which is neither one channel of "
         "labels nor colours of 8 bits. Save it as one of those, as its data set declares.",
     )
-    return shown.astype(np.int32) * _GREY_TO_RGB if is_grey else packed(shown)
+    return shown.astype(np.int32) * _GREY_TO_RGB if is_grey else pack_colours(shown)
 
 
 def _undeclared_colours_error(path: Path, colours: NDArray[np.int32]) -> UserError:

@@ -85,7 +85,7 @@ def read_region(path: Path) -> NDArray[np.bool_]:
     return brightness != 0
 
 
-def packed(colours: Any) -> Any:
+def pack_colours(colours: Any) -> Any:
     """Return (..., channels) bytes as one number for each colour, such as 0xRRGGBB."""
     channels = np.asarray(colours, np.int32)
     place_values = 256 ** np.arange(channels.shape[-1], dtype=np.int32)
@@ -164,7 +164,7 @@ def _without_alpha(path: Path, values: NDArray[np.uint8]) -> NDArray[np.uint8]:
     colours = values[..., :-1]
     alpha = values[..., -1]
     if alpha.min() != alpha.max():
-        colours_with_alpha = np.unique((packed(colours).astype(np.int64) << 8) | alpha)
+        colours_with_alpha = np.unique((pack_colours(colours).astype(np.int64) << 8) | alpha)
         distinct_colours = np.unique(colours_with_alpha >> 8)
         require(
             len(distinct_colours) == len(colours_with_alpha),

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pixeldoubt.metrics.bootstrap import skewed_interval
+from pixeldoubt.metrics.bootstrap import bca_interval
 from pixeldoubt.reporting.charts import Chart, Point, Series
 from pixeldoubt.reporting.findings.evidence import TRAINING_PREFIX, Evidence, Measured
 from pixeldoubt.reporting.metric_names import title_of
-from pixeldoubt.reporting.tables import BREAKDOWNS
+from pixeldoubt.reporting.record_text import BREAKDOWNS
 
 _OFFSET = 0.2
 """How far points are moved aside so as not to hide each other. Names on the x axis are 1 apart."""
@@ -84,5 +84,5 @@ def _defined_strata(evidence: Evidence, prefix: str) -> dict[str, Measured]:
 
 def _mean_point(position: float, measured: Measured) -> Point:
     """Return the mean over seeds, with its interval over the images alone."""
-    low, high = skewed_interval(measured.replicates.mean(0)) or (None, None)
+    low, high = bca_interval(measured.replicates.mean(0)) or (None, None)
     return Point(position, measured.mean, low, high)

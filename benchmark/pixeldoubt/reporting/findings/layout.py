@@ -10,6 +10,7 @@ from pixeldoubt.reporting.findings.evidence import Evidence
 from pixeldoubt.reporting.findings.verdicts import NEAR, JudgedPart, Outcome
 from pixeldoubt.reporting.metric_names import title_of
 from pixeldoubt.reporting.origins import description_of
+from pixeldoubt.reporting.record_text import number, shared_remarks, warnings_in
 from pixeldoubt.reporting.table_model import (
     NO_VALUE,
     Column,
@@ -18,7 +19,6 @@ from pixeldoubt.reporting.table_model import (
     plain_row,
     text_columns,
 )
-from pixeldoubt.reporting.tables import number, shared_remarks, warnings_in
 from pixeldoubt.studies.claims import Row, Side
 
 HOW_TO_READ = (

@@ -9,10 +9,10 @@ import numpy as np
 
 from pixeldoubt.errors import error_context, look_up, require, unknown_name_error
 from pixeldoubt.evaluation.records import RECORDS
-from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_mean, interval, widened
+from pixeldoubt.metrics.bootstrap import RESAMPLES, errors_of_seed_mean, interval, widened
 from pixeldoubt.metrics.glossary import MEANINGS
 from pixeldoubt.reporting.findings.evidence import Evidence, Measured, read_evidence
-from pixeldoubt.reporting.tables import BREAKDOWNS
+from pixeldoubt.reporting.record_text import BREAKDOWNS
 from pixeldoubt.studies import Cell, Part, RunCell, Study
 from pixeldoubt.studies.claims import Comparison, Row, Side, rows_of
 
@@ -180,7 +180,7 @@ def _difference(left: Measured, right: Measured, blocks: int) -> Difference:
     per_seed = Measured(left.values - right.values, left.replicates - right.replicates)
     replicates = widened(per_seed.replicates.mean(0), blocks)
     if per_seed.spread:
-        replicates += per_seed.spread * errors_of_mean(len(per_seed.values), "difference")
+        replicates += per_seed.spread * errors_of_seed_mean(len(per_seed.values), "difference")
     return Difference(left.mean, right.mean, per_seed.spread, interval(replicates))
 
 

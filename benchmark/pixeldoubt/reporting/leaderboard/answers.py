@@ -2,7 +2,7 @@
 
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS
 from pixeldoubt.reporting.leaderboard.board import Board
-from pixeldoubt.reporting.tables import listed, number
+from pixeldoubt.reporting.record_text import listed, number
 
 _MOST_RIVALS_NAMED = 2
 

@@ -17,7 +17,7 @@ from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.leaderboard.traits import Traits, traits_of
 from pixeldoubt.reporting.metric_names import OOD_MEASURES, scores_in
 from pixeldoubt.reporting.origins import commands_of, description_of, revisions_of
-from pixeldoubt.reporting.tables import setting_of, warnings_in
+from pixeldoubt.reporting.record_text import setting_of, warnings_in
 
 
 class Contest(NamedTuple):

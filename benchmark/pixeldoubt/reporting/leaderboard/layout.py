@@ -12,6 +12,7 @@ from pixeldoubt.reporting.leaderboard.published import Published, published_for
 from pixeldoubt.reporting.leaderboard.ranks import Interval, MethodRow
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard, Unranked
 from pixeldoubt.reporting.metric_names import title_of, with_arrow
+from pixeldoubt.reporting.record_text import decimals_for, number, shared_remarks
 from pixeldoubt.reporting.table_model import (
     NO_VALUE,
     Column,
@@ -20,7 +21,6 @@ from pixeldoubt.reporting.table_model import (
     TableCell,
     plain_row,
 )
-from pixeldoubt.reporting.tables import decimals_for, number, shared_remarks
 
 HOW_TO_READ = (
     "A row is a method: the mean over its seeds, ± their standard deviation, and below them the "

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pixeldoubt.metrics.bootstrap import errors_of_mean, interval, skewed_interval, widened
+from pixeldoubt.metrics.bootstrap import bca_interval, errors_of_seed_mean, interval, widened
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.leaderboard.entries import Entry
 
@@ -35,7 +35,7 @@ class SeedSummary(NamedTuple):
         """
         if self.spread is None:
             return self.replicates
-        return self.replicates + self.spread * errors_of_mean(self.seeds, role)
+        return self.replicates + self.spread * errors_of_seed_mean(self.seeds, role)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class MethodRow:
         return SeedSummary(
             mean=statistics.fmean(values),
             spread=statistics.stdev(values) if len(values) > 1 else None,
-            interval=skewed_interval(replicates),
+            interval=bca_interval(replicates),
             replicates=widened(replicates, self.entries[0].contest.blocks),
             seeds=len(values),
         )

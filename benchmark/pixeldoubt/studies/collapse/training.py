@@ -144,7 +144,7 @@ class BatchTrainer:
             if curves.sigma is not None:
                 measures["sigma_curve"] = curves.sigma
 
-        course = health.Course("depth", batch.steps, "absolute error", keeps_best=False)
+        course = health.RunFacts("depth", batch.steps, "absolute error", keeps_best=False)
         trials = []
         for index, (case, log) in enumerate(zip(self._cases, self._logs, strict=True)):
             warnings = [finding.kind for finding in health.diagnose(log, course)]
@@ -276,7 +276,7 @@ def _outcome(log: list[Entry], warnings: list[str]) -> str:
     return "healthy"
 
 
-def _has_ever_collapsed(log: list[Entry], course: health.Course) -> bool:
+def _has_ever_collapsed(log: list[Entry], course: health.RunFacts) -> bool:
     """Return whether `pixeldoubt train` would have warned of a collapse at any validation."""
     validated = [entry | {"gradient_norm": None} for entry in log if "health" in entry]
     for count in range(1, len(validated) + 1):

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.evaluation.record import Record, Shift
-from pixeldoubt.inference.prediction import KINDS
+from pixeldoubt.inference.prediction import UNCERTAINTY_KINDS
 from pixeldoubt.metrics import Estimate
 from pixeldoubt.reporting.metric_names import key_metrics, title_of
 from pixeldoubt.reporting.table_model import NO_VALUE
@@ -34,7 +34,7 @@ class TaskLabels(NamedTuple):
     """The metrics to plot against the severity of a corruption."""
 
 
-WORDS: dict[Kind, TaskLabels] = {
+TASK_LABELS: dict[Kind, TaskLabels] = {
     "segmentation": TaskLabels(
         risk="Brier score",
         precision="accuracy",
@@ -50,14 +50,14 @@ WORDS: dict[Kind, TaskLabels] = {
         risk="RMSE (m)",
         precision="share within a factor of 1.25",
         error="absolute relative error",
-        uncertainties={kind: f"{kind} variance (m²)" for kind in KINDS},
+        uncertainties={kind: f"{kind} variance (m²)" for kind in UNCERTAINTY_KINDS},
         under_corruption=("abs_rel", "rmse", "nll", "auce"),
     ),
     "anomaly": TaskLabels(
         risk="",
         precision="",
         error="",
-        uncertainties={kind: f"{kind} uncertainty" for kind in KINDS},
+        uncertainties={kind: f"{kind} uncertainty" for kind in UNCERTAINTY_KINDS},
         under_corruption=("ood_ap", "ood_fpr95"),
     ),
 }
