@@ -35,7 +35,8 @@ def joined(device: Device = "auto") -> Iterator[World]:
     is_first_on_node = local_rank() == 0
     if own_device.type == "cuda":
         torch.cuda.set_device(own_device)
-    if dist.is_initialized():  # by the user's own program, which also ends the process group
+    if dist.is_initialized():
+        # The user's own program made the process group, and is left to destroy it.
         yield World(own_device, dist.get_rank(), dist.get_world_size(), is_first_on_node)
         return
     if not dist.is_torchelastic_launched() and int(os.environ.get("WORLD_SIZE", 1)) == 1:
@@ -84,9 +85,10 @@ def _agree_on_attempt_name(store: dist.Store, rank: int, size: int) -> str:
 
 
 def _hand_out_attempt_name(store: dist.Store, size: int) -> str:
-    """Make up a name, and keep answering until every other rank has it.
+    """Return a new random name, once every other rank has received it. Rank 0 calls this.
 
-    One round of answers is not enough, since a question may be left over from a dead rank.
+    Each other rank posts a random key, its question, and waits for the name under that key. The
+    questions are read again and again, since the first one found may be that of a dead rank.
     """
     name = uuid.uuid4().hex
     while store.add(f"{name}/agreed", 0) < size - 1:  # Adding 0 reads the counter.

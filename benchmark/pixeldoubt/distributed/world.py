@@ -103,7 +103,9 @@ class World:
         while True:
             exchanged = self._exchange(results[start : start + _RESULTS_PER_EXCHANGE])
             gathered += exchanged
-            if len(exchanged) < _RESULTS_PER_EXCHANGE * self.size:
+            # Every rank sees the same count, so all ranks leave the loop together.
+            is_last_exchange = len(exchanged) < _RESULTS_PER_EXCHANGE * self.size
+            if is_last_exchange:
                 return gathered
             start += _RESULTS_PER_EXCHANGE
 

@@ -254,8 +254,9 @@ class DepthMetrics(Metrics[DepthPrediction]):
     def _error_sums(self, pixels: DepthPixels) -> dict[str, Any]:
         """Return a sum for each error, and the `error_weight` by which their totals are divided.
 
-        Pooled errors are summed over the pixels, and weigh as much as there are pixels. Otherwise
-        they are the image's own metrics, and weigh 1, or 0 if the image has no valid pixel.
+        Without `per_image`, each error is summed over the valid pixels, and the weight is their
+        count. With it, each error is this image's own metric, and the weight is 1, or 0 if the
+        image has no valid pixel.
         """
         errors = {
             "abs_rel": pixels.sum("error"),

@@ -50,7 +50,7 @@ class Truth:
     raters: Sequence[Tensor] = ()
     """The labels of each rater who covered the image, where the data set has raters."""
     strata: Sequence[PixelStrata] = ()
-    """The strata for each of `by_rater`, once a suite has `prepared` the truth."""
+    """The strata of each item of `by_rater`. A suite's `prepared` fills them in."""
 
     def __post_init__(self) -> None:
         for name, mask in {"region": self.region, "unseen": self.unseen}.items():
@@ -63,9 +63,10 @@ class Truth:
 
     @property
     def by_rater(self) -> list["Truth"]:
-        """A truth for each rater, whose labels are its target. Without raters, this truth alone.
+        """One `Truth` for each rater, with that rater's labels as the target.
 
-        The usual metrics count each pair of a pixel and a rater as one observation.
+        Without raters, the list holds only this `Truth`. The usual metrics count each pair of a
+        pixel and a rater as one observation.
         """
         if not self.raters:
             return [self]

@@ -138,7 +138,7 @@ class ClassPixels(Pixels):
         """Where the probability of each pixel's label is, in the flattened `probabilities`."""
         pixel_count = len(self.labels)
         indices = torch.arange(pixel_count, device=self.labels.device)
-        return indices.add_(self.labels, alpha=pixel_count)
+        return indices.add_(self.labels, alpha=pixel_count)  # label · pixel_count + pixel
 
     @cached_property
     def confidence_table(self) -> ConfidenceTable:

@@ -74,7 +74,10 @@ class _DenseLayer(nn.Module):
 
 @contextmanager
 def _statistics_kept(norm: nn.Module) -> Iterator[None]:
-    """Let a BatchNorm update only copies of its statistics, so that no batch counts twice."""
+    """Restore a BatchNorm's running statistics after the block.
+
+    Checkpointing runs a layer again in the backward pass, which would count the batch twice.
+    """
     buffers = dict(norm.named_buffers())
     try:
         for name, buffer in buffers.items():
@@ -158,7 +161,7 @@ class _Decoder(nn.Module):
             in_channels = new_channels + skip
             self.blocks.append(_DenseBlock(in_channels, layers, growth_rate))
             new_channels = layers * growth_rate
-        self.out_channels = in_channels + new_channels
+        self.out_channels = in_channels + new_channels  # the last block's input and its new maps
 
     def forward(self, features: Features) -> Tensor:
         """Return the last block's input and its new maps, concatenated."""

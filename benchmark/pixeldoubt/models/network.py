@@ -137,7 +137,9 @@ class Network(nn.Module, ABC):
         return _last_convolution(self.head)
 
     def features(self, images: Tensor, layer: str | None = None) -> tuple[Tensor, Tensor]:
-        """Return the (B, D, h, w) feature maps of one pass, which span the images, and its output.
+        """Return the (B, D, h, w) feature maps and the network's output, from one forward pass.
+
+        The maps cover the images without their padding.
 
         Args:
             layer: A name from `named_modules()` for that layer's output, or `backbone`. By default
@@ -177,6 +179,7 @@ class Network(nn.Module, ABC):
         encoded = self.encode(self._normalised(images))
         # Some encoders fill a level that they lack with a tensor of no channels.
         levels = [level for level in self._levels_in(encoded) if level.shape[1] > 0]
+        # Levels finer than `_FINEST_LEVEL_STRIDE` are left out, unless there are no others.
         longest_side = math.ceil(max(self._padded_size(size)) / _FINEST_LEVEL_STRIDE)
         coarse_levels = [level for level in levels if max(size_of(level)) <= longest_side]
         if coarse_levels:

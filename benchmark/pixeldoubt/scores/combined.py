@@ -23,16 +23,19 @@ _ROWS_AT_A_TIME = 1024
 
 
 class Combined(NearestNeighbours):
-    """The `knn` distance less the greatest logit, each in standard deviations of training patches.
+    """The `knn` distance minus the top logit, each in standard deviations of training patches.
 
     The distance finds whole objects. The logits, on their finer grid, find small ones and edges.
-    Depth has no logits, and gets the distance alone. The state adds both deviations, as `spreads`.
+    Depth has no logits, and gets the distance alone. The fitted state holds the two standard
+    deviations as `spreads`.
 
     Args:
         weight: The factor of the logit.
         pooling: A patch's distance is first averaged with those of the image's other patches, with
             the weights softmax(cosine similarity / pooling). So an object is judged as a whole.
             0 turns that off.
+        zoom: Above 1, the score is averaged with that of an input enlarged by this factor.
+        k, bank, shrink, layer: As in `NearestNeighbours`.
     """
 
     name = "combined"
@@ -101,7 +104,10 @@ def _pool_in_tiles(values: Tensor, features: Tensor, temperature: float) -> Tens
 
 
 def _pool_by_similarity(values: Tensor, features: Tensor, temperature: float) -> Tensor:
-    """Return each of (h, w) values as a mean over the patches with similar (D, h, w) features."""
+    """Return the (h, w) values, each replaced by a weighted mean over all the patches.
+
+    The weights are softmax(cosine similarity of the (D, h, w) features / temperature).
+    """
     directions = F.normalize(features.flatten(1).T, dim=1)
     pooled = []
     for chunk in directions.split(_ROWS_AT_A_TIME):

@@ -52,7 +52,7 @@ class Mahalanobis(Distance):
     class means as `points`.
 
     Args:
-        shrink: So many times the mean variance is added to the diagonal of Σ.
+        shrink: Regularises Σ, by adding `shrink` times the mean variance to its diagonal.
     """
 
     name = "mahalanobis"

@@ -37,7 +37,7 @@ class Grid:
         self._folder = folder
         self._part = part
         self._recipes = [resolve_path(folder, "recipe", source) for source in part.recipes]
-        self._methods = part.methods or {"": {}}
+        self._methods = part.methods or {"": {}}  # by default, one method with no name or settings
         require(
             "name" not in {*_fixed_keys(part), *part.grid, *flags},
             "A cell is named by its method. Remove name.",
@@ -48,7 +48,7 @@ class Grid:
         self._flags = dict(flags)
         if "seed" in flags:
             self._seeds = [self._flags.pop("seed")]
-        # Where the data is kept does not make a method, so a flag may always set that.
+        # A flag may always set data.root, since moving the data does not change a method.
         varied_keys = set(self._axes).union(*self._methods.values()) - {"data.root"}
         for key in flags:
             require(
@@ -172,10 +172,10 @@ class Grid:
             root = self._flags.get("data.root", entry.root)
             data = DataConfig(entry.dataset, root, fold=entry.fold or 0)
         else:
-            used = {
+            distinct_data = {
                 (run.data.name, run.data.root, run.data.fold, *run.data.held_out) for run in runs
             }
-            require(len(used) == 1, f"Say which `dataset` {method} is for.")
+            require(len(distinct_data) == 1, f"Say which `dataset` {method} is for.")
             shared = runs[0].data
             data = DataConfig(shared.name, shared.root, fold=shared.fold, held_out=shared.held_out)
         return replace(data, held_out=list(entry.held_out or data.held_out))

@@ -23,6 +23,7 @@ class EvaluationPlan:
     def __init__(self, folder: Path, part: PartEntry) -> None:
         self._folder = folder
         self._entries = part.evaluations or [("", EvaluationEntry())]
+        # Refuse an evaluation that names an unknown method. A part's default method is named "".
         methods = dict.fromkeys([*(part.methods or [""]), *part.outside])
         for _, entry in self._entries:
             for method in entry.methods or ():

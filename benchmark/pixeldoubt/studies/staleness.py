@@ -116,6 +116,7 @@ class Staleness:
         return current is not None and current.targets != record.training["fingerprint"]
 
     def _has_other_calibration_data(self, record: Record, cell: Cell) -> bool:
+        """Return whether the split on which the method was calibrated has changed since."""
         stored = record.method.get("calibrated_on")
         if not stored:
             return False

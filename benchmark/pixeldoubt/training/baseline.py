@@ -25,7 +25,7 @@ def constant_error(model: Model, split: ScoredSplit) -> float:
     Every rank must call this.
     """
     spec = split.split.spec
-    # Not the model's own likelihood: in log depth, its σ would move the prediction.
+    # The model's own likelihood will not do: in log depth, its σ would move the prediction.
     likelihood: Likelihood[Any]
     likelihood = AbsoluteError() if spec.task == "depth" else Softmax(len(spec.classes))
 

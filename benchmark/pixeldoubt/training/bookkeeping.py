@@ -111,7 +111,7 @@ class Bookkeeping:
         steps_taken = self.progress.step
         if steps_taken > 0:
             say(f"Resuming after step {steps_taken}.")
-            self.conclude_step()
+            self.conclude_step()  # The checkpoint was saved before the step was concluded.
         if steps_taken < last_step:
             self._record_job()
         return steps_taken

@@ -199,7 +199,7 @@ class Inputs:
             return passes
         taught_passes = []
         for index, batch in enumerate(passes):
-            # Keyed by the part of the batch, so that a part draws the same on whichever rank.
+            # The teacher's random numbers depend on the part of the batch, and not on the rank.
             part = index * self._world.size + self._world.rank
             taught_passes.append(self.teacher.teach(batch, key=f"{step} {part}"))
         return taught_passes
@@ -243,7 +243,8 @@ class Inputs:
             "complete": training.complete and self.lineage.complete and not survey.degeneracy,
             "notes": list(dict.fromkeys(notes)),
         }
-        if self.recipe.data.ids or is_yaml(self.recipe.data.name):  # The user may edit such splits.
+        if self.recipe.data.ids or is_yaml(self.recipe.data.name):
+            # These splits come from the user's own files, which may be edited after training.
             facts["ids"] = {
                 "training": [frame.id for frame in training.frames],
                 "validation": [frame.id for frame in validation.frames],

@@ -65,7 +65,7 @@ class FolderDataset:
         return [splits[name] for name in self.sources]
 
     def _sources_by_image_folder(self) -> list[dict[str, Source]]:
-        """Return the sources by split name, in sets that take their images from one folder."""
+        """Return a dictionary for each folder of images, with the source of each split in it."""
         by_folder: dict[Folder, dict[str, Source]] = defaultdict(dict)
         for name, source in self.sources.items():
             folder = Folder((self.root / source.images.path).resolve(), source.images.suffix)
@@ -86,6 +86,7 @@ class FolderDataset:
 
         subfolders = self._subfolders(sources, ids)
         keeps_subfolders = self.keep_subfolders and bool(subfolders)
+        # A block is a group of frames that is never divided between splits.
         block_of = subfolders.__getitem__ if keeps_subfolders else self.block_of
         notes = self._notes_on_subfolders(subfolders) if keeps_subfolders else []
         ids_by_split = partition(sources, ids, block_of, self.root, fold) if ids else {}
@@ -140,7 +141,10 @@ class FolderDataset:
         return subfolders
 
     def _notes_on_subfolders(self, subfolders: Mapping[str, str]) -> list[str]:
-        """Return signs that the subfolders are not the groups, unless the user said they are."""
+        """Return warnings that the subfolders may not be independent groups, such as patients.
+
+        Only a user's own data set gets them, and only if its file does not set `blocks`.
+        """
         if not isinstance(self.spec, OwnSpec) or self.spec.blocks is not None:
             return []
         notes = check_nesting(subfolders)

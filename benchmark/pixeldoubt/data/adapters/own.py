@@ -43,8 +43,9 @@ def layout_of(spec: OwnSpec, levels: Levels | None, fold: int, keep_subfolders: 
         with error_context(str(spec.file)):
             splits = dataset.splits(spec.photo_range or levels, fold)
         if spec.folds:
-            facts = {"fold": str(fold), "folds": str(spec.folds)}
-            splits = [replace(split, copy=facts) for split in splits]
+            # A split's `copy` holds what records say about this copy of the data set.
+            fold_facts = {"fold": str(fold), "folds": str(spec.folds)}
+            splits = [replace(split, copy=fold_facts) for split in splits]
         return [_with_neighbours(split, splits) for split in splits]
 
     distinct_folders = dict.fromkeys(str(source) for source in sources)

@@ -142,7 +142,10 @@ class TrainingSet(Dataset[Batch]):
         return sorted({self._index_at(position) for position in positions[: 2 * len(self)]})
 
     def all_views(self, index: int) -> list[Photo]:
-        """Return every view that training shows of an image, if the augmentation `repeats`."""
+        """Return every augmented view that training shows of an image.
+
+        Call this only if the views are few: the augmentation sets `views`, or at most mirrors.
+        """
         if self._augmentation.views:
             epochs = range(self._augmentation.views)
             return [self._augmented(index, epoch).image for epoch in epochs]
@@ -160,7 +163,9 @@ class TrainingSet(Dataset[Batch]):
             altered = self._alteration(self._augment, sample, self._seed, epoch, frame_id)
             if altered is not None:
                 return altered
-        view = epoch % self._augmentation.views if self._augmentation.views else epoch
+        view = epoch
+        if self._augmentation.views:  # The epochs cycle through a fixed number of views.
+            view = epoch % self._augmentation.views
         return self._augment(sample, self._seed, view, frame_id)
 
     def _index_at(self, position: int) -> int:
@@ -169,7 +174,10 @@ class TrainingSet(Dataset[Batch]):
         return int(_epoch_order(self._seed, epoch, len(self))[offset])
 
     def _read_every_frame(self, split: Split, world: World) -> Survey:
-        """Return the survey of all ranks' shares, and load the frames that are kept in memory."""
+        """Return the survey of the split, for which each rank reads its share of the frames.
+
+        Every rank also reads the frames that fit in memory, and keeps them.
+        """
         kept_indices = range(self._count_to_keep())
         own_indices = world.share(list(range(len(self))))
         indices_to_read = sorted({*own_indices, *kept_indices})

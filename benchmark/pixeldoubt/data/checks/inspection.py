@@ -129,7 +129,7 @@ def _figures(split: Split, readings: list[Reading]) -> dict[str, Any]:
         "images": len(split.frames),
         "official_images": split.spec.splits.get(split.name),
         "complete": split.complete and len(readings) == len(split.frames),
-        **split.copy,
+        **split.copy,  # facts about this copy of the data set, such as its layout
         "unpaired": [str(path) for path in split.unpaired],
         "unreadable": len(split.frames) - len(readings),
         "sizes": [list(size) for size in sorted({reading.size for reading in readings})],

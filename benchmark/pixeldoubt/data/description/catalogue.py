@@ -190,5 +190,6 @@ def _by_name_with_notes(splits: list[Split], layout: str) -> dict[str, Split]:
         if split.unpaired:
             note = f"{len(split.unpaired)} {split.name} file(s) have no partner, and are left out."
             notes = [note, *notes]
-        by_name[split.name] = replace(split, notes=notes, copy={"layout": layout, **split.copy})
+        facts_of_copy = {"layout": layout, **split.copy}
+        by_name[split.name] = replace(split, notes=notes, copy=facts_of_copy)
     return by_name

@@ -53,13 +53,14 @@ class DepthReader:
         return self.units_per_metre or 1
 
     def _check_type(self, path: Path, values: NDArray[Any]) -> None:
+        """Refuse integers of no known scale, and 8-bit values that could span a metre at most."""
         require(
             values.dtype.kind == "f" or self.units_per_metre is not None,
             f"{path} holds integers of no known scale. Declare units_per_metre, such as 1000 for "
             "millimetres.",
         )
         require(
-            values.itemsize > 1 or self._scale < 255,  # or 8 bits would span a metre at most
+            values.itemsize > 1 or self._scale < 255,
             f"{path} has 8 bits, too few for depth at {self._scale:g} units per metre. "
             "It may be a picture of the depth map; use the 16-bit file.",
         )

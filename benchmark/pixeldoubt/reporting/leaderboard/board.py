@@ -67,7 +67,8 @@ class Board:
         common = [
             metric for metric in self.metrics if 2 * len(self.means_of(metric)) >= len(self.methods)
         ]
-        # With the greatest mean, epistemic metrics stay if any method has epistemic uncertainty.
+        # `key_metrics` drops the epistemic metrics if the mean epistemic uncertainty is 0. Passing
+        # the greatest mean over the methods keeps them if any one method has such uncertainty.
         greatest_means = {
             metric: max(self.means_of(metric))
             for metric in common

@@ -144,10 +144,10 @@ class BatchTrainer:
             if curves.sigma is not None:
                 measures["sigma_curve"] = curves.sigma
 
-        course = health.RunFacts("depth", batch.steps, "absolute error", keeps_best=False)
+        run_facts = health.RunFacts("depth", batch.steps, "absolute error", keeps_best=False)
         trials = []
         for index, (case, log) in enumerate(zip(self._cases, self._logs, strict=True)):
-            warnings = [finding.kind for finding in health.diagnose(log, course)]
+            warnings = [finding.kind for finding in health.diagnose(log, run_facts)]
             largest_gradient = max((entry["gradient_norm"] or 0 for entry in log), default=0)
             trial = Trial(
                 loss=batch.loss,
@@ -158,7 +158,7 @@ class BatchTrainer:
                 seed=case.seed,
                 outcome=_outcome(log, warnings),
                 warnings=warnings,
-                ever_collapsed=_has_ever_collapsed(log, course),
+                ever_collapsed=_has_ever_collapsed(log, run_facts),
                 had_learnt=health.has_learnt(log),
                 largest_gradient=_rounded(largest_gradient),
                 **{name: _rounded_values(values[index]) for name, values in measures.items()},
@@ -276,11 +276,11 @@ def _outcome(log: list[Entry], warnings: list[str]) -> str:
     return "healthy"
 
 
-def _has_ever_collapsed(log: list[Entry], course: health.RunFacts) -> bool:
+def _has_ever_collapsed(log: list[Entry], run_facts: health.RunFacts) -> bool:
     """Return whether `pixeldoubt train` would have warned of a collapse at any validation."""
     validated = [entry | {"gradient_norm": None} for entry in log if "health" in entry]
     for count in range(1, len(validated) + 1):
-        findings = health.diagnose(validated[:count], course)
+        findings = health.diagnose(validated[:count], run_facts)
         if any(finding.kind == "collapse" for finding in findings):
             return True
     return False
