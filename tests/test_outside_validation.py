@@ -9,6 +9,7 @@ import pytest
 from helpers import save
 from outsiders import Legible, Of, depth_of, noise_of
 from pixeldoubt import evaluate, open_split
+from pixeldoubt.errors import UserError
 
 
 def test_training_images_of_a_built_in_data_set_are_found_in_a_copy(tmp_path, few_scenes):
@@ -48,6 +49,18 @@ def test_each_validation_image_is_predicted_once(tmp_path, variance, flags):
     record = evaluate(Of(predict), data.file, **flags)
     assert record.pavpu_threshold is not None
     assert [calls[image.tobytes()] for image in data.images["val"]] == [1] * 12
+
+
+def test_an_overflow_on_validation_data_gives_no_threshold(tmp_path):
+    data = Legible(tmp_path, "depth", val=2, test=2)
+    held_out = {image.tobytes() for image in data.images["val"]}
+
+    def predict(image):
+        variance = np.full(image.shape[:2], 1e4 if image.tobytes() in held_out else 0.1)
+        return {"mean": np.log(depth_of(image)), "variance": variance, "family": "log_gaussian"}
+
+    with pytest.raises(UserError, match="overflows"):
+        evaluate(Of(predict), data.file, metrics="image_aurc_above")
 
 
 def test_the_calibration_split_calibrates_a_class_and_its_files(tmp_path, few_scenes):

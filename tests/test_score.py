@@ -68,7 +68,7 @@ def test_a_small_export_scores_nearly_alike_and_says_so(dataset, key, request, t
     for name in "nll", "aleatoric_mean", "error_auroc_far":
         assert theirs.overall[name] == pytest.approx(ours.overall[name], rel=0.01)
     assert "exported from an incomplete record" in theirs.notes[0]
-    assert "exported small" in theirs.notes[1]
+    assert "exported at a lower resolution" in theirs.notes[1]
 
 
 def test_an_export_replaces_only_itself(segmentation_run, tmp_path, refused):

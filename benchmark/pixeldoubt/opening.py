@@ -38,7 +38,8 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
         if not names_a_run(given):
             return open_files(Path(given), options, device)
         given = load_run(Path(given), device)
-    # Only now: a stored run must not import what it names from the working folder.
+    # The working folder joins the import path only after a run is loaded, so that the run's recipe
+    # cannot import from there.
     if options.sampler or options.scores or options.metrics:
         search_working_folder()
 
@@ -79,7 +80,7 @@ def device_of(given: Any) -> torch.device | None:
 
 
 def origin_of(text: str) -> str:
-    """Return the `source` in the record of the method that `hf:ID` or `module:Class` names."""
+    """Return the `source` that a record stores for `hf:ID` or `module:Class`."""
     if text.startswith(PREFIX):
         return PREFIX + name_of_model(text.removeprefix(PREFIX))
     return str(without_secrets(str(Plugin.named(text))))
@@ -103,7 +104,7 @@ def names_a_class(given: Any) -> bool:
 
 
 def _names_code(given: Any) -> bool:
-    """Whether this is text such as `module:Class` or `hf:ID`, and no path."""
+    """Whether this is text such as `module:Class` or `hf:ID`, and not an existing path."""
     return isinstance(given, str) and ":" in given and not os.path.exists(given)  # noqa: PTH110
 
 

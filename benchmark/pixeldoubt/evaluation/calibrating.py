@@ -173,20 +173,25 @@ def _choose_pixels(valid: Tensor, pixels: int, image_id: str) -> Tensor:
 def _combine_and_excerpt(
     method: PreparedMethod, distributions: Iterator[Any], pixels: Tensor
 ) -> tuple[Prediction, list[Any]]:
-    """Return an image's prediction, and each sample's distribution at some flattened pixels."""
+    """Return an image's prediction, and each sample's distribution at `pixels`.
 
-    def at_pixels(maps: Sequence[Tensor]) -> Tensor:
-        return maps[0].flatten(-2)[..., None, pixels].cpu()
+    Args:
+        pixels: Indices into the flattened H×W map.
+    """
+
+    def at_pixels(maps: Tensor) -> Tensor:
+        return maps.flatten(-2)[..., None, pixels].cpu()
 
     def excerpting(excerpts: Spool[Any]) -> Iterator[Any]:
         for distribution in distributions:
             kept = distribution
-            if isinstance(distribution, ClassDistribution):  # Its logits are on another grid.
+            if isinstance(distribution, ClassDistribution):
+                # Drop the logits. They are at the network's resolution, where `pixels` do not apply.
                 kept = ClassDistribution(distribution.probabilities)
-            excerpts.append(_map_tensors(at_pixels, [kept]))
+            excerpts.append(_zip_tensors(at_pixels, kept))
             yield distribution
 
-    # Held in memory, each small excerpt would pin the heap that a whole sample has just freed.
+    # The excerpts go to a file. Small tensors kept between large ones would fragment the heap.
     with Spool[Any]() as excerpts:
         prediction = COMBINE[method.signature.task](excerpting(excerpts), None)
         return prediction, list(excerpts)
@@ -194,18 +199,21 @@ def _combine_and_excerpt(
 
 def _concatenated(rows: Sequence[Any]) -> Any:
     """Return distributions or tensors that are rows of pixels as one long row, in float64."""
-    return _map_tensors(lambda tensors: torch.cat(list(tensors), dim=-1).double(), rows)
+    return _zip_tensors(lambda *tensors: torch.cat(tensors, dim=-1).double(), *rows)
 
 
-def _map_tensors(function: Callable[[Sequence[Tensor]], Tensor], items: Sequence[Any]) -> Any:
-    """Merge dataclasses of one structure, by applying a function to the tensors in each field."""
+def _zip_tensors(function: Callable[..., Tensor], *items: Any) -> Any:
+    """Return a dataclass whose every tensor is `function` of that field's tensors in all items.
+
+    Its other fields are those of the first item.
+    """
     first = items[0]
     if isinstance(first, Tensor):
-        return function(items)
+        return function(*items)
     if not is_dataclass(first) or isinstance(first, type):
         return first
     merged = {
-        field.name: _map_tensors(function, [getattr(item, field.name) for item in items])
+        field.name: _zip_tensors(function, *(getattr(item, field.name) for item in items))
         for field in fields(first)
     }
     return replace(first, **merged)

@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -33,12 +34,14 @@ def measure_cost(
     """
     features_computed = sum(world.gather([sum(cache.computed for cache in caches)]))
     seconds = round(time.perf_counter() - started, 1)
-    for cache in caches:
-        cache.bypassed = True  # The time for an image must include its backbone.
+    with ExitStack() as stack:
+        for cache in caches:  # The time for an image must include its backbone.
+            stack.enter_context(cache.bypassed())
+        seconds_per_image = _seconds_per_image(method, split, requests)
     return {
         "seconds": seconds,
         "features_computed": features_computed if caches else None,
-        "seconds_per_image": _seconds_per_image(method, split, requests),
+        "seconds_per_image": seconds_per_image,
     }
 
 

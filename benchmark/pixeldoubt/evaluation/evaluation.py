@@ -194,6 +194,7 @@ class Evaluation:
             writes_cache = self.world.is_first_on_node and self._keeps_features
             caches = method.method.use_caches(read_only=not writes_cache)
             suite = self._suite()
+            self._validation.forget_samples()
             sums = score_split(
                 method,
                 split,

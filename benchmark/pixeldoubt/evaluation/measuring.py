@@ -37,9 +37,8 @@ class _Errors(NamedTuple):
 def fit_variance(
     method: PreparedMethod, split: ScoredSplit, requests: Mapping[str, Request]
 ) -> float:
-    """Return the constant variance with which the mean total variance is the mean squared error.
+    """Return a constant aleatoric variance: the mean squared error minus the epistemic variance.
 
-    The spread of the samples already counts as epistemic, so the constant is the rest of the error.
     Every rank must call this.
     """
     with progress_bar() as progress:
@@ -50,7 +49,8 @@ def fit_variance(
     spread = sum(image.spread for image in errors)
     pixels = sum(image.pixels for image in errors)
     require(
-        math.isfinite(squared_error), "Its error on validation data overflows. Check its units."
+        math.isfinite(squared_error),
+        "The method's squared error on validation data overflows. Check its units.",
     )
     unexplained = max(squared_error - spread, _LEAST_UNEXPLAINED * squared_error)
     return max(unexplained / pixels, _LEAST_VARIANCE)
@@ -77,9 +77,14 @@ def map_thresholds(
     method: PreparedMethod, split: ScoredSplit, requests: Mapping[str, Request]
 ) -> dict[str, float]:
     """Return a high quantile of each uncertainty and score map. Every rank must call this."""
-    frames = split.world.share(threshold_frames(split))
-    own_values = [_random_pixels(method, split, frame, requests[frame.id]) for frame in frames]
-    images = split.world.gather(own_values)
+    frames = threshold_frames(split)
+    own_frames = split.world.share(frames)
+    own_values = [_random_pixels(method, split, frame, requests[frame.id]) for frame in own_frames]
+    images = []
+    for frame, image in zip(frames, split.world.gather(own_values), strict=True):
+        if image is None:
+            raise method.method.not_finite_error(requests[frame.id])
+        images.append(image)
     thresholds = {}
     for name in images[0]:
         values = np.concatenate([image[name] for image in images])
@@ -90,12 +95,15 @@ def map_thresholds(
 
 def _random_pixels(
     method: PreparedMethod, split: ScoredSplit, frame: Frame, request: Request
-) -> dict[str, NDArray[np.floating]]:
-    """Return each map's values at some pixels of the frame's region."""
+) -> dict[str, NDArray[np.floating]] | None:
+    """Return each map's values at some pixels of the region, or None if a map is not finite."""
     sample, target, _ = split.read(frame)
     in_region = split.region(sample).flatten().nonzero()[:, 0]
     order = np.random.default_rng(0).permutation(len(in_region))
     chosen = in_region[order[:_PIXELS_PER_IMAGE]].to(target.device)
     samples = method.samples(sample.image, request)
-    maps = method.combine(samples, request, size_of(target), target).uncertainty_maps
+    prediction = method.combine(samples, request, size_of(target), target)
+    if not prediction.is_finite:
+        return None
+    maps = prediction.uncertainty_maps
     return {name: plane.flatten()[chosen].cpu().numpy() for name, plane in maps.items()}

@@ -56,18 +56,19 @@ def find_photos(sources: Iterable[Path], out: Path) -> dict[str, Path]:
 
 
 def _photos_in_folder(folder: Path, out: Path) -> dict[str, Path]:
+    """Return a folder's photos by id. Earlier outputs in `out` are left out."""
     photos = find_files(folder)
     out = out.resolve()
     if folder.resolve() in out.parents:
         photos = {key: path for key, path in photos.items() if out not in path.resolve().parents}
 
     all_files = [Path(path) for _, path in walk(folder)]
-    pictures = [path for path in all_files if path.suffix.lower() in _UNREADABLE_PICTURES]
-    if pictures:
-        say(f"Passing over {first_few(pictures)}. Save such pictures as PNG or JPEG.")
+    unreadable = [path for path in all_files if path.suffix.lower() in _UNREADABLE_PICTURES]
+    if unreadable:
+        say(f"Skipping {first_few(unreadable)}. Save such pictures as PNG or JPEG.")
     videos = [path for path in all_files if path.suffix.lower() in VIDEOS]
     if videos:
-        say(f"Passing over {first_few(videos)}. To predict a video, name its own file.")
+        say(f"Skipping {first_few(videos)}. To predict a video, name its own file.")
     require(bool(photos), f"{folder} holds no images ({', '.join(sorted(IMAGES))}).")
     return photos
 

@@ -72,7 +72,7 @@ def notes_on_figures(
         )
     lacks_threshold = setting.labels_apply and "pavpu" in values and pavpu_threshold is None
     if lacks_threshold and info.history is not None:
-        notes.append("pavpu needs this run's validation data, which is not at hand.")
+        notes.append("pavpu needs this method's validation data, which is not at hand.")
     if figures.total["pixels"] and not math.isfinite(values.get("nll", 0)):
         notes.append("nll is undefined, since a variance is 0 or next to it.")
     may_be_relative = info.depth_scale != "metres" and not setting.protocol.align

@@ -1,4 +1,4 @@
-"""Making the requests of one evaluation, so that no two of its images share a key."""
+"""Making the requests of one evaluation, so that no other image has a scored image's key."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

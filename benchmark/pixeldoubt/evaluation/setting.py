@@ -211,10 +211,12 @@ class Setting:
         return SegmentationMetrics(spec.classes, spec.void_classes).dice_classes
 
     def leaks(self, fitted_on: Seen) -> list[str]:
-        """Return a note for each use that the scored images have had. Every rank must call this.
+        """Return a note for each way in which the scored images were used before, as in training.
+
+        Every rank must call this.
 
         Args:
-            fitted_on: The images of the method's `ValidationFit`.
+            fitted_on: Hashes of the images that the variance or the calibration was fitted on.
         """
         history = self._info.history
         seen_ids = history.seen_ids if history and not self.is_other_dataset else {}

@@ -51,7 +51,7 @@ class Validation:
         self._data = data
         self._request_maker = request_maker
         self._trained_on = trained_on
-        self._memory = SampleMemory()
+        self._memory = SampleMemory(data.world.size)
 
         fit_if_needed(method, data)
         for advice in method.info.advice:
@@ -170,6 +170,10 @@ class Validation:
             info.novelty or "",
             *info.scores,
         )
+
+    def forget_samples(self) -> None:
+        """Free the temporary file of held-out samples, once the thresholds have been asked for."""
+        self._memory.clear()
 
     def _cached(self, measure: Callable[[], T], *key: int | str) -> T:
         """Return a measurement from the user's cache folder, or else make it and keep it there."""

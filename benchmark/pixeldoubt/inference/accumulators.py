@@ -212,6 +212,9 @@ def _mean_over_classes(values: Tensor, size: Size) -> Tensor:
 
 
 def _log_add_exp(first: Tensor, second: Tensor) -> Tensor:
-    """Return `torch.logaddexp(first, second)`, in a third of its time on a CPU."""
-    gap = (first - second).nan_to_num_(0).abs_()  # two equal infinities have no gap
+    """Return `torch.logaddexp(first, second)`, in a third of its time on a CPU.
+
+    That is max + log(1 + exp(−gap)), where the gap is |first − second|.
+    """
+    gap = (first - second).nan_to_num_(0).abs_()  # inf − inf is NaN, which counts as 0
     return gap.neg_().exp_().add_(1).log_().add_(torch.maximum(first, second))

@@ -92,7 +92,7 @@ def classes_in(named: Mapping[str, Any]) -> int:
 def split_into_samples(
     named: Mapping[str, Any], classes: int, size: Size | None = None
 ) -> tuple[Form, Iterator[Arrays]]:
-    """Return the form of one image's arrays, and the weight samples that they hold.
+    """Return the `Form` of one image's arrays (their names and family), and their weight samples.
 
     Names and shapes are checked at once. Each sample is copied and checked when it is read.
 
@@ -104,6 +104,7 @@ def split_into_samples(
     arrays = {str(name): value for name, value in named.items() if value is not None}
     form = _form_of(arrays, classes)
     if "probs" in arrays and SAMPLE_COUNT not in arrays:
+        # Unlike logits, probabilities show which axis holds the classes: they sum to 1 along it.
         probabilities = axes.as_array("probs", arrays["probs"])
         arrays["probs"] = axes.with_classes_as_channels(probabilities, classes)
 

@@ -97,7 +97,7 @@ def with_classes_as_channels(probabilities: Array, classes: int) -> Array:
 
 
 def check_logits(logits: Array) -> None:
-    """Refuse (T, C, h, w) logits that may be two classes, or two samples of a sigmoid."""
+    """Refuse logits of shape (2, 1, h, w), which could be two classes or two sigmoid samples."""
     require(
         tuple(logits.shape[:2]) != (2, 1),
         f"'logits' has the shape {tuple(logits.shape)}, which may be two classes or two samples "

@@ -103,6 +103,7 @@ class ClassSets(Conformal[SegmentationPrediction]):
 
     @override
     def sizes(self, prediction: SegmentationPrediction) -> tuple[Tensor, ...]:
+        """Return each pixel's set size, and whether its set is empty."""
         set_size = self.bounds(prediction)["sets"].sum(0)
         return set_size, set_size == 0
 

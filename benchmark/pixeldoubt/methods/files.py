@@ -54,7 +54,7 @@ class FileMethod(ArrayMethod):
         unread = set(files[0].headers) - set(self._names_to_read(files[0], request))
         unread -= {"format", "evaluation"}
         if unread:
-            say(f"Passing over {first_few(sorted(unread))}. A score is named score_NAME.")
+            say(f"Skipping {first_few(sorted(unread))}. A score is named score_NAME.")
         checksums = repr([file.checksums for file in files])
         identity = hashlib.blake2b(checksums.encode(), digest_size=16).hexdigest()
         signature = self._reader.signature(self.samples(image, request), made_of=[])
@@ -70,7 +70,10 @@ class FileMethod(ArrayMethod):
         return True
 
     def describe(self, split: Split, shift: Mapping[str, Any]) -> Description:
-        """Return the description, with what an export has noted of the evaluation that made it."""
+        """Return the description, with the notes that `eval --export` has stored.
+
+        Files that were exported under another shift are refused.
+        """
         origins = _export_origins(self._checked_files(split, "scored"))
         for path, origin in origins.items():
             require(
@@ -84,9 +87,12 @@ class FileMethod(ArrayMethod):
         if not is_complete:
             notes.append("These are exported from an incomplete record.")
         if any(origin.get("reduced") for origin in origins.values()):
-            notes.append("These were exported small, so they score a little unlike their source.")
+            notes.append(
+                "These were exported at a lower resolution or precision, so their scores differ "
+                "slightly from the original's."
+            )
         first_origin = next(iter(origins.values()), {})
-        notes += [f"Of their source: {note}" for note in first_origin.get("notes", ())]
+        notes += [f"From the exported evaluation: {note}" for note in first_origin.get("notes", ())]
 
         description = self._reader.description(notes)
         variant = [*map(str, first_origin.get("variant", ())), *self.info.variant.words]

@@ -182,7 +182,7 @@ class PreparedMethod:
 
     @property
     def postprocessing(self) -> Postprocessing:
-        """The steps that its samples go through."""
+        """The alignment, constant variance and recalibration to apply to each sample."""
         recalibrations = []
         if self.fit.calibration is not None and self.info.variant.recalibrated:
             kind = RECALIBRATIONS[self.signature.task]

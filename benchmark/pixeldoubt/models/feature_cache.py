@@ -1,8 +1,8 @@
 """A frozen encoder's features, kept on disk for later runs and seeds."""
 
 import hashlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -39,12 +39,20 @@ class FeatureCache:
         """How many images were not in the cache."""
         self.read_only = False
         """Whether features that had to be computed are left unwritten."""
-        self.bypassed = False
-        """Whether every image is computed, and the files are neither read nor written."""
+        self._is_bypassed = False
+
+    @contextmanager
+    def bypassed(self) -> Iterator[None]:
+        """Compute every image in the block, and neither read nor write the files."""
+        self._is_bypassed = True
+        try:
+            yield
+        finally:
+            self._is_bypassed = False
 
     def get(self, image: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """Return an image's stored features. If there are none, compute them and store them."""
-        if self.bypassed:
+        if self._is_bypassed:
             return compute(image)
         path = self.folder / f"{digest(image)}.safetensors"
         with suppress(OSError, SafetensorError):  # the file is absent or corrupt

@@ -221,14 +221,16 @@ def _as_in_training(run: Run, data: FitData) -> FitData:
     """
 
     def checked(split: Split, use: str, stored_fingerprint: str) -> Split:
+        # Only the hashes of targets and images are compared, and those do not depend on an id.
         per_image = data.map_all_frames(
-            lambda x: fingerprint_of("", x), split.frames, f"on {use} data"
+            lambda sample: fingerprint_of("", sample), split.frames, f"on {use} data"
         )
         fingerprint = combine_fingerprints(per_image)
         require(
             fingerprint.targets == stored_fingerprint and fingerprint.images <= run.seen[use],
-            f"{run.folder} had other images or targets of {split.spec.name} for {use} than these. "
-            f"Fit it on its own copy: {command_line('fit', run.folder, '--data.root', 'DIR')}",
+            f"The {use} images or targets of {split.spec.name} differ from those that {run.folder} "
+            "was trained with. Fit it on the original copy: "
+            f"{command_line('fit', run.folder, '--data.root', 'DIR')}",
         )
         return split
 

@@ -70,7 +70,8 @@ def _plugins_of(cell: Cell, options: ScoringOptions) -> list[str]:
             names.append(config.sampler)
         if options.scores is None:
             names += config.scores
-        if options.metrics is None:
+        spec = load_spec(options.dataset) if options.dataset else cell.data.spec
+        if options.metrics is None and not spec.is_anomaly:  # A recipe's metrics need its labels.
             names += config.metrics
     return [name for name in names if name and ":" in name]
 

@@ -32,12 +32,13 @@ def evaluate(
     Args:
         method: An object with `predict(image)`, a run, the path of a run or of a folder of
             predictions, `hf:ID`, or `module:Class`.
-        dataset: A name or a YAML file. Only a run can do without.
+        dataset: A name or a YAML file. Optional for a run, which knows its data set.
         out: A folder for the record and the report. Without one, nothing is written.
         flags: The options of `eval`, with `_` for `-`, and `root` for `--data.root`.
 
     Returns:
-        The `Record`. For a corruption without a severity, one for `clean`, `fog1` and so on.
+        The `Record`. For a corruption without a severity, a dict of records, with the keys `clean`,
+        `fog1` and so on.
     """
     folder = None if out is None else Path(out)
     if folder:

@@ -178,11 +178,12 @@ class VideoJob:
             yield frame
 
     def _panels(self, frames: Iterator[Example]) -> Iterator[Photo]:
-        """Yield each frame's panel, as often as keeps the video's timing."""
+        """Yield each frame's panel, repeated as needed to keep the video's timing."""
         video = self._video
         chosen = np.linspace(0, video.count - 1, _FRAMES_FOR_SCALES, dtype=int).tolist()
-        for_scales = (self._predict(image, seconds) for seconds, image in video.frames(chosen))
-        panels = pictures_of(frames, colouring_for(self._method.info.data.spec, for_scales))
+        # A few frames fix the colour scales of the whole video.
+        examples = (self._predict(image, seconds) for seconds, image in video.frames(chosen))
+        panels = pictures_of(frames, colouring_for(self._method.info.data.spec, examples))
         for panel, repeats in zip(panels, video.timing.repeats, strict=True):
             yield from repeat(panel, repeats)
 

@@ -75,6 +75,7 @@ def predict(
             photo_job.write_labels()
             return len(stills)
         thresholds = _ranking_thresholds(validation, data, has_region=region is not None)
+        validation.forget_samples()
         samples = method.signature.samples
         method_hash = hash_of(method.definition, samples, *method.info.scores, region is not None)
         with_maps = output == "maps"

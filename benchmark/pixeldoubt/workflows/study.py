@@ -74,7 +74,7 @@ class Job(ABC):
 
     @abstractmethod
     def _evaluation(self, method: Run | str, options: ScoringOptions, world: World) -> Evaluation:
-        """Return one of the cell's evaluations, of the clean images."""
+        """Return the cell's evaluation under these options, without a corruption."""
 
     def _describe_training(self) -> str:
         return ""
