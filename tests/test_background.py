@@ -72,7 +72,7 @@ def test_a_stored_run_resumes_with_the_dice_loss_that_it_began_with(tmp_path, mo
     assert trained("bg", "new") == trained("background", "plain") != with_every_class
 
     with monkeypatch.context() as patch:
-        patch.setattr("pixeldoubt.training.inputs.background_in", lambda _: None)
+        patch.setattr("pixeldoubt.training.inputs.background_index", lambda _: None)
         patch.setattr(checkpoint, "asdict", as_stored_before)
         trained("bg", "old", stop_at=1)
     assert trained("bg", "old") == with_every_class

@@ -115,6 +115,13 @@ def test_metrics_stay_on_the_device_and_send_back_only_sums(task):
     assert 0 < large < 1.1 * small < 5e6
 
 
+class HostGenerator:
+    """Stands in for `torch.Generator`, which the simulated device does not have."""
+
+    def __new__(cls, _device, real=torch.Generator):
+        return real()
+
+
 def test_the_watch_catches_what_it_should():
     values = torch.ones(3, device=META)
     strays = values.cpu, values.sum().item, values.nonzero, values.double
@@ -130,7 +137,7 @@ def test_sampling_stays_on_the_device(name, monkeypatch):
     model = Model(recipe).to(META).eval()
     monkeypatch.setattr(sampling, "_agree", lambda *_: True)  # a check of the first image alone
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
-    monkeypatch.setattr(torch, "Generator", lambda _, made=torch.Generator: made())
+    monkeypatch.setattr(torch, "Generator", HostGenerator)
     image, target = torch.empty(3, *SIZE, device=META), torch.empty(SIZE, device=META)
     with like_an_apple_gpu():
         prediction = (predictor := model.predictor(4))(image, "key", target)

@@ -56,8 +56,8 @@ def test_an_overflow_on_validation_data_gives_no_threshold(tmp_path):
     held_out = {image.tobytes() for image in data.images["val"]}
 
     def predict(image):
-        variance = np.full(image.shape[:2], 1e4 if image.tobytes() in held_out else 0.1)
-        return {"mean": np.log(depth_of(image)), "variance": variance, "family": "log_gaussian"}
+        mean = np.full(image.shape[:2], 900.0 if image.tobytes() in held_out else 1.0)
+        return {"mean": mean, "variance": np.ones_like(mean), "family": "log_gaussian"}
 
     with pytest.raises(UserError, match="overflows"):
         evaluate(Of(predict), data.file, metrics="image_aurc_above")

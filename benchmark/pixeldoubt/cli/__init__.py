@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def parsed(command: str, arguments: Sequence[str]) -> argparse.Namespace:
+def parse_command(command: str, arguments: Sequence[str]) -> argparse.Namespace:
     """Return the flags of a command. For `data`, their `action` is the word that follows it."""
     add_flags = look_up("command", command, COMMANDS)
     action = None
@@ -61,7 +61,7 @@ def _run(arguments: Sequence[str], owns_process: bool) -> None:
         print(version())
         return
 
-    flags = parsed(command, command_arguments)
+    flags = parse_command(command, command_arguments)
     # A program that calls `main` keeps its garbage collector as it has set it.
     with _exempt_from_garbage_collection() if owns_process else nullcontext():
         module = import_module(f"{__name__}.{command}")

@@ -4,8 +4,6 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from typing_extensions import override
-
 from pixeldoubt.cli.declarations import Field, option_fields, recipe_fields
 from pixeldoubt.errors import UserError, flag_of, unknown_name_error
 
@@ -125,8 +123,8 @@ class Parser(argparse.ArgumentParser):
                 raise UserError(f"{error} --help describes them.")
         return self.parse_args(arguments)
 
-    @override
     def error(self, message: str) -> NoReturn:
+        """Raise a `UserError`, where argparse would print its usage and exit."""
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
 

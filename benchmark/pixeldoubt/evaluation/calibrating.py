@@ -186,7 +186,7 @@ def _combine_and_excerpt(
         for distribution in distributions:
             kept = distribution
             if isinstance(distribution, ClassDistribution):
-                # Drop the logits. They are at the network's resolution, where `pixels` do not apply.
+                # Drop the logits. `pixels` do not apply at the network's resolution.
                 kept = ClassDistribution(distribution.probabilities)
             excerpts.append(_zip_tensors(at_pixels, kept))
             yield distribution
