@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pixeldoubt.data import open_split
+    from pixeldoubt.methods.wrapping import wrap
     from pixeldoubt.runs import load_recipe, load_run
     from pixeldoubt.training import train
     from pixeldoubt.workflows.evaluating import evaluate
 
-__all__ = ["evaluate", "load_recipe", "load_run", "open_split", "train"]
+__all__ = ["evaluate", "load_recipe", "load_run", "open_split", "train", "wrap"]
 
 _MODULE_OF = {
     "evaluate": "pixeldoubt.workflows.evaluating",
@@ -17,6 +18,7 @@ _MODULE_OF = {
     "load_run": "pixeldoubt.runs",
     "open_split": "pixeldoubt.data",
     "train": "pixeldoubt.training",
+    "wrap": "pixeldoubt.methods.wrapping",
 }
 
 

@@ -4,35 +4,47 @@ This is the only place that asks what kind of method it has.
 """
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from pixeldoubt.common.plugins import Plugin, search_working_folder
 from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import seeded
+from pixeldoubt.data import Spec
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require
+from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods import BaseMethod, MethodInfo
+from pixeldoubt.methods.class_matching import shipped_mapping
 from pixeldoubt.methods.files import FileMethod
-from pixeldoubt.methods.huggingface import HuggingFaceMethod
-from pixeldoubt.methods.huggingface_loading import PREFIX, name_of_model
+from pixeldoubt.methods.huggingface import PREFIX, name_of_model, wrap_hugging_face
 from pixeldoubt.methods.interface import Role
+from pixeldoubt.methods.mapping import MappedMethod
+from pixeldoubt.methods.novelty import NoveltyMethod
 from pixeldoubt.methods.objects import ObjectMethod
+from pixeldoubt.methods.wrapped import WrappedMethod
+from pixeldoubt.methods.wrapping import Wrapped
 from pixeldoubt.options import Options, OutsideOptions, SamplingOptions, names_of
 from pixeldoubt.runs import Method, Run, RunFolder, load_run
 
-_ONLY_FOR_RUNS = "sampler", "scores", "memory", "tile"
-_ONLY_FOR_FILES = "seconds_per_image", "validation", "in_distribution"
+_FOR_NETWORKS = "samples", "sampler", "memory", "tile"
+_FOR_FILES = "seconds_per_image", "validation", "in_distribution"
+_DECLARED_OF_OUTSIDE = [name for name in names_of(OutsideOptions) if name != "classes"]
+_WRAP_IT = "Give its network to pixeldoubt.wrap, which has every sampler and score."
+_PREDICTED_HERE = "It is predicted and timed here. Use `pixeldoubt score` for stored predictions."
 
 
 def open_method(given: Any, options: Options, device: torch.device) -> BaseMethod:
     """Return the method that `given` stands for, and refuse the options that do not apply to it.
 
     Args:
-        given: An object with `predict`, a `Run`, a `Method`, the path of a run or of a folder of
-            predictions, `hf:ID`, or `module:Class`.
+        given: What `wrap` returns, an object with `predict`, a `Run`, a `Method`, the path of a
+            run or of a folder of predictions, `hf:ID`, `module:Class` or `module:function`.
     """
     if isinstance(given, str | os.PathLike) and not _names_code(given):
         if not names_a_run(given):
@@ -43,19 +55,28 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
     if options.sampler or options.scores or options.metrics:
         search_working_folder()
 
-    if isinstance(given, BaseMethod):
-        options.refuse("a Method", *names_of(SamplingOptions), *names_of(OutsideOptions))
-        return given
-    if isinstance(given, Run):
+    if isinstance(given, BaseMethod | Run):
         return _open_run(given, options)
-    if isinstance(given, str) and given.startswith(PREFIX):
-        return _open_hugging_face(given.removeprefix(PREFIX), options, device)
-    return _open_object(given, options, device)
+    plugin = None
+    if names_a_class(given):
+        plugin = Plugin.named(given)
+        given = _build(plugin, options, device)
+    elif isinstance(given, str):
+        given = _load_hugging_face(given.removeprefix(PREFIX), options)
+    if isinstance(given, Wrapped):
+        return _open_wrapped(given, plugin, options, device)
+    return _open_object(given, plugin, options, device)
 
 
-def open_files(folder: Path, options: Options, device: torch.device) -> FileMethod:
+def open_files(folder: Path, options: Options, device: torch.device) -> BaseMethod:
     """Return a folder of stored predictions as a method."""
-    options.refuse("stored predictions", *_ONLY_FOR_RUNS, "samples", "classes", "mirror")
+    options.refuse(
+        "stored predictions",
+        *_FOR_NETWORKS,
+        "mirror",
+        instead=f"Store more samples in each file, or score the model itself. {_WRAP_IT}",
+    )
+    _refuse_network_scores("stored predictions", options)
     require(
         len(options.corruptions) < 2,
         "Stored predictions are of one set of images. Give one --corruption and one --severity.",
@@ -67,7 +88,10 @@ def open_files(folder: Path, options: Options, device: torch.device) -> FileMeth
         folders["validation"] = Path(options.validation)
     if options.in_distribution:
         folders["in_distribution"] = Path(options.in_distribution)
-    return FileMethod(folders, _declared_info(options, device), options)
+    info = MethodInfo(_training_data(options), options.seed or 0, device, options.variant)
+    target = _mapping_target(info.data.spec.classes, info.data, options)
+    method = FileMethod(folders, info, options, target.spec if target else None)
+    return _with_additions(method, target, options)
 
 
 def device_of(given: Any) -> torch.device | None:
@@ -99,7 +123,7 @@ def names_a_run(given: str | os.PathLike[str]) -> bool:
 
 
 def names_a_class(given: Any) -> bool:
-    """Whether this is text of the form `module:Class`."""
+    """Whether this is text of the form `module:Class` or `module:function`."""
     return _names_code(given) and not given.startswith(PREFIX)
 
 
@@ -108,46 +132,159 @@ def _names_code(given: Any) -> bool:
     return isinstance(given, str) and ":" in given and not os.path.exists(given)  # noqa: PTH110
 
 
-def _open_run(run: Run, options: Options) -> Method:
-    options.refuse("a run", *names_of(OutsideOptions))
-    return Method(
-        run,
-        options.samples,
+def _open_run(given: Run | BaseMethod, options: Options) -> BaseMethod:
+    options.refuse("a run", *_DECLARED_OF_OUTSIDE, instead="A run has this in its recipe.")
+    options.refuse(
+        "a run",
+        "fit_on",
+        instead="A run is fitted on its training split. To fit on other photos, give "
+        "load_run(RUN).model.network to pixeldoubt.wrap.",
+    )
+    if isinstance(given, BaseMethod):
+        instead = "Give it to Method(run, ...), or evaluate the run itself."
+        options.refuse("a Method", *names_of(SamplingOptions), instead=instead)
+        method = given
+    else:
+        method = Method(
+            given,
+            options.samples,
+            options.variant,
+            options.memory,
+            options.scores,
+            fit_novelty=not given.recipe.eval.stores_novelty,
+        )
+    data = method.info.data
+    target = _mapping_target(data.spec.classes, data, options)
+    return method if target is None else MappedMethod(method, target, _classes_file(options))
+
+
+def _build(plugin: Plugin, options: Options, device: torch.device) -> Any:
+    """Return the instance of a user's class, or what their function returns."""
+    search_working_folder()
+    with seeded(device, options.seed or 0, "initial weights"):
+        maker = plugin.resolve("method")
+        is_method_class = isinstance(maker, type) and hasattr(maker, "predict")
+        require(
+            is_method_class or (callable(maker) and not isinstance(maker, type)),
+            f"{plugin.name} is no method. Give it predict(image), or name a function that returns "
+            "pixeldoubt.wrap(...).",
+        )
+        return plugin.build(maker)
+
+
+def _load_hugging_face(source: str, options: Options) -> Wrapped:
+    spec = _training_data(options).spec
+    return wrap_hugging_face(source, ["segmentation", "depth"] if spec.is_anomaly else [spec.task])
+
+
+def _open_wrapped(
+    wrapped: Wrapped, plugin: Plugin | None, options: Options, device: torch.device
+) -> BaseMethod:
+    options.refuse("a network", *_FOR_FILES, instead=_PREDICTED_HERE)
+    if plugin is not None:
+        wrapped = replace(wrapped, name=str(plugin).partition(":")[2], origin=str(plugin))
+    data = _training_data(options, wrapped)
+    require(
+        data.spec.is_anomaly or data.spec.task == wrapped.task,
+        f"{wrapped.name} is for {wrapped.task}, and {data.spec.name} is for {data.spec.task}. "
+        "If it was trained on another data set, name that with --trained-on.",
+    )
+    info = MethodInfo(
+        data,
+        options.seed or 0,
+        device,
         options.variant,
-        options.memory,
-        options.scores,
-        fit_novelty=not run.recipe.eval.stores_novelty,
+        scores=[name for name in dict.fromkeys(options.scores or ()) if name != NOVELTY],
+        plugins=[str(plugin)] if plugin else [],
+    )
+    method = WrappedMethod(wrapped, info, options, options.samples, options.memory)
+    return _with_additions(method, _mapping_target(wrapped.classes, data, options), options)
+
+
+def _open_object(
+    given: Any, plugin: Plugin | None, options: Options, device: torch.device
+) -> BaseMethod:
+    if isinstance(given, nn.Module) and not hasattr(given, "predict"):
+        raise UserError(
+            f"{type(given).__name__} is a network, and no method yet. Give it to pixeldoubt.wrap, "
+            "with its classes and its normalisation."
+        )
+    info = MethodInfo(_training_data(options), options.seed or 0, device, options.variant)
+    options.refuse("your own class", *_FOR_NETWORKS, instead=_WRAP_IT)
+    options.refuse("your own class", *_FOR_FILES, instead=_PREDICTED_HERE)
+    _refuse_network_scores("your own class", options)
+    target = _mapping_target(info.data.spec.classes, info.data, options)
+    origin = str(plugin) if plugin else None
+    method = ObjectMethod(given, info, options, origin, target.spec if target else None)
+    return _with_additions(method, target, options)
+
+
+def _refuse_network_scores(what: str, options: Options) -> None:
+    others = [name for name in options.scores or () if name != NOVELTY]
+    require(
+        not others,
+        f"--scores {','.join(others)} does not apply to {what}, whose features are unknown. Only "
+        f"{NOVELTY} does. Give your own map as score_NAME. {_WRAP_IT}",
     )
 
 
-def _open_hugging_face(source: str, options: Options, device: torch.device) -> HuggingFaceMethod:
-    info = _declared_info(options, device)
-    options.refuse("a Hugging Face model", *_ONLY_FOR_RUNS, *_ONLY_FOR_FILES)
-    classes = Path(options.classes) if options.classes else None
-    return HuggingFaceMethod(source, info, options, options.samples, classes)
+def _with_additions(method: BaseMethod, target: DataConfig | None, options: Options) -> BaseMethod:
+    """Return a method from outside with its classes mapped and a novelty map, where they apply."""
+    if target is not None:
+        method = MappedMethod(method, target, _classes_file(options))
+    if NOVELTY in (options.scores or ()):
+        method = NoveltyMethod(method)
+    if not method.needs_photos:
+        instead = "Name what is to be fitted, such as --scores novelty."
+        options.refuse("a method that fits nothing on photos", "fit_on", instead=instead)
+    return method
 
 
-def _open_object(given: Any, options: Options, device: torch.device) -> ObjectMethod:
-    info = _declared_info(options, device)
-    options.refuse("your own class", *_ONLY_FOR_RUNS, *_ONLY_FOR_FILES, "samples", "classes")
-    if not isinstance(given, str):
-        return ObjectMethod(given, info, options)
-    search_working_folder()
-    plugin = Plugin.named(given)
-    with seeded(device, info.seed, "initial weights"):
-        kind = plugin.find("method", object)
-        require(hasattr(kind, "predict"), f"{plugin.name} is no method. Give it predict(image).")
-        return ObjectMethod(plugin.build(kind), info, options, str(plugin))
+def _classes_file(options: Options) -> Path | None:
+    return Path(options.classes) if options.classes else None
 
 
-def _declared_info(options: Options, device: torch.device) -> MethodInfo:
-    """Return the info of a method from outside, as the options declare it."""
-    if not options.dataset:
-        raise UserError("Only a run knows its data set. Give --dataset NAME or FILE.")
-    if options.trained_on:
-        name, root = options.trained_on, options.trained_on_root
+def _mapping_target(
+    classes: Sequence[str], trained_on: DataConfig, options: Options
+) -> DataConfig | None:
+    """Return the data set onto whose classes a method's are mapped, or None if they stay.
+
+    That is the scored data set if `--classes` or a shipped mapping leads there. Otherwise it is
+    the training data set, if the method names its classes otherwise than that does.
+    """
+    scored = DataConfig(*trained_on.located(options.dataset, options.root))
+    if scored.spec.name == trained_on.spec.name:
+        scored = trained_on
+    has_classes = bool(classes) and bool(scored.spec.classes) and not scored.spec.is_anomaly
+    if options.classes:
+        require(has_classes, f"{scored.spec.name} has no classes to match. Leave out --classes.")
+        return scored
+    if has_classes and not trained_on.held_out and shipped_mapping(classes, scored.spec.name):
+        return scored
+    own = trained_on.spec
+    if classes and own.classes and not own.is_anomaly and list(classes) != own.classes:
+        return trained_on
+    return None
+
+
+def _training_data(options: Options, wrapped: Wrapped | None = None) -> DataConfig:
+    """Return the training data of a method from outside. By default it is the scored data set."""
+    trained_on = options.trained_on or (wrapped.trained_on if wrapped else None)
+    if trained_on and not (options.dataset and _is_same(trained_on, options.dataset)):
+        root = options.trained_on_root if options.dataset else options.root
+        data = DataConfig(trained_on, root)
+    elif options.dataset:
+        data = DataConfig(options.dataset, options.trained_on_root or options.root)
+    elif wrapped is not None:  # It can still predict photos.
+        data = DataConfig("")
+        data.spec = Spec("", wrapped.task, classes=wrapped.classes)
+        return data
     else:
-        name, root = options.dataset, options.root
-    data = DataConfig(name, root, fold=options.fold or 0, held_out=list(options.held_out))
+        raise UserError("Only a run knows its data set. Give --dataset NAME or FILE.")
+    data = replace(data, fold=options.fold or 0, held_out=list(options.held_out))
     data.check_held_out()
-    return MethodInfo(data, options.seed or 0, device, options.variant)
+    return data
+
+
+def _is_same(trained_on: str, dataset: str) -> bool:
+    return DataConfig(trained_on).name == DataConfig(dataset).name

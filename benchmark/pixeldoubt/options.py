@@ -13,7 +13,7 @@ from pixeldoubt.common.plugins import Plugin, split_plugin_names
 from pixeldoubt.common.schemas import Schema, parse
 from pixeldoubt.data.description.spec import Align
 from pixeldoubt.data.shifts import Corruption, corruptions_named
-from pixeldoubt.errors import flag_of, require
+from pixeldoubt.errors import UserError, flag_of, require
 from pixeldoubt.methods import Declared, Variant
 from pixeldoubt.methods.calibration import check_level
 
@@ -46,14 +46,18 @@ class SamplingOptions(Schema):
 
     samples: int | None = None
     """Dropout passes for each ensemble member, and again for its mirror image (default: the
-    recipe's; for hf:, 20)."""
+    recipe's; for a wrapped network 1, or 20 with --sampler; for hf:, 20)."""
     mirror: bool = False
     """Sample the mirror image too."""
     sampler: str | None = None
-    """How to sample a run: dropout, laplace, swag, tta or module:Class (default: the recipe's)."""
+    """How to sample a network: dropout, laplace, swag, tta or module:Class (default: dropout, or
+    a run's own choice)."""
     scores: Plugins | None = None
-    """More out-of-distribution maps of a run, separated by commas: knn, mahalanobis, combined,
-    max_logit, energy, max_softmax or module:Class."""
+    """Out-of-distribution maps, separated by commas: novelty, knn, mahalanobis, combined,
+    max_logit, energy, max_softmax or module:Class. Only novelty works without a network."""
+    fit_on: str | None = None
+    """A folder or a data set of in-distribution photos, on which scores and samplers are fitted
+    (default: the training split). The photos need no labels."""
     memory: float | None = None
     """MB for a batch of samples (default: 2000 on a GPU; on a CPU, one sample at a time)."""
     tile: int | None = None
@@ -89,6 +93,8 @@ class ScoringOptions(SamplingOptions):
     """Corrupt the images: noise, blur, fog, darkness, jpeg or all."""
     severity: int | None = None
     """The corruption's strength, from 1 to 5 (default: each in turn)."""
+    limit: int | None = None
+    """Score only this many images, at even steps. Such a record is not ranked."""
     metrics: Plugins | None = None
     """Compute only these metrics, such as miou,ece,ause (default: all). Add your own as
     module:Class."""
@@ -97,6 +103,9 @@ class ScoringOptions(SamplingOptions):
         require(
             self.samples is None or self.samples > 0,
             f"--samples must be at least 1, not {self.samples}.",
+        )
+        require(
+            self.limit is None or self.limit > 0, f"--limit must be at least 1, not {self.limit}."
         )
         if self.conformal is not None:
             check_level(self.conformal)
@@ -107,14 +116,16 @@ class ScoringOptions(SamplingOptions):
         """The corruptions that were asked for. More than one make a sweep."""
         return corruptions_named(self.corruption, self.severity)
 
-    def refuse(self, what: str, *names: str) -> None:
-        """Raise a `UserError` if one of these options is set, since it does not apply to `what`."""
+    def refuse(self, what: str, *names: str, instead: str) -> None:
+        """Raise a `UserError` if one of these options is set, since it does not apply to `what`.
+
+        Args:
+            instead: A sentence that says what to use in the option's place.
+        """
         for option in fields(self):
-            if option.name in names:
-                require(
-                    getattr(self, option.name) == option.default,
-                    f"{flag_of(option.name)} does not apply to {what}. Leave it out.",
-                )
+            if option.name in names and getattr(self, option.name) != option.default:
+                flag = flag_of(option.name)
+                raise UserError(f"{flag} does not apply to {what}. Leave it out. {instead}")
 
 
 @dataclass(frozen=True)
@@ -131,7 +142,8 @@ class OutsideOptions(Declared):
     held_out: Names = ()
     """Classes that the method has not learnt. They are scored as out of distribution."""
     classes: str | None = None
-    """For hf:, a YAML file that lists the model's classes for each class of the data set."""
+    """A YAML file that lists the method's classes for each class of the data set (default: a
+    shipped mapping, as from Cityscapes to CamVid, or else a match by name)."""
     validation: str | None = None
     """For stored predictions, the folder of the validation split's predictions. It is needed to
     recalibrate, or to fit a variance."""

@@ -1,6 +1,9 @@
 """Messages and progress bars. They go to standard error, from rank 0 only."""
 
 import os
+import time
+from collections.abc import Sized
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -11,6 +14,8 @@ from rich.progress import (
     TimeElapsedColumn,
     TimeRemainingColumn,
 )
+
+_SECONDS_BETWEEN_LINES = 30
 
 _console = Console(
     stderr=True,
@@ -26,9 +31,28 @@ def say(message: str) -> None:
     _console.print(message, soft_wrap=True)
 
 
+class _Progress(Progress):
+    """A bar on a terminal. In a log file, `track` writes a line now and then instead."""
+
+    def track(self, sequence: Any, total: float | None = None, *args: Any, **kwargs: Any) -> Any:
+        """Yield the items of a sequence, and show how far they have come."""
+        if _console.is_terminal:
+            yield from super().track(sequence, total, *args, **kwargs)
+            return
+        if total is None and isinstance(sequence, Sized):
+            total = len(sequence)
+        last_line = time.monotonic()
+        for done, item in enumerate(sequence, start=1):
+            yield item
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                of_total = f" of {total:.0f}" if total else ""
+                say(f"{kwargs.get('description', 'Working')}: {done}{of_total}")
+                last_line = time.monotonic()
+
+
 def progress_bar() -> Progress:
     """Return a bar that disappears when it is done, and never reaches a log file."""
-    return Progress(
+    return _Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),

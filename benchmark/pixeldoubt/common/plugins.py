@@ -54,20 +54,24 @@ class Plugin(NamedTuple):
         """
         if shipped and ":" not in self.name:
             return look_up(what, self.name, shipped)
-        with users_code(f"Importing {self.name}"):
-            try:
-                imported = pkgutil.resolve_name(self.name)
-            except (ImportError, AttributeError, ValueError) as error:
-                raise UserError(
-                    f"Cannot import the {what} '{self.name}': {error}. Write it as module:Class, "
-                    "and install its package or put its folder on PYTHONPATH."
-                ) from error
+        imported = self.resolve(what)
         require(isinstance(imported, type), f"The {what} '{self.name}' is no class. Name one.")
         require(
             base in imported.__mro__,
             f"The {what} '{self.name}' is not a subclass of {base.__name__}. Name one that is.",
         )
         return imported
+
+    def resolve(self, what: str) -> Any:
+        """Import and return whatever `module:name` names, without checking its kind."""
+        with users_code(f"Importing {self.name}"):
+            try:
+                return pkgutil.resolve_name(self.name)
+            except (ImportError, AttributeError, ValueError) as error:
+                raise UserError(
+                    f"Cannot import the {what} '{self.name}': {error}. Write it as module:Class, "
+                    "and install its package or put its folder on PYTHONPATH."
+                ) from error
 
     def build(self, kind: Any, *arguments: Any) -> Any:
         """Return `kind(*arguments, **settings)`, where `kind` is the class that `find` gave."""

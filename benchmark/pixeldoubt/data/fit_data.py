@@ -1,14 +1,17 @@
 """The data that a method may learn from before it is scored."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 import torch
+from numpy.typing import NDArray
 
 from pixeldoubt.common.console import progress_bar
 from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.seeding import seeded
+from pixeldoubt.data.checks.fingerprint import Fingerprint, combine_fingerprints, fingerprint_of
 from pixeldoubt.data.dataset import Frame, Sample, Split
 from pixeldoubt.distributed import World
 
@@ -23,6 +26,36 @@ class FitData:
     train: Split
     validation: Callable[[], Split]
     """Returns the validation split, which is opened only if a method asks for it."""
+    has_labels: bool = True
+    """Whether the targets are true ones. Otherwise they only stand in, or mean nothing."""
+    target_of: Callable[[Sample], NDArray[Any]] | None = None
+    """Gives each sample another target. It may run a network."""
+
+    def read(self, frame: Frame) -> Sample:
+        """Return a frame's sample, with the target that `target_of` gives it."""
+        return self._with_target(frame.read())
+
+    def _with_target(self, sample: Sample) -> Sample:
+        if self.target_of is None:
+            return sample
+        return replace(sample, target=self.target_of(sample), raters={})
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        """The fingerprint of the training and validation frames. Every rank must ask for it."""
+        frames = [*self.train.frames, *self.validation().frames]
+        own = [fingerprint_of(frame.id, frame.read()) for frame in self.world.share(frames)]
+        return combine_fingerprints(self.world.gather(own))
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What a record says of these photos. Every rank must ask for it."""
+        return {
+            "name": self.train.spec.name,
+            "images": len(self.train.frames) + len(self.validation().frames),
+            "labelled": self.has_labels,
+            "content_hash": self.fingerprint.content,
+        }
 
     def map_own_frames(
         self, function: Callable[[Sample], T], frames: list[Frame], what: str
@@ -40,7 +73,7 @@ class FitData:
             samples = prefetched(lambda frame: frame.read(), own_frames)
             for frame, sample in zip(tracked, samples, strict=True):
                 with seeded(self.world.device, "fit", frame.id), torch.no_grad():
-                    result = function(sample)
+                    result = function(self._with_target(sample))
                 yield result
 
     def map_all_frames(

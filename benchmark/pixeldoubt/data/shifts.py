@@ -13,7 +13,7 @@ from PIL import Image
 
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.targets import MISSING, VOID
-from pixeldoubt.data.dataset import Frame, Sample, Split
+from pixeldoubt.data.dataset import Frame, Sample, Split, evenly_spaced
 from pixeldoubt.data.description.spec import Spec
 from pixeldoubt.data.files.photos import Photo
 from pixeldoubt.errors import look_up, require
@@ -138,6 +138,15 @@ def fraction_of(split: Split, fraction: float, seed: int) -> Split:
     count = max(round(fraction * len(shuffled)), 1)
     kept_ids = {frame.id for frame in shuffled[:count]}
     return replace(split, frames=[frame for frame in split.frames if frame.id in kept_ids])
+
+
+def at_most(split: Split, limit: int | None) -> Split:
+    """Return the split with at most so many frames, at even steps. A cut split is not complete."""
+    if limit is None or limit >= len(split.frames):
+        return split
+    note = f"Only {limit} of the {len(split.frames)} {split.name} images are scored."
+    frames = evenly_spaced(split.frames, limit)
+    return replace(split, frames=frames, complete=False, notes=[*split.notes, note])
 
 
 def without_classes(split: Split, names: Collection[str]) -> Split:

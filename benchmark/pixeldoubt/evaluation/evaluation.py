@@ -91,6 +91,8 @@ class Evaluation:
             self._request_maker,
             first_image=(first.read().image, self._requests()[first.id]),
             trained_on=self.setting.seen.get("training", frozenset()),
+            fit_on=self.options.fit_on,
+            limit=self.options.limit,
         )
         self.method = self._validation.prepared
         self._chosen.check_scores(self.method.signature.score_names)
@@ -173,6 +175,8 @@ class Evaluation:
             parts.append("".join(letter for letter in word if letter not in " /\\*"))
         if self._corruption is not None:
             parts.append(str(self._corruption))
+        if self.options.limit is not None:
+            parts.append(f"limit{self.options.limit}")
         metrics = self._chosen.built_in
         if len(metrics) > _MOST_METRICS_IN_A_NAME:
             metrics = [hash_of(*metrics)[:8]]

@@ -8,11 +8,8 @@ from pixeldoubt.data.checks.survey import image_hashes_in_split, image_hashes_of
 from pixeldoubt.data.description.partition import group_of
 from pixeldoubt.data.description.spec import OwnSpec
 from pixeldoubt.evaluation.scored_split import ScoredSplit
-from pixeldoubt.evaluation.training_data import TrainingData
+from pixeldoubt.evaluation.training_data import Seen, TrainingData
 from pixeldoubt.methods import MethodInfo
-
-Seen = Mapping[str, frozenset[str]]
-"""Hashes of images, by what they were used for, such as `training`."""
 
 
 def images_seen(info: MethodInfo, data: TrainingData, scored: Split) -> Seen:

@@ -63,6 +63,7 @@ class MethodFacts(_Open, total=False):
     novelty: str
     trained_on: str
     inputs: str
+    classes: dict[str, list[str]]
     variant: list[str]
     members: list[Member]
     calibrated_on: OtherSplit

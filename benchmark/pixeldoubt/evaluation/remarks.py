@@ -30,7 +30,10 @@ def calibration_notes(method: PreparedMethod, setting: Setting, is_corrupted: bo
         spec.reported_split,
         spec.validation_split,
     )
-    is_shifted = setting.is_other_dataset or is_corrupted or not is_like_fitted
+    is_other_dataset = setting.is_other_dataset and method.info.mapped_to is None
+    if method.info.mapped_to is not None:
+        notes.append(f"It was calibrated on the {fitted_split} split of {spec.name}.")
+    is_shifted = is_other_dataset or is_corrupted or not is_like_fitted
     is_scored_otherwise = variant.tile or setting.protocol.name != fitted_protocol
     if variant.conformal and (is_shifted or is_scored_otherwise):
         notes.append(

@@ -10,6 +10,7 @@ from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import MISSING
 from pixeldoubt.data import Frame, Protocol, Sample, Split
 from pixeldoubt.data.checks.survey import Survey, reading_of, survey_of
+from pixeldoubt.data.shifts import at_most
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation.suites import metrics_for
@@ -38,6 +39,10 @@ class ScoredSplit:
         self.world = world
         self.metrics = metrics_for(split.spec, protocol)
         """The task's basic metrics, which are cheap enough for validation during training."""
+
+    def limited(self, limit: int | None) -> "ScoredSplit":
+        """Return the split with at most so many frames, at even steps."""
+        return ScoredSplit(at_most(self.split, limit), self.protocol, self.world)
 
     @property
     def own_frames(self) -> list[Frame]:

@@ -5,13 +5,13 @@ from pixeldoubt.data import Spec, load_spec
 from pixeldoubt.data.checks.survey import image_hashes_in_split
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.description.spec import OwnSpec
-from pixeldoubt.data.shifts import as_out_of_distribution, without_classes, without_targets
+from pixeldoubt.data.shifts import as_out_of_distribution, at_most, without_classes, without_targets
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
-from pixeldoubt.evaluation.leaks import Seen, find_leaks, images_seen
+from pixeldoubt.evaluation.leaks import find_leaks, images_seen
 from pixeldoubt.evaluation.record import Shift
 from pixeldoubt.evaluation.scored_split import ScoredSplit
-from pixeldoubt.evaluation.training_data import TrainingData
+from pixeldoubt.evaluation.training_data import Seen, TrainingData
 from pixeldoubt.methods import BaseMethod
 from pixeldoubt.metrics import SegmentationMetrics
 from pixeldoubt.options import ScoringOptions
@@ -47,10 +47,12 @@ class Setting:
         self._info = info = method.info
         self._world = world
         own = info.data.spec
+        require(bool(options.dataset or own.name), "Give the data set to score with --dataset.")
         source = DataConfig(*info.data.located(options.dataset, options.root))
         spec = load_spec(source.name)
         self.protocol = spec.protocol(options.protocol, options.align)
-        has_same_targets = (spec.task, spec.classes) == (own.task, own.classes)
+        predicted = info.predicted.spec
+        has_same_targets = (spec.task, spec.classes) == (predicted.task, predicted.classes)
         self.labels_apply = has_same_targets and not spec.is_anomaly
         self.is_other_dataset = spec.name != own.name and not spec.is_anomaly
         self._check_options(spec, options)
@@ -59,7 +61,8 @@ class Setting:
         self._dataset = info.data.open(options.dataset, options.root, levels)
         for remark in self._dataset.remarks:
             say(remark)
-        self.split = self._dataset.split(options.split or spec.reported_split)
+        self._limit = options.limit
+        self.split = at_most(self._dataset.split(options.split or spec.reported_split), self._limit)
         self._as_stored = ScoredSplit(self.split, self.protocol, world)
         self.survey = self._as_stored.survey
         self.notes: list[str] = []
@@ -86,7 +89,8 @@ class Setting:
 
     def _check_options(self, spec: Spec, options: ScoringOptions) -> None:
         if spec.is_anomaly:
-            options.refuse("a set of anomalies", "align", "conformal")
+            instead = "Its metrics rank the uncertainty and score maps, which --scores adds to."
+            options.refuse("a set of anomalies", "align", "conformal", instead=instead)
             require(
                 not any(":" in name for name in options.metrics or ()),
                 "Your own metric does not apply to a set of anomalies. Take it out of --metrics.",
@@ -164,6 +168,8 @@ class Setting:
                 "distribution."
             )
         test = self.training_data.test
+        if test is not None:
+            test = test.limited(self._limit)
         if test is not None and self._method.can_predict(test.split, "in_distribution"):
             self.in_distribution = test
             self.notes += test.split.notes
@@ -195,11 +201,13 @@ class Setting:
 
     @property
     def trained_on(self) -> str | None:
-        """On a set of anomalies, the method's training set.
+        """The method's training set, if anomalies are scored or its classes are mapped.
 
-        It is no part of the `shift` there, because all methods are ranked together.
+        On anomalies it is no part of the `shift`, because all methods are ranked together.
         """
         own = self._info.data.spec
+        if self._info.mapped_to is not None:
+            return own.name
         return own.name if self.split.spec.is_anomaly and not own.is_anomaly else None
 
     @property

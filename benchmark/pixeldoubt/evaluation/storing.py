@@ -12,8 +12,8 @@ from pixeldoubt.evaluation.requests import RequestMaker
 from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
 from pixeldoubt.methods import PreparedMethod, Variant
 from pixeldoubt.methods.calibration import Calibration
+from pixeldoubt.methods.interface import DROPOUT
 from pixeldoubt.runs import Method, Run
-from pixeldoubt.runs.run import DROPOUT
 
 
 def fit(

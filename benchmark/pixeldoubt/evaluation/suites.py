@@ -6,6 +6,7 @@ from typing import Any
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Protocol, Spec
 from pixeldoubt.errors import look_up, require
+from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics import (
     DepthMetrics,
     DepthSuite,
@@ -42,7 +43,7 @@ class ChosenMetrics:
         """Refuse a metric such as `ood_ap_knn` of a score that the method does not give."""
         for name in self.built_in:
             if score := score_in(name):
-                look_up("score of this method", score, dict.fromkeys(score_names))
+                look_up("score of this method", score, dict.fromkeys([NOVELTY, *score_names]))
 
 
 def suite_for(

@@ -1,18 +1,24 @@
 """The data set that a method was trained on, which is needed beside the split that is scored."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from pixeldoubt.common.console import say
-from pixeldoubt.data import Dataset, Split, open_dataset
+from pixeldoubt.data import Dataset, open_dataset
 from pixeldoubt.data.description.spec import Align
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.shifts import without_classes
+from pixeldoubt.data.unlabelled import open_photos
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.methods import BaseMethod, MethodInfo
+
+Seen = Mapping[str, frozenset[str]]
+"""Hashes of images, by what they were used for, such as `training`."""
 
 
 class TrainingData:
@@ -62,6 +68,19 @@ class TrainingData:
         split = without_classes(self.dataset.split(name), self._info.data.held_out)
         return ScoredSplit(split, split.spec.protocol(align=self.align), self.world)
 
+    def fit_data(self) -> FitData:
+        """Return the training and validation splits, for a method to learn from."""
+        train = self.split("train").split
+        return FitData(self.world, train, lambda: self.split(train.spec.validation_split).split)
+
+    def of_predicted_classes(self) -> "TrainingData":
+        """Return the data that calibrates the method: its own, unless its classes are mapped."""
+        mapped_to = self._info.mapped_to
+        if mapped_to is None:
+            return self
+        info = replace(self._info, data=mapped_to, mapped_to=None, levels=None, history=None)
+        return TrainingData(info, self.world)
+
     @cached_property
     def validation(self) -> ScoredSplit | None:
         """The validation split, if it is at hand."""
@@ -93,15 +112,35 @@ class TrainingData:
         return self.validation.survey.fingerprint.targets != history.validation_fingerprint
 
 
+def fit_on_photos_if_needed(method: BaseMethod, data: TrainingData, fit_on: str | None) -> Seen:
+    """Fit a method's scores and sampler, if it needs that. Every rank must call this.
+
+    Returns the hashes of the photos that `fit_on` names. The default is the training split.
+    """
+    if not data.world.greatest(method.needs_photos):
+        return {}
+    if fit_on:
+        photos = open_photos(fit_on, data.world)
+        method.fit_on_photos(photos)
+        return {"fitting": photos.fingerprint.images}
+    try:
+        photos = data.fit_data()
+        photos.validation()
+    except UserError as error:
+        raise UserError(
+            "Its scores or its sampler must be fitted on photos like those of training. Give a "
+            "folder of them, or a data set, with --fit-on. The training split cannot serve: "
+            f"{error}"
+        ) from error
+    method.fit_on_photos(photos)
+    return {}
+
+
 def fit_if_needed(method: BaseMethod, data: TrainingData) -> None:
     """Let a method learn from its training split, if it needs to. Every rank must call this."""
     if not data.world.greatest(method.needs_fit):
         return
-    train = data.split("train").split
-
-    def validation() -> Split:
-        return data.split(train.spec.validation_split).split
-
-    say(f"Fitting on the training images of {train.spec.name}.")
+    fit_data = data.fit_data()
+    say(f"Fitting on the training images of {fit_data.train.spec.name}.")
     method.use_caches(read_only=not data.world.is_first_on_node)
-    method.fit(FitData(data.world, train, validation))
+    method.fit(fit_data)

@@ -18,7 +18,7 @@ from pixeldoubt.evaluation.loop import score_basic_metrics
 from pixeldoubt.evaluation.measuring import fit_variance, map_thresholds, threshold_frames
 from pixeldoubt.evaluation.requests import RequestMaker
 from pixeldoubt.evaluation.scored_split import ScoredSplit
-from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
+from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed, fit_on_photos_if_needed
 from pixeldoubt.methods import BaseMethod, PreparedMethod, Request, ValidationFit
 from pixeldoubt.methods.memory import SampleMemory
 from pixeldoubt.metrics import summed
@@ -37,6 +37,8 @@ class Validation:
     Args:
         first_image: The first image that will be predicted, with its request.
         trained_on: Hashes of the method's training images, to notice a calibration on them.
+        fit_on: The photos on which scores and samplers are fitted; by default the training split.
+        limit: The most images on which the threshold of `pavpu` is measured.
     """
 
     def __init__(
@@ -46,18 +48,23 @@ class Validation:
         request_maker: RequestMaker,
         first_image: tuple[Photo, Request],
         trained_on: frozenset[str] = frozenset(),
+        fit_on: str | None = None,
+        limit: int | None = None,
     ) -> None:
         self._method = method
-        self._data = data
+        self._data = data.of_predicted_classes()
+        self._limit = limit
         self._request_maker = request_maker
         self._trained_on = trained_on
         self._memory = SampleMemory(data.world.size)
 
         fit_if_needed(method, data)
+        seen = fit_on_photos_if_needed(method, data, fit_on)
         for advice in method.info.advice:
             say(advice)
         image, request = first_image
-        plain = PreparedMethod(method, method.probe(image, request, request_maker.scored_split))
+        signature = method.probe(image, request, request_maker.scored_split)
+        plain = PreparedMethod(method, signature, ValidationFit(seen=seen))
         self.prepared = self._with_calibration(self._with_variance(plain))
         """The method with its `ValidationFit`."""
 
@@ -71,14 +78,14 @@ class Validation:
             note = (
                 f"It gives no variance. To fit one and score its calibration, give {self._needed}."
             )
-            return replace(method, fit=ValidationFit(notes=[note]))
+            return replace(method, fit=replace(method.fit, notes=[note]))
 
         split.survey.check()
         self._memory.will_repeat(self._validation_requests.values())
         variance = fit_variance(self._on(split, method), split, self._validation_requests)
         notes = ["It gives no variance, so one constant was fitted on validation data."]
         notes += self._assumption_about(split)
-        seen = {"its variance": split.survey.fingerprint.images}
+        seen = {**method.fit.seen, "its variance": split.survey.fingerprint.images}
         return replace(method, fit=ValidationFit(variance, seen=seen, notes=notes))
 
     def _with_calibration(self, method: PreparedMethod) -> PreparedMethod:
@@ -113,7 +120,7 @@ class Validation:
         if split is not None and self._method.can_predict(split.split, "calibration"):
             return split, self._request_maker.for_split(split.split, "calibration", scores=False)
         if self._validation_split is None:
-            name = self._method.info.data.spec.name
+            name = self._method.info.predicted.spec.name or "a network of unknown data"
             raise UserError(f"To calibrate {name}, this needs {self._needed}.")
         return self._validation_split, self._validation_requests
 
@@ -128,7 +135,7 @@ class Validation:
             return None
         if history and history.mean_uncertainty is not None and not self._data.align:
             return history.mean_uncertainty
-        return self._cached(self._measure_mean_uncertainty, "mean uncertainty")
+        return self._cached(self._measure_mean_uncertainty, "mean uncertainty", self._limit or 0)
 
     def _measure_mean_uncertainty(self) -> float | None:
         split = self._validation_split
@@ -142,6 +149,7 @@ class Validation:
         else:  # Its samples are not those that the other steps need.
             method = replace(self.prepared, method=as_validated).under(split.protocol)
             requests = self._request_maker.for_split(split.split, "validation", scores=False)
+        split = split.limited(self._limit)
         mean = split.metrics.mean_uncertainty(summed(score_basic_metrics(method, split, requests)))
         return mean if math.isfinite(mean) else None
 
@@ -228,7 +236,7 @@ class Validation:
 
     def _assumption_about(self, split: ScoredSplit) -> list[str]:
         """Return a note that the split is taken to be held out, unless training recorded that."""
-        if self._method.info.history is not None:
+        if self._method.info.history is not None or self._method.info.mapped_to:
             return []
         return [
             f"This assumes that it was not trained on the {split.split.name} split. If it was, the "

@@ -10,6 +10,7 @@ from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.data.resizing import scaled
 from pixeldoubt.errors import require
 from pixeldoubt.inference.sampling import Sampler
+from pixeldoubt.models import Network
 
 
 class TestTimeAugmentation(Sampler):
@@ -54,7 +55,10 @@ class TestTimeAugmentation(Sampler):
     def _resized_and_recoloured(self, images: Tensor) -> Tensor:
         """Return the images at a random scale, brightness, contrast and saturation."""
         zoom, brightness, contrast, saturation = (2 * torch.rand(4) - 1).tolist()  # from −1 to 1
-        images = resample(images, scaled(size_of(images), self._scale**zoom))
+        size = scaled(size_of(images), self._scale**zoom)
+        if isinstance(self.network, Network):
+            size = self.network.usable_size(size)
+        images = resample(images, size)
         grey = images.mean(1, keepdim=True)
         images = grey.lerp(images, 1 + self._colour * saturation)
         images = images.mean().lerp(images, 1 + self._colour * contrast)

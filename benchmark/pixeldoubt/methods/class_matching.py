@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pixeldoubt.common.schemas import Listed, parse
 from pixeldoubt.common.yaml_files import read_yaml
+from pixeldoubt.data.description.spec import DATASETS
+from pixeldoubt.data.description.spec_files import dataset_names, load_spec
 from pixeldoubt.errors import (
     UserError,
     error_context,
@@ -49,6 +51,20 @@ def matched_classes(
     )
     require(bool(uses), "No class of the model is used. List some in --classes.")
     return groups
+
+
+def shipped_mapping(model_classes: Sequence[str], dataset: str) -> Path | None:
+    """Return the shipped file that maps these classes onto a data set's, if there is one.
+
+    `datasets/camvid/mappings/cityscapes.yaml` serves every model that has Cityscapes' classes.
+    """
+    if dataset not in dataset_names():
+        return None
+    names = sorted(_plain(name) for name in model_classes)
+    for file in sorted((DATASETS / dataset / "mappings").glob("*.yaml")):
+        if names == sorted(_plain(name) for name in load_spec(file.stem).classes):
+            return file
+    return None
 
 
 def _read_groups(

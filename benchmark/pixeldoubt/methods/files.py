@@ -12,7 +12,7 @@ import numpy as np
 from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_format
-from pixeldoubt.data import Photo, Split
+from pixeldoubt.data import Photo, Spec, Split
 from pixeldoubt.errors import UserError, first_few, require
 from pixeldoubt.inference.arrays import is_known_key
 from pixeldoubt.inference.axes import SAMPLE_COUNT
@@ -32,9 +32,16 @@ class FileMethod(ArrayMethod):
     Args:
         folders: The folder of the scored split, and of each other split that has predictions.
             The validation folder may also hold those of a calibration split.
+        mapped_to: The data set onto which its classes will be mapped.
     """
 
-    def __init__(self, folders: Mapping[Role, Path], info: MethodInfo, declared: Declared) -> None:
+    def __init__(
+        self,
+        folders: Mapping[Role, Path],
+        info: MethodInfo,
+        declared: Declared,
+        mapped_to: Spec | None = None,
+    ) -> None:
         for folder in folders.values():
             require(folder.is_dir(), f"{folder} is not a folder. Check the path.")
         require(
@@ -42,7 +49,8 @@ class FileMethod(ArrayMethod):
             "One folder is given for two splits. Keep each split's predictions in its own.",
         )
         info = replace(info, is_precomputed=True, seconds_per_image=declared.seconds_per_image)
-        super().__init__(info, ArrayReader(info, declared, folders["scored"].resolve().name))
+        name = folders["scored"].resolve().name
+        super().__init__(info, ArrayReader(info, declared, name, mapped_to=mapped_to))
         self._folders = dict(folders)
         if "validation" in folders:
             self._folders["calibration"] = folders["validation"]

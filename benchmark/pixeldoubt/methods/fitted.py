@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.common.console import say
+from pixeldoubt.common.files import cache_folder
 from pixeldoubt.common.precision import to_device
 from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.distributed import World
@@ -89,3 +90,12 @@ class FittedStates:
         assert self.folder is not None
         first_word = re.split(r"[( ]", name)[0]
         return self.folder / FITTED / f"{first_word}-{hash_of(name)[:8]}.safetensors"
+
+
+def cached_states(key: str) -> FittedStates:
+    """Return the states in the user's cache folder for a network and the data that it is fitted on.
+
+    Args:
+        key: A hash of all that decides the fits, apart from their own settings.
+    """
+    return FittedStates(cache_folder() / "networks" / key, key)

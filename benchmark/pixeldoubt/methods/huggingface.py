@@ -22,7 +22,7 @@ from pixeldoubt.methods.class_matching import matched_classes
 from pixeldoubt.methods.huggingface_loading import PREFIX, LoadedModel, load_model, name_of_model
 from pixeldoubt.methods.interface import Description, MethodInfo, Request, Signature
 from pixeldoubt.methods.network import Member, NetworkMethod
-from pixeldoubt.methods.outside import ArrayReader, Declared, both_views, overflow_error
+from pixeldoubt.methods.outside import ArrayReader, Declared, overflow_error
 from pixeldoubt.models.dropout import dropout_layers
 from pixeldoubt.models.feature_cache import digest
 
@@ -218,3 +218,7 @@ class _OneOutput(nn.Module):
         masks = resample_without_antialiasing(outputs.masks_queries_logits, _MASK_GRID).sigmoid()
         classes = outputs.class_queries_logits.softmax(-1)[..., :-1]  # the last is "no object"
         return torch.einsum("bqc,bqhw->bchw", classes, masks)
+
+
+def wrap_hugging_face(source, tasks):
+    raise NotImplementedError

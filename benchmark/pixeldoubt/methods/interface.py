@@ -95,6 +95,8 @@ class Variant(NamedTuple):
 
 
 PLAIN = Variant()
+DROPOUT = "dropout"
+"""The name of the default sampler, Monte Carlo dropout."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class MethodInfo:
     """What is known of a method before it has seen an image."""
 
     data: DataConfig
-    """The data set that it was trained on, whose task and classes it predicts."""
+    """The data set that it was trained on, whose task it predicts."""
     seed: int
     device: torch.device
     variant: Variant = PLAIN
@@ -146,6 +148,13 @@ class MethodInfo:
     """The declared time of a precomputed method."""
     advice: Sequence[str] = ()
     """Messages for the user that do not belong in a record."""
+    mapped_to: DataConfig | None = None
+    """Another data set than its own, onto whose classes its predictions are mapped."""
+
+    @property
+    def predicted(self) -> DataConfig:
+        """The data set whose classes it predicts. Its held-out images calibrate the method."""
+        return self.mapped_to or self.data
 
     def __post_init__(self) -> None:
         if self.variant.conformal is not None:
@@ -170,7 +179,9 @@ class Signature:
     missing: tuple[str, ...] = ()
     """The maps that it cannot give, as `Prediction.missing` lists them."""
     score_names: Sequence[str] = ()
-    """The scores whose metrics may be chosen."""
+    """The names of its score maps."""
+    classes: Sequence[str] = ()
+    """The names of the classes that it predicts. Unnamed classes go by their indices."""
 
 
 @dataclass(frozen=True)
@@ -190,8 +201,8 @@ class Description:
 class BaseMethod(ABC):
     """Anything that turns an image into weight samples.
 
-    The evaluator calls `fit` if the method `needs_fit`, then `probe` once, and then `samples` for
-    each image.
+    The evaluator calls `fit` and `fit_on_photos` if the method needs them, then `probe` once, and
+    then `samples` for each image.
     """
 
     def __init__(self, info: MethodInfo) -> None:
@@ -204,6 +215,14 @@ class BaseMethod(ABC):
 
     def fit(self, data: FitData) -> None:  # noqa: B027
         """Learn from the training split. Every rank must call this."""
+
+    @property
+    def needs_photos(self) -> bool:
+        """Whether a score or a sampler must be fitted on in-distribution photos."""
+        return False
+
+    def fit_on_photos(self, data: FitData) -> None:  # noqa: B027
+        """Fit on the `--fit-on` photos, or else the training split. Every rank must call this."""
 
     @abstractmethod
     def probe(self, image: Photo, request: Request, split: Split | None) -> Signature:

@@ -20,7 +20,7 @@ from pixeldoubt.errors import DivergedError, UserError
 from pixeldoubt.inference import Predictor, WeightSampler
 from pixeldoubt.inference.arrays import Arrays
 from pixeldoubt.inference.combining import RunningScores
-from pixeldoubt.inference.prediction import MASKS, NOVELTY
+from pixeldoubt.inference.prediction import MASKS
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.likelihoods.distributions import at_least_float32
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
@@ -128,7 +128,8 @@ class NetworkMethod(BaseMethod):
             self.sample_count,
             identity=self._identity,
             definition=self._identity,
-            score_names=[NOVELTY, *self.info.scores],
+            score_names=self.info.scores,
+            classes=self.info.data.spec.classes,
         )
 
     def probe(self, image: Photo, request: Request, split: Split | None) -> Signature:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pixeldoubt.common.plugins import users_code
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.common.user_code import code_hash
-from pixeldoubt.data import Frame, Photo, Split
+from pixeldoubt.data import Frame, Photo, Spec, Split
 from pixeldoubt.data.dataset import LazyMap
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.errors import require
@@ -25,10 +25,16 @@ class ObjectMethod(ArrayMethod):
 
     Args:
         plugin: The `module:Class(...)` that the object was built from, if it was named by text.
+        mapped_to: The data set onto which its classes will be mapped.
     """
 
     def __init__(
-        self, instance: Any, info: MethodInfo, declared: Declared, plugin: str | None = None
+        self,
+        instance: Any,
+        info: MethodInfo,
+        declared: Declared,
+        plugin: str | None = None,
+        mapped_to: Spec | None = None,
     ) -> None:
         require(
             callable(getattr(instance, "predict", None)) and not isinstance(instance, type),
@@ -37,7 +43,8 @@ class ObjectMethod(ArrayMethod):
         kind = type(instance)
         origin = plugin or f"{kind.__module__}:{kind.__name__}"
         info = replace(info, is_opaque=True, plugins=[plugin] if plugin else [])
-        super().__init__(info, ArrayReader(info, declared, origin.partition(":")[2], origin))
+        name = origin.partition(":")[2]
+        super().__init__(info, ArrayReader(info, declared, name, origin, mapped_to=mapped_to))
         self._instance = instance
         self._takes_key = "key" in inspect.signature(instance.predict).parameters
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from pixeldoubt.common.precision import to_device
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import hash_of
-from pixeldoubt.data import Photo, Split
+from pixeldoubt.data import Photo, Spec, Split
 from pixeldoubt.errors import UserError, error_context, require
 from pixeldoubt.inference.arrays import (
     MOST_SAMPLES,
@@ -21,7 +21,7 @@ from pixeldoubt.inference.arrays import (
     classes_in,
     split_into_samples,
 )
-from pixeldoubt.inference.prediction import MASKS, NOVELTY, SCORE_PREFIX
+from pixeldoubt.inference.prediction import MASKS, SCORE_PREFIX
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.interface import BaseMethod, Description, MethodInfo, Request, Signature
 from pixeldoubt.models.feature_cache import digest
@@ -58,18 +58,31 @@ class ArrayReader:
     Args:
         name: The method's name, unless `declared` gives one.
         origin: The `module:Class` or `hf:ID` that names the method, for the record.
+        classes: The number of classes, or 0 for depth. By default it is that of the training data.
+        mapped_to: The data set onto which its classes will be mapped. It may then have any number.
     """
 
-    def __init__(self, info: MethodInfo, declared: Declared, name: str, origin: str = "") -> None:
+    def __init__(
+        self,
+        info: MethodInfo,
+        declared: Declared,
+        name: str,
+        origin: str = "",
+        classes: int | None = None,
+        mapped_to: Spec | None = None,
+    ) -> None:
         self.name = declared.name or name
         self._info = info
         self._declared = declared
         self._origin = origin
+        self._mapped_to = mapped_to
         self._form: Form | None = None
         self._first_place = ""
-        self.classes = None if info.data.spec.is_anomaly else len(info.data.spec.classes)
-        """The number of classes, or 0 for depth. On a set of anomalies the method may predict what
-        it likes, so this is None until the first arrays show it."""
+        if classes is None and mapped_to is None and not info.data.spec.is_anomaly:
+            classes = len(info.data.spec.classes)
+        self.classes = classes
+        """The number of classes, or 0 for depth. It is None until the first arrays show it, if
+        the classes are mapped or a set of anomalies is scored."""
 
     def place_of(self, request: Request) -> str:
         """Return how an error names the output for an image."""
@@ -88,6 +101,7 @@ class ArrayReader:
             self.classes = classes_in(named)
         if not request.masks:
             named = {name: values for name, values in named.items() if name != MASKS}
+        self._check_class_count(named)
         form, samples = split_into_samples(named, self.classes, size)
         for arrays in samples:
             check_upright(arrays, size)
@@ -96,6 +110,18 @@ class ArrayReader:
                 name: to_device(values, self._info.device) for name, values in arrays.items()
             }
             yield WeightSample.of_named_arrays(on_device, form.family)
+
+    def _check_class_count(self, named: Mapping[str, Any]) -> None:
+        """Refuse arrays that plainly have other classes, with what to do about it."""
+        for name in "logits", "probs":
+            shape = tuple(getattr(named.get(name), "shape", ()))
+            # A shape that has the right number on any axis is more likely in the wrong order.
+            if self.classes and len(shape) >= 3 and shape[-3] > 1 and self.classes not in shape:
+                raise UserError(
+                    f"'{name}' has the shape {shape}. It must be ({self.classes}, h, w) or "
+                    f"(T, {self.classes}, h, w). If the method has other classes, name their data "
+                    "set with --trained-on, or map them with --classes FILE."
+                )
 
     def _check_form(self, form: Form, request: Request, place: str) -> None:
         if self._form is None:
@@ -135,8 +161,16 @@ class ArrayReader:
             identity=hash_of(*names, *output_hashes),
             definition=hash_of(*names, self._info.seed, *made_of),
             missing=form.missing(len(output_hashes)),
-            score_names=[NOVELTY, *score_names],
+            score_names=score_names,
+            classes=self._class_names(),
         )
+
+    def _class_names(self) -> list[str]:
+        """Return the classes of the data set that has as many as the arrays, or else indices."""
+        for spec in self._info.data.spec, self._mapped_to:
+            if spec is not None and len(spec.classes) == self.classes:
+                return spec.classes
+        return [str(index) for index in range(self.classes or 0)]
 
     def description(self, notes: Sequence[str] = ()) -> Description:
         """Return what a record says of the method, once it has given some arrays."""
@@ -173,7 +207,7 @@ class ArrayMethod(BaseMethod):
         place = self._place_of(request)
         count = 0
         with error_context(place):
-            for sample in both_views(self._samples_of_view, image, request, self.info):
+            for sample in self._samples_of_views(image, request):
                 count += 1
                 require(count <= MOST_SAMPLES, f"It has over {MOST_SAMPLES} samples.")
                 yield sample
@@ -187,6 +221,12 @@ class ArrayMethod(BaseMethod):
                 + _GIVE_THE_SAME,
             )
 
+    def _samples_of_views(self, image: Photo, request: Request) -> Iterator[WeightSample]:
+        yield from self._samples_of_view(image, request)
+        if self.info.variant.mirror:
+            for sample in self._samples_of_view(image[:, ::-1], replace(request, flipped=True)):
+                yield sample.transformed(lambda values: values.flip(-1))
+
     def _samples_of_view(self, image: Photo, request: Request) -> Iterator[WeightSample]:
         # The method gets a copy, because it may write to its image.
         for named in self._mappings(image.copy(), request):
@@ -199,19 +239,6 @@ class ArrayMethod(BaseMethod):
     def not_finite_error(self, request: Request) -> UserError:
         """Return an `overflow_error`."""
         return overflow_error(self._place_of(request))
-
-
-def both_views(
-    samples_of_view: Callable[[Photo, Request], Iterator[WeightSample]],
-    image: Photo,
-    request: Request,
-    info: MethodInfo,
-) -> Iterator[WeightSample]:
-    """Yield an image's samples and, under `--mirror`, those of its mirror image, mirrored back."""
-    yield from samples_of_view(image, request)
-    if info.variant.mirror:
-        for sample in samples_of_view(image[:, ::-1], replace(request, flipped=True)):
-            yield sample.transformed(lambda values: values.flip(-1))
 
 
 def overflow_error(place: str) -> UserError:

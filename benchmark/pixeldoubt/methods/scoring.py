@@ -114,9 +114,14 @@ class NetworkScores:
         if novelty:
             self._quantiles = self._quantile_store.state(self._quantiles_name, source.device)
 
+    @property
+    def map_names(self) -> list[str]:
+        """The names of the scores' maps, without the novelty map."""
+        return [self._scores[name].name for name in self._names]
+
     def check_names(self) -> None:
         """Refuse two scores whose maps would have one name."""
-        map_names = [self._scores[name].name for name in self._names] + [NOVELTY]
+        map_names = [*self.map_names, NOVELTY]
         require(
             len(set(map_names)) == len(map_names),
             f"Two of the scores {', '.join([*self._names, NOVELTY])} have one name. Keep one.",
@@ -217,7 +222,7 @@ class NetworkScores:
 
     def _fit_plugin(self, score: Score, data: FitData) -> None:
         def read(frame: Frame) -> tuple[Activations, Tensor]:
-            return self._activations_and_target(frame.read(), score.layer)
+            return self._activations_and_target(data.read(frame), score.layer)
 
         with users_code(f"Fitting {score.name}"):
             score.fit(LazyMap(read, data.train.frames))

@@ -31,6 +31,10 @@ _STARTING_WEIGHT_SCALE = 0.1
 """Shrinks a new head's weights, so that its first outputs stay near its bias."""
 
 
+Classifier = nn.Conv2d | nn.ConvTranspose2d | nn.Linear
+"""The kinds of layer that can turn features into a network's output channels."""
+
+
 class Network(nn.Module, ABC):
     """An encoder, a decoder and a head, for images of any size.
 
@@ -132,7 +136,16 @@ class Network(nn.Module, ABC):
 
     # Features, for scores and for the Laplace approximation
 
-    def classifier(self) -> nn.Conv2d:
+    @property
+    def layers(self) -> dict[str, nn.Module]:
+        """The layers whose features can be asked for, by name."""
+        return dict(self.named_modules())
+
+    def usable_size(self, size: Size) -> Size:
+        """Return the input size nearest to this one that the network can take."""
+        return size
+
+    def classifier(self) -> Classifier:
         """Return the layer that turns features into the likelihood's channels."""
         return _last_convolution(self.head)
 
@@ -155,7 +168,7 @@ class Network(nn.Module, ABC):
 
     def _layer_features(self, images: Tensor, layer: str | None) -> tuple[Tensor, Tensor]:
         """Return a layer's output or else the classifier's input, and the network's output."""
-        module = look_up("layer", layer, dict(self.named_modules())) if layer else self.classifier()
+        module = look_up("layer", layer, self.layers) if layer else self.classifier()
         captured: list[Tensor | None] = []
 
         def capture(_module: nn.Module, inputs: Any, output: Any) -> None:

@@ -48,7 +48,7 @@ class _ModelFeatures:
 
     @property
     def layer_names(self) -> Collection[str]:
-        return [name for name, _ in self.model.network.named_modules()]
+        return list(self.model.network.layers)
 
     @property
     def takes_any_scale(self) -> bool:

@@ -20,6 +20,7 @@ from pixeldoubt.inference.laplace import LastLayerLaplace
 from pixeldoubt.methods import NetworkMethod, PreparedMethod, ValidationFit
 from pixeldoubt.methods.calibration import Calibration
 from pixeldoubt.methods.interface import (
+    DROPOUT,
     PLAIN,
     Description,
     MethodInfo,
@@ -32,7 +33,7 @@ from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.description import describe_run
 from pixeldoubt.runs.folder import Entry, RunFolder
 from pixeldoubt.runs.model import Model
-from pixeldoubt.runs.run import DROPOUT, Run
+from pixeldoubt.runs.run import Run
 
 
 class Method(NetworkMethod):

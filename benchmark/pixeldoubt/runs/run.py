@@ -15,7 +15,7 @@ from pixeldoubt.inference import Ensemble, Prediction
 from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods import MethodInfo, NetworkMethod, PreparedMethod
 from pixeldoubt.methods.fitted import FittedStates
-from pixeldoubt.methods.interface import PLAIN, Variant
+from pixeldoubt.methods.interface import DROPOUT, PLAIN, Variant
 from pixeldoubt.methods.network import LikelihoodMember
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.runs.features import scores_of
@@ -24,9 +24,6 @@ from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import gives_the_same
 from pixeldoubt.runs.recipe import Recipe, changed_keys
 from pixeldoubt.runs.recipe_files import load_stored_recipe
-
-DROPOUT = "dropout"
-"""The name of the default sampler, Monte Carlo dropout."""
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class PhotoJob:
     def write_labels(self) -> None:
         """Write a PNG of label ids for each photo."""
         method = self._method
-        spec = method.info.data.spec
+        spec = method.info.predicted.spec
         require(not method.missing, "It gives scores alone. Leave out --label-ids.")
         self.check_files(with_maps=False, labels=True)
 
@@ -104,7 +104,9 @@ class PhotoJob:
 
     def _draw_panels(self) -> None:
         """Draw the panels from the stored maps, which must all be known for the shared scales."""
-        colouring = colouring_for(self._method.info.data.spec, self._examples("Choosing scales"))
+        colouring = colouring_for(
+            self._method.info.predicted.spec, self._examples("Choosing scales")
+        )
         panels = (
             (self._out / f"{example.id}.png", draw_panel([example], colouring))
             for example in self._examples("Drawing")
@@ -183,7 +185,7 @@ class VideoJob:
         chosen = np.linspace(0, video.count - 1, _FRAMES_FOR_SCALES, dtype=int).tolist()
         # A few frames fix the colour scales of the whole video.
         examples = (self._predict(image, seconds) for seconds, image in video.frames(chosen))
-        panels = pictures_of(frames, colouring_for(self._method.info.data.spec, examples))
+        panels = pictures_of(frames, colouring_for(self._method.info.predicted.spec, examples))
         for panel, repeats in zip(panels, video.timing.repeats, strict=True):
             yield from repeat(panel, repeats)
 

@@ -64,7 +64,8 @@ def predict(
     first_image = reader.read(stills[first_id]) if stills else videos[first_id].first
     data = TrainingData(opened.info, world)
     request_maker = RequestMaker(scored_ids=list(paths))
-    validation = Validation(opened, data, request_maker, (first_image, Request(first_id)))
+    first = first_image, Request(first_id)
+    validation = Validation(opened, data, request_maker, first, fit_on=options.fit_on)
     method = validation.prepared
     for note in method.fit.notes:
         say(note)
@@ -102,7 +103,9 @@ def _check_options(info: MethodInfo, options: Options, output: Output) -> None:
         "find them by. Name a metric model.",
     )
     if info.history is not None:  # It knows its own data set.
-        options.refuse("a run's predict", "dataset", "root")
+        instead = "It predicts its own classes, unless --classes maps them onto those of --dataset."
+        if info.mapped_to is None:
+            options.refuse("a run's predict", "dataset", "root", instead=instead)
     if output == "labels":
         require(
             info.data.spec.task == "segmentation",

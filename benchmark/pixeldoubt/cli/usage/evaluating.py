@@ -9,7 +9,7 @@ _OUTSIDE_TITLE = "for a method that is not a run"
 
 
 def eval_flags(parser: Parser) -> None:
-    """Score a run, a Hugging Face model or your own class, and write a record and a report."""
+    """Score a run, your own network or class, or a Hugging Face model, and write a report."""
     _add_method(parser)
     parser.add_argument(
         "--out",
@@ -69,7 +69,7 @@ def predict_flags(parser: Parser) -> None:
     )
     parser.set_defaults(output="maps")
     parser.add_options(*option_fields("SamplingOptions"))
-    parser.add_options("dataset", "root", "classes", "seed", title=_OUTSIDE_TITLE)
+    parser.add_options("dataset", "root", "classes", "trained_on", "seed", title=_OUTSIDE_TITLE)
 
 
 def score_flags(parser: Parser) -> None:
@@ -96,10 +96,9 @@ def score_flags(parser: Parser) -> None:
     parser.add_all_metrics()
     parser.add_device(default="cpu")
     parser.add_options("root", "split", "protocol", "align", "corruption", "severity")
-    parser.add_options("recalibrated", "conformal", "metrics", "examples")
-    # Only a Hugging Face model takes --classes.
-    about_method = [name for name in option_fields("OutsideOptions") if name != "classes"]
-    parser.add_options(*about_method, title="about the method")
+    parser.add_options("recalibrated", "conformal", "scores", "fit_on")
+    parser.add_options("limit", "metrics", "examples")
+    parser.add_options(*option_fields("OutsideOptions"), title="about the method")
 
 
 def _add_method(parser: Parser) -> None:
@@ -107,6 +106,7 @@ def _add_method(parser: Parser) -> None:
     parser.add_argument(
         "method",
         metavar="METHOD",
-        help="The folder of a run, hf:ID_OR_FOLDER for a Hugging Face model, or "
+        help="The folder of a run, hf:ID_OR_FOLDER for a Hugging Face model, "
+        "module:function for a function that returns pixeldoubt.wrap(...), or "
         "module:Class(setting=value) for your own class.",
     )

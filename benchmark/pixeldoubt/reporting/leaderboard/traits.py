@@ -14,6 +14,8 @@ _DECLARED_FACTS = (
     "source",
     "trained_on",
     "classes",
+    "preprocessing",
+    "fitted_on",
     "family",
     "epistemic_given",
     "pretrained",
@@ -31,6 +33,8 @@ def traits_of(record: Record) -> Traits:
         traits["novelty"] = novelty
     if calibration := record.method.get("calibrated_on"):
         traits["calibrated on"] = f"{calibration['split']} {calibration['fingerprint']}"
+    if classes := record.method.get("classes"):
+        traits["classes"] = classes
     if record.training:
         return traits | _traits_of_run(record, record.training)
     return traits | {key: value for key, value in record.method.items() if key in _DECLARED_FACTS}

@@ -177,7 +177,12 @@ def _scoring_flags(record: Record) -> list[str]:
         "metrics": ",".join([*record.chosen_metrics, *plugins]),
     }
     if not record.training:  # A run knows these itself.
-        values["trained-on"] = shift.get("trained_on")
+        values["trained-on"] = shift.get("trained_on") or method.get("trained_on")
+        if "novelty" in method:
+            values["scores"] = ",".join([*record.scores, "novelty"])
+        if "fitted_on" in method and not method["fitted_on"]["labelled"]:
+            name = method["fitted_on"]["name"]
+            values["fit-on"] = name if name in dataset_names() else "PHOTOS"
         values["data.fold"] = record.copy.get("fold")
         values["held-out"] = ",".join(shift.get("held_out", ()))
 
@@ -192,16 +197,16 @@ def _sampling_flags(record: Record) -> list[str]:
     """Return the flags that say how weight samples are drawn."""
     method: Mapping[str, Any] = record.method
     is_mirrored = bool(method.get("mirrored"))
-    if not record.training:
+    if not record.training and "weight_samples" not in method:  # It is no wrapped network.
         return ["--mirror"] if is_mirrored and method.get("source") else []
 
     flags = []
-    if method.get("weight_samples") not in (None, "ensemble"):
+    if method.get("weight_samples") not in (None, "ensemble") or not record.training:
         members = len(method["members"]) if "members" in method else 1
         views = 2 if is_mirrored else 1
         flags += ["--samples", str(record.samples // members // views)]
 
-    base = base_recipe_of(record.recipe)
+    base = base_recipe_of(record.recipe) if record.training else None
     if method.get("sampler"):
         flags += ["--sampler", method["sampler"]]
     elif base and shipped_recipe(base).eval.sampler:  # The recipe's own sampler was not used.

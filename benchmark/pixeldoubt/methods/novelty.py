@@ -1,0 +1,157 @@
+"""A novelty map for any method, from a frozen DINOv2 that knows nothing of that method."""
+
+import json
+import math
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from typing_extensions import override
+
+from pixeldoubt.common.resampling import Size
+from pixeldoubt.common.seeding import hash_of
+from pixeldoubt.common.targets import Task
+from pixeldoubt.data import Photo, Split
+from pixeldoubt.data.batching.loading import as_tensor
+from pixeldoubt.data.fit_data import FitData
+from pixeldoubt.data.resizing import fitted, resize_photo, scaled
+from pixeldoubt.errors import UserError, require
+from pixeldoubt.inference.prediction import NOVELTY
+from pixeldoubt.inference.weight_samples import WeightSample
+from pixeldoubt.methods.delegating import DelegatingMethod
+from pixeldoubt.methods.fitted import FittedStates, cached_states
+from pixeldoubt.methods.interface import BaseMethod, Description, Request, Signature
+from pixeldoubt.methods.scoring import NetworkScores
+from pixeldoubt.models.dinov2 import Dinov2
+from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD
+from pixeldoubt.scores import Activations
+
+BACKBONE_NAME = "facebook/dinov2-small"
+_BLOCKS = [11]
+_WORKING_SIZE = 360, 480
+"""A larger photo is scaled down to as many pixels."""
+_SCORE = "combined"
+_SOURCE = f"frozen {BACKBONE_NAME}"
+_NAME_SUFFIX = "with DINOv2 novelty"
+
+
+class NoveltyMethod(DelegatingMethod):
+    """A method, with a novelty map added to its scores.
+
+    The map is the distance from each patch's features to those of in-distribution photos.
+    """
+
+    def __init__(self, inner: BaseMethod) -> None:
+        super().__init__(inner, replace(inner.info, novelty=_SOURCE))
+        self._scores: NetworkScores | None = None
+        self._fitted_on: dict[str, Any] = {}
+
+    @property
+    @override
+    def needs_photos(self) -> bool:
+        return True
+
+    @override
+    def fit_on_photos(self, data: FitData) -> None:
+        if self.inner.needs_photos:
+            self.inner.fit_on_photos(data)
+        self._fitted_on = data.summary
+        states = cached_states(hash_of(_SOURCE, *_BLOCKS, json.dumps(data.summary)))
+        features = _Dinov2Features(_load_backbone(self.info.device), self.info.device, states)
+        self._scores = NetworkScores(features, names=(), novelty=_SCORE)
+        if data.world.greatest(self._scores.needs_fit):
+            # To a score, a constant depth says that every pixel counts, and that none has a class.
+            self._scores.fit(
+                replace(data, target_of=lambda sample: np.ones(sample.image.shape[:2], np.float32))
+            )
+
+    @override
+    def probe(self, image: Photo, request: Request, split: Split | None) -> Signature:
+        signature = self.inner.probe(image, request, split)
+        require(
+            NOVELTY not in signature.score_names,
+            "This method gives a score_novelty of its own. Rename that, or leave out --scores.",
+        )
+        fitted_on = json.dumps(self._fitted_on)
+        return replace(
+            signature,
+            identity=hash_of(signature.identity, _SOURCE, fitted_on),
+            definition=hash_of(signature.definition, _SOURCE, fitted_on),
+            score_names=[*signature.score_names, NOVELTY],
+        )
+
+    @override
+    def samples(self, image: Photo, request: Request) -> Iterator[WeightSample]:
+        """Yield the inner method's samples. The first one carries the novelty map."""
+        assert self._scores is not None
+        novelty = self._scores(image, request.id, request.single_scale) if request.scores else {}
+        for sample in self.inner.samples(image, request):
+            yield replace(sample, scores=sample.scores | novelty)
+            novelty = {}
+            del sample  # before the next is made
+
+    @override
+    def describe(self, split: Split, shift: Mapping[str, Any]) -> Description:
+        """Return the description. Its name and a note say that the map is not the method's own."""
+        description = self.inner.describe(split, shift)
+        summary = description.method | {
+            "variant": [*description.method["variant"], _NAME_SUFFIX],
+            "novelty": _SOURCE,
+            "fitted_on": self._fitted_on,
+        }
+        note = (
+            f"The novelty map comes from a {_SOURCE}, fitted on {self._fitted_on['images']} photos "
+            f"of {self._fitted_on['name']}. It uses nothing of this method."
+        )
+        return replace(description, method=summary, notes=[*description.notes, note])
+
+
+def _load_backbone(device: torch.device) -> Dinov2:
+    try:
+        backbone = Dinov2(BACKBONE_NAME, _BLOCKS, pretrained=True)
+    except OSError as error:
+        raise UserError(
+            f"The novelty map needs the weights of {BACKBONE_NAME}, which cannot be fetched from "
+            f"the Hugging Face Hub ({str(error).partition(chr(10))[0]}). Run it once online."
+        ) from error
+    return backbone.to(device).eval()
+
+
+@dataclass(frozen=True)
+class _Dinov2Features:
+    """A `FeatureSource` that has features and no logits, as a network of depth does."""
+
+    backbone: Dinov2
+    device: torch.device
+    fitted: FittedStates
+    task: Task = "depth"
+    seed: int = 0
+    stride: int = 1
+    layer_names: Collection[str] = ()
+    takes_any_scale: bool = True
+
+    def input(self, image: Photo, zoom: float = 1) -> Tensor:
+        size = scaled(_working_size(image), zoom)
+        return as_tensor(resize_photo(image, size)).to(self.device)
+
+    def most_zoom(self, image: Photo) -> float:
+        return math.sqrt(math.prod(image.shape[:2]) / math.prod(_working_size(image)))
+
+    def activations(self, images: Tensor, layer: str | None) -> Activations:
+        mean = images.new_tensor(IMAGENET_MEAN).view(3, 1, 1)
+        std = images.new_tensor(IMAGENET_STD).view(3, 1, 1)
+        patches, _ = self.backbone((images - mean) / std)
+        return Activations(F.normalize(patches[0], dim=0), None)
+
+    def sharing_features(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+
+def _working_size(image: Photo) -> Size:
+    size = image.shape[0], image.shape[1]
+    return size if math.prod(size) <= math.prod(_WORKING_SIZE) else fitted(size, _WORKING_SIZE)

@@ -1,0 +1,102 @@
+"""Fitting scores and the Laplace approximation to a wrapped network, with or without labels."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pixeldoubt.common.plugins import Plugin
+from pixeldoubt.common.resampling import resample, size_of
+from pixeldoubt.common.targets import VOID
+from pixeldoubt.data import Sample
+from pixeldoubt.data.dataset import evenly_spaced
+from pixeldoubt.data.fit_data import FitData
+from pixeldoubt.errors import require
+from pixeldoubt.inference.laplace import Features, LastLayerLaplace
+from pixeldoubt.likelihoods import Likelihood, Softmax, SquaredError
+from pixeldoubt.methods.wrapping import Wrapped
+from pixeldoubt.models.network import Network
+
+_IMAGES_FOR_THE_NOISE = 128
+
+
+def labelled_for(wrapped: Wrapped, features: Features, data: FitData) -> FitData:
+    """Return the data with targets of the network's own kind.
+
+    Photos that have none get the network's predicted classes, or for depth a constant. The
+    result's `has_labels` is then false.
+    """
+    spec = data.train.spec
+    if data.has_labels and (spec.task, spec.classes) == (wrapped.task, wrapped.classes):
+        return data
+
+    def predicted_classes(sample: Sample) -> NDArray[Any]:
+        _, output = features(sample.image)
+        logits = resample(wrapped.logits(output), sample.image.shape[:2])
+        return logits[0].argmax(0).to(torch.uint8).cpu().numpy()
+
+    def constant_depth(sample: Sample) -> NDArray[Any]:
+        return np.ones(sample.image.shape[:2], np.float32)
+
+    target_of = constant_depth if wrapped.task == "depth" else predicted_classes
+    return replace(data, has_labels=False, target_of=target_of)
+
+
+def fit_laplace(
+    name: str, wrapped: Wrapped, network: Network, features: Features, data: FitData
+) -> dict[str, Tensor]:
+    """Return the state of the sampler `laplace(...)`. Every rank must call this.
+
+    Without labels, nothing can choose its two settings. The prior is then 1, and the temperature
+    is the number of pixels in an output, so that each photo counts as one observation.
+    """
+    plugin = Plugin.named(name)
+    _, output = features(data.train.frames[0].read().image)
+    if not data.has_labels:
+        defaults = {"prior": 1.0, "temperature": float(math.prod(size_of(output)))}
+        plugin = plugin._replace(settings=defaults | plugin.settings)
+
+    likelihood: Likelihood[Any]
+    if wrapped.task == "depth":
+        likelihood = _depth_likelihood(features, data).to(output.device)
+    else:
+        require(
+            output.shape[1] > 1,
+            "laplace needs a logit for each class, and not a sigmoid. Use --sampler tta.",
+        )
+        likelihood = Softmax(output.shape[1])
+        if data.has_labels and len(wrapped.classes) < output.shape[1]:
+            data = replace(data, target_of=_as_channels(wrapped))
+    laplace: LastLayerLaplace = plugin.build(LastLayerLaplace, network, 1)
+    return laplace.fit_state(features, likelihood, data)
+
+
+def _as_channels(wrapped: Wrapped) -> Callable[[Sample], NDArray[Any]]:
+    """Return a function from a sample to its labels as channels, some of which are no class."""
+    channel_of_label = np.full(VOID + 1, VOID, np.uint8)
+    channel_of_label[: len(wrapped.classes)] = wrapped.kept_channels
+    return lambda sample: channel_of_label[sample.target]
+
+
+def _depth_likelihood(features: Features, data: FitData) -> SquaredError:
+    """Return a Gaussian whose σ is the network's validation error, or 1 without labels."""
+    likelihood = SquaredError()
+    if not data.has_labels:
+        return likelihood
+
+    def summed_loss(sample: Sample) -> tuple[float, int]:
+        _, output = features(sample.image)
+        target = torch.from_numpy(sample.target).to(output.device)
+        total, count = likelihood.summed_loss(output, target[None])
+        return float(total), int(count)
+
+    frames = evenly_spaced(data.validation().frames, _IMAGES_FOR_THE_NOISE)
+    totals, counts = zip(*data.map_all_frames(summed_loss, frames, "σ"), strict=True)
+    require(sum(counts) > 0, "The validation split has no pixel with a target. Check it.")
+    likelihood.fit_scale(sum(totals) / sum(counts))
+    return likelihood
