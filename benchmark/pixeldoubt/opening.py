@@ -252,9 +252,11 @@ def _mapping_target(
     That is the scored data set if `--classes` or a shipped mapping leads there. Otherwise it is
     the training data set, if the method names its classes otherwise than that does.
     """
-    scored = DataConfig(*trained_on.located(options.dataset, options.root))
-    if scored.spec.name == trained_on.spec.name:
-        scored = trained_on
+    scored = trained_on
+    if options.dataset:
+        named = DataConfig(*trained_on.located(options.dataset, options.root))
+        if named.spec.name != trained_on.spec.name:
+            scored = named
     has_classes = bool(classes) and bool(scored.spec.classes) and not scored.spec.is_anomaly
     if options.classes:
         require(has_classes, f"{scored.spec.name} has no classes to match. Leave out --classes.")

@@ -1,8 +1,8 @@
 """Messages and progress bars. They go to standard error, from rank 0 only."""
 
 import os
-import time
 from collections.abc import Sized
+from time import monotonic
 from typing import Any
 
 from rich.console import Console
@@ -41,17 +41,17 @@ class _Progress(Progress):
             return
         if total is None and isinstance(sequence, Sized):
             total = len(sequence)
-        last_line = time.monotonic()
+        last_line = monotonic()
         for done, item in enumerate(sequence, start=1):
             yield item
-            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            if monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                 of_total = f" of {total:.0f}" if total else ""
                 say(f"{kwargs.get('description', 'Working')}: {done}{of_total}")
-                last_line = time.monotonic()
+                last_line = monotonic()
 
 
 def progress_bar() -> Progress:
-    """Return a bar that disappears when it is done, and never reaches a log file."""
+    """Return a bar that disappears when it is done. A log file gets a line every 30 seconds."""
     return _Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

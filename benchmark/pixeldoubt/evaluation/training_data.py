@@ -50,6 +50,7 @@ class TrainingData:
         if self._given is not None:
             return self._given
         data = self._info.data
+        require(bool(data.name), "Its training data is unknown. Name that with --trained-on.")
         require(
             not data.spec.is_anomaly,
             f"{data.spec.name} only tests. Name the data set to fit on with --trained-on.",

@@ -117,7 +117,9 @@ class WrappedMethod(NetworkMethod):
         self._fitted_on = data.summary
         # The output of one image stands for the module's code, which has no hash of its own.
         _, output = self._features.features(first_image)
-        key = hash_of(*self._made_of, digest(output.half()), json.dumps(data.summary))
+        key = hash_of(
+            *self._made_of, digest(output.half()), json.dumps(data.summary), self.info.seed
+        )
         states = cached_states(data.world.gather([key])[0])
         self._features = replace(self._features, fitted=states)
         self._member.scores = self._scores()

@@ -1,0 +1,72 @@
+"""Any method gets a novelty map, which comes from a DINOv2 and is never credited to the method."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from helpers import save
+from outsiders import Of
+from pixeldoubt import evaluate, wrap
+from pixeldoubt.errors import UserError
+from pixeldoubt.methods import novelty
+from pixeldoubt.models.dinov2 import Dinov2
+from pixeldoubt.reporting.record_text import heading
+
+
+@pytest.fixture(scope="module")
+def random_backbone():
+    torch.manual_seed(0)
+    return Dinov2(novelty.BACKBONE_NAME, [0], pretrained=False)
+
+
+@pytest.fixture(autouse=True)
+def _offline(random_backbone, monkeypatch):
+    monkeypatch.setattr(novelty, "Dinov2", lambda *_, **__: random_backbone)
+
+
+@pytest.fixture
+def anomalies(tmp_path):
+    """Green photos to fit on, and a set in which such photos have a red square."""
+    rng = np.random.default_rng(0)
+    greens = rng.integers([0, 150, 0], [60, 220, 60], size=(8, 56, 84, 3)).astype(np.uint8)
+    for index, image in enumerate(greens[:6]):
+        save(tmp_path / f"normal/{index}.png", image)
+    mask = np.zeros((56, 84), np.uint8)
+    mask[14:42, 28:56] = 1
+    for index, image in enumerate(greens[6:]):
+        with_square = np.where(mask[..., None], image[..., [1, 0, 2]], image)
+        save(tmp_path / f"images/{index}.png", with_square)
+        save(tmp_path / f"labels/{index}.png", mask)
+    splits = {"test": {"images": "images", "targets": "labels"}}
+    (tmp_path / "red.yaml").write_text(
+        json.dumps({"task": "anomaly", "normal": [0], "anomaly": [1], "splits": splits})
+    )
+    return tmp_path / "red.yaml"
+
+
+def test_every_kind_of_method_gets_the_same_map(anomalies, tmp_path):
+    (tmp_path / "files").mkdir()
+    for index in range(2):
+        np.savez(tmp_path / f"files/{index}", logits=np.zeros((3, 4, 4)))
+    methods = [
+        Of(lambda _: {"logits": np.zeros((3, 4, 4))}),
+        Of(lambda image: {"score_blue": image[..., 2]}),
+        tmp_path / "files",
+        wrap(nn.Conv2d(3, 3, 1), ["a", "b", "c"], normalise="none"),
+    ]
+    flags = {"scores": "novelty", "fit_on": tmp_path / "normal", "metrics": "ood_ap_novelty"}
+    records = [evaluate(method, anomalies, **flags) for method in methods]
+    (precision,) = {record.overall["ood_ap_novelty"] for record in records}
+    assert precision > 0.9
+    for record in records:
+        assert record.method["novelty"] == "frozen facebook/dinov2-small"
+        assert "with DINOv2 novelty" in heading(record)
+        assert any("fitted on 6 photos of normal" in note for note in record.notes)
+
+
+def test_without_photos_to_fit_on_it_asks_for_them(anomalies):
+    with pytest.raises(UserError, match="--fit-on"):
+        evaluate(Of(lambda _: {"logits": np.zeros((3, 4, 4))}), anomalies, scores="novelty")
