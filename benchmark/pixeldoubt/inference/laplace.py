@@ -11,7 +11,7 @@ N the number of pixels. The sum Σ h φφᵀ is called the curvature.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -21,13 +21,15 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from pixeldoubt.common.precision import to_widest_float, widest_float
-from pixeldoubt.common.resampling import resample, size_of
+from pixeldoubt.common.resampling import resample
 from pixeldoubt.common.seeding import seeded
-from pixeldoubt.data import Photo, Sample
+from pixeldoubt.data import Sample
 from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.resizing import resize_target
 from pixeldoubt.errors import require
+from pixeldoubt.inference.last_layers import Features, LastLayer, as_last_layer
+from pixeldoubt.inference.linearity import check_is_linear
 from pixeldoubt.inference.weight_distribution import WeightDistribution
 from pixeldoubt.likelihoods import ClassDistribution, Likelihood
 from pixeldoubt.likelihoods.distributions import base_distribution
@@ -45,9 +47,6 @@ _VALIDATION_DRAWS = 8
 """The weight samples by which each choice of λ and τ is judged."""
 _MOST_CURVATURE_ENTRIES = 2**26
 _LEAST_PROBABILITY = 1e-12
-
-Features = Callable[[Photo], tuple[Tensor, Tensor]]
-"""Returns the last layer's (1, channels, h, w) input for a photo, and the network's output."""
 
 
 class _Hyperparameters(NamedTuple):
@@ -91,25 +90,17 @@ class LastLayerLaplace(WeightDistribution):
         priors = _PRIORS if prior is None else [prior]
         temperatures = _TEMPERATURES if temperature is None else [temperature]
         self._candidates = [_Hyperparameters(*pair) for pair in product(priors, temperatures)]
-        self._layer = network.classifier()
+        self._layer = as_last_layer(network.classifier())
         self.state: dict[str, Tensor] = {}
         """What `fit_state` returns. It is empty until the caller sets it."""
 
     @override
     def offsets(self) -> dict[nn.Parameter, Tensor]:
         require(bool(self.state), "laplace must be fitted first, as evaluate and predict do.")
-        layer = self._layer
         roots = self.state["roots"]
         rows = (roots @ torch.randn_like(roots[..., :1]))[..., 0]
-        rows = F.pad(rows, (0, 0, 0, layer.out_channels - len(rows)))  # the noise's rows stay fixed
-
-        weights_per_row = layer.weight[0].numel()
-        offsets: dict[Any, Tensor] = {
-            layer.weight: rows[:, :weights_per_row].view(layer.weight.shape)
-        }
-        if layer.bias is not None:
-            offsets[layer.bias] = rows[:, -1]
-        return offsets
+        fixed_rows = self._layer.channels - len(rows)  # those of the noise
+        return self._layer.parameters_from(F.pad(rows, (0, 0, 0, fixed_rows)))
 
     def fit_state(
         self, features: Features, likelihood: Likelihood[Any], data: FitData
@@ -119,13 +110,14 @@ class LastLayerLaplace(WeightDistribution):
         `roots` is (R, D, D), and each root times its transpose is the covariance of a row.
         `chosen` holds λ and τ.
         """
-        last_layer = _LastLayer(self._layer, features, likelihood)
-        last_layer.check_is_linear(data.train.frames[0].read().image)
-        curvature = last_layer.curvature(data)
+        statistics = _Statistics(self._layer, features, likelihood)
+        first_image = data.train.frames[0].read().image
+        check_is_linear(self._layer, features, first_image, statistics.rows, likelihood.channels)
+        curvature = statistics.curvature(data)
 
         chosen = self._candidates[0]
         if len(self._candidates) > 1:
-            pixels = last_layer.validation_pixels(data)
+            pixels = statistics.validation_pixels(data)
             chosen = _likeliest(self._candidates, curvature, pixels, likelihood)
 
         identity = torch.eye(curvature.shape[1]).to(curvature)
@@ -135,46 +127,29 @@ class LastLayerLaplace(WeightDistribution):
         return {"roots": roots.float(), "chosen": torch.tensor([chosen.prior, chosen.temperature])}
 
 
-class _LastLayer:
-    """The last convolution as a linear model of single pixels, and its statistics on data."""
+class _Statistics:
+    """What the posterior needs to know of the last layer's pixels on some data."""
 
-    def __init__(self, layer: nn.Conv2d, features: Features, likelihood: Likelihood[Any]) -> None:
+    def __init__(
+        self, layer: LastLayer[Any], features: Features, likelihood: Likelihood[Any]
+    ) -> None:
         self._layer = layer
         self._features = features
         self._likelihood = likelihood
-        self._device = layer.weight.device
-        self._rows: int = getattr(likelihood, "classes", 1)
-
-    def check_is_linear(self, image: Photo) -> None:
-        """Refuse a network whose output does not move just as the layer's channels are moved."""
-        layer = self._layer
-        message = (
-            "laplace needs a network whose output is that of its last Conv2d, resized at most, "
-            "with no scale or activation after it. Choose another sampler."
-        )
-        require(layer.groups == 1, message)
-        require(self._rows <= layer.out_channels <= self._likelihood.channels, message)
-
-        added = torch.linspace(1, 2, layer.out_channels).view(-1, 1, 1).to(layer.weight)
-        with layer.register_forward_hook(lambda _layer, _inputs, output: output + added):
-            _, moved_output = self._features(image)
-        _, output = self._features(image)
-        change = (moved_output - output)[0]
-        require(torch.allclose(change[: self._rows], added[: self._rows], atol=0.02), message)
+        self._device: torch.device = layer.module.weight.device
+        self.rows: int = getattr(likelihood, "classes", 1)
 
     def curvature(self, data: FitData) -> Tensor:
         """Return the (R, D, D) curvature of the training split, estimated from a part of it."""
-        size = self._layer.weight[0].numel()
-        if self._layer.bias is not None:
-            size += 1
+        size = self._layer.row_length
         require(
-            self._rows * size**2 <= _MOST_CURVATURE_ENTRIES,
-            f"The last layer, with {size} weights for each of {self._rows} outputs, is too large "
+            self.rows * size**2 <= _MOST_CURVATURE_ENTRIES,
+            f"The last layer, with {size} weights for each of {self.rows} outputs, is too large "
             "for laplace. Choose another sampler.",
         )
         frames = evenly_spaced(data.train.frames, _TRAINING_IMAGES)
-        total = self._layer.weight.new_zeros(
-            self._rows, size, size, dtype=widest_float(self._device)
+        total = torch.zeros(
+            self.rows, size, size, dtype=widest_float(self._device), device=self._device
         )
         for image_curvature in data.map_own_frames(self._image_curvature, frames, "laplace"):
             total += image_curvature
@@ -208,33 +183,19 @@ class _LastLayer:
 
     def _draw_pixels(self, sample: Sample, most: int) -> tuple[_Pixels, int]:
         """Return some random pixels that have a target, on the CPU, and how many have one."""
-        maps, output = self._features(sample.image)
-        grid = size_of(maps)
+        maps, grid, output = self._layer.run(self._features, sample.image)
         targets = torch.from_numpy(resize_target(sample.target, grid)).flatten()
         valid = self._likelihood.valid(targets).nonzero()[:, 0]
         drawn = valid[torch.randperm(len(valid))[:most]]
 
-        inputs = self._receptive_fields(maps)[drawn]
-        if self._layer.bias is not None:
-            inputs = F.pad(inputs, (0, 1), value=1)
+        inputs = self._layer.inputs_at(maps, grid, drawn)
         outputs = resample(output, grid)[0].flatten(1).T[drawn]
         return _Pixels(inputs.cpu(), outputs.cpu(), targets[drawn]), len(valid)
-
-    def _receptive_fields(self, maps: Tensor) -> Tensor:
-        """Return the values under the layer's kernel at each pixel, with one row for each pixel."""
-        kernel_size = self._layer.kernel_size
-        dilation = self._layer.dilation
-        extra_rows = dilation[0] * (kernel_size[0] - 1)
-        extra_columns = dilation[1] * (kernel_size[1] - 1)
-        top = extra_rows // 2
-        left = extra_columns // 2
-        padded = F.pad(maps, (left, extra_columns - left, top, extra_rows - top))
-        return F.unfold(padded, kernel_size, dilation)[0].T
 
     def _fisher_information(self, outputs: Tensor) -> Tensor:
         """Return h, (R, N), from the network's (N, channels) outputs."""
         if len(outputs) == 0:
-            return outputs.new_zeros(self._rows, 0)
+            return outputs.new_zeros(self.rows, 0)
         # To the likelihood, the pixels are an image of one row.
         distribution = self._likelihood.distribution(outputs.T[None, :, None])
         if isinstance(distribution, ClassDistribution):

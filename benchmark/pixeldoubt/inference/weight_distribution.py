@@ -38,15 +38,21 @@ class WeightDistribution(Sampler):
                 offsets = {parameter: -offset for parameter, offset in offsets.items()}
             elif index > 0:
                 offsets = self.offsets()
-            with self._weights_at(offsets):
+            weights = {
+                parameter: self.mean(parameter) + offset for parameter, offset in offsets.items()
+            }
+            # The yield is outside the block, since the caller may never ask for the next output.
+            with weights_set_to(weights):
                 output = forward()
+            del weights  # before the next are drawn
             yield output
 
-    @contextmanager
-    def _weights_at(self, offsets: Mapping[nn.Parameter, Tensor]) -> Iterator[None]:
-        """Set each parameter to its mean plus its offset for the block."""
-        with ExitStack() as stack:
-            for parameter, offset in offsets.items():
-                stack.callback(setattr, parameter, "data", parameter.data)
-                parameter.data = self.mean(parameter) + offset
-            yield
+
+@contextmanager
+def weights_set_to(values: Mapping[nn.Parameter, Tensor]) -> Iterator[None]:
+    """Give parameters other values for the block. Their own memory is never written to."""
+    with ExitStack() as stack:
+        for parameter, value in values.items():
+            stack.callback(setattr, parameter, "data", parameter.data)
+            parameter.data = value
+        yield

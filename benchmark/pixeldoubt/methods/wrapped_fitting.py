@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixeldoubt.common.plugins import Plugin
-from pixeldoubt.common.resampling import resample, size_of
+from pixeldoubt.common.resampling import resample
 from pixeldoubt.common.targets import VOID
 from pixeldoubt.data import Sample
 from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.errors import require
-from pixeldoubt.inference.laplace import Features, LastLayerLaplace
+from pixeldoubt.inference.laplace import LastLayerLaplace
+from pixeldoubt.inference.last_layers import Features, as_last_layer
 from pixeldoubt.likelihoods import Likelihood, Softmax, SquaredError
 from pixeldoubt.methods.wrapping import Wrapped
 from pixeldoubt.models.network import Network
@@ -52,13 +53,18 @@ def fit_laplace(
 ) -> dict[str, Tensor]:
     """Return the state of the sampler `laplace(...)`. Every rank must call this.
 
-    Without labels, nothing can choose its two settings. The prior is then 1, and the temperature
-    is the number of pixels in an output, so that each photo counts as one observation.
+    Without labels, nothing can choose its two settings. The prior's variance is then the mean
+    square of the last layer's weights. A fixed prior would drown a layer whose weights are small.
+    The temperature is the number of pixels that the layer gives, so that each photo counts as one
+    observation.
     """
     plugin = Plugin.named(name)
-    _, output = features(data.train.frames[0].read().image)
+    first_image = data.train.frames[0].read().image
+    layer = network.classifier()
+    _, grid, output = as_last_layer(layer).run(features, first_image)
     if not data.has_labels:
-        defaults = {"prior": 1.0, "temperature": float(math.prod(size_of(output)))}
+        prior = float(layer.weight.detach().float().square().mean().reciprocal())
+        defaults = {"prior": prior, "temperature": float(math.prod(grid))}
         plugin = plugin._replace(settings=defaults | plugin.settings)
 
     likelihood: Likelihood[Any]
