@@ -63,7 +63,10 @@ def from_outside(world):
     )
     for batch in world.share(batches):
         meter.update(*batch)
-    return {"record": record, "nll": meter.compute()["nll"]}
+    meter.compute()
+    if world.is_main:  # The other ranks have nothing new, and must still take part.
+        meter(*batches[0])
+    return {"record": record, "nll": meter["nll"].compute().item()}
 
 
 def on_anomalies(world, run, out):

@@ -1,12 +1,22 @@
 """The metrics in a user's own loop."""
 
+import json
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from pytorch_lightning import LightningModule, Trainer
 from scipy import special, stats
 from sklearn.metrics import jaccard_score, log_loss, roc_auc_score
+from torch import nn
+from torch.utils.data import DataLoader
+from torchmetrics import MetricCollection
+from torchmetrics.classification import MulticlassAccuracy
 
 from pixeldoubt.errors import UserError
 from pixeldoubt.metrics import DepthMeter, SegmentationMeter
@@ -236,3 +246,186 @@ def test_a_mark_of_holes_is_found_in_the_targets_own_precision():
     meter = DepthMeter(ignore_index=99.9, only=["rmse"])
     meter.update(torch.full((1, 1, 2), 2.5), torch.tensor([[[2, 99.9]]]))
     assert meter.compute()["rmse"] == pytest.approx(0.5)
+
+
+def uneven_batches():
+    """Batches of 1, 3 and 2 images, whose metrics do not average to those of all images."""
+    generator = torch.Generator().manual_seed(0)
+    logits = torch.randn(6, 3, 4, 6, generator=generator)
+    labels = torch.randint(3, (6, 4, 6), generator=generator)
+    return list(zip(logits.split([1, 3, 2]), labels.split([1, 3, 2]), strict=True))
+
+
+def oracle(batches):
+    logits, labels = (torch.cat(parts) for parts in zip(*batches, strict=True))
+    miou = jaccard_score(labels.flatten(), logits.argmax(1).flatten(), average="macro")
+    accuracy = (logits.argmax(1) == labels).double().mean().item()
+    return {"miou": miou, "accuracy": accuracy, "nll": F.cross_entropy(logits, labels).item()}
+
+
+def assert_scores(values, batches, prefix=""):
+    for name, expected in oracle(batches).items():
+        assert float(values[prefix + name]) == pytest.approx(expected, rel=1e-5), name
+
+
+def test_a_call_returns_the_metrics_of_the_batch_and_accumulates():
+    batches = uneven_batches()
+    meter = SegmentationMeter(3, from_logits=True)
+    for index, batch in enumerate(batches):
+        assert_scores(meter(*batch), [batch])
+        with pytest.raises(UserError, match="The target holds"):
+            meter(batch[0], batch[1] + 3)
+        meter.compute().clear()
+        assert_scores(meter.compute(), batches[: index + 1])
+
+
+@pytest.mark.parametrize("copy_of", [lambda x: x.clone(), lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_has_the_images_and_goes_on_alone(copy_of):
+    first, second, _ = uneven_batches()
+    meter = SegmentationMeter(3, from_logits=True)
+    meter(*first)
+    copied = copy_of(meter)
+    copied.update(*second)
+    assert_scores(meter.compute(), [first])
+    assert_scores(copied.compute(), [first, second])
+    assert copied["miou"].compute() == copied.compute()["miou"]
+    assert [meter, copied].index(copied) == 1
+
+    depth = DepthMeter([0, 10], only=["rmse"])
+    depth.update(torch.full((1, 2, 2), 2.5), torch.full((1, 2, 2), 2.0))
+    assert copy_of(depth).compute() == {"rmse": 0.5}
+
+
+def test_a_parent_module_neither_casts_nor_saves_the_sums():
+    first, second, _ = uneven_batches()
+    model = nn.ModuleDict({"layer": nn.Linear(1, 1)})
+    checkpoint = model.state_dict()
+    model["meter"] = SegmentationMeter(3, from_logits=True)
+    untouched = SegmentationMeter(3, from_logits=True)
+    for meter in model["meter"], untouched:
+        meter(*first)
+        model.half().to("cpu", torch.bfloat16).float()
+        meter.update(*second)
+    np.testing.assert_equal(model["meter"].compute(), untouched.compute())
+    assert model["meter"]["nll"].compute().item() == untouched.compute()["nll"]
+
+    assert model.state_dict().keys() == checkpoint.keys()
+    model.load_state_dict(checkpoint)
+    with pytest.raises(UserError, match="Pickle the meter"):
+        untouched.persistent(True)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit", "ignore:This property will be removed")
+def test_a_model_that_holds_a_meter_can_be_scripted():
+    model = nn.ReLU()
+    model.meter = SegmentationMeter(3, only=["miou"])
+    assert torch.jit.script(model)(torch.ones(1)) == 1
+
+
+def test_a_collection_keeps_apart_meters_that_agree_on_the_first_batch():
+    batches = uneven_batches()
+    batches[0][1].clamp_(max=1)
+    members = {
+        "all": SegmentationMeter(3, from_logits=True),
+        "two": SegmentationMeter(3, from_logits=True, ignore_index=2),
+        "theirs": MulticlassAccuracy(3, average="micro", ignore_index=2),
+    }
+    collection = MetricCollection(members).clone(prefix="val_")
+    for batch in batches[:2]:
+        collection.update(*batch)
+    assert_scores(collection(*batches[2]), batches[2:], prefix="val_all_")
+    values = collection.compute()
+    assert_scores(values, batches, prefix="val_all_")
+    assert values["val_two_accuracy"] == pytest.approx(values["val_theirs"].item())
+
+    collection.reset()
+    collection.update(*batches[1])
+    assert_scores(collection.compute(), batches[1:2], prefix="val_all_")
+
+
+def test_a_single_metric_refuses_what_it_cannot_do():
+    meter = SegmentationMeter(3, from_logits=True, only=["miou", "ood_auroc"])
+    batch = uneven_batches()[0]
+    for name, message in [("miuo", "Did you mean 'miou'"), ("rmse", "no rmse"), ("ece", "only")]:
+        with pytest.raises(UserError, match=message):
+            meter[name]
+    with pytest.raises(UserError, match="Update the meter itself"):
+        MetricCollection({"a": meter["miou"], "b": meter["iou/0"]}).update(*batch)
+    meter.update(*batch)
+    with pytest.raises(UserError, match="of these batches 'ood_auroc'"):
+        meter["ood_auroc"].compute()
+
+
+class Logging(LightningModule):
+    """Logs the same metrics in each of the ways that the docs give."""
+
+    def __init__(self):
+        super().__init__()
+        self.shared = SegmentationMeter(3, from_logits=True)
+        self.whole = SegmentationMeter(3, from_logits=True)
+        self.names = ["miou", "accuracy", "nll"]
+        singles = {x: SegmentationMeter(3, from_logits=True, only=[x])[x] for x in self.names}
+        self.singles = MetricCollection(singles, prefix="single_")
+        self.first_class = self.shared["iou/0"]
+        self.steps = []
+
+    def validation_step(self, batch):
+        self.shared(*batch)
+        for name in self.names:
+            self.log(f"shared_{name}", self.shared[name])
+            self.log(f"step_{name}", self.shared[name], on_step=True, on_epoch=False)
+        self.log("first_class", self.shared["iou/0"])
+        self.singles.update(*batch)
+        self.log_dict(self.singles)
+        self.whole.update(*batch)
+
+    def on_validation_batch_end(self, *_):
+        self.steps.append(dict(self.trainer.logged_metrics))
+
+    def on_validation_epoch_end(self):
+        self.log_dict(self.whole.compute())
+        self.whole.reset()
+
+
+@pytest.mark.filterwarnings("ignore:::pytorch_lightning")
+def test_lightning_logs_steps_and_epochs_and_resets_between_epochs(tmp_path):
+    model = Logging()
+    trainer = Trainer(accelerator="cpu", logger=False, default_root_dir=tmp_path)
+    for batches in uneven_batches(), uneven_batches()[1:]:
+        (values,) = trainer.validate(model, DataLoader(batches, batch_size=None), verbose=False)
+        for prefix in "shared_", "single_", "":
+            assert_scores(values, batches, prefix)
+        assert values["first_class"] == pytest.approx(values["iou/0"])
+        assert_scores(model.steps[-1], batches[-1:], prefix="step_")
+
+
+WITHOUT_TORCHMETRICS = """
+import json, pickle, sys
+import pixeldoubt.evaluation, pixeldoubt.metrics
+assert "torchmetrics" not in sys.modules
+sys.modules["torchmetrics"] = None  # as if it were not installed
+
+from pathlib import Path
+from pixeldoubt.metrics import SegmentationMeter
+
+first, second = pickle.loads(Path("batches").read_bytes())
+meter = SegmentationMeter(3, from_logits=True).to("cpu").half()
+meter.update(*second)
+meter.reset()
+meter.update(*first)
+meter(*second)
+assert meter["miou"].compute() == meter.intervals()["miou"]["value"]
+Path("meter").write_bytes(pickle.dumps(meter))
+print(json.dumps(meter.clone().compute()))
+"""
+
+
+def test_only_a_meter_imports_torchmetrics_and_it_works_without(tmp_path):
+    batches = uneven_batches()
+    (tmp_path / "batches").write_bytes(pickle.dumps(batches[:2]))
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCHMETRICS], cwd=tmp_path)
+    assert_scores(json.loads(printed), batches[:2])
+
+    collection = MetricCollection([pickle.loads((tmp_path / "meter").read_bytes())]).to("cpu")
+    collection.update(*batches[2])
+    assert_scores(collection.compute(), batches)

@@ -1,12 +1,12 @@
 """The metrics for a user's own loop, with the `update`, `compute` and `reset` of torchmetrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 from typing_extensions import override
 
 from pixeldoubt.common.precision import to_device, to_widest_float
@@ -19,11 +19,15 @@ from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.metrics.batches import planes_of
 from pixeldoubt.metrics.bootstrap import estimate
 from pixeldoubt.metrics.depth import DepthMetrics
+from pixeldoubt.metrics.glossary import MEANINGS, choice_of, is_of_task
+from pixeldoubt.metrics.meter_modules import MeterModule, MeterValue
 from pixeldoubt.metrics.pixels import Truth
 from pixeldoubt.metrics.segmentation import TOP_CLASS_BINS, SegmentationMetrics
-from pixeldoubt.metrics.suite import Suite
+from pixeldoubt.metrics.suite import Suite, checked_choice
 from pixeldoubt.metrics.sums import Statistics, summed
 from pixeldoubt.metrics.task_suites import DepthSuite, SegmentationSuite
+
+T = TypeVar("T")
 
 
 class _ScoredImage(NamedTuple):
@@ -32,8 +36,11 @@ class _ScoredImage(NamedTuple):
     """Which arrays were given, under which settings. Only images of one kind add up."""
 
 
-class Meter(ABC):
+class Meter(MeterModule, ABC):
     """Accumulates every metric of a task over batches. It keeps each image's sums, and no pixel.
+
+    A meter is a module, and also a `torchmetrics.Metric` if torchmetrics is installed. The work is
+    done on the target's device, and the sums stay in int64 and float64 wherever the meter is moved.
 
     Args:
         suite: The metrics.
@@ -45,6 +52,11 @@ class Meter(ABC):
 
     _task: ClassVar[Task]
 
+    # In torchmetrics, == builds a new metric, which is always true.
+    __eq__ = object.__eq__  # type: ignore[assignment]
+    __ne__ = object.__ne__  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
     def __init__(
         self,
         suite: Suite[Any],
@@ -54,6 +66,7 @@ class Meter(ABC):
         settings: Mapping[str, Any],
         sync_on_compute: bool,
     ) -> None:
+        super().__init__()
         self._suite = suite
         self._bare_array_name = bare_array_name
         self._class_count = class_count
@@ -62,7 +75,15 @@ class Meter(ABC):
             self._settings["only"] = sorted(suite.wants.names)
         self.sync_on_compute = sync_on_compute
         self._images: list[_ScoredImage] = []
+        self._values_by_rank_count: dict[int, dict[str, float]] = {}
 
+        # Lightning lists a model's metrics only once, so these must exist before it logs the first.
+        self._single_values = nn.ModuleList()
+        for name in suite.wants.names or MEANINGS:
+            if is_of_task(name, self._task):
+                self._add_single_value(name)
+
+    @override
     @torch.no_grad()
     def update(self, batch: Any, target: Any, unseen: Any = None) -> None:
         """Add a batch of B images. A batch that is refused adds nothing.
@@ -85,11 +106,30 @@ class Meter(ABC):
                 image = self._score(arrays, Truth(targets[index], unseen=masks[index]))
                 _check_alike([*self._images[:1], *new_images[:1], image])
             new_images.append(image)
-        self._images += new_images
+        self._add(new_images)
 
+    @override
+    @torch.jit.unused
+    def forward(self, batch: Any, target: Any, unseen: Any = None) -> dict[str, float]:
+        """Add a batch as `update` does, and return every metric of that batch, on this rank."""
+        earlier_count = len(self._images)
+        self.update(batch, target, unseen)
+        values = self._suite.values(summed(_statistics_of([self._images[earlier_count:]])))
+        for single_value in self._each_single_value():
+            single_value.keep_batch_value(values)
+        return values
+
+    @override
     def compute(self) -> dict[str, float]:
-        """Return every metric of the images so far. An undefined metric is NaN."""
-        return self._suite.values(summed(self._gathered_statistics()))
+        """Return every metric of the images so far. An undefined metric is NaN.
+
+        The images are gathered and summed again only if those of any rank have changed.
+        """
+        rank_count = self._rank_count()
+        if any(self._from_each_rank(rank_count not in self._values_by_rank_count)):
+            total = summed(self._gathered_statistics())
+            self._values_by_rank_count[rank_count] = self._suite.values(total)
+        return dict(self._values_by_rank_count[rank_count])
 
     def intervals(self) -> dict[str, dict[str, float | None]]:
         """Return every metric's `value`, and the `low` and `high` of its 95% bootstrap interval.
@@ -98,14 +138,42 @@ class Meter(ABC):
         """
         return estimate(self._suite, self._gathered_statistics())
 
+    @override
     def reset(self) -> None:
         """Forget all images."""
+        super().reset()
         self._images = []
+        self._values_by_rank_count = {}
+        for single_value in self._each_single_value():
+            single_value.keep_batch_value({})
 
-    def merge_state(self, other: Self) -> None:
+    @override
+    def merge_state(self, other: Self) -> None:  # type: ignore[override]
         """Add the images of another meter that has the same settings."""
         _check_alike([*self._images[:1], *other._images[:1]])
-        self._images += other._images
+        self._add(other._images)
+
+    @override
+    def __getitem__(self, name: str) -> MeterValue:  # type: ignore[override]
+        """Return one metric, such as `miou` or `iou/road`, for Lightning's `self.log`."""
+        for single_value in self._each_single_value():
+            if single_value.name == name:
+                return single_value
+        choice = choice_of(name) or name
+        checked_choice([choice], self._task)
+        require(self._suite.wants(choice), f"This meter has no {name}. Add '{choice}' to its only.")
+        return self._add_single_value(name)
+
+    @override
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
+        return f"{type(self).__name__}({settings})"
+
+    @override
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # They may include the images of other ranks, which were not pickled.
+        self._values_by_rank_count = {}
 
     @abstractmethod
     def _standard_target(self, target: Tensor) -> Tensor:
@@ -134,15 +202,35 @@ class Meter(ABC):
         kind += f", under {self._settings}"
         return _ScoredImage(self._suite.statistics(prediction, truth), kind)
 
+    def _add(self, images: Sequence[_ScoredImage]) -> None:
+        self._images += images
+        self._values_by_rank_count = {}
+
+    def _add_single_value(self, name: str) -> MeterValue:
+        is_only_metric = set(self._suite.wants.names) == {name}
+        single_value = MeterValue(self, name, is_only_metric)
+        self._single_values.append(single_value)
+        return single_value
+
+    def _each_single_value(self) -> Iterable[MeterValue]:
+        return cast(Iterable[MeterValue], self._single_values)
+
+    def _rank_count(self) -> int:
+        """Return how many ranks are merged. The `sync` of torchmetrics also asks for all."""
+        if (self.sync_on_compute or self._is_synced) and dist.is_initialized():
+            return dist.get_world_size()
+        return 1
+
+    def _from_each_rank(self, value: T) -> list[T]:
+        """Return the value that each of the merged ranks gives."""
+        by_rank = [value] * self._rank_count()
+        if len(by_rank) > 1:
+            dist.all_gather_object(by_rank, value)
+        return by_rank
+
     def _gathered_statistics(self) -> list[Statistics]:
         """Return the statistics of every image, from all ranks if they are to be merged."""
-        by_rank = [self._images]
-        if self.sync_on_compute and dist.is_initialized():
-            by_rank = [[] for _ in range(dist.get_world_size())]
-            dist.all_gather_object(by_rank, self._images)
-        require(any(by_rank), "There is nothing to compute yet. Call update first.")
-        _check_alike([images[0] for images in by_rank if images])
-        return [image.statistics for images in by_rank for image in images]
+        return _statistics_of(self._from_each_rank(self._images))
 
 
 class SegmentationMeter(Meter):
@@ -281,6 +369,13 @@ def _out_of_distribution_masks(unseen: Any, image_count: int) -> Sequence[Tensor
         f"unseen has {len(masks)} images, and the target has {image_count}.",
     )
     return masks
+
+
+def _statistics_of(by_rank: Sequence[Sequence[_ScoredImage]]) -> list[Statistics]:
+    """Return the statistics of the ranks' images, in one list."""
+    require(any(by_rank), "There is nothing to compute yet. Call update first.")
+    _check_alike([images[0] for images in by_rank if images])
+    return [image.statistics for images in by_rank for image in images]
 
 
 def _check_alike(images: Sequence[_ScoredImage]) -> None:
