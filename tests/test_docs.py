@@ -85,7 +85,7 @@ def at_home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", list(sys.path))
     yield
-    for name in "my_module", "my_networks", "my_plugins":
+    for name in "my_module", "my_network", "my_networks", "my_plugins":
         sys.modules.pop(name, None)
 
 
@@ -103,6 +103,21 @@ def test_the_class_of_ones_own_is_scored_and_predicts(docs, tmp_path):
         assert main(command + ["--examples=1"] * (command[0] == "eval")) == 0
     assert 0 < values_in(tmp_path / "runs/rows")["ood_auroc_red"] < 1
     assert np.load("rows-maps/street.npz")["score_red"].shape == (30, 40)
+
+
+@pytest.mark.usefixtures("at_home")
+def test_the_wrapped_network_is_scored_and_predicts(camvid, tmp_path, monkeypatch):
+    page = REPOSITORY / "docs/own-network.md"
+    (tmp_path / "my_network.py").write_text(snippets(page)[0].replace("(256, 512)", "(32, 64)"))
+    (tmp_path / "camvid").symlink_to(camvid)
+    monkeypatch.setenv("PIXELDOUBT_DATA", str(tmp_path))
+    save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
+    for command in commands_of(page, "my_network"):
+        if "road-anomaly" not in command:
+            assert main(command + ["--examples=0"] * (command[0] == "eval")) == 0
+    assert values_in(tmp_path / "runs/first-try")["epistemic_mean"] == 0
+    assert values_in(tmp_path / "runs/with-dropout")["epistemic_mean"] > 0
+    assert np.load("network-maps/street.npz")["prediction"].shape == (30, 40)
 
 
 @pytest.mark.usefixtures("at_home")

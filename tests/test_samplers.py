@@ -158,4 +158,4 @@ def test_laplace_refuses_a_module_that_is_not_linear_in_its_last_layer(camvid, t
 def test_laplace_is_tuned_on_no_other_split_than_the_runs_own(tmp_path, refused):
     data, run = linear_run(tmp_path, "depth", "gaussian")
     data.file.write_text(data.file.read_text().replace("/val/", "/test/"))
-    assert "for validation than these" in refused("fit", run.folder, "--sampler=laplace")
+    assert "validation images or targets" in refused("fit", run.folder, "--sampler=laplace")

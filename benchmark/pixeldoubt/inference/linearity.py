@@ -57,8 +57,8 @@ def check_is_linear(
     require(
         rows <= layer.channels <= channels,
         f"laplace needs one channel of the last layer for each of the output's {channels}, and "
-        f"that layer has {layer.channels}. Its channels must not be picked from, or spread over "
-        f"pixels as patches are. Return them as they are, or {_OTHER_SAMPLER}",
+        f"that layer has {layer.channels}. To drop a channel, return it and list None for it in "
+        f"wrap's `classes`. If the layer predicts whole patches, {_OTHER_SAMPLER}",
     )
     probe = _Probe(layer, features, image, rows)
     probe.check_weights()

@@ -155,7 +155,7 @@ class WrappedNetwork(Network):
         if not isinstance(maps, Tensor) or maps.ndim != 4:
             raise UserError(
                 f"The layer '{layer or self._classifier_name}' has no feature maps of shape "
-                "(B, D, h, w). Give wrap another layer."
+                "(B, D, h, w). For a score, give wrap another `layer`. For laplace, use tta."
             )
         return maps.float(), output
 
