@@ -32,7 +32,7 @@ def matched_classes(
     groups = []
     unmatched = []
     for name in dataset_classes:
-        group = listed.get(name, _indices_named(name, model_classes))
+        group = listed.get(name, indices_named(name, model_classes))
         groups.append(group)
         if not group and name not in listed:
             unmatched.append(name)
@@ -50,6 +50,11 @@ def matched_classes(
         f"{first_few(used_twice)} would count for two classes. List it once in --classes.",
     )
     require(bool(uses), "No class of the model is used. List some in --classes.")
+    require(
+        sum(bool(group) for group in groups) > 1,
+        "Every pixel would get the same class. In --classes, list some of the model's classes for "
+        f"at least two of the data set's. It has: {', '.join(model_classes)}.",
+    )
     return groups
 
 
@@ -78,7 +83,7 @@ def _read_groups(
             look_up("class of the data set", name, dict.fromkeys(dataset_classes))
             group: set[int] = set()
             for entry in entries:
-                indices = _indices_named(entry, model_classes)
+                indices = indices_named(entry, model_classes)
                 if not indices:
                     indices = [index for index in range(len(model_classes)) if str(index) == entry]
                 if not indices:
@@ -88,7 +93,8 @@ def _read_groups(
     return groups
 
 
-def _indices_named(name: str, classes: Sequence[str]) -> list[int]:
+def indices_named(name: str, classes: Sequence[str]) -> list[int]:
+    """Return the indices of the classes with this name, whatever their case and punctuation."""
     return [index for index, other in enumerate(classes) if _plain(other) == _plain(name)]
 
 
