@@ -71,6 +71,8 @@ class Variant(NamedTuple):
     """The longest side, in pixels, that the network sees at once."""
     sampler: str | None = None
     """The name of a sampler that takes the place of Monte Carlo dropout."""
+    size: tuple[int, int] | None = None
+    """The (height, width) of a wrapped network's input, in place of its own choice."""
 
     @property
     def needs_calibration(self) -> bool:
@@ -83,6 +85,8 @@ class Variant(NamedTuple):
         words = []
         if self.sampler:
             words.append(self.sampler)
+        if self.size:
+            words.append(f"at {self.size[0]}x{self.size[1]}")
         if self.tile:
             words.append(f"tiles of {self.tile}")
         if self.mirror:

@@ -205,6 +205,8 @@ class PreparedMethod:
         additions: dict[str, Any] = {}
         if variant.mirror:
             additions["mirrored"] = True
+        if variant.size:
+            additions["size"] = list(variant.size)
         if variant.tile:
             additions["tile"] = variant.tile
         if variant.sampler:
