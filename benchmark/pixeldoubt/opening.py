@@ -15,6 +15,7 @@ from torch import nn
 from pixeldoubt.common.plugins import Plugin, search_working_folder
 from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import seeded
+from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Spec
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require
@@ -22,7 +23,8 @@ from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods import BaseMethod, MethodInfo
 from pixeldoubt.methods.class_matching import shipped_mapping
 from pixeldoubt.methods.files import FileMethod
-from pixeldoubt.methods.huggingface import PREFIX, name_of_model, wrap_hugging_face
+from pixeldoubt.methods.huggingface import wrap_hugging_face
+from pixeldoubt.methods.huggingface_loading import PREFIX, name_of_model
 from pixeldoubt.methods.interface import Role
 from pixeldoubt.methods.mapping import MappedMethod
 from pixeldoubt.methods.novelty import NoveltyMethod
@@ -32,7 +34,7 @@ from pixeldoubt.methods.wrapping import Wrapped
 from pixeldoubt.options import Options, OutsideOptions, SamplingOptions, names_of
 from pixeldoubt.runs import Method, Run, RunFolder, load_run
 
-_FOR_NETWORKS = "samples", "sampler", "memory", "tile"
+_FOR_NETWORKS = "samples", "sampler", "memory", "size", "tile"
 _FOR_FILES = "seconds_per_image", "validation", "in_distribution"
 _DECLARED_OF_OUTSIDE = [name for name in names_of(OutsideOptions) if name != "classes"]
 _WRAP_IT = "Give its network to pixeldoubt.wrap, which has every sampler and score."
@@ -46,6 +48,8 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
         given: What `wrap` returns, an object with `predict`, a `Run`, a `Method`, the path of a
             run or of a folder of predictions, `hf:ID`, `module:Class` or `module:function`.
     """
+    if not (_names_code(given) and given.startswith(PREFIX)):
+        _refuse_metres(options)
     if isinstance(given, str | os.PathLike) and not _names_code(given):
         if not names_a_run(given):
             return open_files(Path(given), options, device)
@@ -77,6 +81,7 @@ def open_files(folder: Path, options: Options, device: torch.device) -> BaseMeth
         instead=f"Store more samples in each file, or score the model itself. {_WRAP_IT}",
     )
     _refuse_network_scores("stored predictions", options)
+    _refuse_metres(options)
     require(
         len(options.corruptions) < 2,
         "Stored predictions are of one set of images. Give one --corruption and one --severity.",
@@ -133,7 +138,14 @@ def _names_code(given: Any) -> bool:
 
 
 def _open_run(given: Run | BaseMethod, options: Options) -> BaseMethod:
+    options.refuse("a run", *_FOR_FILES, instead=_PREDICTED_HERE)
     options.refuse("a run", *_DECLARED_OF_OUTSIDE, instead="A run has this in its recipe.")
+    options.refuse(
+        "a run",
+        "size",
+        instead="A run works at the size of its recipe. Use --tile to save memory, or give "
+        "load_run(RUN).model.network to pixeldoubt.wrap.",
+    )
     options.refuse(
         "a run",
         "fit_on",
@@ -173,8 +185,14 @@ def _build(plugin: Plugin, options: Options, device: torch.device) -> Any:
 
 
 def _load_hugging_face(source: str, options: Options) -> Wrapped:
-    spec = _training_data(options).spec
-    return wrap_hugging_face(source, ["segmentation", "depth"] if spec.is_anomaly else [spec.task])
+    tasks: list[Task] = ["segmentation", "depth"]
+    classes: Sequence[str] = ()
+    if options.dataset or options.trained_on:
+        spec = _training_data(options).spec
+        if not spec.is_anomaly:
+            tasks = [spec.task]
+            classes = () if options.classes else spec.classes  # A file uses the model's own names.
+    return wrap_hugging_face(source, tasks, options.variant, classes, options.metres)
 
 
 def _open_wrapped(
@@ -183,6 +201,9 @@ def _open_wrapped(
     options.refuse("a network", *_FOR_FILES, instead=_PREDICTED_HERE)
     if plugin is not None:
         wrapped = replace(wrapped, name=str(plugin).partition(":")[2], origin=str(plugin))
+    if options.size is not None:
+        settings = {**wrapped.settings, "size": list(options.size)}
+        wrapped = replace(wrapped, size=options.size, settings=settings)
     data = _training_data(options, wrapped)
     require(
         data.spec.is_anomaly or data.spec.task == wrapped.task,
@@ -219,6 +240,11 @@ def _open_object(
     return _with_additions(method, target, options)
 
 
+def _refuse_metres(options: Options) -> None:
+    instead = "Its depth is taken for metres already, unless you add --align."
+    options.refuse("a method that is no Hugging Face model", "metres", instead=instead)
+
+
 def _refuse_network_scores(what: str, options: Options) -> None:
     others = [name for name in options.scores or () if name != NOVELTY]
     require(
@@ -252,11 +278,12 @@ def _mapping_target(
     That is the scored data set if `--classes` or a shipped mapping leads there. Otherwise it is
     the training data set, if the method names its classes otherwise than that does.
     """
-    scored = trained_on
-    if options.dataset:
-        named = DataConfig(*trained_on.located(options.dataset, options.root))
-        if named.spec.name != trained_on.spec.name:
-            scored = named
+    if not trained_on.name:  # A wrapped network predicts photos without any data set.
+        require(not options.classes, "--classes needs the --dataset whose classes it lists.")
+        return None
+    scored = DataConfig(*trained_on.located(options.dataset, options.root))
+    if scored.spec.name == trained_on.spec.name:
+        scored = trained_on
     has_classes = bool(classes) and bool(scored.spec.classes) and not scored.spec.is_anomaly
     if options.classes:
         require(has_classes, f"{scored.spec.name} has no classes to match. Leave out --classes.")

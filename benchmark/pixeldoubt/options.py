@@ -4,6 +4,7 @@ Each field's docstring is its text in `--help`.
 """
 
 import os
+import re
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Self
 
@@ -36,6 +37,16 @@ def _in_standard_form(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(str(Plugin.named(name)) for name in names)
 
 
+def _read_size(value: Any) -> tuple[int, int]:
+    """Return the height and the width in text such as `512x1024`, or in a pair of numbers."""
+    text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    match = re.fullmatch(r"([1-9]\d*)[x×]([1-9]\d*)", text)
+    if match is None:
+        raise ValueError(f"--size must be a height and a width, such as 512x1024, not {value}.")
+    return int(match[1]), int(match[2])
+
+
+InputSize = Annotated[tuple[int, int], BeforeValidator(_read_size)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 Plugins = Annotated[Names, AfterValidator(_in_standard_form)]
 
@@ -60,6 +71,9 @@ class SamplingOptions(Schema):
     (default: the training split). The photos need no labels."""
     memory: float | None = None
     """MB for a batch of samples (default: 2000 on a GPU; on a CPU, one sample at a time)."""
+    size: InputSize | None = None
+    """The height and width of the input of a wrapped network or a Hugging Face model, such as
+    1024x2048 (default: what wrap was given, or what the model's processor chooses)."""
     tile: int | None = None
     """Run the network on tiles with at most this side, in pixels."""
     recalibrated: bool = False
@@ -72,7 +86,9 @@ class SamplingOptions(Schema):
     @property
     def variant(self) -> Variant:
         """The options that change the method's name."""
-        return Variant(self.mirror, self.recalibrated, self.conformal, self.tile, self.sampler)
+        return Variant(
+            self.mirror, self.recalibrated, self.conformal, self.tile, self.sampler, self.size
+        )
 
 
 @dataclass(frozen=True)
@@ -144,6 +160,8 @@ class OutsideOptions(Declared):
     classes: str | None = None
     """A YAML file that lists the method's classes for each class of the data set (default: a
     shipped mapping, as from Cityscapes to CamVid, or else a match by name)."""
+    metres: bool = False
+    """Take a Hugging Face model's depth for metres, where its config suggests inverse depth."""
     validation: str | None = None
     """For stored predictions, the folder of the validation split's predictions. It is needed to
     recalibrate, or to fit a variance."""

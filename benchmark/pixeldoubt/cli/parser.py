@@ -34,6 +34,7 @@ _METAVARS = {
     "seconds_per_image": "S",
     "seed": "N",
     "severity": "N",
+    "size": "HxW",
     "tile": "PIXELS",
     "trained_on": "NAME|FILE",
     "trained_on_root": "DIR",

@@ -110,7 +110,8 @@ class Setting:
         if self._info.depth_scale == "inverse" and self.labels_apply:
             require(
                 options.align == "inverse",
-                "This model gives inverse depth, up to a scale and a shift. Add --align inverse.",
+                "This model gives inverse depth, up to a scale and a shift. Add --align inverse, "
+                "or --metres if it was trained for metres.",
             )
 
     def _recognise_dataset(self, is_in_place: bool) -> None:

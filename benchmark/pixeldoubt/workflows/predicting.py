@@ -100,7 +100,7 @@ def _check_options(info: MethodInfo, options: Options, output: Output) -> None:
     require(
         info.depth_scale != "inverse",
         "This model gives depth only up to a scale and a shift, and a photo has no ground truth to "
-        "find them by. Name a metric model.",
+        "find them by. Name a metric model, or add --metres if this one was trained for metres.",
     )
     if info.history is not None:  # It knows its own data set.
         instead = "It predicts its own classes, unless --classes maps them onto those of --dataset."

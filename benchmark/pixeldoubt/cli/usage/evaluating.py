@@ -69,7 +69,8 @@ def predict_flags(parser: Parser) -> None:
     )
     parser.set_defaults(output="maps")
     parser.add_options(*option_fields("SamplingOptions"))
-    parser.add_options("dataset", "root", "classes", "trained_on", "seed", title=_OUTSIDE_TITLE)
+    outside_options = "dataset", "root", "classes", "trained_on", "metres", "seed"
+    parser.add_options(*outside_options, title=_OUTSIDE_TITLE)
 
 
 def score_flags(parser: Parser) -> None:
@@ -98,7 +99,8 @@ def score_flags(parser: Parser) -> None:
     parser.add_options("root", "split", "protocol", "align", "corruption", "severity")
     parser.add_options("recalibrated", "conformal", "scores", "fit_on")
     parser.add_options("limit", "metrics", "examples")
-    parser.add_options(*option_fields("OutsideOptions"), title="about the method")
+    outside_options = [name for name in option_fields("OutsideOptions") if name != "metres"]
+    parser.add_options(*outside_options, title="about the method")
 
 
 def _add_method(parser: Parser) -> None:

@@ -171,6 +171,7 @@ def _scoring_flags(record: Record) -> list[str]:
         "align": alignment,
         "corruption": shift.get("corruption"),
         "severity": shift.get("severity"),
+        "size": "x".join(map(str, method.get("size", ()))),
         "tile": method.get("tile"),
         "conformal": method.get("conformal", {}).get("level"),
         "scores": ",".join(record.scores),
@@ -188,6 +189,8 @@ def _scoring_flags(record: Record) -> list[str]:
 
     flags = _flags({name: value for name, value in values.items() if value})
     flags += _sampling_flags(record)
+    if method.get("preprocessing", {}).get("metres"):
+        flags.append("--metres")
     if "recalibration" in method:
         flags.append("--recalibrated")
     return flags
