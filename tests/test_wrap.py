@@ -167,6 +167,22 @@ def test_photos_without_labels_fit_scores_and_are_checked_for_leaks(data):
     assert "3 of these images were used for fitting" in leaked.notes[0]
 
 
+def test_labels_fit_laplace_whatever_the_order_of_the_classes(data):
+    network = nn.Conv2d(3, 3, 1)
+    reordered = nn.Conv2d(3, 3, 1)
+    reordered.load_state_dict({name: x.flip(0) for name, x in network.state_dict().items()})
+    flags = {"sampler": "laplace", "samples": 2, "metrics": "nll"}
+    plain = evaluate(wrap(network, CLASSES, normalise="none"), data.file, **flags)
+    names = [name.title() for name in reversed(CLASSES)]
+    other = evaluate(wrap(reordered, names, normalise="none"), data.file, **flags)
+    assert other.method["prior_and_temperature"] == plain.method["prior_and_temperature"]
+
+
+def test_a_size_may_be_the_photos_transposed(data):
+    method = wrap(small_network(), CLASSES, normalise="none", size=(24, 16))
+    assert evaluate(method, data.file, metrics="nll").pixels == 3 * 16 * 24
+
+
 def test_tiles_of_a_pointwise_network_are_its_whole_pass(tmp_path):
     image = np.random.default_rng(0).integers(256, size=(150, 200, 3), dtype=np.uint8)
     save(tmp_path / "images/a.png", image)

@@ -12,7 +12,7 @@ from torch import Tensor
 from typing_extensions import override
 
 from pixeldoubt.common.plugins import Plugin
-from pixeldoubt.common.resampling import Size, resample_without_antialiasing, size_of
+from pixeldoubt.common.resampling import Size, resample_without_antialiasing
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Photo
 from pixeldoubt.errors import first_few, require
@@ -56,8 +56,6 @@ class HuggingFaceModel(Wrapped):
             # The library resizes the weights, and not their logarithms.
             logits = self.logits(resample_without_antialiasing(output, photo_size))
             return {"probs": widened_if_sure(logits).softmax(1)}
-        if size_of(output) == photo_size[::-1]:  # It would be taken for a transposed map.
-            output = resample_without_antialiasing(output, photo_size)
         return super().named_arrays(output, photo_size)
 
     @override

@@ -94,6 +94,12 @@ class MappedMethod(DelegatingMethod):
             notes.append(f"It may not predict {len(unused)} of its classes: {first_few(unused)}.")
         if unmatched:
             notes.append(f"It has no class for {first_few(unmatched)}.")
+        is_reordered = not unused and all(len(group) == 1 for group in self._groups)
+        if self.info.mapped_to is None and not is_reordered:
+            notes.append(
+                f"Its classes are not those of {self._target_name}. If it was trained on another "
+                "data set, name that with --trained-on."
+            )
         return replace(description, method=description.method | {"classes": mapping}, notes=notes)
 
 

@@ -1,7 +1,7 @@
 """Fitting scores and the Laplace approximation to a wrapped network, with or without labels."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.inference.laplace import LastLayerLaplace
 from pixeldoubt.inference.last_layers import Features, as_last_layer
 from pixeldoubt.likelihoods import Likelihood, Softmax, SquaredError
+from pixeldoubt.methods.class_matching import indices_named
 from pixeldoubt.methods.wrapping import Wrapped
 from pixeldoubt.models.network import Network
 
@@ -35,6 +36,10 @@ def labelled_for(wrapped: Wrapped, features: Features, data: FitData) -> FitData
     spec = data.train.spec
     if data.has_labels and (spec.task, spec.classes) == (wrapped.task, wrapped.classes):
         return data
+    matches = [indices_named(name, wrapped.classes) for name in spec.classes]
+    is_reordered = sorted(matches) == [[index] for index in range(len(wrapped.classes))]
+    if data.has_labels and wrapped.classes and is_reordered:
+        return _relabelled(data, [index for (index,) in matches])
 
     def predicted_classes(sample: Sample) -> NDArray[Any]:
         _, output = features(sample.image)
@@ -77,16 +82,21 @@ def fit_laplace(
         )
         likelihood = Softmax(output.shape[1])
         if data.has_labels and len(wrapped.classes) < output.shape[1]:
-            data = replace(data, target_of=_as_channels(wrapped))
+            data = _relabelled(data, wrapped.kept_channels)
     laplace: LastLayerLaplace = plugin.build(LastLayerLaplace, network, 1)
     return laplace.fit_state(features, likelihood, data)
 
 
-def _as_channels(wrapped: Wrapped) -> Callable[[Sample], NDArray[Any]]:
-    """Return a function from a sample to its labels as channels, some of which are no class."""
-    channel_of_label = np.full(VOID + 1, VOID, np.uint8)
-    channel_of_label[: len(wrapped.classes)] = wrapped.kept_channels
-    return lambda sample: channel_of_label[sample.target]
+def _relabelled(data: FitData, new_labels: Sequence[int]) -> FitData:
+    """Return the data with each label i replaced by `new_labels[i]`. Void stays void."""
+    table = np.full(VOID + 1, VOID, np.uint8)
+    table[: len(new_labels)] = new_labels
+
+    def target_of(sample: Sample) -> NDArray[Any]:
+        labels = sample.target if data.target_of is None else data.target_of(sample)
+        return table[labels]
+
+    return replace(data, target_of=target_of)
 
 
 def _depth_likelihood(features: Features, data: FitData) -> SquaredError:

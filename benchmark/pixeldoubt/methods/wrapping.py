@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from pixeldoubt.common.resampling import Size, resample
+from pixeldoubt.common.resampling import Size, resample, resample_without_antialiasing, size_of
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Photo, load_spec
 from pixeldoubt.data.batching.loading import as_tensor
@@ -62,6 +62,8 @@ class Wrapped:
 
     def named_arrays(self, output: Tensor, photo_size: Size) -> dict[str, Tensor]:
         """Return the network's output for one photo as a method's arrays."""
+        if size_of(output) == photo_size[::-1]:  # It would be taken for a transposed map.
+            output = resample_without_antialiasing(output, photo_size)
         if self.task == "depth":
             require(
                 output.shape[1] == 1,

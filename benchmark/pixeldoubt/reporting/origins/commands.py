@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.data.description.spec_files import dataset_names
-from pixeldoubt.errors import command_line
+from pixeldoubt.errors import UserError, command_line
 from pixeldoubt.evaluation.record import Record, Shift
+from pixeldoubt.methods.class_matching import matched_classes, shipped_mapping
 from pixeldoubt.reporting.origins.settings import (
     Settings,
     as_typed,
@@ -171,6 +172,7 @@ def _scoring_flags(record: Record) -> list[str]:
         "align": alignment,
         "corruption": shift.get("corruption"),
         "severity": shift.get("severity"),
+        "classes": "CLASSES.yaml" if _needs_classes_file(record) else None,
         "size": "x".join(map(str, method.get("size", ()))),
         "tile": method.get("tile"),
         "conformal": method.get("conformal", {}).get("level"),
@@ -194,6 +196,21 @@ def _scoring_flags(record: Record) -> list[str]:
     if "recalibration" in method:
         flags.append("--recalibrated")
     return flags
+
+
+def _needs_classes_file(record: Record) -> bool:
+    """Whether the record's classes were mapped otherwise than by name or by a shipped file."""
+    mapping = record.method.get("classes", {})
+    own_classes = [name for group in mapping.values() for name in group]
+    if not own_classes:
+        return False
+    try:
+        groups = matched_classes(
+            list(mapping), own_classes, shipped_mapping(own_classes, record.dataset)
+        )
+    except UserError:
+        return True
+    return [[own_classes[index] for index in group] for group in groups] != list(mapping.values())
 
 
 def _sampling_flags(record: Record) -> list[str]:
