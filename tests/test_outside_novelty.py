@@ -70,3 +70,24 @@ def test_every_kind_of_method_gets_the_same_map(anomalies, tmp_path):
 def test_without_photos_to_fit_on_it_asks_for_them(anomalies):
     with pytest.raises(UserError, match="--fit-on"):
         evaluate(Of(lambda _: {"logits": np.zeros((3, 4, 4))}), anomalies, scores="novelty")
+
+
+def test_a_held_out_class_is_not_fitted_on(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = np.zeros((56, 84), np.uint8)
+    labels[:, 28:56] = 1
+    labels[:, 56:] = 2
+    splits = {}
+    for split in "train", "val", "test":
+        splits[split] = {"images": f"{split}/images", "targets": f"{split}/labels"}
+        for index in range(4):
+            image = 150 * np.eye(3)[labels] + rng.integers(60, size=(56, 84, 3))
+            save(tmp_path / f"{split}/images/{index}.png", image.astype(np.uint8))
+            save(tmp_path / f"{split}/labels/{index}.png", labels)
+    keys = {"task": "segmentation", "classes": ["red", "green", "blue"], "splits": splits}
+    (tmp_path / "stripes.yaml").write_text(json.dumps(keys))
+    flags = {"scores": "novelty", "held_out": "blue", "metrics": "ood_auroc_novelty"}
+    record = evaluate(
+        Of(lambda _: {"logits": np.zeros((3, 4, 4))}), tmp_path / "stripes.yaml", **flags
+    )
+    assert record.overall["ood_auroc_novelty"] > 0.99

@@ -183,6 +183,51 @@ def test_a_size_may_be_the_photos_transposed(data):
     assert evaluate(method, data.file, metrics="nll").pixels == 3 * 16 * 24
 
 
+def test_a_folder_that_holds_labels_is_not_fitted_on(data, tmp_path):
+    save(tmp_path / "mixed/images/0.png", data.images["train"][0])
+    save(tmp_path / "mixed/labels/0.png", np.triu(np.ones((64, 64), np.uint8)))
+    method = wrap(small_network(), CLASSES, normalise="none")
+    with pytest.raises(UserError, match=r"0\.png looks like a map of labels"):
+        evaluate(method, data.file, scores="knn", fit_on=tmp_path / "mixed")
+
+
+def test_a_fit_on_the_in_distribution_test_images_is_a_leak(data, tmp_path):
+    other = Legible(tmp_path, "segmentation", seed=1)
+    method = wrap(small_network(), data.file, normalise="none")
+    record = evaluate(
+        method, other.file, scores="knn", fit_on=data.file.with_suffix("") / "test/images"
+    )
+    assert not record.complete
+    assert "3 of the in-distribution images were used for fitting" in record.notes[0]
+
+
+def test_naming_the_training_set_to_fit_on_changes_nothing(data):
+    method = wrap(small_network(), CLASSES, normalise="none")
+    flags = {"scores": "knn", "held_out": "car", "metrics": "ood_auroc_knn"}
+    assert evaluate(method, data.file, fit_on=data.file, **flags).overall == (
+        evaluate(method, data.file, **flags).overall
+    )
+
+
+def test_records_have_one_identity_only_if_they_predict_alike(data):
+    network = small_network()
+
+    def identity(rate, **flags):
+        network[3].p = rate
+        method = wrap(network, CLASSES, normalise="none")
+        return evaluate(method, data.file, metrics="nll", **flags).run
+
+    assert identity(0.1, samples=2) != identity(0.6, samples=2)
+    assert identity(0.1, seed=0) == identity(0.1, seed=1)
+
+
+@pytest.mark.parametrize(("channels", "activation"), [(1, nn.Sigmoid()), (2, nn.Softmax(1))])
+def test_a_last_activation_is_refused(data, channels, activation):
+    network = nn.Sequential(nn.Conv2d(3, channels, 1), activation)
+    with pytest.raises(UserError, match="Remove the network's last activation"):
+        evaluate(wrap(network, CLASSES[:2], normalise="none"), data.file)
+
+
 def test_tiles_of_a_pointwise_network_are_its_whole_pass(tmp_path):
     image = np.random.default_rng(0).integers(256, size=(150, 200, 3), dtype=np.uint8)
     save(tmp_path / "images/a.png", image)

@@ -199,6 +199,11 @@ def _open_wrapped(
     wrapped: Wrapped, plugin: Plugin | None, options: Options, device: torch.device
 ) -> BaseMethod:
     options.refuse("a network", *_FOR_FILES, instead=_PREDICTED_HERE)
+    require(
+        not (options.tile and options.align),
+        "Each tile of a relative depth would have a scale of its own. Leave out --tile, and use "
+        "--size for a large photo.",
+    )
     if plugin is not None:
         wrapped = replace(wrapped, name=str(plugin).partition(":")[2], origin=str(plugin))
     if options.size is not None:
@@ -261,7 +266,7 @@ def _with_additions(method: BaseMethod, target: DataConfig | None, options: Opti
     if NOVELTY in (options.scores or ()):
         method = NoveltyMethod(method)
     if not method.needs_photos:
-        instead = "Name what is to be fitted, such as --scores novelty."
+        instead = "Or add something to fit, such as --scores novelty."
         options.refuse("a method that fits nothing on photos", "fit_on", instead=instead)
     return method
 
@@ -300,6 +305,7 @@ def _training_data(options: Options, wrapped: Wrapped | None = None) -> DataConf
     """Return the training data of a method from outside. By default it is the scored data set."""
     trained_on = options.trained_on or (wrapped.trained_on if wrapped else None)
     if trained_on and not (options.dataset and _is_same(trained_on, options.dataset)):
+        # Without --dataset, --data.root is the training set's.
         root = options.trained_on_root if options.dataset else options.root
         data = DataConfig(trained_on, root)
     elif options.dataset:

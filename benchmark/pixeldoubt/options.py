@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from pixeldoubt.common.plugins import Plugin, split_plugin_names
 from pixeldoubt.common.schemas import Schema, parse
+from pixeldoubt.data.config import DataLocation
 from pixeldoubt.data.description.spec import Align
 from pixeldoubt.data.shifts import Corruption, corruptions_named
 from pixeldoubt.errors import UserError, flag_of, require
@@ -131,6 +132,13 @@ class ScoringOptions(SamplingOptions):
     def corruptions(self) -> list[Corruption]:
         """The corruptions that were asked for. More than one make a sweep."""
         return corruptions_named(self.corruption, self.severity)
+
+    @property
+    def fit_on_location(self) -> DataLocation | None:
+        """What --fit-on names. If that is the scored data set, it is in the same folder."""
+        if not self.fit_on:
+            return None
+        return DataLocation(self.fit_on, self.root if self.fit_on == self.dataset else None)
 
     def refuse(self, what: str, *names: str, instead: str) -> None:
         """Raise a `UserError` if one of these options is set, since it does not apply to `what`.

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from pixeldoubt.common.console import progress_bar
 from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.seeding import seeded
+from pixeldoubt.common.targets import has_depth, has_label
 from pixeldoubt.data.checks.fingerprint import Fingerprint, combine_fingerprints, fingerprint_of
 from pixeldoubt.data.dataset import Frame, Sample, Split
 from pixeldoubt.distributed import World
@@ -30,6 +32,18 @@ class FitData:
     """Whether the targets are true ones. Otherwise they only stand in, or mean nothing."""
     target_of: Callable[[Sample], NDArray[Any]] | None = None
     """Gives each sample another target. It may run a network."""
+    is_training_split: bool = True
+    """False for other photos, which the user has named."""
+
+    def counted(self, sample: Sample) -> NDArray[np.bool_]:
+        """Return the (H, W) pixels that may be learnt from: those with a target, if any has one.
+
+        A class that is held out has no target.
+        """
+        if not self.has_labels:
+            return np.ones(sample.image.shape[:2], bool)
+        has_target = has_depth if self.train.spec.task == "depth" else has_label
+        return has_target(torch.from_numpy(sample.target)).numpy()
 
     def read(self, frame: Frame) -> Sample:
         """Return a frame's sample, with the target that `target_of` gives it."""
@@ -53,7 +67,7 @@ class FitData:
         return {
             "name": self.train.spec.name,
             "images": len(self.train.frames) + len(self.validation().frames),
-            "labelled": self.has_labels,
+            "is_training_split": self.is_training_split,
             "content_hash": self.fingerprint.content,
         }
 

@@ -91,7 +91,7 @@ class Evaluation:
             self._request_maker,
             first_image=(first.read().image, self._requests()[first.id]),
             trained_on=self.setting.seen.get("training", frozenset()),
-            fit_on=self.options.fit_on,
+            fit_on=self.options.fit_on_location,
             limit=self.options.limit,
         )
         self.method = self._validation.prepared
@@ -189,7 +189,11 @@ class Evaluation:
         method = self.method.under(split.protocol)
         requests = self._requests()
         fields = self.identity | describe(self.method, self.setting, self.shift, self._chosen)
-        fields |= {"code": self._code, "hardware": hardware(self.world)}
+        fields |= {
+            "code": self._code,
+            "hardware": hardware(self.world),
+            "limit": self.options.limit,
+        }
         if self._inputs_hash:
             fields["method"]["inputs"] = self._inputs_hash
         gallery = self._gallery()

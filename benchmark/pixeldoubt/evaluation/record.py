@@ -147,6 +147,8 @@ class Record(dict[str, Any]):
     chosen_metrics: list[str] = field(default_factory=list)
     dice_classes: list[str] | None = None
     """The classes that count in `dice` and `ged`. None without classes, and in older records."""
+    limit: int | None = None
+    """The `--limit` on the number of images."""
 
     def __post_init__(self) -> None:
         plain_metrics = {name: dict(vars(estimate)) for name, estimate in self.metrics.items()}

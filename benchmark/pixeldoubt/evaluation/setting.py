@@ -225,8 +225,17 @@ class Setting:
         Every rank must call this.
 
         Args:
-            fitted_on: Hashes of the images that the variance or the calibration was fitted on.
+            fitted_on: Hashes of the images that a score, a variance or a calibration has used.
         """
         history = self._info.history
         seen_ids = history.seen_ids if history and not self.is_other_dataset else {}
-        return find_leaks(self._as_stored, self._dataset, {**self.seen, **fitted_on}, seen_ids)
+        leaks = find_leaks(self._as_stored, self._dataset, {**self.seen, **fitted_on}, seen_ids)
+        if self.in_distribution is not None:
+            negatives = self.in_distribution.survey.fingerprint.images
+            for use, images in fitted_on.items():
+                if shared := images & negatives:
+                    leaks.append(
+                        f"{len(shared)} of the in-distribution images were used for {use}, which "
+                        "flatters the scores."
+                    )
+        return leaks

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pixeldoubt.common.console import say
 from pixeldoubt.data import Dataset, open_dataset
+from pixeldoubt.data.config import DataConfig, DataLocation
 from pixeldoubt.data.description.spec import Align
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.shifts import without_classes
@@ -113,15 +114,18 @@ class TrainingData:
         return self.validation.survey.fingerprint.targets != history.validation_fingerprint
 
 
-def fit_on_photos_if_needed(method: BaseMethod, data: TrainingData, fit_on: str | None) -> Seen:
+def fit_on_photos_if_needed(
+    method: BaseMethod, data: TrainingData, fit_on: DataLocation | None
+) -> Seen:
     """Fit a method's scores and sampler, if it needs that. Every rank must call this.
 
     Returns the hashes of the photos that `fit_on` names. The default is the training split.
     """
     if not data.world.greatest(method.needs_photos):
         return {}
-    if fit_on:
-        photos = open_photos(fit_on, data.world)
+    # The method's own data set keeps its fold and its held-out classes.
+    if fit_on and DataConfig(fit_on.name).name != method.info.data.name:
+        photos = open_photos(fit_on.name, fit_on.root, data.world)
         method.fit_on_photos(photos)
         return {"fitting": photos.fingerprint.images}
     try:
@@ -131,7 +135,7 @@ def fit_on_photos_if_needed(method: BaseMethod, data: TrainingData, fit_on: str 
         raise UserError(
             "Its scores or its sampler must be fitted on photos like those of training. Give a "
             "folder of them, or a data set, with --fit-on. The training split cannot serve: "
-            f"{error}"
+            f"{error} The folder of a --trained-on data set is --trained-on-root."
         ) from error
     method.fit_on_photos(photos)
     return {}

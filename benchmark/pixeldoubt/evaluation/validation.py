@@ -12,6 +12,7 @@ from pixeldoubt.common.console import say
 from pixeldoubt.common.files import cache_folder, write_text
 from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.data import Photo
+from pixeldoubt.data.config import DataLocation
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.calibrating import fit_calibration
 from pixeldoubt.evaluation.loop import score_basic_metrics
@@ -48,7 +49,7 @@ class Validation:
         request_maker: RequestMaker,
         first_image: tuple[Photo, Request],
         trained_on: frozenset[str] = frozenset(),
-        fit_on: str | None = None,
+        fit_on: DataLocation | None = None,
         limit: int | None = None,
     ) -> None:
         self._method = method
@@ -230,7 +231,8 @@ class Validation:
     @property
     def _needed(self) -> str:
         """What the user must give, for a message, when no held-out images are at hand."""
-        if self._method.info.data.spec.is_anomaly:
+        data = self._method.info.data
+        if data.spec.is_anomaly or not data.name:
             return "--trained-on"
         return "the validation split and, for stored predictions, its folder as --validation"
 

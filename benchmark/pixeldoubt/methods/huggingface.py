@@ -59,6 +59,10 @@ class HuggingFaceModel(Wrapped):
         return super().named_arrays(output, photo_size)
 
     @override
+    def _check_has_no_activation(self, output: Tensor) -> None:
+        """Accept any output, since every listed architecture is known to give logits."""
+
+    @override
     def logits(self, output: Tensor) -> Tensor:
         if self.network.architecture.output == "queries":
             return output.clamp(min=_LEAST_CLASS_WEIGHT).log()
@@ -150,7 +154,8 @@ def _class_names(network: HuggingFaceNetwork, dataset_classes: Sequence[str]) ->
     )
     (name,) = names
     if len(dataset_classes) != 2:
-        return ["other" if indices_named(name, ["background"]) else "background", name]
+        negative_class = "other" if indices_named(name, ["background"]) else "background"
+        return [negative_class, name]
     first, second = dataset_classes
     return [second, first] if indices_named(name, [first]) else [first, second]
 

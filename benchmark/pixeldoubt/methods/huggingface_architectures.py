@@ -114,7 +114,7 @@ def choose_architecture(config: Any, tasks: Sequence[Task]) -> tuple[str, Archit
 def gives_inverse_depth(config: Any) -> bool:
     """Whether a depth model is taken to give inverse depth, up to a scale and a shift.
 
-    A DPT's config does not say. Those of MiDaS do, and those on DINOv2 were trained for metres.
+    A DPT's config does not say. MiDaS models give inverse depth, and DPTs on DINOv2 give metres.
     """
     if config.model_type == "dpt":
         backbone_type = getattr(config.backbone_config, "model_type", "")

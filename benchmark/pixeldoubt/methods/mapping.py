@@ -42,8 +42,9 @@ class MappedMethod(DelegatingMethod):
                 not info.data.held_out,
                 "Held-out classes cannot be mapped onto another data set. Leave out --classes.",
             )
-            # What training measured is of the method's own classes.
-            history = info.history and replace(info.history, mean_uncertainty=None, class_shares=())
+            history = info.history
+            if history is not None:  # What training measured is of the method's own classes.
+                history = replace(history, mean_uncertainty=None, class_shares=())
             info = replace(info, mapped_to=target, history=history, cache_key=None)
         super().__init__(inner, info)
         self._classes = target.spec.classes
@@ -122,7 +123,7 @@ def _merge(own: ClassDistribution, groups: Sequence[Sequence[int]]) -> ClassDist
     merged = torch.stack([floored[:, list(group)].sum(1) for group in groups], dim=1)
     merged /= merged.sum(1, keepdim=True)
     epistemic = None
-    if own.epistemic is not None:  # It keeps its share of the entropy.
+    if own.epistemic is not None:  # The epistemic share of the entropy stays as it was.
         share = own.epistemic / entropy(own.probabilities).clamp(min=1e-30)
         epistemic = share * entropy(merged)
     return ClassDistribution(merged, own.logits, own.logit_sigma, epistemic)

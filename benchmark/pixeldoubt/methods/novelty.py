@@ -65,9 +65,9 @@ class NoveltyMethod(DelegatingMethod):
         features = _Dinov2Features(_load_backbone(self.info.device), self.info.device, states)
         self._scores = NetworkScores(features, names=(), novelty=_SCORE)
         if data.world.greatest(self._scores.needs_fit):
-            # To a score, a constant depth says that every pixel counts, and that none has a class.
+            # The score takes this for a depth, which has no classes and has a hole where it is 0.
             self._scores.fit(
-                replace(data, target_of=lambda sample: np.ones(sample.image.shape[:2], np.float32))
+                replace(data, target_of=lambda sample: data.counted(sample).astype(np.float32))
             )
 
     @override
@@ -102,7 +102,7 @@ class NoveltyMethod(DelegatingMethod):
         summary = description.method | {
             "variant": [*description.method["variant"], _NAME_SUFFIX],
             "novelty": _SOURCE,
-            "fitted_on": self._fitted_on,
+            "fitted_on": description.method.get("fitted_on", self._fitted_on),
         }
         note = (
             f"The novelty map comes from a {_SOURCE}, fitted on {self._fitted_on['images']} photos "

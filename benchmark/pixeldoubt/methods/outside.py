@@ -116,7 +116,8 @@ class ArrayReader:
         for name in "logits", "probs":
             shape = tuple(getattr(named.get(name), "shape", ()))
             # A shape that has the right number on any axis is more likely in the wrong order.
-            if self.classes and len(shape) >= 3 and shape[-3] > 1 and self.classes not in shape:
+            has_class_axis = len(shape) >= 3 and shape[-3] > 1
+            if self.classes and has_class_axis and self.classes not in shape:
                 raise UserError(
                     f"'{name}' has the shape {shape}. It must be ({self.classes}, h, w) or "
                     f"(T, {self.classes}, h, w). If the method has other classes, name their data "
@@ -167,9 +168,12 @@ class ArrayReader:
 
     def _class_names(self) -> list[str]:
         """Return the classes of the data set that has as many as the arrays, or else indices."""
-        for spec in self._info.data.spec, self._mapped_to:
-            if spec is not None and len(spec.classes) == self.classes:
-                return spec.classes
+        own = self._info.data.spec
+        # Whoever maps a method onto its own data set says that its classes are not that set's.
+        if self._mapped_to is None or self._mapped_to.name != own.name:
+            for spec in own, self._mapped_to:
+                if spec is not None and len(spec.classes) == self.classes:
+                    return spec.classes
         return [str(index) for index in range(self.classes or 0)]
 
     def description(self, notes: Sequence[str] = ()) -> Description:

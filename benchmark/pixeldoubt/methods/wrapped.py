@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -31,7 +32,7 @@ from pixeldoubt.methods.interface import DROPOUT, Description, MethodInfo, Reque
 from pixeldoubt.methods.network import Member, NetworkMethod
 from pixeldoubt.methods.outside import ArrayReader, Declared, overflow_error
 from pixeldoubt.methods.scoring import NetworkScores
-from pixeldoubt.methods.wrapped_fitting import fit_laplace, labelled_for
+from pixeldoubt.methods.wrapped_fitting import fit_laplace, with_network_targets
 from pixeldoubt.methods.wrapping import Wrapped
 from pixeldoubt.models.dropout import has_dropout
 from pixeldoubt.models.feature_cache import digest
@@ -40,8 +41,10 @@ from pixeldoubt.models.wrapped import WrappedNetwork
 from pixeldoubt.scores import Activations
 
 _SAMPLERS = {"laplace": LastLayerLaplace, "tta": TestTimeAugmentation}
-_SAMPLES_OF_A_SAMPLER = 20
+_DEFAULT_SAMPLES = 20
 """The number of samples when a sampler is named and no number is."""
+_PROBE_DRAWS = 20
+"""The most passes by which to find out whether dropout reaches the output."""
 
 
 class WrappedMethod(NetworkMethod):
@@ -64,7 +67,7 @@ class WrappedMethod(NetworkMethod):
     ) -> None:
         check_memory(memory)
         if info.variant.sampler == DROPOUT:
-            samples = samples or _SAMPLES_OF_A_SAMPLER
+            samples = samples or _DEFAULT_SAMPLES
             info = replace(info, variant=info.variant._replace(sampler=None))
         self._sampler_name = Plugin.named(info.variant.sampler or DROPOUT).name
         require(
@@ -114,23 +117,27 @@ class WrappedMethod(NetworkMethod):
         """Fit the scores and the sampler, or take their states from the cache."""
         first_image = data.train.frames[0].read().image
         self._see_example(first_image)
-        self._fitted_on = data.summary
         # The output of one image stands for the module's code, which has no hash of its own.
         _, output = self._features.features(first_image)
         key = hash_of(
-            *self._made_of, digest(output.half()), json.dumps(data.summary), self.info.seed
+            *self._definition_hashes,
+            digest(output.half()),
+            json.dumps(data.summary),
+            self.info.seed,
         )
         states = cached_states(data.world.gather([key])[0])
         self._features = replace(self._features, fitted=states)
         self._member.scores = self._scores()
 
-        labelled = labelled_for(self._wrapped, self._features.features, data)
+        labelled = with_network_targets(self._wrapped, self._features.features, data)
+        self._fitted_on = data.summary | {"labelled": labelled.has_labels}
         if data.world.greatest(self._member.scores.needs_fit):
             self._member.scores.fit(labelled)
         if self._sampler_name == "laplace":
             name = str(self.info.variant.sampler)
             self._laplace_state = states.state(name, self.info.device)
-            if data.world.greatest(not self._laplace_state):
+            any_rank_lacks_state = data.world.greatest(not self._laplace_state)
+            if any_rank_lacks_state:
                 network = self._member.network
                 state = fit_laplace(name, self._wrapped, network, self._features.features, labelled)
                 states.keep(name, state, data.world)
@@ -146,13 +153,14 @@ class WrappedMethod(NetworkMethod):
             sampler = Tiled(_OnGrid(sampler, stride), self.info.variant.tile, stride)
         self._member.sampler = Mirrored(sampler) if self.info.variant.mirror else sampler
 
-        made_of = [*self._made_of, json.dumps(self._fitted_on)]
+        made_of = [*self._definition_hashes, json.dumps(self._fitted_on)]
         made_of += code_hashes(self.info.plugins).values()
         signature = self._reader.signature(self.samples(image, request), made_of)
         assert self._member.scores is not None
         return replace(
             signature,
-            identity=hash_of(signature.definition, signature.samples),
+            # Weights alone miss a dropout rate, and the first image's output may miss the weights.
+            identity=hash_of(signature.identity, *made_of),
             score_names=[*signature.score_names, *self._member.scores.map_names],
             classes=self._wrapped.classes,
         )
@@ -161,12 +169,12 @@ class WrappedMethod(NetworkMethod):
         network = self._member.network
         name = self.info.variant.sampler
         if name:
-            samples = self._asked_samples or _SAMPLES_OF_A_SAMPLER
+            samples = self._asked_samples or _DEFAULT_SAMPLES
             seeded_sampler = SeededSampler(name, network, samples, _SAMPLERS)
             if isinstance(seeded_sampler.sampler, LastLayerLaplace):
                 seeded_sampler.sampler.state = self._laplace_state
-            is_handed = self.info.data.spec.tells_left_from_right
-            if isinstance(seeded_sampler.sampler, TestTimeAugmentation) and is_handed:
+            tells_left_from_right = self.info.data.spec.tells_left_from_right
+            if isinstance(seeded_sampler.sampler, TestTimeAugmentation) and tells_left_from_right:
                 seeded_sampler.sampler.mirror = False
             return seeded_sampler
 
@@ -185,7 +193,7 @@ class WrappedMethod(NetworkMethod):
         if not has_dropout(network):
             return False
         # A few draws may all be alike where the rate is low and the layer is narrow.
-        outputs = MCDropout(network, _SAMPLES_OF_A_SAMPLER)(self._features.example_input(image))
+        outputs = MCDropout(network, _PROBE_DRAWS)(self._features.example_input(image))
         first = next(outputs)
         return any(not torch.equal(first, output) for output in outputs)
 
@@ -196,7 +204,7 @@ class WrappedMethod(NetworkMethod):
                 network.see_example(self._features.example_input(image))
 
     @property
-    def _made_of(self) -> list[str]:
+    def _definition_hashes(self) -> list[str]:
         """Hashes of the weights, and of how the network is fed and read."""
         wrapped = self._wrapped
         state = self._member.network.state_dict().values()
@@ -336,7 +344,7 @@ class _OnGrid:
 
     def __call__(self, images: Tensor, seed: int = 0) -> Iterator[Tensor]:
         height, width = size_of(images)
-        grid = -(-height // self.stride), -(-width // self.stride)
+        grid = math.ceil(height / self.stride), math.ceil(width / self.stride)
         for output in self.sampler(images, seed):
             yield resample_without_antialiasing(output, grid)
 

@@ -27,7 +27,7 @@ from pixeldoubt.models.network import Network
 _IMAGES_FOR_THE_NOISE = 128
 
 
-def labelled_for(wrapped: Wrapped, features: Features, data: FitData) -> FitData:
+def with_network_targets(wrapped: Wrapped, features: Features, data: FitData) -> FitData:
     """Return the data with targets of the network's own kind.
 
     Photos that have none get the network's predicted classes, or for depth a constant. The
@@ -37,17 +37,19 @@ def labelled_for(wrapped: Wrapped, features: Features, data: FitData) -> FitData
     if data.has_labels and (spec.task, spec.classes) == (wrapped.task, wrapped.classes):
         return data
     matches = [indices_named(name, wrapped.classes) for name in spec.classes]
-    is_reordered = sorted(matches) == [[index] for index in range(len(wrapped.classes))]
-    if data.has_labels and wrapped.classes and is_reordered:
+    each_once = [[index] for index in range(len(wrapped.classes))]
+    is_permutation = bool(matches) and sorted(matches) == each_once
+    if data.has_labels and is_permutation:
         return _relabelled(data, [index for (index,) in matches])
 
     def predicted_classes(sample: Sample) -> NDArray[Any]:
         _, output = features(sample.image)
         logits = resample(wrapped.logits(output), sample.image.shape[:2])
-        return logits[0].argmax(0).to(torch.uint8).cpu().numpy()
+        classes = logits[0].argmax(0).to(torch.uint8).cpu().numpy()
+        return np.where(data.counted(sample), classes, np.uint8(VOID))
 
     def constant_depth(sample: Sample) -> NDArray[Any]:
-        return np.ones(sample.image.shape[:2], np.float32)
+        return data.counted(sample).astype(np.float32)
 
     target_of = constant_depth if wrapped.task == "depth" else predicted_classes
     return replace(data, has_labels=False, target_of=target_of)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from pixeldoubt.common.resampling import Size, resample, resample_without_antialiasing, size_of
@@ -20,6 +21,7 @@ _NORMALISATIONS = {
     "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
     "none": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
 }
+_SUM_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +64,8 @@ class Wrapped:
 
     def named_arrays(self, output: Tensor, photo_size: Size) -> dict[str, Tensor]:
         """Return the network's output for one photo as a method's arrays."""
-        if size_of(output) == photo_size[::-1]:  # It would be taken for a transposed map.
+        # An output of the photo's transposed size would be refused, so it is resized first.
+        if size_of(output) == photo_size[::-1]:
             output = resample_without_antialiasing(output, photo_size)
         if self.task == "depth":
             require(
@@ -70,13 +73,26 @@ class Wrapped:
                 f"It has {output.shape[1]} channels. Give wrap an `output` that picks the depth.",
             )
             return {"mean": output[:, 0]}
+        self._check_has_no_activation(output)
         return {"logits": self.logits(output)}
+
+    def _check_has_no_activation(self, output: Tensor) -> None:
+        """Refuse the output of a sigmoid or a softmax, which would be read as logits."""
+        least, greatest = output.aminmax()
+        if least < 0 or greatest > 1:
+            return
+        is_sigmoid = output.shape[1] == 1
+        is_softmax = bool((output.sum(1) - 1).abs().max() < _SUM_TOLERANCE)
+        require(
+            not (is_sigmoid or is_softmax),
+            "It holds probabilities, and wrap needs logits. Remove the network's last activation.",
+        )
 
     def logits(self, output: Tensor) -> Tensor:
         """Return the (B, classes, h, w) logits in the network's output."""
         channels = output.shape[1]
         if channels == 1 and len(self.channel_names) == 2:  # a sigmoid's logit
-            return nn.functional.pad(output, (0, 0, 0, 0, 1, 0))
+            return torch.cat([torch.zeros_like(output), output], dim=1)
         if channels != len(self.channel_names):
             raise UserError(
                 f"It has {channels} channels, and wrap was given {len(self.channel_names)} "
@@ -102,9 +118,9 @@ def wrap(
     Args:
         network: Maps (B, 3, H, W) floats to (B, C, h, w) logits, or to depth.
         classes: The data set that the network was trained on, or a name for each of its channels.
-            None in that list drops a channel. Two classes may share one channel, as a sigmoid's.
+            None in that list drops a channel. For one channel, list two classes.
         normalise: `imagenet`, `none` for RGB from 0 to 1, or the `(mean, std)` of such RGB. It has
-            no default, because a wrong guess gives believable figures.
+            no default, because a wrong one gives wrong figures that look plausible.
         task: `depth`, in place of `classes`. The network then gives metres, or a relative depth
             for `align`.
         size: The (height, width) that each photo is resized to. By default it keeps its own.
@@ -114,7 +130,14 @@ def wrap(
     """
     require(isinstance(network, nn.Module), f"wrap takes an nn.Module, not {network!r:.80}.")
     require(
-        (task == "depth" and classes is None) or (task in (None, "segmentation") and bool(classes)),
+        not isinstance(network, torch.jit.ScriptModule),
+        "wrap cannot see into a TorchScript module. Give it the module that was scripted, or "
+        "write a class with predict(image).",
+    )
+    is_depth = task == "depth" and classes is None
+    is_segmentation = task in (None, "segmentation") and bool(classes)
+    require(
+        is_depth or is_segmentation,
         "Give wrap either the network's `classes`, or task='depth'.",
     )
     channel_names, trained_on = _read_classes(classes)

@@ -126,7 +126,8 @@ class Meter(MeterModule, ABC):
         The images are gathered and summed again only if those of any rank have changed.
         """
         rank_count = self._rank_count()
-        if any(self._from_each_rank(rank_count not in self._values_by_rank_count)):
+        is_stale = rank_count not in self._values_by_rank_count
+        if any(self._from_each_rank(is_stale)):
             total = summed(self._gathered_statistics())
             self._values_by_rank_count[rank_count] = self._suite.values(total)
         return dict(self._values_by_rank_count[rank_count])

@@ -77,8 +77,8 @@ class WrappedNetwork(Network):
         if not isinstance(output, Tensor):
             key = repr(next(iter(output), "out")) if isinstance(output, Mapping) else 0
             raise UserError(
-                f"{name} returns a {type(output).__name__}. Tell wrap how to pick the tensor from "
-                f"it, as in output=lambda returned: returned[{key}]."
+                f"{name} returns the type {type(output).__name__}. Tell wrap how to pick the "
+                f"tensor from it, as in output=lambda returned: returned[{key}]."
             )
         if output.ndim == 3:  # A depth often comes without an axis of channels.
             output = output[:, None]
@@ -94,7 +94,7 @@ class WrappedNetwork(Network):
 
     @override
     def usable_size(self, size: Size) -> Size:
-        """Return the nearest size whose sides have the factor that those of the example share."""
+        """Return the nearest size whose sides are multiples of the same unit as the example's."""
         if self._example_size is None:
             return size
         if self._has_fixed_size:

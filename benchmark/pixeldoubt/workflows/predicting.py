@@ -65,7 +65,7 @@ def predict(
     data = TrainingData(opened.info, world)
     request_maker = RequestMaker(scored_ids=list(paths))
     first = first_image, Request(first_id)
-    validation = Validation(opened, data, request_maker, first, fit_on=options.fit_on)
+    validation = Validation(opened, data, request_maker, first, fit_on=options.fit_on_location)
     method = validation.prepared
     for note in method.fit.notes:
         say(note)

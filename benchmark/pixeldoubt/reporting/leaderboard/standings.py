@@ -97,7 +97,10 @@ def _why_repeated(entry: Entry, seeds: Sequence[Entry]) -> str | None:
         elif earlier.sources & entry.sources:
             repeated = "members"
         elif earlier.seed == entry.seed:
-            repeated = "method and seed"
+            return (
+                f"It repeats the method and seed of the record {earlier.folder}. If it is another "
+                "method or seed, score it with another --name or --seed."
+            )
         else:
             continue
         return f"It repeats the {repeated} of the record {earlier.folder}."

@@ -172,6 +172,7 @@ def _scoring_flags(record: Record) -> list[str]:
         "align": alignment,
         "corruption": shift.get("corruption"),
         "severity": shift.get("severity"),
+        "limit": record.limit,
         "classes": "CLASSES.yaml" if _needs_classes_file(record) else None,
         "size": "x".join(map(str, method.get("size", ()))),
         "tile": method.get("tile"),
@@ -183,7 +184,7 @@ def _scoring_flags(record: Record) -> list[str]:
         values["trained-on"] = shift.get("trained_on") or method.get("trained_on")
         if "novelty" in method:
             values["scores"] = ",".join([*record.scores, "novelty"])
-        if "fitted_on" in method and not method["fitted_on"]["labelled"]:
+        if "fitted_on" in method and not method["fitted_on"]["is_training_split"]:
             name = method["fitted_on"]["name"]
             values["fit-on"] = name if name in dataset_names() else "PHOTOS"
         values["data.fold"] = record.copy.get("fold")
@@ -217,7 +218,8 @@ def _sampling_flags(record: Record) -> list[str]:
     """Return the flags that say how weight samples are drawn."""
     method: Mapping[str, Any] = record.method
     is_mirrored = bool(method.get("mirrored"))
-    if not record.training and "weight_samples" not in method:  # It is no wrapped network.
+    is_wrapped = "preprocessing" in method
+    if not record.training and not is_wrapped:
         return ["--mirror"] if is_mirrored and method.get("source") else []
 
     flags = []
