@@ -209,6 +209,7 @@ class Evaluation:
                 requests,
                 suite.statistics,
                 prepare_truth=suite.prepared,
+                keep_probabilities=suite.needs_probabilities,
                 gallery=gallery,
                 exporter=exporter,
             )

@@ -28,6 +28,7 @@ def score_split(
     statistics_of: Callable[[Prediction, Truth], Statistics],
     *,
     prepare_truth: Callable[[Truth], Truth] | None = None,
+    keep_probabilities: bool = False,
     gallery: Gallery | None = None,
     exporter: Exporter | None = None,
 ) -> list[Statistics]:
@@ -37,6 +38,7 @@ def score_split(
         requests: What to ask of the method for each frame, by the frame's id.
         statistics_of: Reduces one image's prediction to its sums.
         prepare_truth: Work on the ground truth, done in the thread that reads the next frame.
+        keep_probabilities: Give `statistics_of` every class's probability, and not only planes.
         gallery: Chooses the images that are kept to be looked at.
         exporter: Writes each image's samples.
     """
@@ -48,7 +50,13 @@ def score_split(
         samples = method.samples(sample.image, request)
         if exporter is not None:
             samples = StoredSamples(samples)  # so that they can be read twice
-        prediction = method.combine(samples, request, size_of(target), target)
+        prediction = method.combine(
+            samples,
+            request,
+            size_of(target),
+            target=None if split.split.spec.is_anomaly else target,
+            keep_probabilities=keep_probabilities or bool(truth.raters),
+        )
         if not prediction.is_finite:
             break
         sums[frame.id] = statistics_of(prediction, truth)

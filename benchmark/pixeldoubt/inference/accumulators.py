@@ -14,6 +14,7 @@ from pixeldoubt.common.pieces import pieces
 from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.common.targets import Task, has_depth
+from pixeldoubt.inference.class_planes import top_class
 from pixeldoubt.inference.prediction import DepthPrediction, Prediction, SegmentationPrediction
 from pixeldoubt.likelihoods import ClassDistribution, DepthDistribution
 from pixeldoubt.likelihoods.distributions import at_least_float32, entropy
@@ -25,22 +26,32 @@ class RunningMean:
     """The mean of a stream of tensors.
 
     It is exact when all are equal, so that no epistemic uncertainty comes from rounding.
+
+    Args:
+        is_reused: Whether the caller may write to a tensor once it has been added.
     """
 
     mean: Tensor
     """Set by the first `add`."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_reused: bool = True) -> None:
         self.count = 0
+        self._is_reused = is_reused
 
     def add(self, value: Tensor) -> None:
         """Take one more tensor into account."""
         self.count += 1
         if self.count == 1:
-            self.mean = value.clone()
+            self.mean = value.clone() if self._is_reused else value
         else:
-            self.mean = _widened_to_hold(self.mean, value)
+            self._make_room_for(value)
             self.mean.lerp_(value.to(self.mean.dtype), 1 / self.count)
+
+    def _make_room_for(self, value: Tensor) -> None:
+        """Make the mean a tensor of its own, and wide enough for a further value."""
+        if self.count == 2 and not self._is_reused:
+            self.mean = self.mean.clone()
+        self.mean = _widened_to_hold(self.mean, value)
 
 
 class RunningVariance(RunningMean):
@@ -50,15 +61,17 @@ class RunningVariance(RunningMean):
     """
 
     _squared_deviations: Tensor
+    """Set by the second `add`."""
 
     @override
     def add(self, value: Tensor) -> None:
         if self.count == 0:
-            self._squared_deviations = torch.zeros_like(value)
             super().add(value)
             return
+        if self.count == 1:
+            self._squared_deviations = torch.zeros_like(self.mean)
         self.count += 1
-        self.mean = _widened_to_hold(self.mean, value)
+        self._make_room_for(value)
         self._squared_deviations = _widened_to_hold(self._squared_deviations, value)
         for piece, mean, squared_deviations in pieces(value, self.mean, self._squared_deviations):
             deviation = piece - mean
@@ -68,6 +81,8 @@ class RunningVariance(RunningMean):
     @property
     def variance(self) -> Tensor:
         """The variance with the divisor T, and not T − 1, as the variance of a mixture has it."""
+        if self.count == 1:
+            return torch.zeros_like(self.mean)
         return self._squared_deviations / self.count
 
 
@@ -91,21 +106,26 @@ def spooled(samples: Iterable[_Sample]) -> Iterator[Iterable[_Sample]]:
 
 
 def combine_classes(
-    samples: Iterable[ClassDistribution], target: Tensor | None = None
+    samples: Iterable[ClassDistribution], target: Tensor | None = None, *, size: Size | None = None
 ) -> SegmentationPrediction:
     """Combine the samples for one image, each a batch of one.
 
     total = H[mean p], aleatoric = mean H[p], and epistemic, their difference, is the mutual
     information between the label and the weights. `target` is ignored: it is there so that both
     tasks are called alike.
+
+    Args:
+        size: The size or the `Band` at which `WeightSample`s were decoded into these samples.
     """
-    probabilities = RunningMean()
-    entropies = RunningMean()
-    logits = RunningVariance()
+    is_reused = size is None  # A decoder makes new tensors, but a user's own loop may not.
+    probabilities = RunningMean(is_reused)
+    entropies = RunningMean(is_reused=False)
+    logits = RunningVariance(is_reused)
     logit_sigmas = RunningMean()
     for sample in samples:
         probabilities.add(sample.probabilities)
-        entropies.add(_aleatoric_part(entropy(sample.probabilities), sample.epistemic))
+        last_entropy = entropy(sample.probabilities)
+        entropies.add(_aleatoric_part(last_entropy, sample.epistemic))
         if sample.logits is not None:
             logits.add(sample.logits)
         if sample.logit_sigma is not None:
@@ -114,16 +134,19 @@ def combine_classes(
 
     (mean_probabilities,) = probabilities.mean
     (aleatoric,) = entropies.mean
-    (total,) = entropy(probabilities.mean)
+    (total,) = last_entropy if probabilities.count == 1 else entropy(probabilities.mean)
 
-    size = size_of(mean_probabilities)
+    size = size or size_of(mean_probabilities)
     diagnostics = {}
-    if logits.count:
+    if logits.count == 1:
+        diagnostics["logit_variance"] = logits.mean.new_zeros(*size)
+    elif logits.count:
         diagnostics["logit_variance"] = _mean_over_classes(logits.variance, size)
     if logit_sigmas.count:
         diagnostics["logit_sigma"] = _mean_over_classes(logit_sigmas.mean, size)
+    _, likeliest = top_class(mean_probabilities.detach().flatten(1))
     return SegmentationPrediction(
-        prediction=mean_probabilities.max(0).indices,
+        prediction=likeliest.view(size_of(mean_probabilities)),
         aleatoric=aleatoric,
         epistemic=(total - aleatoric).clamp(min=0),
         probabilities=mean_probabilities,
@@ -208,7 +231,10 @@ def _aleatoric_part(uncertainty: Tensor, epistemic: Tensor | None) -> Tensor:
 
 def _mean_over_classes(values: Tensor, size: Size) -> Tensor:
     """Return the mean over the channels of (1, C, h, w) values, as a map of this size."""
-    return resample(values.mean(1, keepdim=True), size)[0, 0]
+    mean = values.mean(1, keepdim=True)
+    if size_of(mean) != size:  # A band that has its size has been resized already.
+        mean = resample(mean, size)
+    return mean[0, 0]
 
 
 def _log_add_exp(first: Tensor, second: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Checks of the values in a method's named arrays, which catch the usual mix-ups."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -72,13 +73,14 @@ def _copy_as_tensor(name: str, array: Array) -> Tensor:
 
 def _check_range(name: str, values: Tensor) -> None:
     """Refuse NaN, infinity, and negative values where those have no meaning."""
-    require(not values.isnan().any(), f"There is NaN in '{name}'. Every pixel needs a value.")
+    least, greatest = (float(value) for value in values.aminmax())  # NaN if any value is
+    require(not math.isnan(least), f"There is NaN in '{name}'. Every pixel needs a value.")
     # A logit of −infinity rules its class out.
-    is_overflow = values.isposinf() if name == "logits" else values.isinf()
-    require(not is_overflow.any(), f"There is infinity in '{name}'. Check for an overflow.")
-    if name in _FIX_FOR_NEGATIVE and values.min() < 0:
+    is_overflow = greatest == math.inf or (least == -math.inf and name != "logits")
+    require(not is_overflow, f"There is infinity in '{name}'. Check for an overflow.")
+    if name in _FIX_FOR_NEGATIVE and least < 0:
         raise UserError(
-            f"There is a negative value in '{name}': {values.min():.3g}. {_FIX_FOR_NEGATIVE[name]}"
+            f"There is a negative value in '{name}': {least:.3g}. {_FIX_FOR_NEGATIVE[name]}"
         )
 
 
@@ -90,7 +92,7 @@ def _checked_logits(logits: Tensor) -> Tensor:
     else:
         require(not logits.amax(1).isneginf().any(), "At one pixel, all 'logits' are −infinity.")
         _check_not_softmax_output(logits)
-    return logits.clamp(min=RULED_OUT)
+    return logits.clamp_(min=RULED_OUT)
 
 
 def _check_not_sigmoid_output(logits: Tensor) -> None:

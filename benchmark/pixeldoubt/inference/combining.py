@@ -5,15 +5,27 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pixeldoubt.common.resampling import Size, resample_without_antialiasing, size_of
-from pixeldoubt.common.targets import Task
-from pixeldoubt.inference.accumulators import COMBINE, RunningMean
+from pixeldoubt.common.targets import Task, has_label
+from pixeldoubt.inference.accumulators import RunningMean, combine_classes, combine_depths
+from pixeldoubt.inference.bands import JoinedBands, bands
+from pixeldoubt.inference.class_planes import (
+    PROBABILITY_BINS,
+    against_labels,
+    probability_histogram,
+)
 from pixeldoubt.inference.postprocessing import NO_POSTPROCESSING, Postprocessing, postprocess
-from pixeldoubt.inference.prediction import SCORE_PREFIX, Prediction, SegmentationPrediction
+from pixeldoubt.inference.prediction import (
+    SCORE_PREFIX,
+    LabelledPlanes,
+    Prediction,
+    ReducedPrediction,
+)
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.likelihoods import ClassDistribution
 
@@ -28,14 +40,17 @@ def combine_samples(
     image_id: str = "",
     missing: tuple[str, ...] = (),
     keep_masks: bool = False,
+    keep_probabilities: bool = True,
 ) -> Prediction:
-    """Return the maps of one image at `size`. Only one sample is in memory at a time.
+    """Return the maps of one image at `size`.
 
     Args:
         target: The (H, W) ground truth, to align a depth to and to evaluate its density at.
         image_id: Names the image in an error.
         missing: The maps that these samples cannot give, as `Prediction.missing` lists them.
         keep_masks: Keep a label map of each sample, to be compared with several raters.
+        keep_probabilities: If false, classes are combined in bands and give a `ReducedPrediction`.
+            `target` must then be void at every pixel that does not count.
     """
     scores = RunningScores(size)
     masks = _SampledMasks(size)
@@ -44,6 +59,10 @@ def combine_samples(
         for sample in samples:
             scores.add(sample.scores)
         return Prediction.from_planes(scores.planes)
+
+    if task == "segmentation" and not (keep_probabilities or keep_masks):
+        reduced = _reduce_in_bands(scores.taken_from(samples), size, postprocessing, target)
+        return replace(reduced, scores=scores.means, missing=missing)
 
     def decoded() -> Iterator[Any]:
         for sample in samples:
@@ -55,11 +74,56 @@ def combine_samples(
             del sample, distribution  # before the next ones are made
 
     distributions = postprocess(decoded(), postprocessing, target, image_id)
-    prediction = COMBINE[task](distributions, target)
-    if keep_masks:
-        assert isinstance(prediction, SegmentationPrediction)
-        prediction = replace(prediction, masks=masks.stacked())
+    prediction: Prediction
+    if task == "depth":
+        prediction = combine_depths(distributions, target)
+    else:
+        prediction = combine_classes(distributions, size=size)
+        if keep_masks:
+            prediction = replace(prediction, masks=masks.stacked())
     return replace(prediction, scores=scores.means, missing=missing)
+
+
+def _reduce_in_bands(
+    samples: Iterator[WeightSample],
+    size: Size,
+    postprocessing: Postprocessing,
+    labels: Tensor | None,
+) -> ReducedPrediction:
+    """Combine samples of classes band by band, and keep only (H, W) planes of each band."""
+    planes = JoinedBands(size)
+    diagnostics = JoinedBands(size)
+    histogram = np.zeros(PROBABILITY_BINS, np.int64)
+    for band in bands(samples, size):
+        decoded = (sample.distribution(band.size) for sample in band.samples)
+        part = combine_classes(postprocess(decoded, postprocessing), size=band.size)
+        probabilities = part.probabilities.flatten(1)
+        parts = {
+            "prediction": part.prediction.to(torch.uint8),
+            "aleatoric": part.aleatoric,
+            "epistemic": part.epistemic,
+            "confidence": probabilities.amax(0),
+        }
+        if labels is not None:
+            band_labels = labels[band.rows].flatten().to(probabilities.device)
+            parts["of_label"], parts["brier"] = against_labels(probabilities, band_labels)
+            histogram += probability_histogram(probabilities, has_label(band_labels))
+        planes.add(band.rows, {name: plane.view(*band.size) for name, plane in parts.items()})
+        diagnostics.add(band.rows, part.diagnostics)
+
+    maps = planes.maps
+    labelled = None
+    if labels is not None:
+        labelled = LabelledPlanes(maps["of_label"], maps["brier"], histogram)
+    return ReducedPrediction(
+        prediction=maps["prediction"],
+        aleatoric=maps["aleatoric"],
+        epistemic=maps["epistemic"],
+        classes=part.class_count,
+        confidence=maps["confidence"],
+        labelled=labelled,
+        diagnostics=diagnostics.maps,
+    )
 
 
 class RunningScores:
@@ -79,6 +143,13 @@ class RunningScores:
             running = self._running[name]
             size = self._size or size_of(running.mean if running.count else score)
             running.add(resample_without_antialiasing(score, size))
+
+    def taken_from(self, samples: Iterable[WeightSample]) -> Iterator[WeightSample]:
+        """Yield the samples without their score maps, which are added here as they pass."""
+        for sample in samples:
+            self.add(sample.scores)
+            yield replace(sample, scores={})
+            del sample  # before the next is made
 
     @property
     def means(self) -> dict[str, Tensor]:

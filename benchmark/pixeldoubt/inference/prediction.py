@@ -1,9 +1,13 @@
 """A method's prediction for one image, with its maps of uncertainty."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import override
 
@@ -98,7 +102,25 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class SegmentationPrediction(Prediction):
+class ClassPrediction(Prediction, ABC):
+    """A prediction of classes, with or without their probabilities."""
+
+    @property
+    @abstractmethod
+    def class_count(self) -> int:
+        """The number of classes, C."""
+
+    @property
+    @override
+    def planes(self) -> dict[str, Tensor]:
+        planes = super().planes
+        if "prediction" in planes:
+            planes["prediction"] = planes["prediction"].to(torch.uint8)
+        return planes
+
+
+@dataclass(frozen=True)
+class SegmentationPrediction(ClassPrediction):
     """A prediction of classes, with their probabilities."""
 
     probabilities: Tensor
@@ -108,16 +130,40 @@ class SegmentationPrediction(Prediction):
 
     @property
     @override
-    def expectation(self) -> Tensor:
-        return self.probabilities
+    def class_count(self) -> int:
+        return len(self.probabilities)
 
     @property
     @override
-    def planes(self) -> dict[str, Tensor]:
-        planes = super().planes
-        if "prediction" in planes:
-            planes["prediction"] = planes["prediction"].to(torch.uint8)
-        return planes
+    def expectation(self) -> Tensor:
+        return self.probabilities
+
+
+class LabelledPlanes(NamedTuple):
+    """What an image's class probabilities say of its labels."""
+
+    probability: Tensor
+    """(H, W): the probability of each pixel's label."""
+    brier: Tensor
+    """(H, W): the squared distance of the probabilities from the one-hot label."""
+    histogram: NDArray[np.int64]
+    """The counts of every class's probability at every labelled pixel, in equal bins."""
+
+
+@dataclass(frozen=True)
+class ReducedPrediction(ClassPrediction):
+    """A prediction of classes that has kept only what the metrics need of their probabilities."""
+
+    classes: int
+    confidence: Tensor
+    """The probability of the predicted class."""
+    labelled: LabelledPlanes | None
+    """None if the image had no labels."""
+
+    @property
+    @override
+    def class_count(self) -> int:
+        return self.classes
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from pixeldoubt.inference.recalibration import Recalibration
 from pixeldoubt.inference.sampling import WeightSampler
 from pixeldoubt.inference.underflow import widened_if_sure
 from pixeldoubt.inference.weight_samples import WeightSample
-from pixeldoubt.likelihoods import Likelihood
+from pixeldoubt.likelihoods import LIKELIHOODS, Likelihood
 
 HEAD = "head"
 """The name of a network's raw output among the arrays of a weight sample."""
@@ -116,7 +116,9 @@ class Predictor(BasePredictor):
             with seeded(head.device, self.seed, key, "noise"), torch.no_grad():
                 return self.likelihood.distribution(head, size)
 
-        return WeightSample({HEAD: output}, decode)
+        # A user's likelihood may mix neighbouring pixels. A user's sampler may reuse its output.
+        is_ours = type(self.likelihood) in LIKELIHOODS.values()
+        return WeightSample({HEAD: output.clone()}, decode, is_pointwise=is_ours)
 
 
 class Ensemble(BasePredictor):

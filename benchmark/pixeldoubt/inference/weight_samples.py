@@ -30,6 +30,8 @@ class WeightSample:
     """Out-of-distribution maps, by the name of their score."""
     masks: Tensor | None = None
     """Whole label maps that the method has drawn, one in each channel."""
+    is_pointwise: bool = True
+    """Whether the decoder is known to give the same for a band of rows as for the whole image."""
 
     @classmethod
     def of_named_arrays(cls, named: Mapping[str, Tensor], family: str | None) -> Self:
@@ -68,7 +70,7 @@ class StoredSamples:
         self, samples: Iterable[WeightSample] = (), spool: Spool[Any] | None = None
     ) -> None:
         self._spool = Spool[Any]() if spool is None else spool
-        self._entries: list[tuple[int, Decoder]] = []
+        self._entries: list[tuple[int, WeightSample]] = []
         for sample in samples:
             self.append(sample)
 
@@ -77,9 +79,9 @@ class StoredSamples:
         # A slice of a batch would take the whole batch with it.
         own = sample.transformed(Tensor.clone)
         index = self._spool.append((own.arrays, own.scores, own.masks))
-        self._entries.append((index, sample.decoder))
+        self._entries.append((index, replace(sample, arrays={}, scores={}, masks=None)))
 
     def __iter__(self) -> Iterator[WeightSample]:
-        for index, decoder in self._entries:
+        for index, emptied in self._entries:
             arrays, scores, masks = self._spool[index]
-            yield WeightSample(arrays, decoder, scores, masks)
+            yield replace(emptied, arrays=arrays, scores=scores, masks=masks)

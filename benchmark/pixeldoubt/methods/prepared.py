@@ -17,7 +17,7 @@ from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction, SegmentationPrediction
 from pixeldoubt.inference.alignment import Alignment
 from pixeldoubt.inference.arrays import arrays_of
-from pixeldoubt.inference.bands import bands
+from pixeldoubt.inference.bands import JoinedBands, bands
 from pixeldoubt.inference.combining import RunningScores, combine_samples
 from pixeldoubt.inference.conformal import CONFORMAL, Conformal
 from pixeldoubt.inference.postprocessing import Postprocessing, postprocess
@@ -78,8 +78,9 @@ class PreparedMethod:
         request: Request,
         size: Size,
         target: Tensor | None = None,
+        keep_probabilities: bool = False,
     ) -> Prediction:
-        """Post-process an image's samples, and combine them into maps of this size."""
+        """Post-process an image's samples, and combine them as `combine_samples` does."""
         return combine_samples(
             samples,
             self.signature.task,
@@ -89,6 +90,7 @@ class PreparedMethod:
             image_id=request.id,
             missing=self.missing,
             keep_masks=request.masks,
+            keep_probabilities=keep_probabilities,
         )
 
     def distributions(self, image: Photo, request: Request, target: Tensor) -> Iterator[Any]:
@@ -108,7 +110,7 @@ class PreparedMethod:
             size: The size of the arrays. By default they keep their own.
         """
         scores = RunningScores(size)
-        samples = _adding_scores(samples, scores)
+        samples = scores.taken_from(samples)
         if "prediction" in self.missing:
             for _ in samples:
                 yield scores.planes
@@ -154,19 +156,17 @@ class PreparedMethod:
         size = image.shape[:2]
         conformal = self.conformal
         scores = RunningScores(size)
-        maps: dict[str, Tensor] = {}
-        for band in bands(_adding_scores(self.samples(image, request), scores), size):
-            prediction = self.combine(band.samples, request, band.size)
+        joined = JoinedBands(size, torch.device("cpu"))
+        for band in bands(scores.taken_from(self.samples(image, request)), size):
+            prediction = self.combine(band.samples, request, band.size, keep_probabilities=True)
             parts = prediction.planes
             if conformal is not None:
                 parts |= conformal.bounds(prediction)
             if probabilities and isinstance(prediction, SegmentationPrediction):
                 parts["probabilities"] = prediction.probabilities
-            for name, part in parts.items():
-                if name not in maps:
-                    maps[name] = torch.empty(*part.shape[:-2], *size, dtype=part.dtype)
-                maps[name][..., band.rows, :] = part
+            joined.add(band.rows, parts)
 
+        maps = joined.maps
         whole = Prediction.from_planes(
             maps | {name: plane.cpu() for name, plane in scores.planes.items()}
         )
@@ -234,13 +234,3 @@ class PreparedMethod:
     def _with_additions(self, plain_hash: str) -> str:
         additions = self.additions
         return hash_of(plain_hash, json.dumps(additions)) if additions else plain_hash
-
-
-def _adding_scores(
-    samples: Iterable[WeightSample], scores: RunningScores
-) -> Iterator[WeightSample]:
-    """Move each sample's score maps into `scores` as the sample passes."""
-    for sample in samples:
-        scores.add(sample.scores)
-        yield replace(sample, scores={})
-        del sample  # before the next is made

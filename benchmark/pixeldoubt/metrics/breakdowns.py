@@ -61,7 +61,7 @@ class Breakdowns(Measure):
             return {}
         # One pass over the pixels fills a table with an axis for each breakdown.
         (strata,) = pixels.truth.strata
-        cells = strata.cells.flatten().long()
+        cells = strata.cells.flatten()
         shape = tuple(strata.sizes.values())
         tables = {_SHARE: pixels.counts_by_bin(cells, math.prod(shape))}
         for quantity in self.quantities:

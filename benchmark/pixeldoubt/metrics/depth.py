@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import override
 
+from pixeldoubt.common.binning import bin_index
 from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import has_depth
 from pixeldoubt.inference import DepthPrediction
 from pixeldoubt.metrics.base import Curve, Faults, Metrics
 from pixeldoubt.metrics.pixels import MetricChoice, Pixels, Truth, flat
-from pixeldoubt.metrics.reductions import bin_index, count_of, total_of
+from pixeldoubt.metrics.reductions import count_of, total_of
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 ROUGHLY_COVERED = 0.8
@@ -247,7 +248,7 @@ class DepthMetrics(Metrics[DepthPrediction]):
             # Capped, or a few predictions near 0 m would decide the mean.
             sums["relative_sigma"] = total_of(pixels["relative_sigma"].clamp(max=1), pixels.valid)
             levels = _narrowest_level(to_widest_float(prediction.cdf.detach()).flatten())
-            level_bins = bin_index(levels, _LEVEL_BINS).long()
+            level_bins = bin_index(levels, _LEVEL_BINS)
             sums["levels"] = pixels.counts_by_bin(level_bins, _LEVEL_BINS)
         return sums
 

@@ -65,6 +65,8 @@ class ConformalMetrics(Measure):
     - `conformal_width`: the width of an interval, in metres.
     """
 
+    needs_probabilities = True
+
     def __init__(self, conformal: Conformal[Any]) -> None:
         self._conformal = conformal
         self._names = [f"conformal_{name}" for name in ("coverage", *conformal.measures)]

@@ -193,7 +193,12 @@ class Meter(MeterModule, ABC):
 
         weight_samples = (WeightSample.of_named_arrays(sample, form.family) for sample in samples)
         prediction = combine_samples(
-            weight_samples, self._task, size, target=truth.target, missing=missing
+            weight_samples,
+            self._task,
+            size,
+            target=truth.target,
+            missing=missing,
+            keep_probabilities=self._suite.needs_probabilities,
         )
 
         kind = str(form)
@@ -292,7 +297,7 @@ class SegmentationMeter(Meter):
                 f"The target holds {target[is_stray][:1].tolist()}, which is neither a class from "
                 f"0 to {self._class_count - 1} nor the ignore_index, {self._ignore_index}."
             )
-        return labels.masked_fill(is_ignored, VOID)
+        return labels.to(torch.uint8).masked_fill_(is_ignored, VOID)
 
 
 class DepthMeter(Meter):

@@ -1,5 +1,6 @@
 """An image's pixels, sorted by a key such as an uncertainty."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -7,9 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from typing_extensions import override
 
 from pixeldoubt.common.precision import to_device
-from pixeldoubt.metrics.reductions import RunningSum, count_of, to_numpy
+from pixeldoubt.metrics.reductions import RunningSum, count_of, to_numpy, total_of
 
 Ranks = NDArray[np.int64]
 
@@ -29,49 +31,36 @@ class QuantileGroups(NamedTuple):
     """The counted pixels in groups of about equal size, by rising key."""
 
     of_pixel: Tensor
-    """(N,): each pixel's group. A pixel that is not counted has `QUANTILE_GROUPS`."""
+    """(N,) of uint8: each pixel's group. A pixel that is not counted has `QUANTILE_GROUPS`."""
     medians: NDArray[Any]
     """The median key of each group. That of an empty group means nothing."""
 
 
-class Order:
-    """The counted pixels by rising key, followed by all the others.
+class Order(ABC):
+    """The counted pixels of an image by rising key. `order_by` makes one.
 
     A pixel's rank is its position in this order. The pixels stay on their device, and the methods
     take and return a few ranks as NumPy arrays.
-
-    Args:
-        keys: (N,), what the pixels are sorted by.
-        counted: (N,), the pixels that count. The keys of the others may be anything.
     """
 
-    def __init__(self, keys: Tensor, counted: Tensor) -> None:
-        keys = keys.to(torch.promote_types(keys.dtype, torch.float32))
-        keys = keys + 0.0  # turns −0 into 0, so that the two tie
-        self._key_type = keys.dtype
+    count: int
+    """The number of counted pixels."""
 
-        # A CPU sorts integers five times as fast as floats.
-        integer_type = torch.int64 if keys.dtype == torch.float64 else torch.int32
-        ordinals = _flip_negatives(keys.view(integer_type))
-        ordinals = ordinals.where(counted, torch.iinfo(integer_type).max)
-        self._ordinals, self._pixel_at_rank = ordinals.sort()
-        self.count = int(count_of(counted))
-        """The number of counted pixels."""
-
+    @abstractmethod
     def keys_at(self, ranks: Ranks) -> NDArray[Any]:
         """Return the key at each rank. A rank beyond either end gives the key at that end."""
-        return to_numpy(_flip_negatives(self._ordinals_at(ranks)).view(self._key_type))
 
+    @abstractmethod
     def ties(self, ranks: Ranks) -> Ties:
         """Return the range of counted pixels that share the key at each rank."""
-        ordinals = self._ordinals_at(np.minimum(ranks, self.count - 1))
-        start = to_numpy(torch.searchsorted(self._ordinals, ordinals))
-        stop = to_numpy(torch.searchsorted(self._ordinals, ordinals, right=True))
-        return Ties(start, np.minimum(stop, self.count))
 
+    @abstractmethod
     def running_sum(self, values: Tensor) -> RunningSum:
-        """Return the cumulative sum of the pixels' (N,) values, taken in this order."""
-        return RunningSum(values.index_select(0, self._pixel_at_rank))
+        """Return the cumulative sum of the pixels' values, to be looked up at the ends of ties.
+
+        Args:
+            values: (N,), with 0 at the pixels that are not counted.
+        """
 
     @cached_property
     def quantile_groups(self) -> QuantileGroups:
@@ -81,25 +70,134 @@ class Order:
         is_nearer_start = 2 * even_cuts < ties.start + ties.stop
         starts = np.where(is_nearer_start, ties.start, ties.stop)
         stops = np.append(starts[1:], self.count)
+        medians = self.keys_at((starts + stops - 1) // 2)
+        return QuantileGroups(self._group_of_pixel(stops), medians)
 
-        # The group of a rank is the number of groups that stop at it or before it.
-        stops_on_device = to_device(stops, self._ordinals.device)
-        stops_at_rank = stops_on_device.new_zeros(len(self._ordinals) + 1, dtype=torch.int32)
-        stops_at_rank.scatter_add_(0, stops_on_device, stops_at_rank.new_ones(QUANTILE_GROUPS))
-        group_at_rank = stops_at_rank[:-1].cumsum_(0)
+    @abstractmethod
+    def _group_of_pixel(self, stops: Ranks) -> Tensor:
+        """Return for each pixel how many of these ranks it has reached, as uint8."""
 
-        of_pixel = torch.empty_like(group_at_rank).scatter_(0, self._pixel_at_rank, group_at_rank)
-        return QuantileGroups(of_pixel, medians=self.keys_at((starts + stops - 1) // 2))
+
+def order_by(keys: Tensor, counted: Tensor) -> Order:
+    """Return the order of some pixels.
+
+    Args:
+        keys: (N,), what the pixels are sorted by.
+        counted: (N,), the pixels that count. The keys of the others may be anything.
+    """
+    keys = keys.to(torch.promote_types(keys.dtype, torch.float32))
+    least, greatest = keys.aminmax()
+    if least == greatest:  # as the epistemic map of a single sample is
+        return _AllTied(to_numpy(least + 0.0), counted)
+    return _Sorted(keys, counted)
+
+
+class _Sorted(Order):
+    """The counted pixels by rising key, followed by all the others."""
+
+    def __init__(self, keys: Tensor, counted: Tensor) -> None:
+        self.count = int(count_of(counted))
+        self._key_type = keys.dtype
+        # A CPU sorts integers five times as fast as floats.
+        integer_type = torch.int64 if keys.dtype == torch.float64 else torch.int32
+        keys = keys + 0.0  # a copy, in which −0 is 0, so that the two tie
+        ordinals = _flip_negatives(keys.view(integer_type))
+        if self.count < len(keys):
+            ordinals.masked_fill_(~counted, torch.iinfo(integer_type).max)
+        self._ordinals, self._pixel_at_rank = _sorted_with_indices(ordinals)
+
+    @override
+    def keys_at(self, ranks: Ranks) -> NDArray[Any]:
+        return to_numpy(_flip_negatives(self._ordinals_at(ranks)).view(self._key_type))
+
+    @override
+    def ties(self, ranks: Ranks) -> Ties:
+        ordinals = self._ordinals_at(np.minimum(ranks, self.count - 1))
+        start = to_numpy(torch.searchsorted(self._ordinals, ordinals))
+        stop = to_numpy(torch.searchsorted(self._ordinals, ordinals, right=True))
+        return Ties(start, np.minimum(stop, self.count))
+
+    @override
+    def running_sum(self, values: Tensor) -> RunningSum:
+        return RunningSum(values.index_select(0, self._pixel_at_rank))
+
+    @override
+    def _group_of_pixel(self, stops: Ranks) -> Tensor:
+        pixel_count = len(self._ordinals)
+        sizes = to_device(np.diff(stops, prepend=0, append=pixel_count), self._ordinals.device)
+        group_at_rank = torch.repeat_interleave(sizes.int(), output_size=pixel_count).to(
+            torch.uint8
+        )
+        return torch.empty_like(group_at_rank).index_put_((self._pixel_at_rank,), group_at_rank)
 
     def _ordinals_at(self, ranks: Ranks) -> Tensor:
         inside = ranks.clip(0, len(self._ordinals) - 1)
         return self._ordinals[to_device(inside, self._ordinals.device)]
 
 
+class _AllTied(Order):
+    """Pixels that share one key, and so need no sorting."""
+
+    def __init__(self, key: NDArray[Any], counted: Tensor) -> None:
+        self.count = int(count_of(counted))
+        self._key = key
+        self._counted = counted
+
+    @override
+    def keys_at(self, ranks: Ranks) -> NDArray[Any]:
+        return np.full(len(ranks), self._key)
+
+    @override
+    def ties(self, ranks: Ranks) -> Ties:
+        return Ties(np.zeros_like(ranks), np.full_like(ranks, self.count))
+
+    @override
+    def running_sum(self, values: Tensor) -> RunningSum:
+        return RunningSum(torch.tensor([total_of(values)]))
+
+    @override
+    def _group_of_pixel(self, stops: Ranks) -> Tensor:
+        groups = torch.full_like(self._counted, QUANTILE_GROUPS, dtype=torch.uint8)
+        return groups.masked_fill_(self._counted, int(np.count_nonzero(stops == 0)))
+
+
+class Orders:
+    """The orders of some pixels by several keys. Equal keys, as of two equal maps, share one."""
+
+    def __init__(self, counted: Tensor) -> None:
+        self._counted = counted
+        self._known: list[tuple[Tensor, Order]] = []
+
+    def by(self, keys: Tensor) -> Order:
+        """Return the order of the counted pixels by (N,) keys."""
+        for known_keys, order in self._known:
+            if known_keys is keys or (known_keys.dtype == keys.dtype and known_keys.equal(keys)):
+                return order
+        order = order_by(keys, self._counted)
+        self._known.append((keys, order))
+        return order
+
+
+def _sorted_with_indices(ordinals: Tensor) -> tuple[Tensor, Tensor]:
+    """Return `ordinals.sort()`, and perhaps overwrite the ordinals.
+
+    On a CPU, it is twice as fast to let NumPy sort integers of 64 bits, each with an ordinal in its
+    high half and the ordinal's index in its low half.
+    """
+    if not ordinals.is_cpu or ordinals.dtype != torch.int32:
+        return ordinals.sort()
+    packed = np.arange(len(ordinals), dtype="<i8")
+    low, high = packed.view("<i4").reshape(-1, 2).T
+    high[:] = ordinals.numpy()
+    packed.sort()
+    ordinals.numpy()[:] = high
+    return ordinals, torch.from_numpy(low.astype(np.int32))
+
+
 def _flip_negatives(bits: Tensor) -> Tensor:
-    """Turn the bits of floats into integers that sort as the floats do, or turn those back.
+    """Turn the bits of floats, in place, into integers that sort as the floats do, or turn back.
 
     The bits of a negative float fall as it rises, so all but its sign are inverted.
     """
     ones_if_negative = bits >> (8 * bits.itemsize - 1)
-    return bits ^ (ones_if_negative & torch.iinfo(bits.dtype).max)
+    return bits.bitwise_xor_(ones_if_negative.bitwise_and_(torch.iinfo(bits.dtype).max))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from typing_extensions import override
 
-from pixeldoubt.metrics.order import Order
+from pixeldoubt.metrics.order import Order, Orders
 from pixeldoubt.metrics.pixels import Measure, Pixels, flat, names_under, suffix_of
 from pixeldoubt.metrics.ranking import auroc
 from pixeldoubt.metrics.reductions import count_of, total_of
@@ -53,12 +53,16 @@ class OutOfDistribution(Measure):
                 totals = [total_of(pixels[name], mask) for mask in masks]
                 sums[f"ood_sums/{name}"] = np.array(totals)
 
+        orders = Orders(counted)
+        sketch_of: dict[Order, Ranked] = {}
         sketches = {}
         for ranking in pixels.rankings:
             metrics = [f"ood_{metric}{suffix_of(ranking)}" for metric in _METRICS_OF_A_SKETCH]
             if pixels.wants(*metrics):
-                order = Order(pixels[ranking], counted)
-                sketches[f"ood/{ranking}"] = Ranked.of(order, masks, _RESOLUTIONS)
+                order = orders.by(pixels[ranking])
+                if order not in sketch_of:
+                    sketch_of[order] = Ranked.of(order, masks, _RESOLUTIONS)
+                sketches[f"ood/{ranking}"] = sketch_of[order]
         return sums | sketches
 
     @override

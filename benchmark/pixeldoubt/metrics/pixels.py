@@ -15,8 +15,8 @@ from pixeldoubt.common.precision import to_device
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import SCORE_PREFIX, UNCERTAINTY_KINDS
-from pixeldoubt.metrics.order import Order
-from pixeldoubt.metrics.reductions import sums_by_bin, total_of, zero_outside
+from pixeldoubt.metrics.order import Order, Orders
+from pixeldoubt.metrics.reductions import count_of, sums_by_bin, total_of, zero_outside
 from pixeldoubt.metrics.sums import Statistics
 
 Plane = Tensor | NDArray[Any]
@@ -128,6 +128,7 @@ class Pixels:
         self.truth = truth
         self.wants = wants
         self.valid = valid.flatten()
+        self.is_all_valid = count_of(self.valid) == len(self.valid)
         self.target = truth.target.flatten()
         self.noise = flat(truth.noise)
 
@@ -138,7 +139,8 @@ class Pixels:
         self.maps = {name: plane.detach().flatten() for name, plane in planes.items()}
         """The maps of `rankings`, and the method's diagnostics."""
 
-        self._orders: dict[str, Order] = {}
+        self._orders = Orders(self.valid)
+        self._order_by_name: dict[str, Order] = {}
         self._masked: dict[str, Tensor] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -153,7 +155,8 @@ class Pixels:
     def masked(self, name: str) -> Tensor:
         """Return a value with 0 at the pixels that are not valid."""
         if name not in self._masked:
-            self._masked[name] = zero_outside(self[name], self.valid)
+            values = self[name]
+            self._masked[name] = values if self.is_all_valid else zero_outside(values, self.valid)
         return self._masked[name]
 
     def sum(self, name: str) -> Any:
@@ -170,14 +173,14 @@ class Pixels:
 
     def order(self, name: str) -> Order:
         """Return the valid pixels sorted by a value. Metrics share this, their costliest step."""
-        if name not in self._orders:
+        if name not in self._order_by_name:
             keys = self[name]
             source = self.maps.get(name, self.prediction.expectation)
             # A float64 that was derived from float32 has no more digits to be ranked by.
             if keys.itemsize > source.itemsize and keys.dtype == torch.float64:
                 keys = keys.clamp(max=torch.finfo(torch.float32).max).float()
-            self._orders[name] = Order(keys, self.valid)
-        return self._orders[name]
+            self._order_by_name[name] = self._orders.by(keys)
+        return self._order_by_name[name]
 
 
 class Measure(ABC):
@@ -189,6 +192,8 @@ class Measure(ABC):
 
     needs_prediction = True
     """Whether the measure is skipped for a method that gives only scores."""
+    needs_probabilities = False
+    """Whether the measure may read the probability of every class."""
 
     @abstractmethod
     def statistics(self, pixels: Pixels) -> Statistics:

@@ -95,6 +95,7 @@ class PluginMetric(Measure):
     """
 
     needs_prediction = False
+    needs_probabilities = True
 
     def __init__(self, name: str) -> None:
         plugin = Plugin.named(name)

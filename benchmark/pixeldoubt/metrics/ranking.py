@@ -6,6 +6,7 @@ pixel counts with the bin's mean error.
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy.special import digamma
 from typing_extensions import override
 
 from pixeldoubt.inference.prediction import SCORE_PREFIX
+from pixeldoubt.metrics.order import Order
 from pixeldoubt.metrics.pixels import Measure, Pixels, names_under, suffix_of
 from pixeldoubt.metrics.sketches import Floats, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio
@@ -62,12 +64,17 @@ class Sparsification(Measure):
 
     @override
     def statistics(self, pixels: Pixels) -> Statistics:
+        @cache  # Equal maps share their order, as a single sample's total and aleatoric do.
+        def sketch_of(order: Order) -> Ranked:
+            weights = [None, pixels.masked("loss"), pixels.masked("wrong")]
+            return Ranked.of(order, weights, _RESOLUTIONS)
+
         sketches = {}
         for ranking in dict.fromkeys([*pixels.rankings, self.uncertainty]):
             if self._is_wanted(ranking, pixels) and ranking in pixels:
-                sketches[_RANKED + ranking] = _sketch_by(ranking, pixels)
+                sketches[_RANKED + ranking] = sketch_of(pixels.order(ranking))
         if pixels.wants("ause*"):
-            sketches[_RANKED + _ORACLE] = _sketch_by("loss", pixels)
+            sketches[_RANKED + _ORACLE] = sketch_of(pixels.order("loss"))
         return sketches
 
     @override
@@ -106,12 +113,6 @@ class Sparsification(Measure):
     def _detector_suffix(self, ranking: str) -> str:
         """Return how the names of a ranking's `error_auroc` and `aurc` end."""
         return "" if ranking == self.uncertainty else suffix_of(ranking)
-
-
-def _sketch_by(key: str, pixels: Pixels) -> Ranked:
-    """Return the count, the loss and the wrong pixels, in the order of one of the values."""
-    weights = [None, pixels.masked("loss"), pixels.masked("wrong")]
-    return Ranked.of(pixels.order(key), weights, _RESOLUTIONS)
 
 
 def _means_of_kept(histogram: Floats) -> list[Floats]:

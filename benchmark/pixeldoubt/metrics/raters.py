@@ -13,7 +13,7 @@ from pixeldoubt.common.pieces import piece_size
 from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import VOID, has_label
 from pixeldoubt.inference import SegmentationPrediction
-from pixeldoubt.metrics.order import Order
+from pixeldoubt.metrics.order import order_by
 from pixeldoubt.metrics.pixels import ImageMeasure, Truth, names_under
 from pixeldoubt.metrics.ranking import auroc
 from pixeldoubt.metrics.reductions import to_numpy, total_of
@@ -151,7 +151,7 @@ def _dispute_sketch(values: Tensor, variance: Tensor, counted: Tensor) -> Ranked
     """Return the agreed and the disputed pixels, in the order of a map's (N,) values."""
     is_disputed = variance > 0
     weights = [counted & ~is_disputed, counted & is_disputed]
-    return Ranked.of(Order(values, counted), weights, _RESOLUTIONS)
+    return Ranked.of(order_by(values, counted), weights, _RESOLUTIONS)
 
 
 def _correlation_and_weight(values: Tensor, variance: Tensor, counted: Tensor) -> Floats:

@@ -4,7 +4,7 @@ Counts are added in int64 and floats in float64, so that millions of pixels do n
 is done on the pixels' own device. A device without float64 hands its floats to the host instead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pixeldoubt.common.pieces import piece_size
 from pixeldoubt.common.precision import to_device, widest_float
 
 
@@ -37,22 +38,26 @@ def total_of(values: Tensor, mask: Tensor | None = None) -> Any:
     """Return the sum of the values, or of those inside a mask, as `np.float64` or `np.int64`."""
     if mask is not None:
         values = zero_outside(values, mask)
-    total = _where_summable(values).sum(dtype=_sum_type(values))
-    return to_numpy(total)[()]
+    if values.dtype == torch.bool:
+        return count_of(values)
+    values = _where_summable(values).flatten()
+    totals = [piece.sum(dtype=_sum_type(values)) for piece in _pieces(values)]
+    return to_numpy(torch.stack(totals).sum())[()]
 
 
 def sums_by_bin(values: Tensor, bins: Tensor, bin_count: int) -> NDArray[Any]:
-    """Return the (bin_count,) sums of (N,) values, given each value's bin as int64."""
-    values = _where_summable(values).to(_sum_type(values))
-    sums = values.new_zeros(bin_count)
+    """Return the (bin_count,) sums of (N,) values, given each value's bin as any integer."""
+    values = _where_summable(values)
+    sums = values.new_zeros(bin_count, dtype=_sum_type(values))
     with _in_a_fixed_order(values):
-        sums.scatter_add_(0, bins.to(values.device), values)
+        for piece, piece_bins in zip(_pieces(values), _pieces(bins.to(values.device)), strict=True):
+            sums.scatter_add_(0, piece_bins.long(), piece.to(sums.dtype))
     return to_numpy(sums)
 
 
 def counts_by_bin(bins: Tensor, bin_count: int) -> NDArray[np.int64]:
-    """Return how often each bin occurs among (N,) int64 indices."""
-    ones = bins.new_ones(()).expand(len(bins))
+    """Return how often each bin occurs among (N,) indices."""
+    ones = bins.new_ones((), dtype=torch.int64).expand(len(bins))
     return sums_by_bin(ones, bins, bin_count)
 
 
@@ -67,15 +72,18 @@ class RunningSum:
 
     def __init__(self, values: Tensor) -> None:
         values = _where_summable(values)
-        self._sums = values.new_empty(len(values) + 1, dtype=_sum_type(values))
+        # No image has 2³¹ pixels, and narrower counts take half the time.
+        dtype = torch.int32 if values.dtype == torch.bool else _sum_type(values)
+        self._sums = values.new_empty(len(values) + 1, dtype=dtype)
         self._sums[:1] = 0
         self._sums[1:] = values
         with _in_a_fixed_order(values):
             self._sums.cumsum_(0)
 
     def before(self, positions: NDArray[np.int64]) -> NDArray[Any]:
-        """Return the sum of the values before each position, from 0 to N."""
-        return to_numpy(self._sums[to_device(positions, self._sums.device)])
+        """Return the sum of the values before each position. Past the end, that is their total."""
+        inside = np.minimum(positions, len(self._sums) - 1)
+        return to_numpy(self._sums[to_device(inside, self._sums.device)])
 
     def positions_past(self, shares: NDArray[np.float64]) -> NDArray[np.int64]:
         """Return the position of the value that takes the sum past each share of its total."""
@@ -84,15 +92,9 @@ class RunningSum:
         return to_numpy(torch.searchsorted(self._sums[1:], levels, right=True))
 
 
-def bin_index(values: Tensor, bin_count: int) -> Tensor:
-    """Return, as int32, which of some equal bins (low, high] of [0, 1] each value is in.
-
-    0 is in the first bin. A factor just under `bin_count` brings an edge down into the bin below
-    it. In float64 that moves no other float32; without float64, it moves the next few too.
-    """
-    scaled = values.to(widest_float(values.device), copy=True)
-    scaled.mul_(bin_count * (1 - 4 * torch.finfo(scaled.dtype).eps))
-    return scaled.int().clamp_(0, bin_count - 1)
+def _pieces(values: Tensor) -> Sequence[Tensor]:
+    """Cut (N,) values into pieces that stay in the cache when they are widened to 64 bits."""
+    return values.split(piece_size(values) // 4)
 
 
 def _sum_type(values: Tensor) -> torch.dtype:

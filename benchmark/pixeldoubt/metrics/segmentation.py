@@ -5,28 +5,33 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import override
 
-from pixeldoubt.common.precision import to_widest_float
+from pixeldoubt.common.binning import bin_index
 from pixeldoubt.common.targets import VOID, background_index, has_label
 from pixeldoubt.errors import require
-from pixeldoubt.inference import SegmentationPrediction
+from pixeldoubt.inference.class_planes import (
+    PROBABILITY_BINS,
+    against_labels,
+    probability_histogram,
+    top_class,
+)
+from pixeldoubt.inference.prediction import (
+    ClassPrediction,
+    ReducedPrediction,
+    SegmentationPrediction,
+)
 from pixeldoubt.likelihoods.distributions import at_least_float32
 from pixeldoubt.metrics.base import Curve, Faults, Metrics
 from pixeldoubt.metrics.pixels import MetricChoice, Pixels, Truth
-from pixeldoubt.metrics.reductions import bin_index, count_of, marginal, total_of, zero_outside
+from pixeldoubt.metrics.reductions import count_of, total_of, zero_outside
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 
 TOP_CLASS_BINS = 15
 """The default number of bins of `ece`."""
-ALL_CLASS_BINS = 20
-"""The number of bins of `calibration_mse`."""
-_BIN_CENTRES = (np.arange(ALL_CLASS_BINS) + 0.5) / ALL_CLASS_BINS
-_CLASSES_PER_PASS = 3
+_BIN_CENTRES = (np.arange(PROBABILITY_BINS) + 0.5) / PROBABILITY_BINS
 _LEAST_PROBABILITY = 1e-12
 _SUM_TOLERANCE = 0.01
 """How far from 1 the probabilities of a pixel may sum."""
@@ -53,7 +58,7 @@ class ClassPixels(Pixels):
 
     def __init__(
         self,
-        prediction: SegmentationPrediction,
+        prediction: ClassPrediction,
         truth: Truth,
         valid: Tensor,
         wants: MetricChoice,
@@ -63,19 +68,19 @@ class ClassPixels(Pixels):
         super().__init__(prediction, truth, valid, wants)
         self.class_count = class_count
         self.confidence_bins = confidence_bins
-        probabilities = at_least_float32(prediction.probabilities.detach())
-        self.probabilities = probabilities.flatten(1).contiguous()
-        """(C, H·W)"""
-        self._require_fits_classes(len(self.probabilities) == class_count)
-        self._given_labels = zero_outside(self.target.long(), self.valid)
-        self.labels = self._given_labels.clamp(0, class_count - 1)
+        self._require_fits_classes(prediction.class_count == class_count)
+        self._given_labels = zero_outside(self.target, self.valid)
+        self.labels = self._given_labels.clamp(0, class_count - 1).int()
         """The labels as indices that are safe at every pixel. A pixel that is not valid has 0."""
 
     @override
     def check(self) -> None:
-        self._require_fits_classes(torch.equal(self._given_labels, self.labels))
-        least = self.probabilities.amin(0).where(self.valid, 0).amin()
-        sums = self.probabilities.sum(0).where(self.valid, 1)
+        least, greatest = self._given_labels.aminmax()
+        self._require_fits_classes(bool((least >= 0) & (greatest < self.class_count)))
+        if isinstance(self.prediction, ReducedPrediction):  # Its samples have been checked.
+            return
+        least = self._probabilities.amin(0).where(self.valid, 0).amin()
+        sums = self._probabilities.sum(0).where(self.valid, 1)
         sum_to_one = (sums.amin() >= 1 - _SUM_TOLERANCE) & (sums.amax() <= 1 + _SUM_TOLERANCE)
         require(
             bool(sum_to_one & (least >= 0)),
@@ -101,15 +106,19 @@ class ClassPixels(Pixels):
         return self._top_class[1]
 
     @cached_property
+    def _probabilities(self) -> Tensor:
+        """(C, H·W), of a prediction that has kept them."""
+        assert isinstance(self.prediction, SegmentationPrediction)
+        return at_least_float32(self.prediction.probabilities.detach()).flatten(1)
+
+    @cached_property
     def _top_class(self) -> tuple[Tensor, Tensor]:
-        """The greatest probability, and its class."""
-        if not self.probabilities.is_cpu:
-            return self.probabilities.max(0)
-        # On a CPU, pooling over the classes with the pixels as channels is five times as fast.
-        pixels_as_channels = self.probabilities[None, :, None].permute(0, 3, 1, 2)
-        window = self.class_count, 1
-        greatest, index = F.max_pool2d(pixels_as_channels, window, return_indices=True)
-        return greatest.flatten(), index.flatten()
+        if isinstance(self.prediction, ReducedPrediction):
+            confidence = self.prediction.confidence.flatten()
+            classes = self.prediction.prediction.flatten()
+        else:
+            confidence, classes = top_class(self._probabilities)
+        return confidence, classes.int()
 
     @cached_property
     def wrong(self) -> Tensor:
@@ -121,24 +130,23 @@ class ClassPixels(Pixels):
         """The error that breakdowns average, which for segmentation is `wrong`."""
         return self.wrong
 
-    @cached_property
+    @property
     def label_probability(self) -> Tensor:
         """The probability of the true class."""
-        return self.probabilities.flatten().index_select(0, self._label_indices)
+        return self._against_labels[0]
 
-    @cached_property
+    @property
     def loss(self) -> Tensor:
         """The Brier score: the squared distance of the probabilities from the one-hot label."""
-        squares = self.probabilities.square()
-        squares.view(-1).scatter_(0, self._label_indices, (1 - self.label_probability).square_())
-        return squares.sum(0)
+        return self._against_labels[1]
 
     @cached_property
-    def _label_indices(self) -> Tensor:
-        """Where the probability of each pixel's label is, in the flattened `probabilities`."""
-        pixel_count = len(self.labels)
-        indices = torch.arange(pixel_count, device=self.labels.device)
-        return indices.add_(self.labels, alpha=pixel_count)  # label · pixel_count + pixel
+    def _against_labels(self) -> tuple[Tensor, Tensor]:
+        if isinstance(self.prediction, ReducedPrediction):
+            labelled = self.prediction.labelled
+            assert labelled is not None
+            return labelled.probability.flatten(), labelled.brier.flatten()
+        return against_labels(self._probabilities, self.labels)
 
     @cached_property
     def confidence_table(self) -> ConfidenceTable:
@@ -146,7 +154,7 @@ class ClassPixels(Pixels):
         shape = self.class_count, self.confidence_bins
         size = self.class_count * self.confidence_bins
         bins = bin_index(self.confidence, self.confidence_bins)
-        cells = bins.add(self.predicted, alpha=self.confidence_bins)
+        cells = bins.add_(self.predicted, alpha=self.confidence_bins)
         counts = self.counts_by_bin(cells, size).reshape(shape)
         wrong = self.sums_by_bin("wrong", cells, size).reshape(shape)
         confidence = self.sums_by_bin("confidence", cells, size).reshape(shape)
@@ -158,24 +166,14 @@ class ClassPixels(Pixels):
         return self.counts_by_bin(cells, self.class_count**2).reshape(self.class_count, -1)
 
     def probability_histogram(self) -> NDArray[np.int64]:
-        """Return how many probabilities, of every class at every valid pixel, are in each bin.
-
-        To save passes over the pixels, a few classes are counted at once, in a table with an axis
-        for each.
-        """
-        histogram = np.zeros(ALL_CLASS_BINS, np.int64)
-        for planes in self.probabilities.split(_CLASSES_PER_PASS):
-            cells = torch.zeros_like(self.labels, dtype=torch.int32)
-            for plane in planes:
-                cells = bin_index(plane, ALL_CLASS_BINS).add_(cells, alpha=ALL_CLASS_BINS)
-            counts = self.counts_by_bin(cells.long(), ALL_CLASS_BINS ** len(planes))
-            table = counts.reshape([ALL_CLASS_BINS] * len(planes))
-            for axis in range(table.ndim):
-                histogram += marginal(table, axis)
-        return histogram
+        """Return how many probabilities, of every class at every valid pixel, are in each bin."""
+        if isinstance(self.prediction, ReducedPrediction):
+            assert self.prediction.labelled is not None
+            return self.prediction.labelled.histogram
+        return probability_histogram(self._probabilities, self.valid)
 
 
-class SegmentationMetrics(Metrics[SegmentationPrediction]):
+class SegmentationMetrics(Metrics[ClassPrediction]):
     """Accuracy, and the likelihood and calibration of class probabilities.
 
     `statistics` takes a prediction with (C, H, W) probabilities p, and (H, W) labels y from 0 to
@@ -269,7 +267,7 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
 
     @override
     def _task_pixels(
-        self, prediction: SegmentationPrediction, truth: Truth, valid: Tensor, wants: MetricChoice
+        self, prediction: ClassPrediction, truth: Truth, valid: Tensor, wants: MetricChoice
     ) -> ClassPixels:
         return ClassPixels(prediction, truth, valid, wants, len(self.classes), self.bins)
 
@@ -291,8 +289,8 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
             sums["class_labelled"] = confusion.sum(1)
             sums["class_predicted"] = confusion.sum(0)
         if pixels.wants("nll"):
-            floored = to_widest_float(pixels.label_probability).clamp(min=_LEAST_PROBABILITY)
-            sums["nll"] = total_of(-floored.log(), pixels.valid)
+            floored = pixels.label_probability.clamp(min=_LEAST_PROBABILITY)
+            sums["nll"] = -total_of(floored.log_(), pixels.valid)
         if pixels.wants("brier"):
             sums["brier"] = pixels.sum("loss")
         if pixels.wants("ece"):
@@ -301,9 +299,9 @@ class SegmentationMetrics(Metrics[SegmentationPrediction]):
             sums["top_hits"] = table.correct.sum(0)
             sums["top_confidence"] = table.confidence.sum(0)
         if pixels.wants("calibration_mse"):
-            label_bins = bin_index(pixels.label_probability, ALL_CLASS_BINS).long()
+            label_bins = bin_index(pixels.label_probability, PROBABILITY_BINS)
             sums["class_count"] = pixels.probability_histogram()
-            sums["class_hits"] = pixels.counts_by_bin(label_bins, ALL_CLASS_BINS)
+            sums["class_hits"] = pixels.counts_by_bin(label_bins, PROBABILITY_BINS)
         for name in _DIAGNOSTICS:
             if name in pixels and pixels.wants(f"{name}_mean"):
                 sums[name] = pixels.sum(name)

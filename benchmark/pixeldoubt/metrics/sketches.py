@@ -19,7 +19,7 @@ from torch import Tensor
 from typing_extensions import override
 
 from pixeldoubt.errors import require
-from pixeldoubt.metrics.order import QUANTILE_GROUPS, Order, Ranks, Ties
+from pixeldoubt.metrics.order import QUANTILE_GROUPS, Order, Ranks, Ties, order_by
 from pixeldoubt.metrics.reductions import RunningSum, counts_by_bin
 
 Floats = NDArray[np.float64]
@@ -97,7 +97,7 @@ class Ranked(Sketch):
         if len(keys) == 0:
             return sketches[0]
         sums = torch.from_numpy(np.concatenate([sketch.sums for sketch in sketches], axis=1))
-        order = Order(keys, counted=torch.ones_like(keys, dtype=torch.bool))
+        order = order_by(keys, counted=torch.ones_like(keys, dtype=torch.bool))
         return cls.of(order, list(sums), resolutions)
 
     @classmethod
@@ -171,7 +171,7 @@ class Joint(Sketch):
         rows = first.quantile_groups
         columns = second.quantile_groups
         size = QUANTILE_GROUPS + 1  # the last group is of the pixels that do not count
-        cells = columns.of_pixel.add(rows.of_pixel, alpha=size).long()
+        cells = columns.of_pixel.short().add_(rows.of_pixel.short(), alpha=size)
         counts = counts_by_bin(cells, size**2).reshape(size, size)[:-1, :-1].astype(np.int32)
 
         has_row = counts.any(1)

@@ -178,13 +178,18 @@ def _by_object_size(labels: Map) -> Map:
     An object is an 8-connected region of one class.
     """
     labels = np.ascontiguousarray(labels, np.uint8)
-    label_counts = cv2.calcHist([labels], [0], None, [256], [0, 256])
-    objects = np.zeros(labels.shape, np.int32)
-    first_free_number = 0
-    for label in np.flatnonzero(label_counts).tolist():
-        mask = (labels == label).view(np.uint8)
-        component_count, components = cv2.connectedComponents(mask)
-        cv2.copyTo(components + first_free_number, mask, objects)
-        first_free_number += component_count
-    shares = np.bincount(objects.ravel()) / labels.size
-    return _digitize(shares, SHARE_EDGES).take(objects)
+    # A row's run of equal labels lies in one object, so only its first pixel is looked up.
+    starts_run = np.ones(labels.shape, bool)
+    starts_run[:, 1:] = labels[:, 1:] != labels[:, :-1]
+    starts = np.flatnonzero(starts_run)
+    lengths = np.diff(starts, append=labels.size)
+    label_of_run = labels.take(starts)
+
+    share_of_run = np.empty(len(starts))
+    components = np.empty(labels.shape, np.int32)
+    for label in np.flatnonzero(np.bincount(label_of_run)).tolist():
+        cv2.connectedComponents((labels == label).view(np.uint8), components)
+        runs = np.flatnonzero(label_of_run == label)
+        objects = components.take(starts[runs])
+        share_of_run[runs] = np.bincount(objects, lengths[runs])[objects] / labels.size
+    return _digitize(share_of_run, SHARE_EDGES).repeat(lengths).reshape(labels.shape)

@@ -96,6 +96,11 @@ class Suite(Generic[PredictionT]):
         self.image_measures: list[ImageMeasure] = []
         """What is measured once for each image. Add any before the first image."""
 
+    @property
+    def needs_probabilities(self) -> bool:
+        """Whether a measure needs every class probability, which a `ReducedPrediction` lacks."""
+        return any(measure.needs_probabilities for measure in self.measures)
+
     def prepared(self, truth: Truth) -> Truth:
         """Return the truth with its strata, which a loader can find ahead of `statistics`."""
         if truth.strata or self._breakdowns is None or not self.wants(BREAKDOWNS):

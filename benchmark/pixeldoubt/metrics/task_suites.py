@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pixeldoubt.inference import DepthPrediction, SegmentationPrediction
+from pixeldoubt.inference.prediction import ClassPrediction
 from pixeldoubt.metrics.breakdowns import Breakdowns
 from pixeldoubt.metrics.correlations import RankCorrelation
 from pixeldoubt.metrics.depth import DepthMetrics
@@ -19,7 +20,7 @@ from pixeldoubt.metrics.suite import Suite
 from pixeldoubt.metrics.sums import Statistics
 
 
-class SegmentationSuite(Suite[SegmentationPrediction]):
+class SegmentationSuite(Suite[ClassPrediction]):
     """Every metric of (C, H, W) class probabilities and their (H, W) maps of uncertainty.
 
     Args:
