@@ -14,14 +14,14 @@ components that touch it:
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratio, ratios
 
-Scores = NDArray[np.float64]
+Scores = NDArray[np.floating[Any]]
 """(H, W). Higher is more anomalous."""
 Labels = NDArray[np.uint8]
 """(H, W): NORMAL, ANOMALY, or anything else for a pixel that is ignored."""
@@ -32,14 +32,12 @@ NORMAL = 0
 ANOMALY = 1
 _TAU_PERCENT = np.arange(25, 76, 5)
 """Whole numbers, so that a share of exactly 0.3 is not lost to rounding."""
-_COARSE_THRESHOLDS_PER_IMAGE = 256
-_EIGHT_NEIGHBOURS = np.ones((3, 3))
+_COARSE_THRESHOLDS = 1024
 
 
 class _Sweep(NamedTuple):
     """The pixels of all images that score at or above each of some rising thresholds."""
 
-    thresholds: Floats
     true_positives: Floats
     false_positives: Floats
 
@@ -54,9 +52,11 @@ def best_threshold(images: Iterable[tuple[Scores, Labels]], gather: Gather = lis
         images: This rank's images, which are read several times.
         gather: Joins a list from this rank to those of the others. Every rank must call this.
     """
-    coarse = _sweep(images, gather, pick=_thinned)
-    if len(coarse.thresholds) == 0:
+    own_scores = [_thinned(np.sort(scores[labels == ANOMALY])) for scores, labels in images]
+    thresholds = np.unique(_thinned(np.sort(np.concatenate(gather(own_scores)))))
+    if len(thresholds) == 0:
         return np.inf
+    coarse = _sweep(images, gather, thresholds)
     anomaly_pixels = coarse.true_positives[0]
 
     def f1(true_positives: Floats, false_positives: Floats) -> Floats:
@@ -66,33 +66,54 @@ def best_threshold(images: Iterable[tuple[Scores, Labels]], gather: Gather = lis
     upper_bounds = f1(coarse.true_positives, np.append(coarse.false_positives[1:], 0))
     best_so_far = f1(coarse.true_positives, coarse.false_positives).max()
     promising = np.flatnonzero(upper_bounds >= best_so_far)
-    low = coarse.thresholds[promising[0]]
-    high = np.append(coarse.thresholds, np.inf)[promising[-1] + 1]
+    low = thresholds[promising[0]]
+    high = np.append(thresholds, np.inf)[promising[-1] + 1]
 
-    fine = _sweep(images, gather, pick=lambda scores: scores[(low <= scores) & (scores <= high)])
-    return float(fine.thresholds[f1(fine.true_positives, fine.false_positives).argmax()])
-
-
-def _thinned(scores: Floats) -> Floats:
-    """Return a few hundred of some sorted scores, evenly spaced and with the least among them."""
-    step = max(len(scores) // _COARSE_THRESHOLDS_PER_IMAGE, 1)
-    return scores[::step]
+    own_scores = [
+        np.unique(_between(scores[labels == ANOMALY], low, high)) for scores, labels in images
+    ]
+    thresholds = np.unique(np.concatenate(gather(own_scores)))
+    fine = _sweep(images, gather, thresholds)
+    return float(thresholds[f1(fine.true_positives, fine.false_positives).argmax()])
 
 
-def _sweep(
-    images: Iterable[tuple[Scores, Labels]], gather: Gather, pick: Callable[[Floats], Floats]
-) -> _Sweep:
-    """Count the flagged pixels at thresholds that `pick` takes from each image's anomaly scores."""
-    own_thresholds = [pick(np.unique(scores[labels == ANOMALY])) for scores, labels in images]
-    thresholds = np.unique(np.concatenate(gather(own_thresholds)))
+def _thinned(scores: Scores) -> Scores:
+    """Return about a thousand of some sorted scores, evenly spaced and with the least of them."""
+    step = max(len(scores) // _COARSE_THRESHOLDS, 1)
+    return scores[::step].copy()
 
-    own_flagged = np.zeros((2, len(thresholds)))
+
+def _between(scores: Scores, low: Any, high: Any) -> Scores:
+    return scores[(low <= scores) & (scores <= high)]
+
+
+def _sweep(images: Iterable[tuple[Scores, Labels]], gather: Gather, thresholds: Scores) -> _Sweep:
+    """Count the pixels of each label that reach each of some rising thresholds."""
+    # For each label and threshold, the pixels that reach this threshold and not the next.
+    own_counts = np.zeros((2, len(thresholds)), np.int64)
     for scores, labels in images:
+        reaches_first = scores >= thresholds[0]
+        reaches_last = scores >= thresholds[-1]
+        is_between = reaches_first & ~reaches_last
         for label in (NORMAL, ANOMALY):
-            ordered = np.sort(scores[labels == label])
-            own_flagged[label] += len(ordered) - ordered.searchsorted(thresholds)
-    flagged = np.sum(gather([own_flagged]), 0)
-    return _Sweep(thresholds, true_positives=flagged[ANOMALY], false_positives=flagged[NORMAL])
+            has_label = labels == label
+            own_counts[label, -1] += np.count_nonzero(has_label & reaches_last)
+            _count_into(own_counts[label], np.sort(scores[has_label & is_between]), thresholds)
+    counts = np.sum(gather([own_counts]), 0)
+    flagged = counts[:, ::-1].cumsum(1, dtype=np.float64)[:, ::-1]
+    return _Sweep(true_positives=flagged[ANOMALY], false_positives=flagged[NORMAL])
+
+
+def _count_into(counts: NDArray[np.int64], scores: Scores, thresholds: Scores) -> None:
+    """Count each of some sorted scores at the greatest threshold that it reaches.
+
+    The shorter array is looked up in the longer. Otherwise many small images would each pay for the
+    thresholds of all.
+    """
+    if len(scores) < len(thresholds):
+        np.add.at(counts, thresholds.searchsorted(scores, side="right") - 1, 1)
+    else:
+        counts += np.diff(scores.searchsorted(thresholds), append=len(scores))
 
 
 def component_sums(
@@ -109,24 +130,30 @@ def component_sums(
             a true one is ignored.
     """
     least_predicted, least_true = least_sizes
-    is_normal = labels == NORMAL
     is_anomaly = labels == ANOMALY
-    predicted = _components(flagged & (is_normal | is_anomaly), least_predicted)
-    true = _components(is_anomaly, least_true)
-    predicted_count = predicted.max() + 1
-    true_count = true.max() + 1
-    overlap = (predicted > 0) & (true > 0)
+    predicted, predicted_sizes = _components(
+        flagged & (is_anomaly | (labels == NORMAL)), least_predicted
+    )
+    true, true_sizes = _components(is_anomaly, least_true)
+    predicted_count = len(predicted_sizes)
+    true_count = len(true_sizes)
+
+    # From here on, only the pixels of anomalies are looked at.
+    predicted = predicted[is_anomaly]
+    true = true[is_anomaly]
+    overlap = (predicted_sizes[predicted] > 0) & (true_sizes[true] > 0)
 
     # For each predicted component, its pixels on true components and on normal ground.
     on_true = np.bincount(predicted[overlap], minlength=predicted_count)
-    on_normal = np.bincount(predicted[is_normal], minlength=predicted_count)
+    on_anomalies = np.bincount(predicted, minlength=predicted_count)
+    on_normal = np.where(predicted_sizes > 0, predicted_sizes - on_anomalies, 0)
 
     # A true component's union adds the normal pixels of each predicted component that touches it.
     pairs = np.unique(true[overlap].astype(np.int64) * predicted_count + predicted[overlap])
     true_of_pair, predicted_of_pair = np.divmod(pairs, predicted_count)
     spilled = np.bincount(true_of_pair, weights=on_normal[predicted_of_pair], minlength=true_count)
     intersections = np.bincount(true[overlap], minlength=true_count)
-    unions = np.bincount(true.ravel()) + spilled
+    unions = true_sizes + spilled
 
     siou_sums = _sums_of_shares(intersections, unions)
     ppv_sums = _sums_of_shares(on_true, on_true + on_normal)
@@ -151,16 +178,20 @@ def component_metrics(sums: Floats) -> dict[str, float]:
 def count_small_anomalies(labels: Labels, least_sizes: Sequence[int]) -> int:
     """Return how many true components `component_sums` ignores for being too small."""
     _, least_true = least_sizes
-    components = _components(labels == ANOMALY, least_size=1)
-    sizes = np.bincount(components.ravel())[1:]
-    return int((sizes < least_true).sum())
+    _, sizes = _components(labels == ANOMALY, least_size=1)
+    return int((sizes[1:] < least_true).sum())
 
 
-def _components(mask: NDArray[np.bool_], least_size: int) -> NDArray[np.int32]:
-    """Return each pixel's component, from 1. The background and small components are 0."""
-    components, _ = ndimage.label(mask, _EIGHT_NEIGHBOURS)
-    is_large = np.bincount(components.ravel()) >= least_size
-    return np.where(is_large[components], components, 0)
+def _components(mask: NDArray[np.bool_], least_size: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return each pixel's 8-connected component, and each component's size.
+
+    The background is component 0. It has the size 0, and so has a component that is too small.
+    """
+    _, components, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    sizes = statistics[:, cv2.CC_STAT_AREA].astype(np.int64)
+    sizes[0] = 0
+    sizes[sizes < least_size] = 0
+    return components, sizes
 
 
 def _sums_of_shares(parts: NDArray[Any], wholes: NDArray[Any]) -> Floats:
