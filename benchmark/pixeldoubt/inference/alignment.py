@@ -56,7 +56,7 @@ class Alignment:
     kind: Align
     farthest: float | None = None
     """The depth at which an inverse depth is capped. By default, the image's farthest target."""
-    _is_reversed: list[bool] = field(default_factory=list)
+    is_reversed: list[bool] = field(default_factory=list)
     """For each image so far, whether its values fall where what they stand for rises."""
 
     def __call__(
@@ -87,7 +87,7 @@ class Alignment:
         Args:
             gather: Joins a list from each rank, as `World.gather` does.
         """
-        by_rank = gather([self._is_reversed])
+        by_rank = gather([self.is_reversed])
         image_count = sum(len(images) for images in by_rank)
         reversed_count = sum(sum(images) for images in by_rank)
         if 2 * reversed_count <= image_count:
@@ -104,7 +104,7 @@ class Alignment:
     def _fit(self, predicted: Tensor, truth: Tensor) -> _LinearFit | _InverseFit:
         """Return the fit of one image's (N,) predicted values to their true depths."""
         slope, intercept = _least_squares(predicted, 1 / truth if self.kind == "inverse" else truth)
-        self._is_reversed.append(slope < 0)
+        self.is_reversed.append(slope < 0)
         if self.kind == "inverse":
             farthest = self.farthest if self.farthest else float(truth.max())
             return _InverseFit(slope, intercept, farthest)

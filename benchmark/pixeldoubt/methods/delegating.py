@@ -65,6 +65,10 @@ class DelegatingMethod(BaseMethod):
         return self.inner.can_predict(split, role)
 
     @override
+    def stored_hash(self, request: Request) -> str:
+        return self.inner.stored_hash(request)
+
+    @override
     def training_log(self) -> Sequence[dict[str, Any]]:
         return self.inner.training_log()
 

@@ -62,6 +62,10 @@ class Exporter:
                 f"{path} exists, and is not from this evaluation. Choose another --export.",
             )
 
+    def has_file(self, image_id: str) -> bool:
+        """Return whether an image's samples have been written."""
+        return (self._folder / f"{image_id}.npz").exists()
+
     def write(self, image_id: str, samples: Iterable[WeightSample], prediction: Prediction) -> None:
         """Write an image's samples, with any masks that its prediction has kept."""
         path = self._folder / f"{image_id}.npz"

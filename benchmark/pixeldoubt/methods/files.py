@@ -77,6 +77,10 @@ class FileMethod(ArrayMethod):
         self._checked_files(split, role)
         return True
 
+    def stored_hash(self, request: Request) -> str:
+        """Return the checksums of the arrays in an image's file."""
+        return repr(ArrayFile(Path(self._place_of(request)), _MOST_BYTES).checksums)
+
     def describe(self, split: Split, shift: Mapping[str, Any]) -> Description:
         """Return the description, with the notes that `eval --export` has stored.
 

@@ -248,6 +248,10 @@ class BaseMethod(ABC):
         """Whether the method has predictions for a split other than the scored one."""
         return True
 
+    def stored_hash(self, request: Request) -> str:
+        """Return a hash of the file that holds an image's prediction, if it was made earlier."""
+        return ""
+
     def stored_calibration(self) -> Calibration | None:
         """Return the calibration that is kept with the method. None means that one is fitted."""
         return None
