@@ -1,6 +1,6 @@
 """Every metric of an anomaly data set, whatever the method predicts."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,8 @@ from pixeldoubt.metrics.segmentation import SegmentationMetrics
 from pixeldoubt.metrics.suite import Suite
 from pixeldoubt.metrics.sums import Statistics
 
+_LABELS = "labels"
+
 
 class _SpooledMaps:
     """The labels and one map of each image, which wait in a spool and can be read many times."""
@@ -50,8 +52,8 @@ class AnomalySuite(Suite[Any]):
     """The pixel and the component metrics of each (H, W) map of uncertainty, on an anomaly set.
 
     The target is (H, W): 0 for a normal pixel, 1 for an anomaly, and 255 for one that is ignored.
-    The component metrics need a threshold from the whole split. So the maps wait in a temporary
-    file until `completed` is called.
+    The component metrics need a threshold from the whole split. So pass each image's
+    `maps_to_keep` to `keep_maps`. They wait in a temporary file until `completed` is called.
 
     Args:
         least_components: The pixels under which a predicted component is dropped, and those under
@@ -68,6 +70,22 @@ class AnomalySuite(Suite[Any]):
         self._least_sizes = least_components
         self._wants_components = self.wants("ood_siou*", "ood_ppv*", "ood_f1*")
         self._forget_maps()
+
+    def maps_to_keep(self, prediction: Prediction, truth: Truth) -> dict[str, NDArray[Any]]:
+        """Return an image's labels and its maps, or nothing if no component metric is wanted."""
+        if not self._wants_components:
+            return {}
+        planes = {_LABELS: truth.target, **prediction.uncertainty_maps}
+        return {name: to_numpy(plane) for name, plane in planes.items()}
+
+    def keep_maps(self, maps: Mapping[str, NDArray[Any]]) -> None:
+        """Store the `maps_to_keep` of this rank's next image."""
+        if not maps:
+            return
+        labels_index = self._spool.append(maps[_LABELS])
+        for ranking, scores in maps.items():
+            if ranking != _LABELS:
+                self._maps_of(ranking).append(scores, labels_index)
 
     @override
     def completed(self, images: list[Statistics], gather: Gather) -> list[Statistics]:
@@ -89,7 +107,6 @@ class AnomalySuite(Suite[Any]):
         sums: dict[str, Any] = {"pixels": count_of(truth.target != VOID)}
         if self._wants_components:
             labels = to_numpy(truth.target)
-            self._keep_maps(prediction, labels)
             sums["small_anomalies"] = count_small_anomalies(labels, self._least_sizes)
 
         is_anomaly = truth.target == ANOMALY
@@ -108,11 +125,6 @@ class AnomalySuite(Suite[Any]):
     def _forget_maps(self) -> None:
         self._spool = Spool[NDArray[Any]]()
         self._maps: dict[str, _SpooledMaps] = {}
-
-    def _keep_maps(self, prediction: Prediction, labels: Labels) -> None:
-        labels_index = self._spool.append(labels)
-        for ranking, plane in prediction.uncertainty_maps.items():
-            self._maps_of(ranking).append(to_numpy(plane), labels_index)
 
     def _maps_of(self, ranking: str) -> _SpooledMaps:
         """Return this rank's maps of one ranking. A rank that had no image has none."""
