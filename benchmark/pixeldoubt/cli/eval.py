@@ -24,7 +24,7 @@ def main(flags: argparse.Namespace) -> None:
         require(names_a_run(flags.method), "Give --out DIR, for the record and the report.")
 
     with joined(flags.device) as world:
-        evaluation = Evaluation(flags.method, world=world, **given_options(flags))
+        evaluation = Evaluation(flags.method, world=world, out=flags.out, **given_options(flags))
         default_out = Path(flags.method, "eval", evaluation.name)
         if len(evaluation.options.corruptions) > 1:
             out = flags.out or Path(f"{default_out}-corruptions")

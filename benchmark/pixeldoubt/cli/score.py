@@ -14,7 +14,9 @@ def main(flags: argparse.Namespace) -> None:
     check_writable(flags.out)
     with joined(flags.device) as world:
         options = given_options(flags)
-        submission = Submission(flags.predictions, flags.dataset, world=world, **options)
+        submission = Submission(
+            flags.predictions, flags.dataset, world=world, out=flags.out, **options
+        )
         report = evaluate_and_print(submission, flags.out, flags.all_metrics)
         if world.is_main:
             print(f"Report: {report}")

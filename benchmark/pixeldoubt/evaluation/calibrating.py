@@ -1,6 +1,6 @@
 """Fitting a method's recalibration and conformal thresholds on a held-out split."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,18 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixeldoubt.common.console import progress_bar
 from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.spooling import Spool
-from pixeldoubt.data import Frame
 from pixeldoubt.errors import require
+from pixeldoubt.evaluation.passes import LoadedFrame, Outcome, SplitPass
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
 from pixeldoubt.inference.recalibration import RECALIBRATIONS, Recalibration
 from pixeldoubt.likelihoods import ClassDistribution
-from pixeldoubt.methods import PreparedMethod, Request
+from pixeldoubt.methods import PreparedMethod
 from pixeldoubt.methods.calibration import LEVELS, Calibration
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.runs.provenance import code_version
@@ -42,32 +41,29 @@ class _CalibrationImage(NamedTuple):
     """(1, 1, N): the target at those pixels."""
 
 
-def fit_calibration(
-    method: PreparedMethod,
-    split: ScoredSplit,
-    requests: Mapping[str, Request],
-    trained_on: frozenset[str],
-) -> Calibration:
+def fit_calibration(held_out: SplitPass, trained_on: frozenset[str]) -> Calibration:
     """Return the calibration of a method that has none yet. Every rank must call this.
 
     Args:
         trained_on: Hashes of the method's training images. A calibration on them is incomplete.
     """
     code = code_version()
+    method = held_out.method
+    split = held_out.split
     survey = split.survey
     require(not survey.degeneracy, f"{survey.degeneracy} Calibrate on another --split.")
 
     values_per_pixel = len(split.split.spec.classes) or _VALUES_OF_A_DEPTH
     pixels = min(_MOST_PIXELS, _MOST_VALUES // (values_per_pixel * method.signature.samples))
     pixels_per_image = max(pixels // len(split.split.frames), 1)
-    plain = _read_images(method, split, requests, pixels_per_image)
+    plain = _read_images(held_out, "Calibrating", pixels_per_image)
 
     by_sample = zip(*(image.samples for image in plain), strict=True)
     samples = [_concatenated(parts) for parts in by_sample]
     target = _concatenated([image.target for image in plain])
     kind = RECALIBRATIONS[method.signature.task]
     recalibration = kind.fit(samples, target)
-    recalibrated = _read_images(method, split, requests, pixels=1, recalibration=recalibration)
+    recalibrated = _read_images(held_out, "Recalibrating", pixels=1, recalibration=recalibration)
 
     notes = list(split.split.notes)
     leaked = len(survey.fingerprint.images & trained_on)
@@ -105,39 +101,39 @@ def calibration_data(split: ScoredSplit) -> dict[str, Any]:
 
 
 def _read_images(
-    method: PreparedMethod,
-    split: ScoredSplit,
-    requests: Mapping[str, Request],
+    held_out: SplitPass,
+    description: str,
     pixels: int,
     recalibration: Recalibration[Any] | None = None,
 ) -> list[_CalibrationImage]:
     """Predict every image that has a valid pixel, and keep about `pixels` of each."""
-    with progress_bar() as progress:
-        own_images = [
-            _read_image(method, split, frame, requests[frame.id], pixels, recalibration)
-            for frame in progress.track(split.own_frames, description="Calibrating")
-        ]
-    images = [image for image in split.world.gather(own_images) if image is not None]
-    require(bool(images), f"The {split.split.name} split has no valid pixel. Check it.")
+
+    def read(frame: LoadedFrame) -> Outcome:
+        return _read_image(held_out.method, held_out.split, frame, pixels, recalibration)
+
+    frames = held_out.values(description, read, key=(pixels, recalibration))
+    values = held_out.gathered([value for _, value in frames])
+    images = [_CalibrationImage(*value) for value in values if value]
+    require(bool(images), f"The {held_out.split.split.name} split has no valid pixel. Check it.")
     return images
 
 
 def _read_image(
     method: PreparedMethod,
     split: ScoredSplit,
-    frame: Frame,
-    request: Request,
+    frame: LoadedFrame,
     pixels: int,
     recalibration: Recalibration[Any] | None,
-) -> _CalibrationImage | None:
-    sample, target, _ = split.read(frame)
+) -> Outcome:
+    """Return a frame's `_CalibrationImage`, or an empty tuple if it has no valid pixel."""
+    request, sample, _, target = frame
     targets = target[None]  # one for each rater
     if sample.raters:
         targets = torch.from_numpy(np.stack(sample.targets)).to(target.device)
     valid = split.metrics.counted(targets, split.region(sample).to(target.device))
     if not valid.any():
-        return None
-    chosen = _choose_pixels(valid, pixels, frame.id)
+        return Outcome(())
+    chosen = _choose_pixels(valid, pixels, request.id)
 
     distributions = method.distributions(sample.image, request, target)
     if recalibration is not None:
@@ -145,7 +141,7 @@ def _read_image(
     prediction, excerpts = _combine_and_excerpt(method, distributions, chosen % target.numel())
     require(
         prediction.is_finite,
-        f"The prediction for '{frame.id}' is not finite, so it cannot be calibrated.",
+        f"The prediction for '{request.id}' is not finite, so it cannot be calibrated.",
     )
 
     conformal = CONFORMAL[method.signature.task]
@@ -155,7 +151,8 @@ def _read_image(
         if rater_valid.any()
     ]
     chosen_targets = targets.flatten()[chosen][None, None].cpu()
-    return _CalibrationImage(np.mean(rates_by_rater, axis=0), excerpts, chosen_targets)
+    image = _CalibrationImage(np.mean(rates_by_rater, axis=0), excerpts, chosen_targets)
+    return Outcome(image, prediction.planes.values())
 
 
 def _choose_pixels(valid: Tensor, pixels: int, image_id: str) -> Tensor:

@@ -30,7 +30,8 @@ def measure_cost(
 
     Args:
         caches: The feature caches that the evaluation has used.
-        started: The `time.perf_counter()` at which it began.
+        started: The `time.perf_counter()` at which it began, less the time that earlier commands
+            have spent on the images that it took over.
     """
     features_computed = sum(world.gather([sum(cache.computed for cache in caches)]))
     seconds = round(time.perf_counter() - started, 1)

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,10 @@ from pixeldoubt.evaluation.describing import describe
 from pixeldoubt.evaluation.figures import SplitSums, compute_figures, small_sums
 from pixeldoubt.evaluation.gallery import Gallery
 from pixeldoubt.evaluation.loop import score_split
+from pixeldoubt.evaluation.passes import SplitPass
+from pixeldoubt.evaluation.progress import Progress, source_hash
 from pixeldoubt.evaluation.record import Record, Result, Shift, extras_of
+from pixeldoubt.evaluation.records import RECORD
 from pixeldoubt.evaluation.remarks import notes_on_figures
 from pixeldoubt.evaluation.requests import RequestMaker
 from pixeldoubt.evaluation.scored_split import ScoredSplit
@@ -31,6 +34,7 @@ from pixeldoubt.evaluation.validation import Validation
 from pixeldoubt.methods import BaseMethod, Request
 from pixeldoubt.methods.export import Exporter
 from pixeldoubt.metrics import SegmentationMetrics, Suite
+from pixeldoubt.metrics.anomalies import AnomalySuite
 from pixeldoubt.metrics.breakdowns import STRATA_PREFIX
 from pixeldoubt.metrics.images import ImageScores
 from pixeldoubt.metrics.measures import ConformalMetrics
@@ -52,6 +56,7 @@ class Evaluation:
     Args:
         method: Anything that `pixeldoubt.evaluate` takes.
         inputs_hash: A hash of the files that the method is made from, for the record of a study.
+        out: The output folder. Fitting saves its progress there, unless it holds a record.
         flags: The options of `eval`, which `Options` lists.
     """
 
@@ -63,6 +68,7 @@ class Evaluation:
         *,
         world: World | None = None,
         inputs_hash: str | None = None,
+        out: Path | None = None,
         **flags: Any,
     ) -> None:
         self.options = Options.of(split=split, dataset=dataset, **flags)
@@ -76,6 +82,9 @@ class Evaluation:
         plugins = [*opened.info.plugins, *(plugin.name for plugin in self._chosen.plugins)]
         if hashes := code_hashes(plugins):
             self._code["plugins"] = hashes
+        self._progress_key = repr((self.options, hashes, inputs_hash, source_hash(method)))
+        if out is not None and (out / RECORD).exists():
+            out = None  # The folder may yet be refused, and must then stay as it is.
 
         self._corruption: Corruption | None = None
         self._keeps_features = True
@@ -93,6 +102,7 @@ class Evaluation:
             trained_on=self.setting.seen.get("training", frozenset()),
             fit_on=self.options.fit_on_location,
             limit=self.options.limit,
+            progress=Progress(out, key=self._progress_key),
         )
         self.method = self._validation.prepared
         self._chosen.check_scores(self.method.signature.score_names)
@@ -182,9 +192,16 @@ class Evaluation:
             metrics = [hash_of(*metrics)[:8]]
         return "-".join(parts + metrics)
 
-    def perform(self) -> Result:
-        """Score every valid pixel. Every rank must call this, and every rank gets the result."""
+    def perform(self, out: Path | None = None) -> Result:
+        """Score every valid pixel. Every rank must call this, and every rank gets the result.
+
+        Args:
+            out: A folder in which finished images are saved, and taken over if they are there
+                already. Once the result is safe, delete them with `Progress(out).clear()`.
+        """
         started = time.perf_counter()
+        progress = Progress(out, key=self._progress_key)
+        self._validation.progress = progress
         split = ScoredSplit(self.split, self.setting.protocol, self.world)
         method = self.method.under(split.protocol)
         requests = self._requests()
@@ -202,16 +219,17 @@ class Evaluation:
             writes_cache = self.world.is_first_on_node and self._keeps_features
             caches = method.method.use_caches(read_only=not writes_cache)
             suite = self._suite()
+            key = self._suite_key, fields["method"], fields["settings"]
             self._validation.forget_samples()
             sums = score_split(
-                method,
-                split,
-                requests,
+                SplitPass(method, split, requests, progress),
                 suite.statistics,
+                key=key,
                 prepare_truth=suite.prepared,
                 keep_probabilities=suite.needs_probabilities,
                 gallery=gallery,
                 exporter=exporter,
+                anomalies=suite if isinstance(suite, AnomalySuite) else None,
             )
         if method.alignment and (warning := method.alignment.warning(self.world.gather)):
             fields["complete"] = False
@@ -223,12 +241,14 @@ class Evaluation:
         block_count = len(set(blocks))
         scored = SplitSums(suite.completed(list(sums), self.world.gather), blocks)
         has_errors = self.setting.labels_apply and "prediction" not in method.missing
-        figures, table = compute_figures(suite, [scored, *self._negatives(suite)], has_errors)
+        negatives = self._negatives(suite, progress, key)
+        figures, table = compute_figures(suite, [scored, *negatives], has_errors)
 
         notes = fields["notes"] + notes_on_figures(
             figures, block_count, self._chosen, self.setting, method.info, self._pavpu_threshold
         )
         total = figures.total
+        started -= progress.recalled_seconds
         fields = without_secrets(fields | {"notes": list(dict.fromkeys(notes))}) | {
             "pixels": int(total["pixels"] or total.get("ood_pixels", [0, 0])[1]),
             "blocks": block_count,
@@ -272,6 +292,22 @@ class Evaluation:
             return self._validation.mean_uncertainty
         return None
 
+    @property
+    def _map_thresholds(self) -> dict[str, float]:
+        wants = self._chosen.wants
+        return self._validation.map_thresholds if wants("image_*") and wants("*_above*") else {}
+
+    @property
+    def _class_shares(self) -> Sequence[float]:
+        history = self.method.info.history
+        return history.class_shares if history else ()
+
+    @property
+    def _suite_key(self) -> object:
+        """All that `_suite` depends on, apart from the options, the method and the split."""
+        shares = list(self._class_shares)
+        return self._chosen.wants.names, self._pavpu_threshold, self._map_thresholds, shares
+
     def _gallery(self) -> Gallery:
         typical = self.options.examples
         extremes = math.ceil(typical / _EXAMPLES_PER_EXTREME) if self.setting.labels_apply else 0
@@ -280,12 +316,11 @@ class Evaluation:
     def _suite(self) -> Suite[Any]:
         """Return the metrics to compute, with the thresholds that they need."""
         wants = self._chosen.wants
-        history = self.method.info.history
         suite = suite_for(
             self.setting.split.spec,
             self.setting.protocol,
             self._pavpu_threshold,
-            history.class_shares if history else (),
+            self._class_shares,
             only=wants.names,
         )
         conformal = self.method.conformal
@@ -293,14 +328,13 @@ class Evaluation:
             suite.measures.insert(0, ConformalMetrics(conformal))
         suite.measures += self._chosen.plugins
         if wants("image_*"):
-            thresholds = self._validation.map_thresholds if wants("*_above*") else {}
-            suite.image_measures.append(ImageScores(thresholds))
+            suite.image_measures.append(ImageScores(self._map_thresholds))
         if self._has_multiple_raters:
             assert isinstance(suite.metrics, SegmentationMetrics)
             suite.image_measures.append(Raters(suite.metrics))
         return suite
 
-    def _negatives(self, suite: Suite[Any]) -> list[SplitSums]:
+    def _negatives(self, suite: Suite[Any], progress: Progress, key: object) -> list[SplitSums]:
         """Score the in-distribution split, if there is one and a chosen metric needs it."""
         split = self.setting.in_distribution
         if split is None or not self._chosen.wants("ood_*", "image_*", "*_seen", "*_ratio"):
@@ -310,7 +344,8 @@ class Evaluation:
         own_suite.image_measures = suite.image_measures
         requests = self._request_maker.for_split(split.split, "in_distribution")
         method = self.method.under(split.protocol)
-        sums = score_split(method, split, requests, own_suite.in_distribution)
+        split_pass = SplitPass(method, split, requests, progress)
+        sums = score_split(split_pass, own_suite.in_distribution, key=key)
         return [SplitSums(sums, [frame.block for frame in split.split.frames])]
 
     @contextmanager

@@ -1,7 +1,7 @@
 """Choosing the images of a split that are kept to be looked at."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from pixeldoubt.data import Frame
@@ -35,34 +35,55 @@ class Gallery:
         self._faults: dict[str, Faults] = {}
         self._examples: dict[str, Example] = {}
 
-    def offer(self, image_id: str, faults: Faults, make: Callable[[], Example]) -> None:
-        """Keep an image if it is typical or among the most extreme so far. Only then is it made."""
+    def wants(self, image_id: str, faults: Faults) -> bool:
+        """Return whether an image is typical, or would be among the most extreme so far."""
+        return image_id in self._reasons_by_id(self._faults | {image_id: faults})
+
+    def add(self, image_id: str, faults: Faults, example: Example | None) -> None:
+        """Add an image, with its example if that was made, and drop those that it displaces."""
         self._faults[image_id] = faults
-        chosen = self._reasons_by_id()
-        if image_id in chosen:
-            self._examples[image_id] = replace(make(), error=faults.error)
-        for dropped_id in self._faults.keys() - chosen.keys():
+        if example is not None:
+            self.supply(example)
+        for dropped_id in self._faults.keys() - self._reasons_by_id(self._faults).keys():
             del self._faults[dropped_id]
             self._examples.pop(dropped_id, None)
 
+    def lacking(self, world: World) -> set[str]:
+        """Return this rank's images that will be shown and have no example yet.
+
+        Every rank must call this, after its last `add`.
+        """
+        shown = self._reasons_by_id(self._faults_of_all(world))
+        return (shown.keys() & self._faults.keys()) - self._examples.keys()
+
+    def supply(self, example: Example) -> None:
+        """Keep the example of an image that has been added."""
+        self._examples[example.id] = replace(example, error=self._faults[example.id].error)
+
     def gathered(self, world: World) -> list[Example]:
         """Return the examples of all ranks, the typical ones first. Every rank must call this."""
-        for faults, examples in world.gather([(self._faults, self._examples)]):
-            self._faults = self._faults | faults
-            self._examples = self._examples | examples
+        examples: dict[str, Example] = {}
+        for of_rank in world.gather([self._examples]):
+            examples |= of_rank
         return [
-            replace(self._examples[image_id], reasons=reasons)
-            for image_id, reasons in self._reasons_by_id().items()
+            replace(examples[image_id], reasons=reasons)
+            for image_id, reasons in self._reasons_by_id(self._faults_of_all(world)).items()
         ]
 
-    def _reasons_by_id(self) -> dict[str, list[str]]:
+    def _faults_of_all(self, world: World) -> dict[str, Faults]:
+        faults: dict[str, Faults] = {}
+        for of_rank in world.gather([self._faults]):
+            faults |= of_rank
+        return faults
+
+    def _reasons_by_id(self, known: Mapping[str, Faults]) -> dict[str, list[str]]:
         """Return the images to keep of those that are known, each with why it is kept."""
         reasons: dict[str, list[str]] = {
-            image_id: [] for image_id in self._typical_ids if image_id in self._faults
+            image_id: [] for image_id in self._typical_ids if image_id in known
         }
         for reason, extremeness_of in _EXTREMES.items():
             candidates = []
-            for image_id, faults in self._faults.items():
+            for image_id, faults in known.items():
                 extremeness = extremeness_of(faults)
                 if not math.isnan(extremeness):
                     candidates.append((-extremeness, self._positions[image_id], image_id))

@@ -1,71 +1,88 @@
 """The evaluation loop: each frame of a split is read, predicted, and reduced to its sums."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from numpy.typing import NDArray
 
-from pixeldoubt.common.console import progress_bar
-from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.resampling import size_of
-from pixeldoubt.data import Frame, Sample
-from pixeldoubt.evaluation.examples import make_example
+from pixeldoubt.evaluation.examples import Example, make_example
 from pixeldoubt.evaluation.gallery import Gallery
+from pixeldoubt.evaluation.passes import LoadedFrame, Outcome, SplitPass
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference import Prediction
-from pixeldoubt.inference.weight_samples import StoredSamples
+from pixeldoubt.inference.weight_samples import StoredSamples, WeightSample
 from pixeldoubt.methods import PreparedMethod, Request
 from pixeldoubt.methods.export import Exporter
 from pixeldoubt.metrics import Statistics, Truth
+from pixeldoubt.metrics.anomalies import AnomalySuite
 from pixeldoubt.metrics.base import Faults
+from pixeldoubt.metrics.packing import Packed
+
+
+class _ScoredImage(NamedTuple):
+    """All that one image adds to the record and the report."""
+
+    sums: Statistics
+    faults: tuple[float, float]
+    """Its `Faults`."""
+    example: Example | None
+    """Made only if the gallery wanted the image at the time."""
+    is_reversed: list[bool]
+    """What the image adds to the alignment's list of this name."""
+    anomaly_maps: Mapping[str, NDArray[Any]]
+    """The maps that wait for the threshold of the component metrics."""
 
 
 def score_split(
-    method: PreparedMethod,
-    split: ScoredSplit,
-    requests: Mapping[str, Request],
+    split_pass: SplitPass,
     statistics_of: Callable[[Prediction, Truth], Statistics],
     *,
+    key: object = None,
     prepare_truth: Callable[[Truth], Truth] | None = None,
-    keep_probabilities: bool = False,
     gallery: Gallery | None = None,
     exporter: Exporter | None = None,
+    anomalies: AnomalySuite | None = None,
 ) -> list[Statistics]:
     """Return the sums of every frame. Each rank scores its share, and every rank gets them all.
 
     Args:
-        requests: What to ask of the method for each frame, by the frame's id.
         statistics_of: Reduces one image's prediction to its sums.
+        key: What `statistics_of` depends on. Saved sums are used only under the same key.
         prepare_truth: Work on the ground truth, done in the thread that reads the next frame.
-        keep_probabilities: Give `statistics_of` every class's probability, and not only planes.
         gallery: Chooses the images that are kept to be looked at.
         exporter: Writes each image's samples.
+        anomalies: The suite that keeps each image's maps, on a set of anomalies.
     """
-    sums: dict[str, Statistics] = {}
-    for frame, sample, truth in _read_ahead(split, prepare_truth):
-        request = requests[frame.id]
-        target = split.scored_target(truth)
-
-        samples = method.samples(sample.image, request)
-        if exporter is not None:
-            samples = StoredSamples(samples)  # so that they can be read twice
-        prediction = method.combine(
-            samples,
-            request,
-            size_of(target),
-            target=None if split.split.spec.is_anomaly else target,
-            keep_probabilities=keep_probabilities or bool(truth.raters),
-        )
-        if not prediction.is_finite:
-            break
-        sums[frame.id] = statistics_of(prediction, truth)
-
-        if exporter is not None:
-            exporter.write(frame.id, samples, prediction)
+    split = split_pass.split
+    alignment = split_pass.method.alignment
+    scorer = _Scorer(split_pass.method, split, statistics_of, gallery, exporter, anomalies)
+    own_sums = []
+    for frame, value in split_pass.values(
+        f"Scoring {split.split.name}",
+        scorer.score,
+        key=key,
+        prepare_truth=prepare_truth,
+        is_intact=None if exporter is None else exporter.has_file,
+    ):
+        image = _ScoredImage(*value)
+        own_sums.append(image.sums if isinstance(image.sums, Packed) else Packed(image.sums))
         if gallery is not None:
-            _offer(gallery, split, frame, sample, prediction, truth, target)
-    return _gather(sums, method, split, requests)
+            gallery.add(frame.id, Faults(*image.faults), image.example)
+        if alignment is not None:
+            alignment.is_reversed.extend(image.is_reversed)
+        if anomalies is not None:
+            anomalies.keep_maps(image.anomaly_maps)
+    sums = split_pass.gathered(own_sums)
+
+    if gallery is not None:
+        # A saved image may have become an extreme one, because a more extreme one was replaced.
+        lacking = gallery.lacking(split.world)
+        for frame in split.own_frames:
+            if frame.id in lacking:
+                gallery.supply(scorer.example(split_pass.load(frame)))
+    return sums
 
 
 def score_basic_metrics(
@@ -77,55 +94,67 @@ def score_basic_metrics(
     """Return every frame's sums for the split's basic metrics, which need no score maps."""
     if requests is None:
         requests = {frame.id: Request(frame.id, scores=False) for frame in split.split.frames}
-    return score_split(method, split, requests, split.basic_statistics, gallery=gallery)
+    return score_split(SplitPass(method, split, requests), split.basic_statistics, gallery=gallery)
 
 
-def _read_ahead(
-    split: ScoredSplit, prepare_truth: Callable[[Truth], Truth] | None
-) -> Iterator[tuple[Frame, Sample, Truth]]:
-    """Yield this rank's frames, with their truth on its device. A thread reads the next frame."""
+@dataclass(frozen=True)
+class _Scorer:
+    """Scores single frames, with the arguments of `score_split`.
 
-    def read(frame: Frame) -> tuple[Sample, Truth]:
-        sample = frame.read()
-        truth = split.truth(frame, sample)
-        return sample, truth if prepare_truth is None else prepare_truth(truth)
+    It adds nothing to the gallery, the alignment or the suite, so a frame may be scored twice.
+    """
 
-    frames = split.own_frames
-    with progress_bar() as progress:
-        tracked = progress.track(frames, description=f"Scoring {split.split.name}")
-        for frame, (sample, truth) in zip(tracked, prefetched(read, frames), strict=True):
-            yield frame, sample, truth.to(split.world.device)
+    method: PreparedMethod
+    split: ScoredSplit
+    statistics_of: Callable[[Prediction, Truth], Statistics]
+    gallery: Gallery | None
+    exporter: Exporter | None
+    anomalies: AnomalySuite | None
 
+    def score(self, frame: LoadedFrame) -> Outcome:
+        """Return a frame's `_ScoredImage`, or no value if its maps are not finite."""
+        image_id = frame.request.id
+        samples = self.method.samples(frame.sample.image, frame.request)
+        if self.exporter is not None:
+            samples = StoredSamples(samples)  # so that they can be read twice
+        prediction, is_reversed = self._combine(samples, frame)
+        if not prediction.is_finite:
+            return Outcome(None)
+        sums = self.statistics_of(prediction, frame.truth)
 
-def _offer(
-    gallery: Gallery,
-    split: ScoredSplit,
-    frame: Frame,
-    sample: Sample,
-    prediction: Prediction,
-    truth: Truth,
-    target: Tensor,
-) -> None:
-    """Offer an image to the gallery, which makes an example of it only if it keeps it."""
-    if split.split.spec.is_anomaly:  # The method predicts other classes than this set's two.
-        prediction = replace(prediction, missing=("prediction", *prediction.missing))
-    faults = split.metrics.faults(prediction, truth) if gallery.extremes else Faults()
-    raters = dict(zip(sample.raters, truth.raters, strict=True))
-    example = partial(make_example, frame.id, sample.image, prediction, target, raters)
-    gallery.offer(frame.id, faults, example)
+        if self.exporter is not None:
+            self.exporter.write(image_id, samples, prediction)
+        faults = Faults()
+        example = None
+        if self.gallery is not None:
+            if self.gallery.extremes:
+                faults = self.split.metrics.faults(prediction, frame.truth)
+            if self.gallery.wants(image_id, faults):
+                example = self._example_of(frame, prediction)
+        anomaly_maps = {}
+        if self.anomalies is not None:
+            anomaly_maps = self.anomalies.maps_to_keep(prediction, frame.truth)
+        image = _ScoredImage(sums, faults, example, is_reversed, anomaly_maps)
+        return Outcome(image, prediction.planes.values())
 
+    def example(self, frame: LoadedFrame) -> Example:
+        """Predict a frame only to show it."""
+        prediction, _ = self._combine(self.method.samples(frame.sample.image, frame.request), frame)
+        return self._example_of(frame, prediction)
 
-def _gather(
-    own_sums: Mapping[str, Statistics],
-    method: PreparedMethod,
-    split: ScoredSplit,
-    requests: Mapping[str, Request],
-) -> list[Statistics]:
-    """Return the sums of all ranks. If one met a map that is not finite, every rank raises."""
-    gathered = split.world.gather([own_sums.get(frame.id) for frame in split.own_frames])
-    all_sums = []
-    for frame, sums in zip(split.split.frames, gathered, strict=True):
-        if sums is None:
-            raise method.method.not_finite_error(requests[frame.id])
-        all_sums.append(sums)
-    return all_sums
+    def _combine(
+        self, samples: Iterable[WeightSample], frame: LoadedFrame
+    ) -> tuple[Prediction, list[bool]]:
+        """Return a frame's prediction, and what an alignment has noted of this frame alone."""
+        method = self.method
+        is_reversed: list[bool] = []
+        if method.alignment is not None:
+            method = replace(method, alignment=replace(method.alignment, is_reversed=is_reversed))
+        prediction = method.combine(samples, frame.request, size_of(frame.target), frame.target)
+        return prediction, is_reversed
+
+    def _example_of(self, frame: LoadedFrame, prediction: Prediction) -> Example:
+        if self.split.split.spec.is_anomaly:  # The method predicts other classes than this set's.
+            prediction = replace(prediction, missing=("prediction", *prediction.missing))
+        raters = dict(zip(frame.sample.raters, frame.truth.raters, strict=True))
+        return make_example(frame.request.id, frame.sample.image, prediction, frame.target, raters)

@@ -8,6 +8,7 @@ from pixeldoubt.data import Dataset
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.calibrating import calibration_data, fit_calibration
+from pixeldoubt.evaluation.passes import SplitPass
 from pixeldoubt.evaluation.requests import RequestMaker
 from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed
 from pixeldoubt.methods import PreparedMethod, Variant
@@ -88,12 +89,9 @@ def calibrate(
     if method.info.variant.sampler:
         _fit_and_store(method, data)
     method.use_caches(read_only=not world.is_first_on_node)
-    calibration = fit_calibration(
-        PreparedMethod(method, method.signature).under(held_out.protocol),
-        held_out,
-        RequestMaker().for_split(held_out.split, "calibration", scores=False),
-        trained_on=run.seen["training"],
-    )
+    prepared = PreparedMethod(method, method.signature).under(held_out.protocol)
+    requests = RequestMaker().for_split(held_out.split, "calibration", scores=False)
+    calibration = fit_calibration(SplitPass(prepared, held_out, requests), run.seen["training"])
     if world.is_main:
         calibration.save(path)
     world.barrier()

@@ -15,8 +15,10 @@ from pixeldoubt.data import Photo
 from pixeldoubt.data.config import DataLocation
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.calibrating import fit_calibration
-from pixeldoubt.evaluation.loop import score_basic_metrics
+from pixeldoubt.evaluation.loop import score_split
 from pixeldoubt.evaluation.measuring import fit_variance, map_thresholds, threshold_frames
+from pixeldoubt.evaluation.passes import SplitPass
+from pixeldoubt.evaluation.progress import Progress
 from pixeldoubt.evaluation.requests import RequestMaker
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.evaluation.training_data import TrainingData, fit_if_needed, fit_on_photos_if_needed
@@ -40,6 +42,9 @@ class Validation:
         trained_on: Hashes of the method's training images, to notice a calibration on them.
         fit_on: The photos on which scores and samplers are fitted; by default the training split.
         limit: The most images on which the threshold of `pavpu` is measured.
+
+    Attributes:
+        progress: Where the passes over held-out images save their work. It may be replaced.
     """
 
     def __init__(
@@ -51,7 +56,9 @@ class Validation:
         trained_on: frozenset[str] = frozenset(),
         fit_on: DataLocation | None = None,
         limit: int | None = None,
+        progress: Progress | None = None,
     ) -> None:
+        self.progress = progress or Progress()
         self._method = method
         self._data = data.of_predicted_classes()
         self._limit = limit
@@ -83,7 +90,7 @@ class Validation:
 
         split.survey.check()
         self._memory.will_repeat(self._validation_requests.values())
-        variance = fit_variance(self._on(split, method), split, self._validation_requests)
+        variance = fit_variance(self._pass(method, split, self._validation_requests))
         notes = ["It gives no variance, so one constant was fitted on validation data."]
         notes += self._assumption_about(split)
         seen = {**method.fit.seen, "its variance": split.survey.fingerprint.images}
@@ -108,9 +115,7 @@ class Validation:
             )
             split.survey.check()
             self._memory.will_repeat(requests.values())
-            calibration = fit_calibration(
-                self._on(split, method), split, requests, self._trained_on
-            )
+            calibration = fit_calibration(self._pass(method, split, requests), self._trained_on)
             notes += [note for note in self._assumption_about(split) if note not in notes]
         seen = {**method.fit.seen, "calibration": frozenset(calibration.seen)}
         return replace(method, fit=ValidationFit(method.fit.variance, calibration, seen, notes))
@@ -145,13 +150,14 @@ class Validation:
         requests = self._validation_requests
         as_validated = self._method.as_validated()
         if as_validated is self._method:
-            method = self._on(split, self.prepared)
+            method = replace(self.prepared, memory=self._memory)
             self._memory.will_repeat(requests[frame.id] for frame in threshold_frames(split))
         else:  # Its samples are not those that the other steps need.
-            method = replace(self.prepared, method=as_validated).under(split.protocol)
+            method = replace(self.prepared, method=as_validated)
             requests = self._request_maker.for_split(split.split, "validation", scores=False)
         split = split.limited(self._limit)
-        mean = split.metrics.mean_uncertainty(summed(score_basic_metrics(method, split, requests)))
+        held_out = SplitPass(method.under(split.protocol), split, requests, self.progress)
+        mean = split.metrics.mean_uncertainty(summed(score_split(held_out, split.basic_statistics)))
         return mean if math.isfinite(mean) else None
 
     @cached_property
@@ -166,7 +172,7 @@ class Validation:
         info = self._method.info
 
         def measure() -> dict[str, float]:
-            return map_thresholds(self._on(split, self.prepared), split, self._validation_requests)
+            return map_thresholds(self._pass(self.prepared, split, self._validation_requests))
 
         if info.cache_key is None:
             return measure()
@@ -224,9 +230,12 @@ class Validation:
             requests[frame.id] = replace(requests[frame.id], scores=True)
         return requests
 
-    def _on(self, split: ScoredSplit, method: PreparedMethod) -> PreparedMethod:
-        """Return the method under a held-out split's protocol, with the memory of its samples."""
-        return replace(method, memory=self._memory).under(split.protocol)
+    def _pass(
+        self, method: PreparedMethod, split: ScoredSplit, requests: Mapping[str, Request]
+    ) -> SplitPass:
+        """Return a pass over a held-out split, under its protocol and with the sample memory."""
+        method = replace(method, memory=self._memory).under(split.protocol)
+        return SplitPass(method, split, requests, self.progress)
 
     @property
     def _needed(self) -> str:

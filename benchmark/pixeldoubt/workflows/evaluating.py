@@ -10,8 +10,9 @@ from pixeldoubt.common.generated import check_replaceable
 from pixeldoubt.common.locking import locked_by
 from pixeldoubt.data.shifts import ALL, Corruption, corruptions_named
 from pixeldoubt.distributed import Device, joined
-from pixeldoubt.errors import require
+from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation, Record
+from pixeldoubt.evaluation.progress import Progress
 from pixeldoubt.evaluation.records import RECORD, REPORT, check_free_for, read_record, write_record
 from pixeldoubt.opening import device_of
 from pixeldoubt.reporting import write_report
@@ -33,7 +34,8 @@ def evaluate(
         method: An object with `predict(image)`, a run, the path of a run or of a folder of
             predictions, `hf:ID`, or `module:Class`.
         dataset: A name or a YAML file. Optional for a run, which knows its data set.
-        out: A folder for the record and the report. Without one, nothing is written.
+        out: A folder for the record and the report. A call that was stopped goes on from what it
+            has saved there. Without a folder, nothing is written.
         flags: The options of `eval`, with `_` for `-`, and `root` for `--data.root`.
 
     Returns:
@@ -47,19 +49,23 @@ def evaluate(
     if own_device is not None:
         device = cast(Device, own_device.type)
     with joined(device) as world:
-        evaluation = Evaluation(method, dataset=dataset, world=world, **flags)
+        evaluation = Evaluation(method, dataset=dataset, world=world, out=folder, **flags)
         if len(evaluation.options.corruptions) > 1:
             return sweep(evaluation, folder)
         return _perform_and_print(evaluation, folder)
 
 
-def perform(evaluation: Evaluation, out: Path | None, replace: bool = False) -> Record:
+def perform(
+    evaluation: Evaluation, out: Path | None, replace: bool = False, progress_in: Path | None = None
+) -> Record:
     """Evaluate the method, and write its record and report.
 
     Every rank must call this; rank 0 writes.
 
     Args:
         replace: Write over the record in `out`, even if that is of another evaluation.
+        progress_in: A folder that keeps the finished images for the caller. By default they are
+            saved in `out`, and deleted once the report is written.
     """
     if not out:
         return evaluation.perform().record
@@ -68,12 +74,13 @@ def perform(evaluation: Evaluation, out: Path | None, replace: bool = False) -> 
         if not replace:
             check_free_for(out, evaluation.identity, evaluation.extras)
         stored = read_record(out) if (out / RECORD).exists() else None
-        result = evaluation.perform()
+        result = evaluation.perform(progress_in or out)
         if stored and evaluation.has_users_code and not replace:
             _require_same_figures(result.record, stored, out)
         if evaluation.world.is_main:
             write_record(out, result)
             write_report(out, result)
+            Progress(out).clear()
     evaluation.world.barrier()
     return result.record
 
@@ -82,6 +89,8 @@ def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
     """Evaluate the clean images and then each corruption, and plot the scores against severity.
 
     Each evaluation has a folder of its own below `out`, and is skipped if that holds it already.
+    The clean images' progress stays in `out` to the end. A sweep that goes on then need not score
+    them again to show that a user's code is the same.
     Every rank must call this.
     """
     world = clean.world
@@ -99,16 +108,19 @@ def sweep(clean: Evaluation, out: Path | None) -> dict[str, Record]:
     if clean.has_users_code:
         stored_clean = _finished_on_main(out / CLEAN, clean)
         if stored_clean is not None:
-            _require_same_figures(clean.perform().record, stored_clean, out)
+            _require_same_figures(clean.perform(out).record, stored_clean, out)
 
     records = {}
     for name in wanted:
         record = _finished_on_main(out / name, clean)
         if record is None:
-            record = _perform_and_print(evaluations[name], out / name)
+            progress_in = out if name == CLEAN else None
+            record = perform(evaluations[name], out / name, progress_in=progress_in)
+            print_summary(record)
         records[name] = record
     if world.is_main:
         write_severity(out, records[CLEAN], _whole_series(out, clean, all_corruptions))
+        Progress(out).clear()
     return records
 
 
@@ -155,11 +167,12 @@ def _require_same_figures(record: Record, stored: Record, out: Path) -> None:
     No hash can tell for sure that a user's code is the same as before. Its figures can.
     """
     for name in record.overall.keys() & stored.overall.keys():
-        require(
-            math.isclose(record.overall[name], stored.overall[name], rel_tol=1e-6, abs_tol=1e-9),
-            f"{out} holds a different evaluation: another method of the name {record.name} scored "
-            "otherwise. Choose another --out, or delete this one.",
-        )
+        if not math.isclose(record.overall[name], stored.overall[name], rel_tol=1e-6, abs_tol=1e-9):
+            Progress(out).clear()  # It is of the method that is refused.
+            raise UserError(
+                f"{out} holds a different evaluation: another method of the name {record.name} "
+                "scored otherwise. Choose another --out, or delete this one."
+            )
 
 
 def print_summary(record: Record) -> None:

@@ -15,6 +15,7 @@ from pixeldoubt.distributed import World
 from pixeldoubt.errors import DivergedError, UserError, explain, look_up, require
 from pixeldoubt.evaluation import Evaluation, Record, calibrate
 from pixeldoubt.evaluation.per_image import PER_IMAGE
+from pixeldoubt.evaluation.progress import Progress
 from pixeldoubt.evaluation.records import RECORD, folder_of, folders_with, read_record
 from pixeldoubt.options import OutsideOptions, ScoringOptions, names_of
 from pixeldoubt.reporting import draw_maps
@@ -91,6 +92,10 @@ class Job(ABC):
         return self.out / "failures" / f"{self.cell.name}.txt"
 
     @property
+    def _evaluations_folder(self) -> Path:
+        return self.out / self.cell.name / "eval"
+
+    @property
     def _record_folders(self) -> dict[str, Path]:
         return {name: folder_of(self.results, name) for name in self.cell.scorings}
 
@@ -111,11 +116,13 @@ class Job(ABC):
             if planned.corruption:  # The study's other runs will meet the same corrupted images.
                 evaluation = evaluation.under(planned.corruption, keep_features=True)
 
-            folder = self.out / self.cell.name / "eval" / evaluation.name
+            folder = self._evaluations_folder / evaluation.name
             record = perform(evaluation, folder, replace=self._holds_older_code(folder, options))
             print_summary(record)
             if world.is_main:
                 _publish(folder, self._record_folders[name])
+        if world.is_main:
+            Progress(self._evaluations_folder).clear()
 
     def _holds_older_code(self, folder: Path, options: ScoringOptions) -> bool:
         """Whether a folder holds this cell's record, as an earlier state of its code made it."""
@@ -221,7 +228,13 @@ class _RunJob(Job):
         assert isinstance(method, Run)
         if options.variant.needs_calibration and not options.align:
             calibrate(method, options.samples, options.mirror, world=world, sampler=options.sampler)
-        return Evaluation(method, world=world, examples=self.examples, **vars(options))
+        return Evaluation(
+            method,
+            world=world,
+            out=self._evaluations_folder,
+            examples=self.examples,
+            **vars(options),
+        )
 
     @override
     def _record_divergence(self, reason: str) -> None:
@@ -234,7 +247,7 @@ class _RunJob(Job):
     @override
     def _can_score_again(self, record: Record) -> bool:
         # A study keeps each record beside its run too. A later training would have no such copy.
-        copies = folders_with(RECORD, self.out / self.cell.name / "eval")
+        copies = folders_with(RECORD, self._evaluations_folder)
         is_trained = all(folder.weights.exists() for _, folder in self._trainings)
         return is_trained and any(read_record(copy).run == record.run for copy in copies)
 
@@ -259,7 +272,12 @@ class _OutsideJob(Job):
         else:
             flags.update(dataset=data.name, root=options.root or data.root, in_distribution=None)
         return Evaluation(
-            method, world=world, inputs_hash=self.cell.inputs, examples=self.examples, **flags
+            method,
+            world=world,
+            inputs_hash=self.cell.inputs,
+            out=self._evaluations_folder,
+            examples=self.examples,
+            **flags,
         )
 
 
