@@ -1,6 +1,7 @@
 """Finding a user's own photos, and the files of their predictions: `<id>.npz` or label ids."""
 
 import re
+import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,8 @@ FORMAT = 1
 # The keys of the text in a PNG of label ids.
 _RUN = "pixeldoubt run"
 _SOURCE = "pixeldoubt source"
+_PANEL = "pixeldoubt panel"
+"""The key of the text in a panel that says what it was drawn from."""
 _UNREADABLE_PICTURES = {
     *(".avif", ".cr2", ".dcm", ".dng", ".exr", ".gif"),
     *(".heic", ".heif", ".jfif", ".jp2", ".nef", ".pgm"),
@@ -140,7 +143,7 @@ def check_free_for(out: Path, photo_id: str, photo: Path, source: str, labels: b
     )
     if labels:
         written = [picture]
-        stored_source = _source_in_png(picture)
+        stored_source = _text_in_png(picture, _SOURCE)
     else:
         written = [arrays, picture]
         stored_source = stored_text(arrays, "source")
@@ -170,6 +173,14 @@ def load_maps(path: Path) -> Prediction:
         return Prediction.from_planes({name: torch.from_numpy(arrays[name]) for name in names})
 
 
+def intact_maps(path: Path) -> Prediction | None:
+    """Return what `load_maps` does, or None if the file is missing or damaged."""
+    try:
+        return load_maps(path)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        return None
+
+
 def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source: str) -> None:
     """Write the predicted classes as a PNG, with the ids that the data set's publisher uses."""
     text = PngImagePlugin.PngInfo()
@@ -179,14 +190,23 @@ def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source
         Image.fromarray(_label_ids(maps, spec)).save(temporary, pnginfo=text)
 
 
-def check_same_labels(path: Path, maps: Prediction, spec: Spec) -> None:
-    """Refuse to replace a PNG of label ids by other labels."""
-    if path.exists():
-        with Image.open(path) as stored:
-            require(
-                np.array_equal(np.asarray(stored), _label_ids(maps, spec)),
-                f"{path} holds other labels, so the method has changed. Choose another --out.",
-            )
+def has_labels(path: Path, maps: Prediction, spec: Spec) -> bool:
+    """Return whether a PNG of label ids holds the classes that these maps predict."""
+    with Image.open(path) as stored:
+        return np.array_equal(np.asarray(stored), _label_ids(maps, spec))
+
+
+def save_panel(path: Path, panel: Photo, mark: str) -> None:
+    """Write a panel as a PNG, with a mark by which `is_panel_of` knows it again."""
+    text = PngImagePlugin.PngInfo()
+    text.add_text(_PANEL, mark)
+    with atomic_write(path) as temporary:
+        Image.fromarray(panel).save(temporary, pnginfo=text)
+
+
+def is_panel_of(path: Path, mark: str) -> bool:
+    """Return whether `save_panel` wrote a file with this mark."""
+    return _text_in_png(path, _PANEL) == mark
 
 
 def _label_ids(maps: Prediction, spec: Spec) -> NDArray[np.uint8]:
@@ -197,7 +217,7 @@ def _label_ids(maps: Prediction, spec: Spec) -> NDArray[np.uint8]:
     return np.array(values, np.uint8)[maps.prediction.numpy()]
 
 
-def _source_in_png(path: Path) -> str | None:
+def _text_in_png(path: Path, key: str) -> str | None:
     with suppress(OSError), Image.open(path) as image:
-        return image.info.get(_SOURCE)
+        return image.info.get(key)
     return None

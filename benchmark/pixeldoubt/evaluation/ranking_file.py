@@ -39,7 +39,7 @@ class Ranking:
     ) -> None:
         self.path = folder / RANKING
         self._method = method
-        self._thresholds = thresholds
+        self.thresholds = thresholds
         self._may_change = may_change
         stored = self._read_rows() if self.path.exists() else []
         self._rows = {row["id"]: row for row in stored}
@@ -55,11 +55,12 @@ class Ranking:
             f"{self.path} has a row for '{image_id}' that is not of {path}. Choose another --out.",
         )
 
-    def add(
-        self, image_id: str, source: str, maps: Prediction, region: Region | None, **more: float
-    ) -> None:
-        """Add or update an image's row: a number for each map, and any `more` columns."""
-        values = aggregated(maps, self._thresholds, region)
+    def values_of(self, maps: Prediction, region: Region | None) -> dict[str, float]:
+        """Return the numbers of an image's row: a few for each map."""
+        return aggregated(maps, self.thresholds, region)
+
+    def add(self, image_id: str, source: str, values: Mapping[str, float], **more: float) -> None:
+        """Add or update an image's row, with what `values_of` gave and any `more` columns."""
         if not self._by:
             self._by = next(iter(values), None)
         if self._by:

@@ -38,7 +38,8 @@ def predict(
 ) -> int:
     """Predict some photos and videos into a folder, and return the number of photos and frames.
 
-    Every file is read before any is written, so that a bad one leaves nothing half done.
+    Every file is read before any is written, so that a bad one leaves nothing half done. What
+    an earlier command has finished in `out` is not predicted again.
 
     Args:
         given: Anything that `open_method` takes.
@@ -92,6 +93,9 @@ def predict(
         photo_job.write(ranking, with_maps)
         for job in video_jobs:
             job.write(ranking, with_maps)
+        photo_job.progress.clear()
+        for job in video_jobs:
+            job.progress.clear()
     return len(stills) + sum(video.count for video in videos.values())
 
 
