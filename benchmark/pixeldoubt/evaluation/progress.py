@@ -173,7 +173,11 @@ class Journal:
         free_after = shutil.disk_usage(self._folder).free - len(content)
         if free_after < (self._bytes_written + len(content)) * self._world.size:
             raise OSError(f"the disk of {self._progress.folder} is nearly full")
-        path.write_bytes(content)
+        try:
+            path.write_bytes(content)
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
         self._bytes_written += len(content)
 
     def _read(self, image_id: str) -> Entry | None:

@@ -124,7 +124,7 @@ def _name_of(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
-def _with_subclasses(base: type) -> Iterator[type]:
+def _with_subclasses(base: type[Any]) -> Iterator[type[Any]]:
     yield base
     for subclass in base.__subclasses__():
         yield from _with_subclasses(subclass)

@@ -326,7 +326,7 @@ class VideoJob:
         """Yield each frame's panel, repeated as needed to keep the video's timing."""
         for panel, repeats in zip(panels, self._video.timing.repeats, strict=True):
             assert panel is not None
-            yield from repeat(np.asarray(Image.open(io.BytesIO(panel))), repeats)
+            yield from repeat(np.asarray(Image.open(io.BytesIO(panel.tobytes()))), repeats)
 
     def _predict(self, image: Photo, seconds: float) -> Example:
         maps = self._method.predict(image, self._id, probabilities=False, view=f"{seconds:.3f}s")
