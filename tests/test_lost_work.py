@@ -117,7 +117,7 @@ def test_a_full_temporary_folder_is_named(segmentation_run, tmp_path, monkeypatc
         message = refused(*command, "--export", tmp_path / "samples")
     assert f"temporary data to {tmp_path} " in message
     assert "TMPDIR" in message
-    assert list(tmp_path.iterdir()) == []
+    assert snapshot(tmp_path) == {}
 
 
 @pytest.mark.parametrize("command", [["fit", "--scores=knn"], ["calibrate", "--samples=1"]])

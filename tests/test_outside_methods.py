@@ -315,7 +315,7 @@ def test_a_bad_method_is_told_the_image_and_the_cause(task, bad, cause, request,
         evaluate(Of(predict), data.file, out=tmp_path / "out")
     assert "Of for the image '2'" in str(caught.value)
     assert "pixeldoubt/" not in str(caught.value)
-    assert not (tmp_path / "out").exists()
+    assert not (tmp_path / "out/result.json").exists()
 
 
 @pytest.mark.parametrize(

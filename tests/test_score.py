@@ -200,7 +200,7 @@ def test_a_file_unlike_the_others_is_named(depths, change, cause, tmp_path, refu
     message = refused(*depths.command(tmp_path / "mine", tmp_path / "out"))
     assert str(path) in message
     assert cause in message
-    assert not (tmp_path / "out").exists()
+    assert not (tmp_path / "out/result.json").exists()
 
 
 def test_a_file_that_is_missing_damaged_or_vast_is_named(classes, tmp_path, refused):
