@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.evaluation.examples import Example, make_example
@@ -16,7 +14,7 @@ from pixeldoubt.inference.weight_samples import StoredSamples, WeightSample
 from pixeldoubt.methods import PreparedMethod, Request
 from pixeldoubt.methods.export import Exporter
 from pixeldoubt.metrics import Statistics, Truth
-from pixeldoubt.metrics.anomalies import AnomalySuite
+from pixeldoubt.metrics.anomalies import AnomalySuite, KeptMaps
 from pixeldoubt.metrics.base import Faults
 from pixeldoubt.metrics.packing import Packed
 
@@ -31,7 +29,7 @@ class _ScoredImage(NamedTuple):
     """Made only if the gallery wanted the image at the time."""
     is_reversed: list[bool]
     """What the image adds to the alignment's list of this name."""
-    anomaly_maps: Mapping[str, NDArray[Any]]
+    anomaly_maps: KeptMaps
     """The maps that wait for the threshold of the component metrics."""
 
 
@@ -41,6 +39,7 @@ def score_split(
     *,
     key: object = None,
     prepare_truth: Callable[[Truth], Truth] | None = None,
+    keep_probabilities: bool = False,
     gallery: Gallery | None = None,
     exporter: Exporter | None = None,
     anomalies: AnomalySuite | None = None,
@@ -51,13 +50,16 @@ def score_split(
         statistics_of: Reduces one image's prediction to its sums.
         key: What `statistics_of` depends on. Saved sums are used only under the same key.
         prepare_truth: Work on the ground truth, done in the thread that reads the next frame.
+        keep_probabilities: Give `statistics_of` every class's probability, and not only planes.
         gallery: Chooses the images that are kept to be looked at.
         exporter: Writes each image's samples.
         anomalies: The suite that keeps each image's maps, on a set of anomalies.
     """
     split = split_pass.split
     alignment = split_pass.method.alignment
-    scorer = _Scorer(split_pass.method, split, statistics_of, gallery, exporter, anomalies)
+    scorer = _Scorer(
+        split_pass.method, split, statistics_of, keep_probabilities, gallery, exporter, anomalies
+    )
     own_sums = []
     for frame, value in split_pass.values(
         f"Scoring {split.split.name}",
@@ -107,6 +109,7 @@ class _Scorer:
     method: PreparedMethod
     split: ScoredSplit
     statistics_of: Callable[[Prediction, Truth], Statistics]
+    keep_probabilities: bool
     gallery: Gallery | None
     exporter: Exporter | None
     anomalies: AnomalySuite | None
@@ -150,7 +153,13 @@ class _Scorer:
         is_reversed: list[bool] = []
         if method.alignment is not None:
             method = replace(method, alignment=replace(method.alignment, is_reversed=is_reversed))
-        prediction = method.combine(samples, frame.request, size_of(frame.target), frame.target)
+        prediction = method.combine(
+            samples,
+            frame.request,
+            size_of(frame.target),
+            target=None if self.split.split.spec.is_anomaly else frame.target,
+            keep_probabilities=self.keep_probabilities or bool(frame.truth.raters),
+        )
         return prediction, is_reversed
 
     def _example_of(self, frame: LoadedFrame, prediction: Prediction) -> Example:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.common.targets import MISSING
 from pixeldoubt.data import Frame, Protocol, Sample, Split
@@ -56,7 +57,12 @@ class ScoredSplit:
         Every rank must ask for it.
         """
         spec = self.split.spec
-        readings = [reading_of(spec, frame, self.read(frame).sample) for frame in self.own_frames]
+        frames = self.own_frames
+        samples = prefetched(lambda frame: frame.read(), frames)
+        readings = []
+        for frame, sample in zip(frames, samples, strict=True):
+            self.truth(frame, sample)  # refuses a frame that the protocol's crop does not fit
+            readings.append(reading_of(spec, frame, sample))
         return survey_of(self.split, self.world.gather(readings))
 
     def read(self, frame: Frame) -> ScoredSample:

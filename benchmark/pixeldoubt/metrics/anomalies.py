@@ -1,11 +1,12 @@
 """Every metric of an anomaly data set, whatever the method predicts."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 from typing_extensions import override
 
 from pixeldoubt.common.spooling import Spool
@@ -31,21 +32,23 @@ from pixeldoubt.metrics.sums import Statistics
 
 _LABELS = "labels"
 
+KeptMaps = dict[str, NDArray[Any] | str]
+"""An image's labels and maps, by name. A constant map is cut to one pixel, and a map that equals an
+earlier one is that one's name."""
+
 
 class _SpooledMaps:
     """The labels and one map of each image, which wait in a spool and can be read many times."""
 
     def __init__(self, spool: Spool[NDArray[Any]]) -> None:
         self._spool = spool
-        self._indices: list[tuple[int, int]] = []
-
-    def append(self, scores: NDArray[Any], labels_index: int) -> None:
-        """Store an image's map. Its labels are in the spool already, since its maps share them."""
-        self._indices.append((self._spool.append(scores), labels_index))
+        self.indices: list[tuple[int, int]] = []
+        """For each image, where its map and its labels are in the spool."""
 
     def __iter__(self) -> Iterator[tuple[Scores, Labels]]:
-        for scores_index, labels_index in self._indices:
-            yield self._spool[scores_index].astype(np.float64), self._spool[labels_index]
+        for scores_index, labels_index in self.indices:
+            labels = self._spool[labels_index]
+            yield np.broadcast_to(self._spool[scores_index], labels.shape), labels
 
 
 class AnomalySuite(Suite[Any]):
@@ -71,29 +74,43 @@ class AnomalySuite(Suite[Any]):
         self._wants_components = self.wants("ood_siou*", "ood_ppv*", "ood_f1*")
         self._forget_maps()
 
-    def maps_to_keep(self, prediction: Prediction, truth: Truth) -> dict[str, NDArray[Any]]:
+    def maps_to_keep(self, prediction: Prediction, truth: Truth) -> KeptMaps:
         """Return an image's labels and its maps, or nothing if no component metric is wanted."""
         if not self._wants_components:
             return {}
-        planes = {_LABELS: truth.target, **prediction.uncertainty_maps}
-        return {name: to_numpy(plane) for name, plane in planes.items()}
+        kept: KeptMaps = {_LABELS: to_numpy(truth.target)}
+        distinct: dict[str, Tensor] = {}
+        for name, plane in prediction.uncertainty_maps.items():
+            least, greatest = plane.aminmax()
+            equal_names = [other for other in distinct if plane.equal(distinct[other])]
+            if equal_names:
+                kept[name] = equal_names[0]
+            else:
+                distinct[name] = plane
+                kept[name] = to_numpy(plane[:1, :1].clone() if least == greatest else plane)
+        return kept
 
-    def keep_maps(self, maps: Mapping[str, NDArray[Any]]) -> None:
+    def keep_maps(self, maps: KeptMaps) -> None:
         """Store the `maps_to_keep` of this rank's next image."""
-        if not maps:
-            return
-        labels_index = self._spool.append(maps[_LABELS])
-        for ranking, scores in maps.items():
-            if ranking != _LABELS:
-                self._maps_of(ranking).append(scores, labels_index)
+        index_of: dict[str, int] = {}
+        for name, kept in maps.items():
+            index_of[name] = index_of[kept] if isinstance(kept, str) else self._spool.append(kept)
+        for name, index in index_of.items():
+            if name != _LABELS:
+                self._maps_of(name).indices.append((index, index_of[_LABELS]))
 
     @override
     def completed(self, images: list[Statistics], gather: Gather) -> list[Statistics]:
         if not self._wants_components:
             return images
         sums_by_name = {}
+        sums_by_maps: dict[tuple[tuple[int, int], ...], list[NDArray[np.float64]]] = {}
         for ranking in names_under("ood/", images[0]):
-            sums_by_name[f"components/{ranking}"] = self._component_sums(ranking, gather)
+            # Rankings whose maps are the same in every image of every rank share their sums.
+            maps = tuple(gather(self._maps_of(ranking).indices))
+            if maps not in sums_by_maps:
+                sums_by_maps[maps] = self._component_sums(ranking, gather)
+            sums_by_name[f"components/{ranking}"] = sums_by_maps[maps]
         self._forget_maps()
 
         completed: list[Statistics] = []
@@ -133,7 +150,8 @@ class AnomalySuite(Suite[Any]):
     def _component_sums(self, ranking: str, gather: Gather) -> list[NDArray[np.float64]]:
         """Return the sums of every rank's images, at the best threshold of one map."""
         maps = self._maps_of(ranking)
-        threshold = best_threshold(maps, gather)
+        # As a Python float, it would be rounded to the type of each map that it is compared with.
+        threshold = np.float64(best_threshold(maps, gather))
         own_sums = [
             component_sums(scores >= threshold, labels, self._least_sizes)
             for scores, labels in maps
