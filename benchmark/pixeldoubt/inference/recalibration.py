@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, Self
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from torch import Tensor
 from typing_extensions import override
 
@@ -52,7 +52,7 @@ class Recalibration(ABC, Generic[DistributionT]):
             return cls(*np.exp(log_factors).tolist()).nll(samples, target)
 
         factor_count = len(fields(cls))
-        optimum = minimize(
+        optimum = scipy.optimize.minimize(
             objective,
             x0=np.zeros(factor_count),
             method="L-BFGS-B",

@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from pixeldoubt.common.compiling import never_compiled
 from pixeldoubt.common.pieces import piece_size, pieces
 
 _LOG2_E = math.log2(math.e)
@@ -32,12 +33,12 @@ def mean_softmax(logits: Tensor, sigma: Tensor, draws: Tensor) -> Tensor:
     return _tiled_mean_softmax(logits, sigma, draws)
 
 
-@torch.compiler.disable  # The compiler would unroll the loop over the tiles.
+@never_compiled  # The compiler would unroll the loop over the tiles.
 def _tiled_mean_softmax(logits: Tensor, sigma: Tensor, draws: Tensor) -> Tensor:
     return _MeanSoftmax.apply(logits, sigma, draws)
 
 
-@torch.compiler.disable
+@never_compiled
 def label_losses(logits: Tensor, sigma: Tensor, draws: Tensor, labels: Tensor) -> Tensor:
     """Return −log of the mean probability of each of the (B, h, w) labels, however small it is."""
     return _LabelLosses.apply(logits, sigma, draws, labels)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from typing_extensions import override
 
+from pixeldoubt.common.compiling import never_compiled
 from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.common.targets import has_label
 from pixeldoubt.errors import require
@@ -123,7 +124,7 @@ class CorrelatedLogitNoise(SegmentationLikelihood):
             logit_sigma=self._covariance(output).marginal_sigma(),
         )
 
-    @torch.compiler.disable  # Each image has a different number of valid pixels.
+    @never_compiled  # Each image has a different number of valid pixels.
     def _weighted_losses(self, output: Tensor, labels: Tensor) -> Tensor:
         """Return each image's loss, which is no sum over pixels, in equal (B, H, W) shares."""
         image_losses = [

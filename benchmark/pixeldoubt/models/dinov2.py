@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
-import timm
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from pixeldoubt.common.compiling import never_compiled
 from pixeldoubt.common.precision import full_float32
 from pixeldoubt.common.resampling import Size, resample, size_of
 from pixeldoubt.errors import look_up, require
@@ -85,6 +85,8 @@ class Dinov2(nn.Module):
     ) -> None:
         super().__init__()
         architecture = look_up("encoder", name, _ARCHITECTURES)
+        import timm  # It takes a second to import, which only a method with this backbone needs.
+
         self.vit = timm.create_model(architecture, dynamic_img_size=True)
         depth = len(self.vit.blocks)
         require(
@@ -147,7 +149,7 @@ class Dinov2(nn.Module):
         class_token = tokens[:, 0, :, None, None]
         return patches, class_token
 
-    @torch.compiler.disable  # it reads and writes files
+    @never_compiled  # it reads and writes files
     def frozen_tokens(self, images: Tensor) -> Tensor:
         """Return all that the frozen blocks give, as (B, 1 + patches, channels).
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from typing_extensions import override
 
+from pixeldoubt.common.compiling import never_compiled
 from pixeldoubt.errors import look_up
 from pixeldoubt.models.network import Network
 
@@ -60,7 +61,7 @@ class _DenseLayer(nn.Module):
     def _convolve(self, *maps: Tensor) -> Tensor:
         return self.conv(self.norm(torch.cat(maps, dim=1)).relu_())
 
-    @torch.compiler.disable  # it cannot trace the change of buffers
+    @never_compiled  # it cannot trace the change of buffers
     def _convolve_checkpointed(self, maps: Sequence[Tensor]) -> Tensor:
         return checkpoint(
             self._convolve,

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import scipy.io
+import scipy
 from numpy.typing import NDArray
 
 from pixeldoubt.common.targets import HOLE

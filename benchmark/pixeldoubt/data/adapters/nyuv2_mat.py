@@ -12,7 +12,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.io
+import scipy
 from numpy.typing import NDArray
 
 from pixeldoubt.data.adapters.nyuv2_splits import official_splits
