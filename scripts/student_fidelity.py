@@ -13,12 +13,13 @@ from torch import Tensor
 
 from pixeldoubt.data import Photo, Split, open_split
 from pixeldoubt.data.dataset import evenly_spaced
-from pixeldoubt.data.shifts import CORRUPTIONS, Corruption
+from pixeldoubt.data.shifts import CORRUPTIONS, corrupted_photo
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.evaluation.suites import suite_for
 from pixeldoubt.inference import Prediction
 from pixeldoubt.metrics import Truth, estimate
+from pixeldoubt.options.corruptions import Corruption
 from pixeldoubt.runs import Method, load_run
 
 METRICS = ("miou", "abs_rel", "nll", "ause", "ause_epistemic", "epistemic_mean")
@@ -97,7 +98,9 @@ def corrupt(photos: dict[str, Photo]) -> dict[str, list[Photo]]:
     for name in CORRUPTIONS:
         corruption = Corruption(name, SEVERITY)
         title = f"{corruption}, a kind that it was taught on"
-        corrupted[title] = [corruption(photo, image_id) for image_id, photo in photos.items()]
+        corrupted[title] = [
+            corrupted_photo(photo, corruption, image_id) for image_id, photo in photos.items()
+        ]
     return corrupted
 
 

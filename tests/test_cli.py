@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from helpers import save, snapshot, train_command
-from pixeldoubt.cli import COMMANDS, demo, demo_task, main
+from pixeldoubt.cli import COMMANDS, demo, demo_task, main, parse_command
+from pixeldoubt.cli.checks import check_flags
 from pixeldoubt.cli.declarations import option_fields, recipe_fields
 from pixeldoubt.cli.usage import DATA_ACTIONS
 from pixeldoubt.options import Options
@@ -142,6 +143,63 @@ def test_help_and_mistyped_flags_do_not_wait_for_torch(line):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert "usage:" in done.stdout or "Did you mean" in done.stderr
     assert not re.search(r"\| +(torch|numpy)$", done.stderr, re.MULTILINE)
+
+
+USERS_MODULE = """
+"Score it as mine:Plain."
+import torch
+
+class Plain:
+    def predict(self, image): ...
+
+class Rebound:
+    def predict(self, image): ...
+
+Rebound = torch.nn.Identity
+
+def wrapped(): ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("eval run --trained-on camvid", "--trained-on does not apply to a run"),
+        ("eval run --samples 0", "--samples must be at least 1"),
+        ("eval run --corruption fog --severity 9", "A severity is from 1 to 5"),
+        ("predict run photo.png --size 8x8", "--size does not apply to a run"),
+        ("eval files --samples 3", "--samples does not apply to stored predictions"),
+        ("score files --dataset camvid --scores knn", "--scores knn does not apply to stored"),
+        ("eval hf:name --validation files", "--validation does not apply to a network"),
+        ("eval mine:wrapped --validation files", "--validation does not apply to your own"),
+        ("eval mine:Plain(k=1) --sampler tta", "--sampler does not apply to your own class"),
+    ],
+)
+def test_an_unsuitable_option_is_refused_without_torch(tmp_path, line, message):
+    for name in "run/model.safetensors", "files/a.npz":
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    (tmp_path / "mine.py").write_text(USERS_MODULE)
+    command = [sys.executable, "-X", "importtime", "-m", "pixeldoubt", *line.split(), "--out=out"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", ["Rebound", "wrapped"])
+def test_a_name_that_may_give_a_network_is_not_refused_a_sampler(tmp_path, monkeypatch, name):
+    (tmp_path / "mine.py").write_text(USERS_MODULE)
+    monkeypatch.chdir(tmp_path)
+    flags = parse_command("eval", [f"mine:{name}", "--sampler=tta", "--out=out"])
+    assert check_flags("eval", flags) is None
+
+
+def test_eval_imports_nothing_large_that_a_users_class_does_not_need():
+    program = "import sys, pixeldoubt.cli.eval; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    unneeded = {"timm", "torchvision", "torch._dynamo", "transformers", "wandb", "onnx"}
+    assert not unneeded & set(modules)
 
 
 def test_the_flags_that_are_read_from_the_source_are_the_fields():

@@ -21,8 +21,9 @@ from helpers import OWN_MODULE, REPOSITORY, snapshot
 from outsiders import SIZE, Classifier, Legible, Of, Ranger, depth_of, logits_of, noise_of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
-from pixeldoubt.data.shifts import Corruption
+from pixeldoubt.data.shifts import corrupted_photo
 from pixeldoubt.errors import UserError
+from pixeldoubt.options.corruptions import Corruption
 from pixeldoubt.reporting.leaderboard import read_leaderboard
 from submissions import record_in, values_in
 
@@ -188,7 +189,10 @@ def test_it_is_recalibrated_and_gets_conformal_sets(tmp_path):
 def test_it_meets_corruptions_and_other_data_sets(classes, depths):
     records = evaluate(Of(lambda x: {"logits": logits_of(x)}), classes.file, corruption="noise")
     assert list(records) == ["clean", *(f"noise{severity}" for severity in range(1, 6))]
-    damaged = [Corruption("noise", 2)(x, str(i)) for i, x in enumerate(classes.images["test"])]
+    damaged = [
+        corrupted_photo(x, Corruption("noise", 2), str(i))
+        for i, x in enumerate(classes.images["test"])
+    ]
     right = logits_of(np.array(damaged)).argmax(1) == classes.targets["test"]
     assert records["noise2"].metrics["accuracy"].value == pytest.approx(right.mean())
 

@@ -12,12 +12,12 @@ from helpers import REPOSITORY
 
 LAYERS = [
     {"common"},
+    {"options"},
     {"data", "likelihoods", "models"},
     {"inference", "scores"},
     {"metrics"},
     {"methods"},
     {"runs"},
-    {"options"},
     {"opening"},
     {"evaluation"},
     {"training"},

@@ -12,10 +12,10 @@ from PIL import Image
 
 from helpers import snapshot
 from pixeldoubt.cli import main
-from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation import Evaluation, Submission
 from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import open_record
+from pixeldoubt.options.corruptions import Corruption
 from pixeldoubt.reporting.leaderboard import read_leaderboard
 from pixeldoubt.runs import load_run
 from submissions import record_in, values_in

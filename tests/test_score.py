@@ -9,9 +9,9 @@ from helpers import OWN_MODULE, TRAINED_ON_TARGETS, small_recipe
 from outsiders import Legible, Of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
-from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.likelihoods import LIKELIHOODS
+from pixeldoubt.options.corruptions import Corruption
 from pixeldoubt.runs import Method, load_run
 from pixeldoubt.training import train
 from submissions import SIZE, Small, record_in

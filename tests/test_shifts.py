@@ -13,10 +13,11 @@ import copies
 from helpers import OWN_MODULE, make_nyuv2, save, small_recipe, snapshot
 from pixeldoubt.cli import main
 from pixeldoubt.data import open_split
-from pixeldoubt.data.shifts import CORRUPTIONS, SEVERITIES, Corruption, fraction_of
+from pixeldoubt.data.shifts import CORRUPTIONS, corrupted_photo, fraction_of
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.methods import NetworkMethod
+from pixeldoubt.options.corruptions import SEVERITIES, Corruption
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.training import train
 from submissions import record_in, values_in
@@ -33,11 +34,11 @@ def predictions(run, split, samples=2):
 @pytest.mark.parametrize("name", CORRUPTIONS)
 def test_damage_grows_with_severity_and_is_the_same_for_every_method(name):
     photo = open_split("scenes", "test").frames[0].read().image
-    damaged = [Corruption(name, severity)(photo, "id") for severity in SEVERITIES]
+    damaged = [corrupted_photo(photo, Corruption(name, severity), "id") for severity in SEVERITIES]
     assert {(x.shape, x.dtype) for x in damaged} == {(photo.shape, photo.dtype)}
     distances = [abs(x - photo.astype(float)).mean() for x in (photo, *damaged)]
     assert all(less < more for less, more in pairwise(distances))
-    np.testing.assert_array_equal(Corruption(name, 1)(photo, "id"), damaged[0])
+    np.testing.assert_array_equal(corrupted_photo(photo, Corruption(name, 1), "id"), damaged[0])
 
 
 def test_a_sweep_draws_its_records_against_severity_and_resumes(segmentation_run, tmp_path):

@@ -1,6 +1,6 @@
 """Turning whatever a user names as a method into a `BaseMethod`.
 
-This is the only place that asks what kind of method it has.
+Only this module and `options/method_kinds.py` ask what kind of method they have.
 """
 
 import os
@@ -19,26 +19,30 @@ from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Spec
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods import BaseMethod, MethodInfo
 from pixeldoubt.methods.class_matching import shipped_mapping
 from pixeldoubt.methods.files import FileMethod
 from pixeldoubt.methods.huggingface import wrap_hugging_face
-from pixeldoubt.methods.huggingface_loading import PREFIX, name_of_model
+from pixeldoubt.methods.huggingface_loading import name_of_model
 from pixeldoubt.methods.interface import Role
 from pixeldoubt.methods.mapping import MappedMethod
 from pixeldoubt.methods.novelty import NoveltyMethod
 from pixeldoubt.methods.objects import ObjectMethod
 from pixeldoubt.methods.wrapped import WrappedMethod
 from pixeldoubt.methods.wrapping import Wrapped
-from pixeldoubt.options import Options, OutsideOptions, SamplingOptions, names_of
-from pixeldoubt.runs import Method, Run, RunFolder, load_run
-
-_FOR_NETWORKS = "samples", "sampler", "memory", "size", "tile"
-_FOR_FILES = "seconds_per_image", "validation", "in_distribution"
-_DECLARED_OF_OUTSIDE = [name for name in names_of(OutsideOptions) if name != "classes"]
-_WRAP_IT = "Give its network to pixeldoubt.wrap, which has every sampler and score."
-_PREDICTED_HERE = "It is predicted and timed here. Use `pixeldoubt score` for stored predictions."
+from pixeldoubt.options import NOVELTY, Options, SamplingOptions, names_of
+from pixeldoubt.options.method_kinds import (
+    HUGGING_FACE_PREFIX,
+    check_for_files,
+    check_for_name,
+    check_for_network,
+    check_for_own_class,
+    check_for_run,
+    names_a_class,
+    names_a_run,
+    names_code,
+)
+from pixeldoubt.runs import Method, Run, load_run
 
 
 def open_method(given: Any, options: Options, device: torch.device) -> BaseMethod:
@@ -48,9 +52,8 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
         given: What `wrap` returns, an object with `predict`, a `Run`, a `Method`, the path of a
             run or of a folder of predictions, `hf:ID`, `module:Class` or `module:function`.
     """
-    if not (_names_code(given) and given.startswith(PREFIX)):
-        _refuse_metres(options)
-    if isinstance(given, str | os.PathLike) and not _names_code(given):
+    check_for_name(given, options)
+    if isinstance(given, str | os.PathLike) and not names_code(given):
         if not names_a_run(given):
             return open_files(Path(given), options, device)
         given = load_run(Path(given), device)
@@ -66,26 +69,16 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
         plugin = Plugin.named(given)
         given = _build(plugin, options, device)
     elif isinstance(given, str):
-        given = _load_hugging_face(given.removeprefix(PREFIX), options)
+        given = _load_hugging_face(given.removeprefix(HUGGING_FACE_PREFIX), options)
     if isinstance(given, Wrapped):
+        check_for_network(options)
         return _open_wrapped(given, plugin, options, device)
     return _open_object(given, plugin, options, device)
 
 
 def open_files(folder: Path, options: Options, device: torch.device) -> BaseMethod:
     """Return a folder of stored predictions as a method."""
-    options.refuse(
-        "stored predictions",
-        *_FOR_NETWORKS,
-        "mirror",
-        instead=f"Store more samples in each file, or score the model itself. {_WRAP_IT}",
-    )
-    _refuse_network_scores("stored predictions", options)
-    _refuse_metres(options)
-    require(
-        len(options.corruptions) < 2,
-        "Stored predictions are of one set of images. Give one --corruption and one --severity.",
-    )
+    check_for_files(options)
     if options.metrics:
         search_working_folder()
     folders: dict[Role, Path] = {"scored": folder}
@@ -110,48 +103,13 @@ def device_of(given: Any) -> torch.device | None:
 
 def origin_of(text: str) -> str:
     """Return the `source` that a record stores for `hf:ID` or `module:Class`."""
-    if text.startswith(PREFIX):
-        return PREFIX + name_of_model(text.removeprefix(PREFIX))
+    if text.startswith(HUGGING_FACE_PREFIX):
+        return HUGGING_FACE_PREFIX + name_of_model(text.removeprefix(HUGGING_FACE_PREFIX))
     return str(without_secrets(str(Plugin.named(text))))
 
 
-def names_a_run(given: str | os.PathLike[str]) -> bool:
-    """Whether a path is to be opened as a run.
-
-    So is a path that holds nothing of use, because a run's error is the likeliest to help.
-    """
-    if _names_code(given):
-        return False
-    folder = RunFolder(Path(given))
-    is_run = folder.weights.exists() or folder.ensemble.exists() or folder.log.exists()
-    return is_run or not any(folder.path.rglob("*.npz"))
-
-
-def names_a_class(given: Any) -> bool:
-    """Whether this is text of the form `module:Class` or `module:function`."""
-    return _names_code(given) and not given.startswith(PREFIX)
-
-
-def _names_code(given: Any) -> bool:
-    """Whether this is text such as `module:Class` or `hf:ID`, and not an existing path."""
-    return isinstance(given, str) and ":" in given and not os.path.exists(given)  # noqa: PTH110
-
-
 def _open_run(given: Run | BaseMethod, options: Options) -> BaseMethod:
-    options.refuse("a run", *_FOR_FILES, instead=_PREDICTED_HERE)
-    options.refuse("a run", *_DECLARED_OF_OUTSIDE, instead="A run has this in its recipe.")
-    options.refuse(
-        "a run",
-        "size",
-        instead="A run works at the size of its recipe. Use --tile to save memory, or give "
-        "load_run(RUN).model.network to pixeldoubt.wrap.",
-    )
-    options.refuse(
-        "a run",
-        "fit_on",
-        instead="A run is fitted on its training split. To fit on other photos, give "
-        "load_run(RUN).model.network to pixeldoubt.wrap.",
-    )
+    check_for_run(options)
     if isinstance(given, BaseMethod):
         instead = "Give it to Method(run, ...), or evaluate the run itself."
         options.refuse("a Method", *names_of(SamplingOptions), instead=instead)
@@ -198,7 +156,6 @@ def _load_hugging_face(source: str, options: Options) -> Wrapped:
 def _open_wrapped(
     wrapped: Wrapped, plugin: Plugin | None, options: Options, device: torch.device
 ) -> BaseMethod:
-    options.refuse("a network", *_FOR_FILES, instead=_PREDICTED_HERE)
     require(
         not (options.tile and options.align),
         "Each tile of a relative depth would have a scale of its own. Leave out --tile, and use "
@@ -236,27 +193,11 @@ def _open_object(
             "with its classes and its normalisation."
         )
     info = MethodInfo(_training_data(options), options.seed or 0, device, options.variant)
-    options.refuse("your own class", *_FOR_NETWORKS, instead=_WRAP_IT)
-    options.refuse("your own class", *_FOR_FILES, instead=_PREDICTED_HERE)
-    _refuse_network_scores("your own class", options)
+    check_for_own_class(options)
     target = _mapping_target(info.data.spec.classes, info.data, options)
     origin = str(plugin) if plugin else None
     method = ObjectMethod(given, info, options, origin, target.spec if target else None)
     return _with_additions(method, target, options)
-
-
-def _refuse_metres(options: Options) -> None:
-    instead = "Its depth is taken for metres already, unless you add --align."
-    options.refuse("a method that is no Hugging Face model", "metres", instead=instead)
-
-
-def _refuse_network_scores(what: str, options: Options) -> None:
-    others = [name for name in options.scores or () if name != NOVELTY]
-    require(
-        not others,
-        f"--scores {','.join(others)} does not apply to {what}, whose features are unknown. Only "
-        f"{NOVELTY} does. Give your own map as score_NAME. {_WRAP_IT}",
-    )
 
 
 def _with_additions(method: BaseMethod, target: DataConfig | None, options: Options) -> BaseMethod:

@@ -1,7 +1,8 @@
 """The command line.
 
 `usage` declares each command's flags. The command itself is the module of its name, with a
-`main(flags)`. That module imports torch, so it is imported only once the flags have been parsed.
+`main(flags)`. That module imports torch, so it is imported only once the flags have been parsed,
+and `checks` has found no fault in them.
 """
 
 import argparse
@@ -62,6 +63,10 @@ def _run(arguments: Sequence[str], owns_process: bool) -> None:
         return
 
     flags = parse_command(command, command_arguments)
+    # It imports pydantic, for which `--help` need not wait.
+    from pixeldoubt.cli.checks import check_flags
+
+    check_flags(command, flags)
     # A program that calls `main` keeps its garbage collector as it has set it.
     with _exempt_from_garbage_collection() if owns_process else nullcontext():
         module = import_module(f"{__name__}.{command}")

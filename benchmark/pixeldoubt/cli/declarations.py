@@ -1,8 +1,8 @@
 """The options and the recipe keys, read from the source of the dataclasses that declare them.
 
 A field's docstring is its text in `--help`, and Python keeps such a docstring nowhere but in the
-source. Importing the dataclasses would also import torch, so that `--help` and a mistyped flag
-would each take seconds.
+source. Importing `Recipe` would also import torch, so that `--help` and a mistyped flag would each
+take seconds.
 """
 
 import ast

@@ -8,10 +8,8 @@ import rich
 from pixeldoubt.cli.parser import given_options
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.distributed import joined
-from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.records import REPORT
-from pixeldoubt.opening import names_a_run
 from pixeldoubt.reporting.record_text import heading, terminal_table
 from pixeldoubt.workflows.evaluating import perform, say_remarks, sweep
 
@@ -20,8 +18,6 @@ def main(flags: argparse.Namespace) -> None:
     """Evaluate a method once, or once under each of several corruptions."""
     if flags.out:
         check_writable(flags.out)
-    else:
-        require(names_a_run(flags.method), "Give --out DIR, for the record and the report.")
 
     with joined(flags.device) as world:
         evaluation = Evaluation(flags.method, world=world, out=flags.out, **given_options(flags))

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.yaml_files import is_yaml
@@ -17,16 +16,10 @@ from pixeldoubt.data.files.photos import Levels, Photo
 from pixeldoubt.data.resizing import fitted
 from pixeldoubt.data.shifts import fraction_of, without_classes
 from pixeldoubt.errors import first_few, require, unknown_name_error
+from pixeldoubt.options.flags import DataLocation
 
 _LARGEST_DEFAULT_SIZE = 480, 640
 """Where no size is set, an image with more pixels than this is scaled down to as many."""
-
-
-class DataLocation(NamedTuple):
-    """A data set's name or YAML file, and its folder if that is not the default."""
-
-    name: str
-    root: str | None
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,13 +16,9 @@ from pixeldoubt.common.targets import MISSING, VOID
 from pixeldoubt.data.dataset import Frame, Sample, Split, evenly_spaced
 from pixeldoubt.data.description.spec import Spec
 from pixeldoubt.data.files.photos import Photo
-from pixeldoubt.errors import look_up, require
+from pixeldoubt.options.corruptions import Corruption
 
 T = TypeVar("T")
-
-SEVERITIES = range(1, 6)
-ALL = "all"
-"""The name that stands for every corruption at every severity."""
 
 _FOG_GREY = 215
 _FOG_GRID = 4, 5
@@ -77,50 +73,16 @@ CORRUPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Corruption:
-    """One of the `CORRUPTIONS`, at a severity from 1 to 5."""
-
-    name: str
-    severity: int
-
-    def __post_init__(self) -> None:
-        look_up("corruption", self.name, CORRUPTIONS)
-        require(self.severity in SEVERITIES, f"A severity is from 1 to 5, not {self.severity}.")
-
-    def __str__(self) -> str:
-        return f"{self.name}{self.severity}"
-
-    def __call__(self, photo: Photo, key: str) -> Photo:
-        """Return the corrupted photo.
-
-        Args:
-            key: The image's id. It decides the random draws, so every method sees the same pixels.
-        """
-        kind = CORRUPTIONS[self.name]
-        rng = np.random.default_rng(seed_of("corruption", self.name, key))
-        values = kind.apply(photo, kind.strengths[self.severity - 1], rng)
-        return values.round().clip(0, 255).astype(np.uint8)
-
-
-def corruptions_named(name: str | None, severity: int | None) -> list[Corruption]:
-    """Return the corruptions that a user's two options ask for.
+def corrupted_photo(photo: Photo, corruption: Corruption, key: str) -> Photo:
+    """Return the photo with a corruption.
 
     Args:
-        name: A corruption's name, `ALL`, or None for no corruption.
-        severity: None stands for every severity.
+        key: The image's id. It decides the random draws, so every method sees the same pixels.
     """
-    if name is None:
-        require(severity is None, "A severity needs a corruption. Name one, or leave it out.")
-        return []
-    if severity is not None:
-        require(name != ALL, "All corruptions run at every severity. Name one.")
-        return [Corruption(name, severity)]
-    names = list(CORRUPTIONS) if name == ALL else [name]
-    corruptions = []
-    for corruption_name in names:
-        corruptions += [Corruption(corruption_name, level) for level in SEVERITIES]
-    return corruptions
+    kind = CORRUPTIONS[corruption.name]
+    rng = np.random.default_rng(seed_of("corruption", corruption.name, key))
+    values = kind.apply(photo, kind.strengths[corruption.severity - 1], rng)
+    return values.round().clip(0, 255).astype(np.uint8)
 
 
 def corrupted(split: Split, corruption: Corruption) -> Split:
@@ -187,7 +149,7 @@ def _read_with(split: Split, read: Callable[[Frame, T], Sample], setting: T) -> 
 def _read_corrupted(frame: Frame, corruption: Corruption) -> Sample:
     sample = frame.read()
     # The known noise of the target holds only for a clean image.
-    return replace(sample, image=corruption(sample.image, frame.id), noise=None)
+    return replace(sample, image=corrupted_photo(sample.image, corruption, frame.id), noise=None)
 
 
 def _read_without_classes(frame: Frame, labels: list[int]) -> Sample:

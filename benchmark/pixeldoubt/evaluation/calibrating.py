@@ -19,8 +19,9 @@ from pixeldoubt.inference.conformal import CONFORMAL, miss_rates, thresholds_for
 from pixeldoubt.inference.recalibration import RECALIBRATIONS, Recalibration
 from pixeldoubt.likelihoods import ClassDistribution
 from pixeldoubt.methods import PreparedMethod
-from pixeldoubt.methods.calibration import LEVELS, Calibration
+from pixeldoubt.methods.calibration import Calibration
 from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.options.variant import LEVELS
 from pixeldoubt.runs.provenance import code_version
 
 # The factors are fitted on some pixels, which are held in memory with all their samples.

@@ -14,7 +14,7 @@ from pixeldoubt.common.secrets import without_secrets
 from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.common.user_code import code_hashes
 from pixeldoubt.data import Split
-from pixeldoubt.data.shifts import Corruption, corrupted
+from pixeldoubt.data.shifts import corrupted
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.cost import measure_cost
 from pixeldoubt.evaluation.describing import describe
@@ -41,6 +41,7 @@ from pixeldoubt.metrics.measures import ConformalMetrics
 from pixeldoubt.metrics.raters import Raters
 from pixeldoubt.opening import device_of, open_files, open_method
 from pixeldoubt.options import Options
+from pixeldoubt.options.corruptions import Corruption
 from pixeldoubt.runs.provenance import code_version, hardware
 
 _MOST_METRICS_IN_A_NAME = 3

@@ -13,8 +13,8 @@ from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
 from pixeldoubt.evaluation.record import ALL_METRICS, FORMAT, Record, Result, names_today
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import DEFINITIONS_VERSION
+from pixeldoubt.options import NOVELTY
 from pixeldoubt.runs.recipe import with_defaults
 
 RECORD = "result.json"

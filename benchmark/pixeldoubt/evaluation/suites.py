@@ -6,7 +6,6 @@ from typing import Any
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Protocol, Spec
 from pixeldoubt.errors import look_up, require
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics import (
     DepthMetrics,
     DepthSuite,
@@ -19,6 +18,7 @@ from pixeldoubt.metrics.anomalies import AnomalySuite
 from pixeldoubt.metrics.glossary import score_in
 from pixeldoubt.metrics.plugins import PluginMetric
 from pixeldoubt.metrics.suite import checked_choice
+from pixeldoubt.options import NOVELTY
 
 
 class ChosenMetrics:

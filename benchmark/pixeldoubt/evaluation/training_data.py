@@ -8,8 +8,7 @@ from pathlib import Path
 
 from pixeldoubt.common.console import say
 from pixeldoubt.data import Dataset, open_dataset
-from pixeldoubt.data.config import DataConfig, DataLocation
-from pixeldoubt.data.description.spec import Align
+from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.data.unlabelled import open_photos
@@ -17,6 +16,8 @@ from pixeldoubt.distributed import World
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.methods import BaseMethod, MethodInfo
+from pixeldoubt.options import Align
+from pixeldoubt.options.flags import DataLocation
 
 Seen = Mapping[str, frozenset[str]]
 """Hashes of images, by what they were used for, such as `training`."""

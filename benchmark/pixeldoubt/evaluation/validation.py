@@ -12,7 +12,6 @@ from pixeldoubt.common.console import say
 from pixeldoubt.common.files import cache_folder, write_text
 from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.data import Photo
-from pixeldoubt.data.config import DataLocation
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.evaluation.calibrating import fit_calibration
 from pixeldoubt.evaluation.loop import score_split
@@ -26,6 +25,7 @@ from pixeldoubt.methods import BaseMethod, PreparedMethod, Request, ValidationFi
 from pixeldoubt.methods.memory import SampleMemory
 from pixeldoubt.metrics import summed
 from pixeldoubt.metrics.glossary import DEFINITIONS_VERSION
+from pixeldoubt.options.flags import DataLocation
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from pixeldoubt.common.precision import to_widest_float
 from pixeldoubt.common.targets import has_depth
-from pixeldoubt.data.description.spec import Align
 from pixeldoubt.errors import error_context, require
 from pixeldoubt.inference.accumulators import RunningMean, spooled
 from pixeldoubt.likelihoods import DepthDistribution
 from pixeldoubt.likelihoods.distributions import with_moments
+from pixeldoubt.options import Align
 
 _LEAST_DEPTH = 1e-3
 """In metres. An aligned depth is raised to this before its logarithm is taken."""

@@ -17,8 +17,6 @@ UNCERTAINTY_KINDS = {"total": "", "aleatoric": "_aleatoric", "epistemic": "_epis
 """The kinds of uncertainty, each with its suffix in the names of metrics."""
 SCORE_PREFIX = "score_"
 """The prefix of the name of a score's map."""
-NOVELTY = "novelty"
-"""The name of a run's default score."""
 MASKS = "masks"
 """The key of the masks that a method has sampled itself."""
 MAPS = "prediction", "aleatoric", "epistemic"

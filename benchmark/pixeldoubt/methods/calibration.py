@@ -9,10 +9,9 @@ from pixeldoubt.common.files import reading_json, write_json
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.inference.conformal import images_needed
 from pixeldoubt.inference.recalibration import FACTOR_BOUNDS
+from pixeldoubt.options.variant import LEVELS, check_level
 
 FORMAT = 1
-LEVELS = [thousandths / 1000 for thousandths in range(500, 1000)]
-"""The coverages for which a conformal threshold is stored."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,3 @@ class Calibration:
     def save(self, path: Path) -> None:
         """Write the calibration as JSON."""
         write_json(path, {"format": FORMAT, **asdict(self)})
-
-
-def check_level(level: float) -> None:
-    """Refuse a conformal coverage for which no threshold is stored."""
-    require(
-        LEVELS[0] <= level <= LEVELS[-1],
-        f"--conformal must be a level from {LEVELS[0]} to {LEVELS[-1]}, such as 0.9, not {level}.",
-    )

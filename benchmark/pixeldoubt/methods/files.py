@@ -18,7 +18,8 @@ from pixeldoubt.inference.arrays import is_known_key
 from pixeldoubt.inference.axes import SAMPLE_COUNT
 from pixeldoubt.inference.prediction import MASKS
 from pixeldoubt.methods.interface import Description, MethodInfo, Request, Role, Signature
-from pixeldoubt.methods.outside import ArrayMethod, ArrayReader, Declared
+from pixeldoubt.methods.outside import ArrayMethod, ArrayReader
+from pixeldoubt.options import Declared
 
 FORMAT = 1
 LOG_PROBS = "log_probs"

@@ -19,10 +19,11 @@ from pixeldoubt.errors import first_few, require
 from pixeldoubt.inference.underflow import widened_if_sure
 from pixeldoubt.methods.class_matching import indices_named
 from pixeldoubt.methods.huggingface_architectures import gives_inverse_depth
-from pixeldoubt.methods.huggingface_loading import PREFIX, load_model, name_of_model
+from pixeldoubt.methods.huggingface_loading import load_model, name_of_model
 from pixeldoubt.methods.huggingface_network import HuggingFaceNetwork, plain_photo
-from pixeldoubt.methods.interface import Variant
 from pixeldoubt.methods.wrapping import Wrapped
+from pixeldoubt.options.method_kinds import HUGGING_FACE_PREFIX
+from pixeldoubt.options.variant import Variant
 
 _DEFAULT_SAMPLES = 20
 _LEAST_CLASS_WEIGHT = 1e-30
@@ -111,7 +112,7 @@ def wrap_hugging_face(
         task=task,
         channel_names=[] if task == "depth" else _class_names(network, dataset_classes),
         name=name,
-        origin=PREFIX + name,
+        origin=HUGGING_FACE_PREFIX + name,
         settings=settings,
         depth_scale="inverse" if is_inverse else "unknown",
         default_samples=_DEFAULT_SAMPLES,

@@ -12,7 +12,6 @@ from pixeldoubt.common.targets import Task
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.methods.huggingface_architectures import Architecture, choose_architecture
 
-PREFIX = "hf:"
 _NAME_A_MODEL = (
     "Name a model on the Hub, or a folder from save_pretrained, with an image processor and no "
     "custom code."

@@ -8,7 +8,7 @@ own, which `PreparedMethod` applies.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 
@@ -19,8 +19,9 @@ from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.errors import UserError, require
 from pixeldoubt.inference.weight_samples import WeightSample
-from pixeldoubt.methods.calibration import Calibration, check_level
+from pixeldoubt.methods.calibration import Calibration
 from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.options.variant import PLAIN, Variant, check_level
 
 Role = Literal["scored", "validation", "calibration", "in_distribution"]
 """What a split serves for. `in_distribution` gives the negatives for another data set."""
@@ -58,47 +59,6 @@ class Request:
         return key
 
 
-class Variant(NamedTuple):
-    """How a method is sampled and recalibrated, where that is not its plain way."""
-
-    mirror: bool = False
-    """Sample the mirror image too."""
-    recalibrated: bool = False
-    """Apply temperature scaling, or two scales for depth."""
-    conformal: float | None = None
-    """The coverage of conformal class sets or depth intervals."""
-    tile: int | None = None
-    """The longest side, in pixels, that the network sees at once."""
-    sampler: str | None = None
-    """The name of a sampler that takes the place of Monte Carlo dropout."""
-    size: tuple[int, int] | None = None
-    """The (height, width) of a wrapped network's input, in place of its own choice."""
-
-    @property
-    def needs_calibration(self) -> bool:
-        """Whether a `Calibration` is needed to predict."""
-        return self.recalibrated or self.conformal is not None
-
-    @property
-    def words(self) -> list[str]:
-        """What the variant adds to the method's name."""
-        words = []
-        if self.sampler:
-            words.append(self.sampler)
-        if self.size:
-            words.append(f"at {self.size[0]}x{self.size[1]}")
-        if self.tile:
-            words.append(f"tiles of {self.tile}")
-        if self.mirror:
-            words.append("mirrored")
-        if self.recalibrated:
-            words.append("recalibrated")
-        if self.conformal is not None:
-            words.append(f"conformal {self.conformal:g}")
-        return words
-
-
-PLAIN = Variant()
 DROPOUT = "dropout"
 """The name of the default sampler, Monte Carlo dropout."""
 

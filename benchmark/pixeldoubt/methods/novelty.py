@@ -21,7 +21,6 @@ from pixeldoubt.data.batching.loading import as_tensor
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.resizing import fitted, resize_photo, scaled
 from pixeldoubt.errors import UserError, require
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.delegating import DelegatingMethod
 from pixeldoubt.methods.fitted import FittedStates, cached_states
@@ -29,6 +28,7 @@ from pixeldoubt.methods.interface import BaseMethod, Description, Request, Signa
 from pixeldoubt.methods.scoring import NetworkScores
 from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD
+from pixeldoubt.options import NOVELTY
 from pixeldoubt.scores import Activations
 
 BACKBONE_NAME = "facebook/dinov2-small"

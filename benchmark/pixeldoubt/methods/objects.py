@@ -16,8 +16,9 @@ from pixeldoubt.data.dataset import LazyMap
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.errors import require
 from pixeldoubt.methods.interface import MethodInfo, Request, Signature
-from pixeldoubt.methods.outside import ArrayMethod, ArrayReader, Declared
+from pixeldoubt.methods.outside import ArrayMethod, ArrayReader
 from pixeldoubt.models.feature_cache import digest
+from pixeldoubt.options import Declared
 
 
 class ObjectMethod(ArrayMethod):

@@ -1,9 +1,8 @@
 """What all methods share that were not trained here: their named arrays are checked."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -25,29 +24,9 @@ from pixeldoubt.inference.prediction import MASKS, SCORE_PREFIX
 from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.interface import BaseMethod, Description, MethodInfo, Request, Signature
 from pixeldoubt.models.feature_cache import digest
+from pixeldoubt.options import Declared
 
 _GIVE_THE_SAME = "Give the same for every image and sample."
-
-
-@dataclass(frozen=True)
-class Declared:
-    """What its author says of a method that was not trained here. None means not stated."""
-
-    name: str | None = None
-    """The method's name in records (default: that of its class, model or folder)."""
-    seed: int | None = None
-    """The seed of its training, which also seeds its random draws here (default: 0)."""
-    pretrained: bool | None = None
-    """Whether it descends from published weights."""
-    parameters: int | None = None
-    """Its number of parameters."""
-    seconds_per_image: float | None = None
-    """The time that stored predictions took to make. Any other method is timed."""
-
-    def __post_init__(self) -> None:
-        costs = {"--parameters": self.parameters, "--seconds-per-image": self.seconds_per_image}
-        for flag, cost in costs.items():
-            require(cost is None or 0 < cost < math.inf, f"{flag} must be positive, not {cost}.")
 
 
 class ArrayReader:

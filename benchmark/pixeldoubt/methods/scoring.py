@@ -20,10 +20,11 @@ from pixeldoubt.data.dataset import LazyMap, evenly_spaced
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.errors import error_context, look_up, require
 from pixeldoubt.inference.arrays import Arrays, split_into_samples
-from pixeldoubt.inference.prediction import NOVELTY, SCORE_PREFIX
+from pixeldoubt.inference.prediction import SCORE_PREFIX
 from pixeldoubt.inference.tiling import Tiled
 from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.models.network import BACKBONE
+from pixeldoubt.options import NOVELTY
 from pixeldoubt.scores import SCORES, Activations, Score
 from pixeldoubt.scores.distances import Distance
 from pixeldoubt.scores.patches import MOST_PATCHES, Patches

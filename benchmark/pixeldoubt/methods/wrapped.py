@@ -30,7 +30,7 @@ from pixeldoubt.inference.weight_samples import WeightSample
 from pixeldoubt.methods.fitted import FittedStates, cached_states
 from pixeldoubt.methods.interface import DROPOUT, Description, MethodInfo, Request, Signature
 from pixeldoubt.methods.network import Member, NetworkMethod
-from pixeldoubt.methods.outside import ArrayReader, Declared, overflow_error
+from pixeldoubt.methods.outside import ArrayReader, overflow_error
 from pixeldoubt.methods.scoring import NetworkScores
 from pixeldoubt.methods.wrapped_fitting import fit_laplace, with_network_targets
 from pixeldoubt.methods.wrapping import Wrapped
@@ -38,6 +38,7 @@ from pixeldoubt.models.dropout import has_dropout
 from pixeldoubt.models.feature_cache import digest
 from pixeldoubt.models.network import Network
 from pixeldoubt.models.wrapped import WrappedNetwork
+from pixeldoubt.options import Declared
 from pixeldoubt.scores import Activations
 
 _SAMPLERS = {"laplace": LastLayerLaplace, "tta": TestTimeAugmentation}

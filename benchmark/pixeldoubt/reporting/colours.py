@@ -17,7 +17,8 @@ from pixeldoubt.common.targets import has_depth, has_label
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.examples import DISAGREEMENT
-from pixeldoubt.inference.prediction import NOVELTY, SCORE_PREFIX
+from pixeldoubt.inference.prediction import SCORE_PREFIX
+from pixeldoubt.options import NOVELTY
 from pixeldoubt.reporting.record_text import TASK_LABELS
 
 NO_TARGET = "#d9d9d9"

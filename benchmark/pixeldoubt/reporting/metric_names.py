@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pixeldoubt.data.description.spec import Kind
-from pixeldoubt.inference.prediction import NOVELTY, UNCERTAINTY_KINDS
+from pixeldoubt.inference.prediction import UNCERTAINTY_KINDS
 from pixeldoubt.metrics.glossary import (
     HIGHER,
     LOWER,
@@ -14,6 +14,7 @@ from pixeldoubt.metrics.glossary import (
     score_in,
     successor_of,
 )
+from pixeldoubt.options import NOVELTY
 
 OOD_MEASURES = "ap", "fpr95", "auroc", "siou", "ppv", "f1"
 """The `ood_*` metrics of a set of anomalies. The last three count components, and not pixels."""

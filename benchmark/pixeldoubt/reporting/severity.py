@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pixeldoubt.common.files import csv_text
 from pixeldoubt.common.generated import Generated, write_generated
-from pixeldoubt.data.shifts import Corruption
 from pixeldoubt.evaluation import Record
 from pixeldoubt.metrics.glossary import headline_extras
+from pixeldoubt.options.corruptions import Corruption
 from pixeldoubt.reporting.markup import render
 from pixeldoubt.reporting.plots import Estimates, severity_charts
 from pixeldoubt.reporting.record_text import heading

@@ -16,6 +16,7 @@ from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.methods.fitted import FITTED, SWAG
 from pixeldoubt.methods.tensor_files import DamagedError, load_tensors, save_tensors
 from pixeldoubt.models.feature_cache import digest
+from pixeldoubt.options.method_kinds import RUN_ENSEMBLE, RUN_LOG, RUN_WEIGHTS
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.probe import probe
 from pixeldoubt.runs.recipe import Recipe
@@ -43,7 +44,7 @@ class RunFolder:
     @property
     def log(self) -> Path:
         """A line of JSON for each step of training."""
-        return self.path / "log.jsonl"
+        return self.path / RUN_LOG
 
     def checkpoint(self, step: int) -> Path:
         """Return the file of the resume state after a step."""
@@ -56,7 +57,7 @@ class RunFolder:
     @property
     def ensemble(self) -> Path:
         """The list of members, which an ensemble has in place of a config and weights."""
-        return self.path / "ensemble.json"
+        return self.path / RUN_ENSEMBLE
 
     def member(self, index: int | str) -> "RunFolder":
         """Return the folder of an ensemble's copy of a member."""
@@ -84,7 +85,7 @@ class RunFolder:
     @property
     def weights(self) -> Path:
         """The trained weights. They are written last, so they show that training has finished."""
-        return self.path / "model.safetensors"
+        return self.path / RUN_WEIGHTS
 
     def has_finished(self) -> bool:
         """Whether the weights are there. Damaged ones count as absent if there is a checkpoint."""

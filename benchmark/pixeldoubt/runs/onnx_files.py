@@ -16,9 +16,10 @@ from pixeldoubt.common.resampling import Size, resample, resample_without_antial
 from pixeldoubt.common.seeding import seeded
 from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.inference.accumulators import COMBINE
-from pixeldoubt.inference.prediction import NOVELTY, SCORE_PREFIX
+from pixeldoubt.inference.prediction import SCORE_PREFIX
 from pixeldoubt.likelihoods import LogitNoise
 from pixeldoubt.methods.fitted import FittedStates
+from pixeldoubt.options import NOVELTY
 from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.run import Run

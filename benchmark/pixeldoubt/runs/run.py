@@ -12,12 +12,13 @@ from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.data.files.photos import Levels, Photo, PhotoSet
 from pixeldoubt.errors import require
 from pixeldoubt.inference import Ensemble, Prediction
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.methods import MethodInfo, NetworkMethod, PreparedMethod
 from pixeldoubt.methods.fitted import FittedStates
-from pixeldoubt.methods.interface import DROPOUT, PLAIN, Variant
+from pixeldoubt.methods.interface import DROPOUT
 from pixeldoubt.methods.network import LikelihoodMember
 from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.options import NOVELTY
+from pixeldoubt.options.variant import PLAIN, Variant
 from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.folder import Entry, RunFolder, Seen, Warnings, read_log
 from pixeldoubt.runs.model import Model

@@ -10,9 +10,9 @@ from pixeldoubt.common.array_files import ArrayFile
 from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.common.user_code import file_hash
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.shifts import Corruption
-from pixeldoubt.methods.huggingface_loading import PREFIX
 from pixeldoubt.options import ScoringOptions
+from pixeldoubt.options.corruptions import Corruption
+from pixeldoubt.options.method_kinds import HUGGING_FACE_PREFIX
 from pixeldoubt.runs import Recipe
 from pixeldoubt.studies.schema import OutsideEntry
 
@@ -64,7 +64,7 @@ class OutsideCell(Cell):
     def inputs(self) -> str | None:
         """A hash of the files that the entry names, or None if it names none."""
         entry = self.entry
-        folder = Path(entry.method.removeprefix(PREFIX))
+        folder = Path(entry.method.removeprefix(HUGGING_FACE_PREFIX))
         if not folder.is_dir() and not entry.classes:
             return None
         named = [folder, entry.classes, entry.validation, entry.in_distribution]

@@ -10,7 +10,7 @@ from typing import Any
 from pixeldoubt.common.yaml_files import with_yaml_types
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.errors import require
-from pixeldoubt.methods.huggingface_loading import PREFIX
+from pixeldoubt.options.method_kinds import HUGGING_FACE_PREFIX
 from pixeldoubt.runs import Recipe, load_recipe
 from pixeldoubt.studies.cells import Cell, OutsideCell, RunCell, slug
 from pixeldoubt.studies.paths import may_be_path, resolve_path, resolve_paths
@@ -160,7 +160,7 @@ class Grid:
 
     def _resolve_source(self, source: str) -> str:
         """Return an outside method's source, joined to the study's folder if it names a folder."""
-        prefix = PREFIX if source.startswith(PREFIX) else ""
+        prefix = HUGGING_FACE_PREFIX if source.startswith(HUGGING_FACE_PREFIX) else ""
         path = self._folder / Path(source.removeprefix(prefix)).expanduser()
         return f"{prefix}{path}" if path.is_dir() else source
 

@@ -12,8 +12,9 @@ from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.shifts import without_classes
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Record
-from pixeldoubt.opening import names_a_class, origin_of
+from pixeldoubt.opening import origin_of
 from pixeldoubt.options import ScoringOptions
+from pixeldoubt.options.method_kinds import names_a_class
 from pixeldoubt.runs.recipe import changed_keys
 from pixeldoubt.studies.cells import Cell, OutsideCell, RunCell
 

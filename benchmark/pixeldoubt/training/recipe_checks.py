@@ -3,10 +3,10 @@
 from pixeldoubt.common.console import say
 from pixeldoubt.data.batching.loading import TrainingSet
 from pixeldoubt.errors import require
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.inference.sampling import SeededSampler
 from pixeldoubt.inference.swag import Swag
 from pixeldoubt.metrics.suite import checked_choice
+from pixeldoubt.options import NOVELTY
 from pixeldoubt.runs import Model, Recipe
 from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.model import SAMPLERS

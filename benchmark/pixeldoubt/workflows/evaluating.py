@@ -8,13 +8,13 @@ from pixeldoubt.common.console import say
 from pixeldoubt.common.files import check_writable
 from pixeldoubt.common.generated import check_replaceable
 from pixeldoubt.common.locking import locked_by
-from pixeldoubt.data.shifts import ALL, Corruption, corruptions_named
 from pixeldoubt.distributed import Device, joined
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation, Record
 from pixeldoubt.evaluation.progress import Progress
 from pixeldoubt.evaluation.records import RECORD, REPORT, check_free_for, read_record, write_record
 from pixeldoubt.opening import device_of
+from pixeldoubt.options.corruptions import ALL, Corruption, corruptions_named
 from pixeldoubt.reporting import write_report
 from pixeldoubt.reporting.record_text import heading
 from pixeldoubt.reporting.severity import CLEAN, MARKS, write_severity

@@ -10,7 +10,8 @@ from pixeldoubt.common.seeding import hash_of, seed_of
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data.batching.augmentation import Augmentation, AugmentationConfig
 from pixeldoubt.data.dataset import Sample
-from pixeldoubt.data.shifts import ALL, corruptions_named
+from pixeldoubt.data.shifts import corrupted_photo
+from pixeldoubt.options.corruptions import ALL, corruptions_named
 
 _STRONG_AUGMENTATION = AugmentationConfig(zoom=(0.9, 1.6), rotation=10, colour=0.4)
 _CORRUPTED_SHARE = 2 / 3
@@ -53,4 +54,4 @@ class Alteration:
         if view_rng.random() >= _CORRUPTED_SHARE:
             return sample
         corruption = self._corruptions[view_rng.integers(len(self._corruptions))]
-        return Sample(corruption(sample.image, view_key), sample.target)
+        return Sample(corrupted_photo(sample.image, corruption, view_key), sample.target)

@@ -11,6 +11,7 @@ from pixeldoubt.common.targets import Task, background_index
 from pixeldoubt.data.description.colours import default_colours
 from pixeldoubt.data.files.photos import Levels
 from pixeldoubt.errors import look_up
+from pixeldoubt.options import Align
 
 DATASETS = SHIPPED / "datasets"
 """The folder that has a subfolder of facts for each shipped data set."""
@@ -19,8 +20,6 @@ FILE_FORMAT = 1
 
 Kind = Literal[Task, "anomaly"]
 """The `task` of a data set's file, and of a record."""
-Align = Literal["median", "scale", "scale_shift", "inverse"]
-"""The ways to fit a relative depth to the ground truth."""
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 """One word of a name, such as `left` in `left_lung`, `LeftLung` or `LEFT LUNG`."""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pixeldoubt.errors import require
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import HIGHER, LOWER, NEITHER, Meaning, meaning_of
+from pixeldoubt.options import NOVELTY
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow, Standing, standings_by
 from pixeldoubt.reporting.metric_names import key_metrics, ranking_of, title_of

@@ -11,9 +11,9 @@ from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, open_record
-from pixeldoubt.inference.prediction import NOVELTY
 from pixeldoubt.metrics.glossary import Meaning
 from pixeldoubt.metrics.sketches import Floats
+from pixeldoubt.options import NOVELTY
 from pixeldoubt.reporting.leaderboard.traits import Traits, traits_of
 from pixeldoubt.reporting.metric_names import OOD_MEASURES, scores_in
 from pixeldoubt.reporting.origins import commands_of, description_of, revisions_of

@@ -3,22 +3,25 @@
 Each field's docstring is its text in `--help`.
 """
 
+import math
 import os
 import re
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator
 
 from pixeldoubt.common.plugins import Plugin, split_plugin_names
 from pixeldoubt.common.schemas import Schema, parse
-from pixeldoubt.data.config import DataLocation
-from pixeldoubt.data.description.spec import Align
-from pixeldoubt.data.shifts import Corruption, corruptions_named
 from pixeldoubt.errors import UserError, flag_of, require
-from pixeldoubt.methods import Declared, Variant
-from pixeldoubt.methods.calibration import check_level
+from pixeldoubt.options.corruptions import Corruption, corruptions_named
+from pixeldoubt.options.variant import Variant, check_level
 
+Align = Literal["median", "scale", "scale_shift", "inverse"]
+"""The ways to fit a relative depth to the ground truth."""
+
+NOVELTY = "novelty"
+"""The name of a run's default score, which any other method can be given too."""
 EXAMPLES = 10
 MOST_EXAMPLES = 200
 _NEEDED_WITH = {
@@ -28,6 +31,13 @@ _NEEDED_WITH = {
     "in_distribution": "trained_on",
 }
 """For some options, the other option without which they mean nothing."""
+
+
+class DataLocation(NamedTuple):
+    """A data set's name or YAML file, and its folder if that is not the default."""
+
+    name: str
+    root: str | None
 
 
 def _split_at_commas(value: Any) -> Any:
@@ -150,6 +160,27 @@ class ScoringOptions(SamplingOptions):
             if option.name in names and getattr(self, option.name) != option.default:
                 flag = flag_of(option.name)
                 raise UserError(f"{flag} does not apply to {what}. Leave it out. {instead}")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What its author says of a method that was not trained here. None means not stated."""
+
+    name: str | None = None
+    """The method's name in records (default: that of its class, model or folder)."""
+    seed: int | None = None
+    """The seed of its training, which also seeds its random draws here (default: 0)."""
+    pretrained: bool | None = None
+    """Whether it descends from published weights."""
+    parameters: int | None = None
+    """Its number of parameters."""
+    seconds_per_image: float | None = None
+    """The time that stored predictions took to make. Any other method is timed."""
+
+    def __post_init__(self) -> None:
+        costs = {"--parameters": self.parameters, "--seconds-per-image": self.seconds_per_image}
+        for flag, cost in costs.items():
+            require(cost is None or 0 < cost < math.inf, f"{flag} must be positive, not {cost}.")
 
 
 @dataclass(frozen=True)
