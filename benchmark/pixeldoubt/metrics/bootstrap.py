@@ -20,10 +20,12 @@ RESAMPLES = 1000
 ENOUGH_BLOCKS = 10
 """With fewer blocks than this, a bootstrap interval is too narrow."""
 _RESAMPLES_PER_CHUNK = 100
+_BYTES_OF_TOTALS = 2**27
+"""The memory for the totals of resamples. Each filling takes a pass over the images."""
 _FEW_BLOCKS = 7
 """With no more blocks than this, many resamples are alike, and each is computed only once."""
-_INTERVAL_QUANTILES = np.array([0.025, 0.975])
-_MOST_UNDEFINED = 0.2
+INTERVAL_QUANTILES = np.array([0.025, 0.975])
+MOST_UNDEFINED = 0.2
 """A metric that this share of resamples lacks rests on one block, whose spread cannot be known."""
 
 
@@ -161,7 +163,8 @@ def _metrics_of_draws(
 ) -> Floats:
     """Return the (resamples, names) metrics of (resamples, blocks) draws."""
     rows = []
-    for chunk in _chunks(draws):
+    passes = math.ceil(len(draws) * sums.bytes_per_total / _BYTES_OF_TOTALS)
+    for chunk in np.array_split(draws, np.clip(passes, 1, len(draws))):
         totals = sums.weighted_totals(chunk)
         for index in range(len(chunk)):
             values = metrics.values({name: stack[index] for name, stack in totals.items()})
@@ -193,11 +196,11 @@ def draw_blocks(blocks: int, stream: int = 0) -> Floats:
 
 
 def interval(
-    replicates: Floats, quantiles: Floats = _INTERVAL_QUANTILES
+    replicates: Floats, quantiles: Floats = INTERVAL_QUANTILES
 ) -> tuple[float, float] | None:
     """Return the percentile interval of some replicates, or None if too many are undefined."""
     defined = replicates[np.isfinite(replicates)]
-    if len(defined) <= (1 - _MOST_UNDEFINED) * len(replicates):
+    if len(defined) <= (1 - MOST_UNDEFINED) * len(replicates):
         return None
     low, high = np.quantile(defined, quantiles).tolist()
     return low, high
@@ -216,7 +219,7 @@ def bca_interval(replicates: Floats) -> tuple[float, float] | None:
     skewness = (((defined - defined.mean()) / defined.std()) ** 3).mean()
     bias = skewness.clip(-1, 1) / 6  # ±1 is the skewness of a mean that one block decides
     acceleration = bias
-    shifted = bias + ndtri(_INTERVAL_QUANTILES)
+    shifted = bias + ndtri(INTERVAL_QUANTILES)
     return interval(replicates, ndtr(bias + shifted / (1 - acceleration * shifted)))
 
 
@@ -227,7 +230,7 @@ def widened(replicates: Floats, blocks: int) -> Floats:
     """
     if not 1 < blocks < ENOUGH_BLOCKS or np.isnan(replicates).all():
         return replicates
-    upper = _INTERVAL_QUANTILES[1]
+    upper = INTERVAL_QUANTILES[1]
     student_over_normal = stdtrit(blocks - 1, upper) / ndtri(upper)
     factor = student_over_normal * math.sqrt(blocks / (blocks - 1))
     centre = np.nanmean(replicates)

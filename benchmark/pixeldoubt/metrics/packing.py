@@ -1,13 +1,22 @@
 """Keeping the statistics of many images in temporary files, so that memory stays flat."""
 
+import io
 import os
+import pickle
 import weakref
+import zlib
 from array import array
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+from typing_extensions import override
+
+from pixeldoubt.common.byte_planes import deflated_planes
 from pixeldoubt.common.spooling import Spool
+
+_LEAST_BYTES_TO_DEFLATE = 256
 
 
 class SpoolSeries:
@@ -41,19 +50,21 @@ _SHARED_SPOOLS = SpoolSeries()
 class Packed(Mapping[str, Any]):
     """A read-only mapping whose values wait in a temporary file, once there are many.
 
-    Memory would otherwise grow by a third of a megabyte for each image. And dozens of small arrays,
-    left between the large ones that made them, would keep the allocator from reusing that memory.
+    Memory would otherwise grow with each image. And dozens of small arrays, left between the large
+    ones that made them, would keep the allocator from reusing that memory. The arrays are
+    compressed without loss.
     """
 
     __slots__ = "_positions", "_spool", "_spool_indices"
 
     def __init__(self, values: Mapping[str, Any], spools: SpoolSeries = _SHARED_SPOOLS) -> None:
         self._spool = spools.current()
-        self._spool_indices = array("q", self._spool.extend(values.values()))
+        self._spool_indices = array("q", self._spool.extend(map(_pack, values.values())))
         self._positions = _positions_of(tuple(values))
 
     def __getitem__(self, name: str) -> Any:
-        return self._spool[self._spool_indices[self._positions[name]]]
+        packed = self._spool[self._spool_indices[self._positions[name]]]
+        return _Unpacker(io.BytesIO(packed)).load()
 
     def __contains__(self, name: object) -> bool:
         return name in self._positions
@@ -67,6 +78,45 @@ class Packed(Mapping[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the values themselves, since another rank cannot read this one's file."""
         return Packed, (dict(self),)
+
+
+def _pack(value: Any) -> bytes:
+    file = io.BytesIO()
+    _Packer(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+class _Packer(pickle.Pickler):
+    """Pickles a value, with each array of numbers in it as a plain (dtype, shape, bytes).
+
+    A NumPy scalar has the shape None. NumPy's own pickle would add 150 bytes to every number.
+    """
+
+    @override
+    def persistent_id(self, value: Any) -> tuple[str, tuple[int, ...] | None, bytes] | None:
+        is_scalar = isinstance(value, np.generic)
+        if not (is_scalar or type(value) is np.ndarray) or value.dtype.kind not in "biuf":
+            return None
+        if value.nbytes < _LEAST_BYTES_TO_DEFLATE:
+            return value.dtype.str, None if is_scalar else value.shape, value.tobytes()
+        return value.dtype.str, value.shape, deflated_planes(value)
+
+
+class _Unpacker(pickle.Unpickler):
+    """Reads what a `_Packer` wrote."""
+
+    @override
+    def persistent_load(self, packed: tuple[str, tuple[int, ...] | None, bytes]) -> Any:
+        dtype, shape, content = packed
+        values = np.empty(shape or (), dtype)
+        byte_rows = values.reshape(-1, 1).view(np.uint8)
+        if values.nbytes < _LEAST_BYTES_TO_DEFLATE:
+            byte_rows.flat = np.frombuffer(content, np.uint8)
+        else:
+            planes = np.frombuffer(zlib.decompress(content), np.uint8).reshape(values.itemsize, -1)
+            for index, plane in enumerate(planes):
+                byte_rows[:, index] = plane
+        return values[()] if shape is None else values
 
 
 @lru_cache

@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.errors import UserError
-from pixeldoubt.metrics.packing import Packed
 from pixeldoubt.metrics.sketches import Floats, Sketch
 
 Statistics = Mapping[str, Any]
 """Arrays by name. Those of a single image may also be sketches, or a tuple of them by rater."""
 
 _GROUPS_PER_CHUNK = 64
-"""How many groups' histograms are in memory at a time."""
+"""How many groups' histograms are made at a time."""
 
 
 def summed(images: Sequence[Statistics]) -> Statistics:
@@ -51,7 +50,8 @@ def pooled(by_rater: Sequence[Statistics]) -> Statistics:
 class GroupSums:
     """Statistics summed within groups of images, such as the blocks of a bootstrap.
 
-    An image adds nothing to a statistic that it lacks.
+    An image adds nothing to a statistic that it lacks. A histogram is several times the size of a
+    sketch, so only those of the first groups are kept. The others are made anew for each use.
 
     Args:
         groups: Each image's group. They are numbered from 0, without gaps.
@@ -74,7 +74,14 @@ class GroupSums:
         members: dict[int, list[Statistics]] = {}
         for group, image in zip(groups, images, strict=True):
             members.setdefault(group, []).append(image)
-        self._histograms = [self._summed_histograms(members[group]) for group in sorted(members)]
+        self._members = [members[group] for group in sorted(members)]
+        self._first_histograms = {name: self._histograms(name, start=0) for name in self._bins}
+
+    @property
+    def bytes_per_total(self) -> int:
+        """The size of one of the `weighted_totals`."""
+        by_group = [*self.arrays.values(), *self._first_histograms.values()]
+        return sum(8 * sums[0].size for sums in by_group)
 
     def total(self) -> Statistics:
         """Return the sum over all groups."""
@@ -83,7 +90,7 @@ class GroupSums:
             if name in self.arrays:
                 total[name] = self.arrays[name].sum(0)
             else:
-                total[name] = np.asarray(sum(group[name] for group in self._histograms))
+                total[name] = np.asarray(sum(chunk.sum(0) for _, chunk in self._chunks(name)))
         return total
 
     def weighted_totals(self, counts: Floats) -> Statistics:
@@ -100,21 +107,28 @@ class GroupSums:
                 totals[name] = self._weighted_histograms(name, counts)
         return totals
 
-    def _summed_histograms(self, images: Sequence[Statistics]) -> Packed:
-        histograms = {}
-        for name, bins in self._bins.items():
-            histograms[name] = np.zeros(self._histogram_shapes[name])
-            for sketch in _terms(images, name):
-                histograms[name] += sketch.histogram(bins)
-        return Packed(histograms)
-
     def _weighted_histograms(self, name: str, counts: Floats) -> Floats:
-        totals = np.zeros((len(counts), *self._histogram_shapes[name]))
-        for start in range(0, len(self._histograms), _GROUPS_PER_CHUNK):
-            chunk = slice(start, start + _GROUPS_PER_CHUNK)
-            histograms = np.array([group[name] for group in self._histograms[chunk]])
-            totals += np.tensordot(counts[:, chunk], histograms, axes=1)
+        chunks = self._chunks(name)
+        groups, histograms = next(chunks)
+        totals = np.tensordot(counts[:, groups], histograms, axes=1)
+        for groups, histograms in chunks:
+            totals += np.tensordot(counts[:, groups], histograms, axes=1)
         return totals
+
+    def _chunks(self, name: str) -> Iterator[tuple[slice, Floats]]:
+        """Yield some groups at a time, with their histograms along a leading axis."""
+        yield slice(0, _GROUPS_PER_CHUNK), self._first_histograms[name]
+        for start in range(_GROUPS_PER_CHUNK, len(self._members), _GROUPS_PER_CHUNK):
+            yield slice(start, start + _GROUPS_PER_CHUNK), self._histograms(name, start)
+
+    def _histograms(self, name: str, start: int) -> Floats:
+        """Return the histograms of the chunk of groups that begins at `start`."""
+        groups = self._members[start : start + _GROUPS_PER_CHUNK]
+        histograms = np.zeros((len(groups), *self._histogram_shapes[name]))
+        for histogram, images in zip(histograms, groups, strict=True):
+            for sketch in _terms(images, name):
+                histogram += sketch.histogram(self._bins[name])
+        return histograms
 
 
 def _terms(images: Iterable[Statistics], name: str) -> Iterator[Any]:
