@@ -13,14 +13,14 @@ from full_suites import image_of, suite_of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation import Evaluation, Submission
-from pixeldoubt.metrics import SegmentationMeter, SegmentationSuite, Suite, summed
+from pixeldoubt.metrics import SegmentationMeter, SegmentationSuite, Suite, Truth, summed
 from pixeldoubt.metrics.glossary import choice_of
 from pixeldoubt.metrics.order import Order
 from pixeldoubt.metrics.packing import Packed, SpoolSeries
 from pixeldoubt.reporting.leaderboard.standings import read_leaderboard
 from pixeldoubt.runs import load_run
 from submissions import Small, record_in
-from test_suites import Classes
+from test_suites import Classes, Depths
 
 
 @pytest.mark.parametrize("task", ["segmentation", "depth"])
@@ -121,10 +121,43 @@ def test_statistics_wait_in_files_that_go_with_them(monkeypatch):
 
     monkeypatch.setattr(tempfile, "TemporaryFile", open_and_note)
     spools = SpoolSeries(bytes_in_memory=100, bytes_per_spool=10_000)
-    kept = [Packed({"sums": np.full(500, index)}, spools) for index in range(9)]
+    noise = np.random.default_rng(0).integers(2**63, size=(9, 500))  # which cannot be compressed
+    kept = [Packed({"sums": sums}, spools) for sums in noise]
     assert [file.closed for file in files] == [False] * 3
 
     pickled = pickle.dumps(kept)
     kept.clear()
     assert all(file.closed for file in files)
-    assert [image["sums"].sum() for image in pickle.loads(pickled)] == [*range(0, 4500, 500)]
+    np.testing.assert_array_equal([image["sums"] for image in pickle.loads(pickled)], noise)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.int64(3),
+        np.array(2.5),
+        np.zeros((0, 2)),
+        np.array([True, False]),
+        np.array(["a", "bc"]),
+        np.arange(600, dtype=">i2").reshape(20, 30).T,
+        np.array([np.nan, -0.0, np.inf, 1e-320, np.pi] * 40)[::2],
+    ],
+)
+def test_a_packed_value_comes_back_as_it_was(value):
+    unpacked = Packed({"value": value})["value"]
+    assert (type(unpacked), unpacked.dtype, unpacked.shape) == (
+        type(value),
+        value.dtype,
+        value.shape,
+    )
+    assert unpacked.tobytes() == value.tobytes()
+
+
+@pytest.mark.parametrize("make_case", [Classes, Depths])
+def test_the_statistics_of_a_small_image_are_small(make_case):
+    spools = SpoolSeries()
+    spool = spools.current()
+    case = make_case(0)
+    prediction, truth = case.image(0)
+    Packed(case.suite.statistics(prediction, Truth(truth.target)), spools)
+    assert spool.size_in_bytes < 50_000

@@ -6,9 +6,10 @@ laid onto common bins, as histograms that can be summed. A value that many pixel
 of its own, which keeps ties exact.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
@@ -28,6 +29,9 @@ _SKETCHES_PER_MERGE = 128
 _INTERMEDIATE_REFINEMENT = 8
 """A merged sketch that will be merged again has this many times the groups that are wanted."""
 _COMMON_JOINT_BINS = 64
+_PIXELS_FOR_FULL_RESOLUTION = 8192
+"""A smaller image is cut into fewer groups, or its sketch would be larger than its maps."""
+_LEAST_SHARE_OF_RESOLUTION = 3 / 8
 
 
 class Sketch(ABC):
@@ -56,17 +60,27 @@ class Ranked(Sketch):
     sums: Floats
     """(weights, groups)"""
     resolutions: Sequence[int]
-    """For each weight, into how many equal shares its total was cut."""
+    """For each weight, into how many equal shares its total is cut, unless the image is small."""
 
     @classmethod
     def of(cls, order: Order, weights: Sequence[Tensor | None], resolutions: Sequence[int]) -> Self:
         """Return the sketch of one image.
 
-        A group holds at most about 1/`resolutions[i]` of `weights[i]`, or else a single key.
+        A group holds at most about 1/`resolutions[i]` of `weights[i]`, or else a single key. In a
+        small image it may hold up to 8/3 times as much.
 
         Args:
             weights: Each is (N,), and 0 at the pixels that do not count. None weighs each pixel 1.
         """
+        share = np.clip(order.count / _PIXELS_FOR_FULL_RESOLUTION, _LEAST_SHARE_OF_RESOLUTION, 1)
+        coarser = [math.ceil(share * resolution) for resolution in resolutions]
+        return replace(cls._cut(order, weights, coarser), resolutions=resolutions)
+
+    @classmethod
+    def _cut(
+        cls, order: Order, weights: Sequence[Tensor | None], resolutions: Sequence[int]
+    ) -> Self:
+        """Return the sketch at just these resolutions."""
         running_sums = [None if weight is None else order.running_sum(weight) for weight in weights]
         ties = order.ties(_quantile_ranks(order.count, running_sums, resolutions))
         cuts = _cuts_around(ties, running_sums, resolutions)
@@ -98,7 +112,7 @@ class Ranked(Sketch):
             return sketches[0]
         sums = torch.from_numpy(np.concatenate([sketch.sums for sketch in sketches], axis=1))
         order = order_by(keys, counted=torch.ones_like(keys, dtype=torch.bool))
-        return cls.of(order, list(sums), resolutions)
+        return cls._cut(order, list(sums), resolutions)
 
     @classmethod
     def common_bins(cls, read_sketches: Callable[[], Iterable[Self]]) -> Floats:
@@ -115,10 +129,13 @@ class Ranked(Sketch):
         if self.sums.size == 0:
             return np.zeros((len(self.sums), len(bins)))
         # The running sums at the least and the greatest key of each group: 0, s₁, s₁, s₂, s₂ …
-        doubled = self.sums.cumsum(1).repeat(2, axis=1)
-        at_keys = np.insert(doubled[:, :-1], 0, 0, axis=1)
-        at_edges = [np.interp(bins, self.key_ranges.ravel(), row) for row in at_keys]
-        return np.diff(at_edges, prepend=0).clip(0)
+        at_keys = np.zeros((len(self.sums), self.key_ranges.size))
+        at_keys[:, 1::2] = self.sums.cumsum(1)
+        at_keys[:, 2::2] = at_keys[:, 1:-1:2]
+        at_edges = np.zeros((len(self.sums), 1 + len(bins)))
+        for edge_row, key_row in zip(at_edges, at_keys, strict=True):
+            edge_row[1:] = np.interp(bins, self.key_ranges.ravel(), key_row)
+        return np.maximum(np.diff(at_edges), 0)
 
 
 def _quantile_ranks(
