@@ -1,5 +1,6 @@
 """Every metric of an anomaly data set, whatever the method predicts."""
 
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -116,7 +117,7 @@ class AnomalySuite(Suite[Any]):
         completed: list[Statistics] = []
         for index, image in enumerate(images):
             components = {name: sums[index] for name, sums in sums_by_name.items()}
-            completed.append(Packed({**image, **components}))
+            completed.append(ChainMap(Packed(components), image))  # type: ignore[arg-type]
         return completed
 
     @override
