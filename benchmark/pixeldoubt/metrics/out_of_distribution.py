@@ -1,13 +1,13 @@
 """How well an uncertainty tells out-of-distribution pixels from the others."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import override
 
 from pixeldoubt.metrics.order import Order, Orders
 from pixeldoubt.metrics.pixels import Measure, Pixels, flat, names_under, suffix_of
-from pixeldoubt.metrics.ranking import auroc
 from pixeldoubt.metrics.reductions import count_of, total_of
 from pixeldoubt.metrics.sketches import Floats, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio, ratios
@@ -19,6 +19,17 @@ _RESOLUTIONS = 1024, 1024
 _METRICS_OF_A_SKETCH = "auroc", "ap", "fpr95", "siou", "ppv", "f1"
 """The last three are of components, and are computed for each map that has a sketch."""
 _RECALL = 0.95 - 1e-12  # so that rounding cannot pass over a threshold that reaches it exactly
+
+
+class _Detection(NamedTuple):
+    """How well one ranking finds the positives."""
+
+    auroc: float
+    ap: float
+    fpr95: float
+
+
+_UNDEFINED = _Detection(math.nan, math.nan, math.nan)
 
 
 class OutOfDistribution(Measure):
@@ -75,13 +86,35 @@ class OutOfDistribution(Measure):
 def _detection_metrics(total: Statistics) -> dict[str, float]:
     """Return each ranking's AUROC, AP and FPR95. They need both positives and negatives."""
     has_both = total["ood_pixels"].all()
-    histograms = names_under("ood/", total)
+    detections = {
+        ranking: _detection(histogram) if has_both else _UNDEFINED
+        for ranking, histogram in names_under("ood/", total).items()
+    }
     values = {}
-    for metric, compute in {"auroc": auroc, "ap": _average_precision, "fpr95": _fpr95}.items():
-        for ranking, (negatives, positives) in histograms.items():
-            value = compute(negatives, positives) if has_both else math.nan
-            values[f"ood_{metric}{suffix_of(ranking)}"] = value
+    for metric in _Detection._fields:
+        for ranking, detection in detections.items():
+            values[f"ood_{metric}{suffix_of(ranking)}"] = getattr(detection, metric)
     return values
+
+
+def _detection(histogram: Floats) -> _Detection:
+    """Return one ranking's metrics, from its (2, bins) counts of negatives and of positives."""
+    # Each bin is a threshold, and they are taken from the highest down.
+    negatives, positives = np.ascontiguousarray(histogram[:, ::-1])
+    false_positives = negatives.cumsum()
+    true_positives = positives.cumsum()
+    negative_count = false_positives[-1]
+    positive_count = true_positives[-1]
+
+    # A negative is outranked by the positives of the earlier bins, and by half of its own bin's.
+    pairs_in_order = negatives @ true_positives - negatives @ positives / 2
+    flagged = np.maximum(true_positives + false_positives, np.finfo(np.float64).tiny)
+    threshold_bin = true_positives.searchsorted(_RECALL * positive_count)
+    return _Detection(
+        auroc=min(ratio(pairs_in_order, negative_count * positive_count), 1.0),
+        ap=min(ratio(positives @ (true_positives / flagged), positive_count), 1.0),
+        fpr95=ratio(false_positives[threshold_bin], negative_count),
+    )
 
 
 def _compared_means(total: Statistics) -> dict[str, float]:
@@ -95,19 +128,3 @@ def _compared_means(total: Statistics) -> dict[str, float]:
             values[f"{name}_seen"] = negative_mean
             values[f"{name}_ratio"] = ratio(positive_mean, negative_mean)
     return values
-
-
-def _average_precision(negatives: Floats, positives: Floats) -> float:
-    """Return the mean, over the positives, of the precision at the threshold that finds each."""
-    true_positives = positives[::-1].cumsum()
-    flagged = (positives + negatives)[::-1].cumsum()
-    precisions = ratios(true_positives, flagged)
-    return ratio(np.nansum(positives[::-1] * precisions), true_positives[-1])
-
-
-def _fpr95(negatives: Floats, positives: Floats) -> float:
-    """Return the share of negatives that the highest threshold with a recall of 95% flags."""
-    true_positives = positives[::-1].cumsum()
-    false_positives = negatives[::-1].cumsum()
-    threshold_bin = true_positives.searchsorted(_RECALL * true_positives[-1])
-    return ratio(false_positives[threshold_bin], false_positives[-1])
