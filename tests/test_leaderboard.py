@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pixeldoubt.cli import main
+from pixeldoubt.metrics.leads import shown_to_lead
 from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
 from pixeldoubt.reporting.leaderboard.board import Board
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
@@ -282,3 +283,20 @@ def test_a_bad_record_is_named(results, refused):
     assert f"{folder / 'result.json'} is damaged" in refused("leaderboard", results)
     assert "no records" in refused("leaderboard", folder)
     assert not list(results.glob("leaderboard.*"))
+
+
+@pytest.mark.parametrize("undefined_share", [0, 0.1])
+def test_a_lead_is_shown_just_where_the_lower_quantile_of_the_difference_is_positive(
+    undefined_share,
+):
+    rng = np.random.default_rng(0)
+    # The means of many pairs are about two standard errors apart, and rounding makes ties.
+    means = rng.choice([0, 2.8], (40, 1))
+    ahead, behind = (means + rng.normal(size=(2, 40, 1000))).round(2)
+    for replicates in ahead, behind:
+        replicates[rng.random(replicates.shape) < undefined_share] = np.nan
+    differences = ahead[:, None] - behind
+    is_mostly_defined = np.isfinite(differences).sum(2) > 800
+    expected = is_mostly_defined & (np.nanquantile(differences, 0.025, axis=2) > 0)
+    assert 0 < expected.sum() < (means > means.T).sum()
+    np.testing.assert_array_equal(shown_to_lead(ahead, behind, means > means.T), expected)

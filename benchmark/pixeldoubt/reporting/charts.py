@@ -11,6 +11,7 @@ All lengths are in pixels, and y grows downwards.
 import itertools
 import math
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -141,6 +142,24 @@ class _Position(NamedTuple):
     y: float
 
 
+class _Occupied:
+    """The points and the tags on a chart, filed by the squares of a grid that each is near."""
+
+    def __init__(self) -> None:
+        self._near_square: dict[tuple[float, float], list[_Position]] = defaultdict(list)
+
+    def add(self, position: _Position) -> None:
+        column = position.x // _TAG_SIZE
+        row = position.y // _TAG_SIZE
+        for dx, dy in itertools.product((-1, 0, 1), repeat=2):
+            self._near_square[column + dx, row + dy].append(position)
+
+    def has_room_at(self, tag: _Position) -> bool:
+        """Return whether a tag at this position would cover nothing."""
+        near = self._near_square[tag.x // _TAG_SIZE, tag.y // _TAG_SIZE]
+        return all(math.dist(tag, other) > 0.95 * _TAG_SIZE for other in near)
+
+
 class _Paint(NamedTuple):
     stroke: str
     fill: str
@@ -206,8 +225,10 @@ def _place_series(chart: Chart, x_axis: Axis, y_axis: Axis) -> list[_PlacedSerie
     solid = [_Paint(colour, fill=colour) for colour in COLOURS]
     hollow = [_Paint(colour, fill="#fff") for colour in COLOURS]
     paints = itertools.cycle(solid + hollow)
-    all_points = [place(point) for point in _finite_points(chart)]
-    occupied = [_Position(point.x, point.y) for point in all_points]
+    occupied = _Occupied()
+    for point in _finite_points(chart):
+        placed = place(point)
+        occupied.add(_Position(placed.x, placed.y))
     legend_y = _legend_top(chart) + 4
 
     placed_series = []
@@ -217,20 +238,20 @@ def _place_series(chart: Chart, x_axis: Axis, y_axis: Axis) -> list[_PlacedSerie
         tag = None
         if series.number and points:
             tag = _nearest_free_position(points[0], occupied)
-            occupied.append(tag)
+            occupied.add(tag)
         legend_lines = _legend_lines(chart, series)
         placed_series.append(_PlacedSeries(series, paint, points, tag, legend_lines, legend_y))
         legend_y += _LEGEND_LINE_HEIGHT * len(legend_lines)
     return placed_series
 
 
-def _nearest_free_position(point: Point, occupied: Sequence[_Position]) -> _Position:
+def _nearest_free_position(point: Point, occupied: _Occupied) -> _Position:
     """Return the nearest place for a point's tag that is in the plot and covers nothing else."""
     distance = _TAG_SIZE
     while True:
         for dx, dy in _TAG_DIRECTIONS:
             tag = _Position(round(point.x + distance * dx, 1), round(point.y + distance * dy, 1))
             is_in_plot = tag.x > _PLOT_LEFT and _PLOT_TOP <= tag.y <= _PLOT_BOTTOM
-            if is_in_plot and all(math.dist(tag, other) > 0.95 * _TAG_SIZE for other in occupied):
+            if is_in_plot and occupied.has_room_at(tag):
                 return tag
         distance += _TAG_SIZE

@@ -1,6 +1,7 @@
 """A board: the methods that were scored under the same conditions, ranked by every metric."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from pixeldoubt.errors import require
 from pixeldoubt.metrics.glossary import HIGHER, LOWER, NEITHER, Meaning, meaning_of
@@ -8,10 +9,38 @@ from pixeldoubt.options import NOVELTY
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow, Standing, standings_by
 from pixeldoubt.reporting.metric_names import key_metrics, ranking_of, title_of
+from pixeldoubt.reporting.record_text import decimals_for
 
 _OWN_SCORE = "its own score"
 _BETTER_BY_FAMILY = {"iou": HIGHER, "dice": HIGHER, "ece": LOWER, "error": LOWER}
 """Which end is better, for the metrics of one class or stratum, such as `iou/Car`."""
+
+
+class _Standings(Mapping[str, dict[MethodRow, Standing]]):
+    """The standings by each metric. They test every pair of methods, and so wait to be read.
+
+    Args:
+        signs: For each metric, 1 if a higher value is better, and -1 if a lower one is.
+    """
+
+    def __init__(self, methods: Sequence[MethodRow], signs: Mapping[str, int]) -> None:
+        self._methods = methods
+        self._signs = signs
+        self._known: dict[str, dict[MethodRow, Standing]] = {}
+
+    def __getitem__(self, metric: str) -> dict[MethodRow, Standing]:
+        if metric not in self._known:
+            self._known[metric] = standings_by(self._methods, metric, self._signs[metric])
+        return self._known[metric]
+
+    def __contains__(self, metric: object) -> bool:
+        return metric in self._signs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._signs)
+
+    def __len__(self) -> int:
+        return len(self._signs)
 
 
 class Board:
@@ -20,6 +49,7 @@ class Board:
     Attributes:
         methods: The rows, best first. Methods without a rank come last.
         metrics: Every metric that any method has.
+        decimals: The decimal places that suit each metric's means.
         standings: For each metric that has a better end, the methods' standings, best first.
         ranked_by: The metric that orders the rows. It is the one that was asked for if any method
             has it, and otherwise a usual one. It is empty if no metric has a better end.
@@ -31,15 +61,20 @@ class Board:
         self.metrics = list(dict.fromkeys(name for method in methods for name in method.scores))
         self._plugin_meanings = _plugin_meanings(methods)
 
-        self.standings: dict[str, dict[MethodRow, Standing]] = {}
-        for metric in self.metrics:
-            sign = self.meaning_of(metric).better
-            if sign != NEITHER:
-                self.standings[metric] = standings_by(methods, metric, sign)
+        self._measured_as: dict[str, set[str]] = defaultdict(set)
+        """The names that the values in each column have in their own records."""
+        for method in methods:
+            for metric in method.scores:
+                self._measured_as[metric].add(method.measured_as(metric))
+        self.decimals = {metric: decimals_for(self.means_of(metric)) for metric in self.metrics}
+
+        signs = {metric: self.meaning_of(metric).better for metric in self.metrics}
+        rankable = {metric: sign for metric, sign in signs.items() if sign != NEITHER}
+        self.standings = _Standings(methods, rankable)
 
         self.ranked_by = self._metric_to_rank_by(ranked_by)
-        with_rank = list(self.standings.get(self.ranked_by, {}))
-        self.methods = with_rank + [method for method in methods if method not in with_rank]
+        with_rank = self.standings.get(self.ranked_by, {})
+        self.methods = [*with_rank, *(method for method in methods if method not in with_rank)]
 
     @property
     def title(self) -> str:
@@ -83,8 +118,8 @@ class Board:
         """Return a column's heading, which is true of every row even if a score stands in."""
         if not self.has_stand_in(metric):
             return title_of(metric)
-        names = self._measured_as(metric)
-        ranking = _OWN_SCORE if len(names) > 1 else ranking_of(names.pop())
+        names = self._measured_as[metric]
+        ranking = _OWN_SCORE if len(names) > 1 else ranking_of(min(names))
         return title_of(metric).replace(f"({NOVELTY})", f"({ranking})")
 
     def meaning_of(self, metric: str) -> Meaning:
@@ -94,8 +129,8 @@ class Board:
         if "/" in metric:
             family = metric.partition("/")[0]
             return Meaning("", _BETTER_BY_FAMILY.get(family, NEITHER))
-        names = self._measured_as(metric)
-        measured = names.pop() if len(names) == 1 else metric
+        names = self._measured_as[metric]
+        measured = min(names) if len(names) == 1 else metric
         meaning = meaning_of(measured) or Meaning("")
         if self.mixes_scores(metric):
             return meaning._replace(text=meaning.text.replace(f"the score {NOVELTY}", _OWN_SCORE))
@@ -103,11 +138,11 @@ class Board:
 
     def has_stand_in(self, metric: str) -> bool:
         """Return whether any method in a column is measured on a score that stands in."""
-        return any(name != metric for name in self._measured_as(metric))
+        return any(name != metric for name in self._measured_as[metric])
 
     def mixes_scores(self, metric: str) -> bool:
         """Return whether the methods in a column are measured on scores of different names."""
-        return len(self._measured_as(metric)) > 1
+        return len(self._measured_as[metric]) > 1
 
     def _metric_to_rank_by(self, wanted: str) -> str:
         choices = [wanted]
@@ -123,10 +158,6 @@ class Board:
             if metric in method.scores and metric not in shown_elsewhere:
                 return False
         return True
-
-    def _measured_as(self, metric: str) -> set[str]:
-        """Return the names that the values in a column have in their own records."""
-        return {method.measured_as(metric) for method in self.methods if metric in method.scores}
 
 
 def _plugin_meanings(methods: Sequence[MethodRow]) -> dict[str, Meaning]:

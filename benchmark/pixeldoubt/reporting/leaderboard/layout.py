@@ -12,7 +12,7 @@ from pixeldoubt.reporting.leaderboard.published import Published, published_for
 from pixeldoubt.reporting.leaderboard.ranks import Interval, MethodRow
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard, Unranked
 from pixeldoubt.reporting.metric_names import title_of, with_arrow
-from pixeldoubt.reporting.record_text import decimals_for, number, shared_remarks
+from pixeldoubt.reporting.record_text import number, shared_remarks
 from pixeldoubt.reporting.table_model import (
     NO_VALUE,
     Column,
@@ -141,7 +141,7 @@ def _standing_cells(board: Board, method: MethodRow, metric: str) -> list[TableC
     gap = NO_VALUE
     gap_interval = ""
     if not standing.is_leader:
-        decimals = decimals_for(board.means_of(metric))
+        decimals = board.decimals[metric]
         gap = f"{standing.gap:+.{decimals}f}"
         gap_interval = _interval_text(standing.interval, decimals)
         if standing.is_tie:
@@ -160,7 +160,7 @@ def _score_cell(board: Board, method: MethodRow, metric: str) -> TableCell:
     if score is None:
         return TableCell(NO_VALUE, standing=standing)
 
-    decimals = decimals_for(board.means_of(metric))
+    decimals = board.decimals[metric]
     text = f"{score.mean:.{decimals}f}"
     if score.spread is not None:
         text += f" ± {score.spread:.{decimals}f}"

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pixeldoubt.metrics.bootstrap import bca_interval, errors_of_seed_mean, interval, widened
+from pixeldoubt.metrics.leads import shown_to_lead
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.leaderboard.entries import Entry
 
@@ -139,35 +140,38 @@ def standings_by(methods: Sequence[MethodRow], metric: str, sign: int) -> dict[M
         sign: 1 if a higher value is better, and -1 if a lower one is.
     """
     order = [method for method in methods if metric in method.scores and not method.diverged]
-    scores = {method: method.scores[metric] for method in order}
-    merit = {method: sign * scores[method].mean for method in order}
-    order.sort(key=lambda method: (-merit[method], _tie_breaker(method)))
-    when_ahead = {method: scores[method].replicates_with_seeds("ahead") for method in order}
-    when_behind = {method: scores[method].replicates_with_seeds("behind") for method in order}
+    if not order:
+        return {}
+    order.sort(key=lambda method: (-sign * method.scores[metric].mean, _tie_breaker(method)))
+    scores = [method.scores[metric] for method in order]
+    merits = sign * np.array([score.mean for score in scores])
+    over_images = np.array([score.replicates for score in scores])
+    when_ahead = np.array([score.replicates_with_seeds("ahead") for score in scores])
+    when_behind = np.array([score.replicates_with_seeds("behind") for score in scores])
 
-    def leads(method: MethodRow, rival: MethodRow, rival_replicates: Floats) -> bool:
-        if merit[method] <= merit[rival]:
-            return False
-        lead = interval(sign * (when_ahead[method] - rival_replicates))
-        return lead is not None and lead[0] > 0
+    # In each of these (methods, methods) arrays, [i, j] says how method i compares with method j.
+    has_better_mean = merits[:, None] > merits
+    leads = shown_to_lead(sign * when_ahead, sign * when_behind, has_better_mean)
+    leads_without_noise = leads
+    if any(score.spread is not None for score in scores):
+        leads_without_noise = shown_to_lead(sign * when_ahead, sign * over_images, has_better_mean)
+    times_led = leads_without_noise.sum(0)
 
-    times_led = {}
-    for method in order:
-        times_led[method] = sum(leads(rival, method, scores[method].replicates) for rival in order)
+    places = 1 + has_better_mean.sum(0)
+    best_ranks = 1 + np.where(merits[:, None] >= merits, times_led[:, None], 0).max(0)
+    worst_ranks = len(order) - leads.sum(1)
 
     standings = {}
-    for method in order:
-        leader = order[0]
-        at_least_as_good = [rival for rival in order if merit[rival] >= merit[method]]
-        rivals_beaten = sum(leads(method, rival, when_behind[rival]) for rival in order)
-        replicates = when_ahead[method] if method is leader else when_behind[method]
+    for index, method in enumerate(order):
+        is_leader = index == 0
+        replicates = when_ahead[index] if is_leader else when_behind[index]
         standings[method] = Standing(
-            place=1 + sum(merit[rival] > merit[method] for rival in order),
-            best=1 + max(times_led[rival] for rival in at_least_as_good),
-            worst=len(order) - rivals_beaten,
-            gap=scores[method].mean - scores[leader].mean,
-            interval=interval(replicates - when_ahead[leader]),
-            is_leader=method is leader,
+            place=int(places[index]),
+            best=int(best_ranks[index]),
+            worst=int(worst_ranks[index]),
+            gap=scores[index].mean - scores[0].mean,
+            interval=interval(replicates - when_ahead[0]),
+            is_leader=is_leader,
         )
     return standings
 

@@ -10,7 +10,7 @@ from pixeldoubt.evaluation.records import RECORDS, folders_with
 from pixeldoubt.reporting.leaderboard.board import Board
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow
-from pixeldoubt.reporting.leaderboard.traits import label_for
+from pixeldoubt.reporting.leaderboard.traits import distinguishing_keys, label_for
 from pixeldoubt.reporting.table_model import NO_VALUE
 from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
 
@@ -111,17 +111,21 @@ def _method_rows(
     seeds_by_method: Sequence[Sequence[Entry]], divergences: Sequence[Divergence]
 ) -> list[MethodRow]:
     """Return a row for each method of one contest, in the order of their labels."""
+    traits_by_name = defaultdict(list)
+    for first, *_ in seeds_by_method:
+        traits_by_name[first.name].append(first.traits)
+    shown_keys = {name: distinguishing_keys(traits) for name, traits in traits_by_name.items()}
+
     rows = []
     for seeds in seeds_by_method:
         first = seeds[0]
-        namesakes = [other[0].traits for other in seeds_by_method if other[0].name == first.name]
         diverged_seeds = {
             divergence.seed
             for divergence in divergences
             if divergence.is_seed_of(first.recipe, first.settings)
         }
         row = MethodRow(
-            label=label_for(first.name, first.traits, namesakes),
+            label=label_for(first.name, first.traits, shown_keys[first.name]),
             entries=sorted(seeds, key=lambda entry: entry.seed),
             diverged=sorted(diverged_seeds - {entry.seed for entry in seeds}),
         )

@@ -78,23 +78,23 @@ def _traits_of_teacher(teacher: dict[str, Any]) -> Traits:
     return traits
 
 
-def label_for(name: str, traits: Traits, namesakes: Sequence[Traits]) -> str:
+def label_for(name: str, traits: Traits, keys: Sequence[str]) -> str:
     """Return a method's name, with the traits that tell it from others, such as "mine (T=5)".
 
     Args:
         name: The name that the methods share.
         traits: The traits of the method to label.
-        namesakes: The traits of every method of that name, including this one.
+        keys: The `distinguishing_keys` of all the methods of that name.
     """
     differences = []
-    for key in _distinguishing_keys(namesakes):
+    for key in keys:
         value = traits.get(key)
         shown = value if isinstance(value, str) else json.dumps(value)
         differences.append(f"{key}={shown}")
     return f"{name} ({', '.join(differences)})" if differences else name
 
 
-def _distinguishing_keys(methods: Sequence[Traits]) -> list[str]:
+def distinguishing_keys(methods: Sequence[Traits]) -> list[str]:
     """Return a few keys whose values tell the methods apart, chosen greedily.
 
     Names and numbers of steps are tried first, since they say most to a reader.
