@@ -4,6 +4,7 @@ A replicate is a metric's value in one resample of the split's blocks. The resam
 for every record of a split, so a replicate that is not stored can be computed from the sums.
 """
 
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ BY_BLOCK = "by_block/"
 """In a packed file, the prefix of a sum that has a row for each block, and not for each image."""
 
 _MOST_BYTES = 2**28
+_MOST_HEADER_BYTES = 300
+"""What an array adds to a .npz file besides its compressed bytes."""
 _STEPS = 2047
 """A replicate is stored as its distance from the value, in this many steps of the greatest."""
 _UNDEFINED = np.iinfo(np.int16).min
@@ -49,8 +52,13 @@ def write_per_image(folder: Path, result: Result) -> None:
     optional.sort(key=lambda name: arrays[name].nbytes)
     with atomic_write(folder / PER_IMAGE) as temporary:
         np.savez_compressed(temporary, **arrays)
-        while optional and temporary.stat().st_size >= PER_IMAGE_BYTES:
-            del arrays[optional.pop()]
+        with zipfile.ZipFile(temporary) as archive:
+            sizes = {member.filename: member.compress_size for member in archive.infolist()}
+        while optional and (excess := temporary.stat().st_size - PER_IMAGE_BYTES) >= 0:
+            while optional and excess >= 0:
+                name = optional.pop()
+                del arrays[name]
+                excess -= sizes[f"{name}.npy"] + _MOST_HEADER_BYTES
             np.savez_compressed(temporary, **arrays)
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import zlib
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
@@ -11,6 +10,7 @@ from matplotlib.colors import LogNorm
 from numpy.typing import NDArray
 from PIL import Image
 
+from pixeldoubt.common.byte_planes import deflated_planes
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
 from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_display_order, is_mask
@@ -129,16 +129,11 @@ def _view_data(example: Example, colouring: Colouring, blob_indices: dict[str, i
 
 
 def _pack(layer: NDArray[Any]) -> str:
-    """Return a layer as rounded float32 values, deflated and in base64.
-
-    The first bytes of all the values come first, then the second bytes, and so on. Deflate does
-    well on that order.
-    """
+    """Return a layer as rounded float32 values: their `deflated_planes`, in base64."""
     bits = np.ascontiguousarray(layer, "<f4").view("<u4")
     half = 1 << (_DROPPED_BITS - 1)
     rounded = ((bits + half) >> _DROPPED_BITS) << _DROPPED_BITS
-    byte_planes = rounded.astype("<u4").view(np.uint8).reshape(-1, 4).T
-    return base64.b64encode(zlib.compress(byte_planes.tobytes())).decode()
+    return base64.b64encode(deflated_planes(rounded.astype("<u4"))).decode()
 
 
 def _jpeg_url(photo: Photo) -> str:
