@@ -139,7 +139,7 @@ def make_records(parent: Path, record: Path, count: int) -> Path:
         replicates = rng.permuted(arrays["replicates"], axis=1)
 
         folder = results / "records" / f"method-{index}"
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "result.json").write_text(json.dumps(content))
         changed = {"replicate_values": values, "replicates": replicates}
         np.savez_compressed(folder / "per_image.npz", **arrays | changed)

@@ -56,7 +56,7 @@ def _is_plainly_a_class(plugin: Plugin) -> bool:
 
 def _statements_of(module: str) -> list[ast.stmt]:
     """Return the top-level statements of a module's file, or none if it cannot be found or read."""
-    for folder in [*sys.path, Path.cwd()]:
+    for folder in [*sys.path, "."]:
         path = Path(folder, module.replace(".", "/") + ".py")
         with suppress(OSError, SyntaxError, ValueError):  # The import will report these.
             return ast.parse(path.read_bytes()).body

@@ -14,4 +14,4 @@ def never_compiled(function: Callable[P, T]) -> Callable[P, T]:
 
     That import takes as long as the import of torch itself. Here it waits for the first call.
     """
-    return torch._disable_dynamo(function)
+    return torch._disable_dynamo(function)  # type: ignore[attr-defined]

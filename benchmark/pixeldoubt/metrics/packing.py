@@ -111,7 +111,7 @@ class _Unpacker(pickle.Unpickler):
         values = np.empty(shape or (), dtype)
         byte_rows = values.reshape(-1, 1).view(np.uint8)
         if values.nbytes < _LEAST_BYTES_TO_DEFLATE:
-            byte_rows.flat = np.frombuffer(content, np.uint8)
+            byte_rows[:] = np.frombuffer(content, np.uint8).reshape(byte_rows.shape)
         else:
             planes = np.frombuffer(zlib.decompress(content), np.uint8).reshape(values.itemsize, -1)
             for index, plane in enumerate(planes):

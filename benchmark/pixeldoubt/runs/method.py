@@ -21,15 +21,14 @@ from pixeldoubt.methods import NetworkMethod, PreparedMethod, ValidationFit
 from pixeldoubt.methods.calibration import Calibration
 from pixeldoubt.methods.interface import (
     DROPOUT,
-    PLAIN,
     Description,
     MethodInfo,
     Request,
     Signature,
     TrainingHistory,
-    Variant,
 )
 from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.options.variant import PLAIN, Variant
 from pixeldoubt.runs.description import describe_run
 from pixeldoubt.runs.folder import Entry, RunFolder
 from pixeldoubt.runs.model import Model
