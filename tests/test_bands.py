@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from sklearn.metrics import log_loss
 
 from pixeldoubt import evaluate
+from pixeldoubt.common import threads
 from pixeldoubt.inference import bands, combine_classes
 from pixeldoubt.likelihoods import ClassDistribution
 from pixeldoubt.metrics import (
@@ -73,3 +74,18 @@ def test_a_loop_that_reuses_its_tensor_still_gives_distinct_samples():
     buffer = torch.empty_like(samples[0])
     prediction = combine_classes(ClassDistribution(buffer.copy_(sample)) for sample in samples)
     torch.testing.assert_close(prediction.probabilities, samples.mean(0)[0])
+
+
+def test_threads_change_no_figure(monkeypatch):
+    logits = torch.randn(1, 2, CLASSES, *SIZE)
+    labels = torch.randint(CLASSES, (1, *SIZE))
+
+    def values():
+        meter = SegmentationMeter(CLASSES, from_logits=True)
+        meter.update(logits, labels, labels == 0)
+        return meter.compute()
+
+    on_one_thread = values()
+    monkeypatch.setattr(threads, "_LEAST_PIXELS", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    np.testing.assert_equal(values(), on_one_thread)

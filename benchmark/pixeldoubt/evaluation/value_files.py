@@ -36,8 +36,8 @@ def bytes_of(value: Any) -> bytes:
     """
     arrays = io.BytesIO()
     description = json.dumps(_describe(value, arrays))
-    content = description.encode() + b"\n" + arrays.getvalue()
-    return _checksum(content) + content
+    header = description.encode() + b"\n"
+    return b"".join([_checksum(header, arrays.getbuffer()), header, arrays.getbuffer()])
 
 
 def read_value(path: Path) -> Any:
@@ -57,8 +57,11 @@ def read_value(path: Path) -> Any:
         return None
 
 
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
+def _checksum(*parts: bytes | memoryview) -> bytes:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return checksum.to_bytes(_CHECKSUM_BYTES)
 
 
 def _describe(value: Any, arrays: io.BytesIO) -> tuple[str, Any]:

@@ -20,7 +20,7 @@ from pixeldoubt.common.resampling import Band, Size, size_of
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.inference.weight_samples import WeightSample
 
-_VALUES_ON_A_CPU = 2**19
+_VALUES_ON_A_CPU = 2**20
 _VALUES_ON_A_GPU = 2**26
 """The most values in a band, which are a sample's channels times the band's pixels."""
 _LEAST_ROWS = 16

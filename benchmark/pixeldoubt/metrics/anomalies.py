@@ -23,6 +23,7 @@ from pixeldoubt.metrics.components import (
     component_metrics,
     component_sums,
     count_small_anomalies,
+    map_images,
 )
 from pixeldoubt.metrics.packing import Packed
 from pixeldoubt.metrics.pixels import Truth, names_under, suffix_of
@@ -153,8 +154,8 @@ class AnomalySuite(Suite[Any]):
         maps = self._maps_of(ranking)
         # As a Python float, it would be rounded to the type of each map that it is compared with.
         threshold = np.float64(best_threshold(maps, gather))
-        own_sums = [
-            component_sums(scores >= threshold, labels, self._least_sizes)
-            for scores, labels in maps
-        ]
-        return gather(own_sums)
+
+        def sums_of(scores: Scores, labels: Labels) -> NDArray[np.float64]:
+            return component_sums(scores >= threshold, labels, self._least_sizes)
+
+        return gather(list(map_images(sums_of, maps)))

@@ -11,13 +11,16 @@ components that touch it:
   PPV < τ. `ood_f1` is the mean over τ of 2·TP / (2·TP + FN + FP).
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pixeldoubt.common.threads import map_in_threads
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratio, ratios
 
@@ -27,6 +30,7 @@ Labels = NDArray[np.uint8]
 """(H, W): NORMAL, ANOMALY, or anything else for a pixel that is ignored."""
 Gather = Callable[[list[Any]], list[Any]]
 """Joins a list from this rank to those of the other ranks."""
+T = TypeVar("T")
 
 NORMAL = 0
 ANOMALY = 1
@@ -91,17 +95,35 @@ def _sweep(images: Iterable[tuple[Scores, Labels]], gather: Gather, thresholds: 
     """Count the pixels of each label that reach each of some rising thresholds."""
     # For each label and threshold, the pixels that reach this threshold and not the next.
     own_counts = np.zeros((2, len(thresholds)), np.int64)
-    for scores, labels in images:
-        reaches_first = scores >= thresholds[0]
-        reaches_last = scores >= thresholds[-1]
-        is_between = reaches_first & ~reaches_last
-        for label in (NORMAL, ANOMALY):
-            has_label = labels == label
-            own_counts[label, -1] += np.count_nonzero(has_label & reaches_last)
-            _count_into(own_counts[label], np.sort(scores[has_label & is_between]), thresholds)
+    for by_label in map_images(partial(_in_range, low=thresholds[0], high=thresholds[-1]), images):
+        for label, (scores, count_above) in by_label.items():
+            _count_into(own_counts[label], scores, thresholds)
+            own_counts[label, -1] += count_above
     counts = np.sum(gather([own_counts]), 0)
     flagged = counts[:, ::-1].cumsum(1, dtype=np.float64)[:, ::-1]
     return _Sweep(true_positives=flagged[ANOMALY], false_positives=flagged[NORMAL])
+
+
+def _in_range(scores: Scores, labels: Labels, low: Any, high: Any) -> dict[int, tuple[Scores, int]]:
+    """Return for each label its sorted scores in [low, high), and how many are higher."""
+    reaches_high = scores >= high
+    is_between = (scores >= low) & ~reaches_high
+    by_label = {}
+    for label in (NORMAL, ANOMALY):
+        has_label = labels == label
+        count_above = int(np.count_nonzero(has_label & reaches_high))
+        by_label[label] = np.sort(scores[has_label & is_between]), count_above
+    return by_label
+
+
+def map_images(
+    function: Callable[[Scores, Labels], T], images: Iterable[tuple[Scores, Labels]]
+) -> Iterator[T]:
+    """Yield a function of each image's scores and labels. Large images are done side by side."""
+    remaining = iter(images)
+    for first in islice(remaining, 1):
+        every_image = chain([first], remaining)
+        yield from map_in_threads(lambda image: function(*image), every_image, first[0].size)
 
 
 def _count_into(counts: NDArray[np.int64], scores: Scores, thresholds: Scores) -> None:

@@ -1,8 +1,9 @@
 """An image's pixels, sorted by a key such as an uncertainty."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -11,9 +12,11 @@ from torch import Tensor
 from typing_extensions import override
 
 from pixeldoubt.common.precision import to_device
+from pixeldoubt.common.threads import map_in_threads
 from pixeldoubt.metrics.reductions import RunningSum, count_of, to_numpy, total_of
 
 Ranks = NDArray[np.int64]
+T = TypeVar("T")
 
 QUANTILE_GROUPS = 128
 """The number of groups in `Order.quantile_groups`."""
@@ -166,16 +169,35 @@ class Orders:
 
     def __init__(self, counted: Tensor) -> None:
         self._counted = counted
-        self._known: list[tuple[Tensor, Order]] = []
+        self._keys: list[Tensor] = []
+        self._orders: list[Order] = []
 
-    def by(self, keys: Tensor) -> Order:
-        """Return the order of the counted pixels by (N,) keys."""
-        for known_keys, order in self._known:
-            if known_keys is keys or (known_keys.dtype == keys.dtype and known_keys.equal(keys)):
-                return order
-        order = order_by(keys, self._counted)
-        self._known.append((keys, order))
-        return order
+    def by_each(self, all_keys: Sequence[Tensor]) -> list[Order]:
+        """Return the order of the counted pixels by each of some (N,) keys."""
+        indices = [self._index_of(keys.detach()) for keys in all_keys]
+        unsorted = self._keys[len(self._orders) :]
+        sort = partial(order_by, counted=self._counted)
+        self._orders += map_in_threads(sort, unsorted, self._pixels_on_cpu)
+        return [self._orders[index] for index in indices]
+
+    def map(self, function: Callable[[Order], T], orders: Sequence[Order]) -> list[T]:
+        """Return a function of each order. It is called once for an order that is listed twice."""
+        distinct = list(dict.fromkeys(orders))
+        results = map_in_threads(function, distinct, self._pixels_on_cpu)
+        result_of = dict(zip(distinct, results, strict=True))
+        return [result_of[order] for order in orders]
+
+    @property
+    def _pixels_on_cpu(self) -> int:
+        return len(self._counted) if self._counted.is_cpu else 0
+
+    def _index_of(self, keys: Tensor) -> int:
+        """Return the place of these keys among the distinct ones, to which they may be added."""
+        for index, known in enumerate(self._keys):
+            if known.dtype == keys.dtype and known.equal(keys):
+                return index
+        self._keys.append(keys)
+        return len(self._keys) - 1
 
 
 def _sorted_with_indices(ordinals: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,13 @@
 """How well an uncertainty tells out-of-distribution pixels from the others."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import override
 
-from pixeldoubt.metrics.order import Order, Orders
+from pixeldoubt.metrics.order import Orders
 from pixeldoubt.metrics.pixels import Measure, Pixels, flat, names_under, suffix_of
 from pixeldoubt.metrics.reductions import count_of, total_of
 from pixeldoubt.metrics.sketches import Floats, Ranked
@@ -64,23 +65,22 @@ class OutOfDistribution(Measure):
                 totals = [total_of(pixels[name], mask) for mask in masks]
                 sums[f"ood_sums/{name}"] = np.array(totals)
 
+        rankings = [ranking for ranking in pixels.rankings if _is_wanted(ranking, pixels)]
         orders = Orders(counted)
-        sketch_of: dict[Order, Ranked] = {}
-        sketches = {}
-        for ranking in pixels.rankings:
-            metrics = [f"ood_{metric}{suffix_of(ranking)}" for metric in _METRICS_OF_A_SKETCH]
-            if pixels.wants(*metrics):
-                order = orders.by(pixels[ranking])
-                if order not in sketch_of:
-                    sketch_of[order] = Ranked.of(order, masks, _RESOLUTIONS)
-                sketches[f"ood/{ranking}"] = sketch_of[order]
-        return sums | sketches
+        sketch = partial(Ranked.of, weights=masks, resolutions=_RESOLUTIONS)
+        sketches = orders.map(sketch, orders.by_each([pixels[ranking] for ranking in rankings]))
+        return sums | {f"ood/{name}": one for name, one in zip(rankings, sketches, strict=True)}
 
     @override
     def values(self, total: Statistics) -> dict[str, float]:
         if "ood_pixels" not in total:
             return {}
         return _detection_metrics(total) | _compared_means(total)
+
+
+def _is_wanted(ranking: str, pixels: Pixels) -> bool:
+    """Return whether any wanted metric needs a sketch of this map."""
+    return pixels.wants(*(f"ood_{metric}{suffix_of(ranking)}" for metric in _METRICS_OF_A_SKETCH))
 
 
 def _detection_metrics(total: Statistics) -> dict[str, float]:

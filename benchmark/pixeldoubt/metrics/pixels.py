@@ -1,10 +1,10 @@
 """One image as the metrics see it, and the interface of a family of metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from pixeldoubt.metrics.reductions import count_of, sums_by_bin, total_of, zero_
 from pixeldoubt.metrics.sums import Statistics
 
 Plane = Tensor | NDArray[Any]
+T = TypeVar("T")
 
 
 class PixelStrata(NamedTuple):
@@ -173,14 +174,27 @@ class Pixels:
 
     def order(self, name: str) -> Order:
         """Return the valid pixels sorted by a value. Metrics share this, their costliest step."""
-        if name not in self._order_by_name:
-            keys = self[name]
-            source = self.maps.get(name, self.prediction.expectation)
-            # A float64 that was derived from float32 has no more digits to be ranked by.
-            if keys.itemsize > source.itemsize and keys.dtype == torch.float64:
-                keys = keys.clamp(max=torch.finfo(torch.float32).max).float()
-            self._order_by_name[name] = self._orders.by(keys)
+        self._sort_by([name])
         return self._order_by_name[name]
+
+    def map_orders(self, function: Callable[[Order], T], names: Sequence[str]) -> list[T]:
+        """Return a function of the `order` by each of some values. They are done side by side."""
+        self._sort_by(names)
+        return self._orders.map(function, [self._order_by_name[name] for name in names])
+
+    def _sort_by(self, names: Sequence[str]) -> None:
+        unsorted = [name for name in names if name not in self._order_by_name]
+        if unsorted:
+            orders = self._orders.by_each([self._keys(name) for name in unsorted])
+            self._order_by_name.update(zip(unsorted, orders, strict=True))
+
+    def _keys(self, name: str) -> Tensor:
+        keys = self[name]
+        source = self.maps.get(name, self.prediction.expectation)
+        # A float64 that was derived from float32 has no more digits to be ranked by.
+        if keys.itemsize > source.itemsize and keys.dtype == torch.float64:
+            return keys.clamp(max=torch.finfo(torch.float32).max).float()
+        return keys
 
 
 class Measure(ABC):

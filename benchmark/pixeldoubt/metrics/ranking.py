@@ -6,7 +6,7 @@ pixel counts with the bin's mean error.
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from scipy.special import digamma
 from typing_extensions import override
 
 from pixeldoubt.inference.prediction import SCORE_PREFIX
-from pixeldoubt.metrics.order import Order
 from pixeldoubt.metrics.pixels import Measure, Pixels, names_under, suffix_of
 from pixeldoubt.metrics.sketches import Floats, Ranked
 from pixeldoubt.metrics.sums import Statistics, ratio
@@ -64,18 +63,18 @@ class Sparsification(Measure):
 
     @override
     def statistics(self, pixels: Pixels) -> Statistics:
-        @cache  # Equal maps share their order, as a single sample's total and aleatoric do.
-        def sketch_of(order: Order) -> Ranked:
-            weights = [None, pixels.masked("loss"), pixels.masked("wrong")]
-            return Ranked.of(order, weights, _RESOLUTIONS)
-
-        sketches = {}
+        key_of_sketch = {}
         for ranking in dict.fromkeys([*pixels.rankings, self.uncertainty]):
             if self._is_wanted(ranking, pixels) and ranking in pixels:
-                sketches[_RANKED + ranking] = sketch_of(pixels.order(ranking))
+                key_of_sketch[_RANKED + ranking] = ranking
         if pixels.wants("ause*"):
-            sketches[_RANKED + _ORACLE] = sketch_of(pixels.order("loss"))
-        return sketches
+            key_of_sketch[_RANKED + _ORACLE] = "loss"
+        if not key_of_sketch:
+            return {}
+        weights = [None, pixels.masked("loss").detach(), pixels.masked("wrong")]
+        sketch = partial(Ranked.of, weights=weights, resolutions=_RESOLUTIONS)
+        sketches = pixels.map_orders(sketch, list(key_of_sketch.values()))
+        return dict(zip(key_of_sketch, sketches, strict=True))
 
     @override
     def values(self, total: Statistics) -> dict[str, float]:
