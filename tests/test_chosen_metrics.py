@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,9 +14,8 @@ from full_suites import image_of, suite_of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation import Evaluation, Submission
-from pixeldoubt.metrics import SegmentationMeter, SegmentationSuite, Suite, Truth, summed
+from pixeldoubt.metrics import SegmentationMeter, SegmentationSuite, Suite, Truth, order, summed
 from pixeldoubt.metrics.glossary import choice_of
-from pixeldoubt.metrics.order import Order
 from pixeldoubt.metrics.packing import Packed, SpoolSeries
 from pixeldoubt.reporting.leaderboard.standings import read_leaderboard
 from pixeldoubt.runs import load_run
@@ -36,11 +36,11 @@ def test_each_metric_alone_is_what_it_is_among_all(task):
 
 @pytest.mark.parametrize(("only", "sorts"), [("miou nll ece", 0), ("aurc", 1), ("ece ause", 2)])
 def test_only_what_is_chosen_is_paid_for(only, sorts, monkeypatch):
-    made, order = [], Order.__init__
-    monkeypatch.setattr(Order, "__init__", lambda *x, **y: made.append(order(*x, **y)))
+    order_by = Mock(wraps=order.order_by)
+    monkeypatch.setattr(order, "order_by", order_by)
     meter = SegmentationMeter(3, from_logits=True, only=only.split() if sorts != 1 else only)
     meter.update(torch.randn(1, 3, 8, 8), torch.randint(3, (1, 8, 8)))
-    assert len(made) == sorts
+    assert order_by.call_count == sorts
     assert {name for name in meter.compute() if "/" not in name} == set(only.split())
 
 

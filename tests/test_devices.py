@@ -104,7 +104,7 @@ class RemoteDevice(TorchDispatchMode):
 @both_tasks
 def test_metrics_stay_on_the_device_and_send_back_only_sums(task):
     fetched_bytes = []
-    for size in SIZE, (192, 256):
+    for size in (96, 128), (288, 384):
         suite, (prediction, truth) = suite_of(task), image_of(task, size)
         expected = suite.values(summed([suite.statistics(prediction, truth)]))
         with RemoteDevice(has_float64=True) as device:

@@ -188,7 +188,7 @@ def test_a_run_is_fitted_on_no_other_images_than_its_own(segmentation_run, tmp_p
         shutil.copytree(segmentation_run, tmp_path / "run"),
         make_camvid(tmp_path / "other", 5),
     )
-    assert "other images" in refused("fit", run, "--scores=knn", "--data.root", other)
+    assert "training images or targets" in refused("fit", run, "--scores=knn", "--data.root", other)
 
 
 def test_a_damaged_fit_is_made_again_as_it_was(segmentation_run, tmp_path):

@@ -180,18 +180,12 @@ def _without_batch_axis(tensors: Mapping[str, Tensor | None]) -> dict[str, Any]:
 
 def _class_distribution(arrays: Arrays) -> ClassDistribution:
     logits = arrays.get("logits")
-    probabilities = arrays["probs"] if logits is None else _softmax(logits)
+    probabilities = arrays["probs"] if logits is None else logits.softmax(1)
     epistemic = None
     if "epistemic" in arrays:
         # Rounding or resizing may have lifted the part above the whole.
         epistemic = arrays["epistemic"][:, 0].to(probabilities).minimum(entropy(probabilities))
     return ClassDistribution(probabilities, logits, epistemic=epistemic)
-
-
-def _softmax(logits: Tensor) -> Tensor:
-    """Return `logits.softmax(1)`, in two thirds of its time on a CPU."""
-    exponentials = (logits - logits.amax(1, keepdim=True)).exp_()
-    return exponentials.div_(exponentials.sum(1, keepdim=True))
 
 
 def _depth_distribution(arrays: Arrays, family_name: str) -> DepthDistribution:
