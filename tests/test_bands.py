@@ -8,8 +8,9 @@ from sklearn.metrics import log_loss
 
 from pixeldoubt import evaluate
 from pixeldoubt.common import threads
-from pixeldoubt.inference import bands, combine_classes
-from pixeldoubt.likelihoods import ClassDistribution
+from pixeldoubt.inference import Predictor, SinglePass, bands, combine_classes
+from pixeldoubt.inference.combining import combine_samples
+from pixeldoubt.likelihoods import ClassDistribution, Softmax
 from pixeldoubt.metrics import (
     SegmentationMeter,
     SegmentationMetrics,
@@ -60,6 +61,19 @@ def test_a_run_has_the_same_record_in_bands(segmentation_run, flags, monkeypatch
     assert in_bands == pytest.approx(whole, rel=2e-3, abs=2e-3)
     for name in "nll", "aleatoric_mean", "logit_sigma_mean":
         assert in_bands[name] == pytest.approx(whole[name], rel=1e-5)
+
+
+def test_a_users_likelihood_sees_the_whole_image(monkeypatch):
+    class Spatial(Softmax):
+        def distribution(self, output, size=None):
+            return ClassDistribution(F.interpolate(output, size).softmax(1))
+
+    monkeypatch.setattr(bands, "_VALUES_ON_A_CPU", 1)
+    monkeypatch.setattr(bands, "_MOST_WHOLE_VALUES", 1)
+    output = torch.randn(1, CLASSES, 9, 6)
+    sample = Predictor(SinglePass(torch.nn.Identity()), Spatial(CLASSES)).read(output, "")
+    prediction = combine_samples([sample], "segmentation", SIZE, keep_probabilities=False)
+    assert torch.equal(prediction.prediction.long(), F.interpolate(output, SIZE)[0].argmax(0))
 
 
 def test_a_band_of_sure_logits_keeps_its_digits_beside_one_that_is_not():

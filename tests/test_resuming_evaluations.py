@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import jobs
 import stoppable
 from helpers import save
-from outsiders import SIZE, Legible
+from outsiders import SIZE, Legible, SureAndWrong
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
 from pixeldoubt.data.files.videos import write_video
@@ -159,6 +160,13 @@ class TestInOneProcess:
         source.write_text(source.read_text() + "LIMIT = 2\n")
         evaluate(method, labelled, out=tmp_path / "out", **QUICK)
         assert set(state.asked) == set(IDS)
+
+    def test_a_changed_metric_of_ones_own_starts_anew(self, labelled, tmp_path, monkeypatch):
+        flags = {"metrics": "miou,outsiders:SureAndWrong", "examples": 0}
+        stop("5", evaluate, Classifier(), labelled, out=tmp_path / "out", **flags)
+        monkeypatch.setattr(SureAndWrong.__init__, "__defaults__", (0.0,))
+        evaluate(Classifier(), labelled, out=tmp_path / "out", **flags)
+        self.assert_undisturbed(tmp_path / "out", Classifier(), labelled, **flags)
 
     def test_a_damaged_entry_loses_only_its_image(self, labelled, tmp_path, capsys):
         out = tmp_path / "out"
@@ -335,6 +343,13 @@ def test_predict_adds_nothing_to_the_maps_of_a_changed_method(labelled, tmp_path
     state.sharpness = 1.01
     assert "the method has changed" in refused(*command, tmp_path / "out")
     assert contents(tmp_path / "out") == before
+
+
+def test_a_change_is_seen_in_a_map_of_any_unit():
+    small, other = 1e-60 * torch.rand(2, 8, 8, dtype=torch.float64)
+    excerpts = progress.excerpts_of([small])
+    assert progress.are_alike(excerpts, progress.excerpts_of([small * (1 + 1e-6)]))
+    assert not progress.are_alike(excerpts, progress.excerpts_of([other]))
 
 
 def test_a_killed_video_goes_on(labelled, tmp_path, state):

@@ -38,7 +38,7 @@ def check_flags(command: str, flags: argparse.Namespace) -> None:
 def _is_plainly_a_class(plugin: Plugin) -> bool:
     """Whether the source of `module:name` shows a class with `predict`, and so no wrapped network.
 
-    The module is not imported, because it may import torch, and what it draws must be seeded.
+    The module is not imported, because it may import torch or draw unseeded random numbers.
     """
     module, _, name = plugin.name.partition(":")
     # A decorator, or another statement that mentions the name, might bind it to something else.

@@ -21,10 +21,10 @@ def map_in_threads(
 ) -> Iterator[_Result]:
     """Yield `function(item)` for each item, in order, using as many threads as torch may.
 
-    The function must draw no random numbers, and must not need the caller's modes of torch.
+    The function must draw no random numbers, and `no_grad` and autocast do not reach it.
 
     Args:
-        pixels: How many pixels an item has on the CPU. Work on any other device has none.
+        pixels: How many pixels an item has. Pass 0 for work on a GPU.
     """
     thread_count = min(torch.get_num_threads(), _MOST_THREADS)
     if thread_count == 1 or pixels < _LEAST_PIXELS:

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib.util
 import site
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -75,7 +76,8 @@ def _files_of(package: str, unless_installed: bool = False) -> list[Path]:
     try:
         spec = importlib.util.find_spec(package)
     except ValueError:  # The module was made in memory, as `__main__` is.
-        return []
+        script = getattr(sys.modules.get(package), "__file__", "")
+        return [Path(script)] if _names_a_file(script) else []
     if spec is None:
         return []
     is_package = bool(spec.submodule_search_locations)

@@ -12,6 +12,7 @@ from pixeldoubt.common.seeding import seed_of
 from pixeldoubt.common.spooling import Spool
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.passes import LoadedFrame, Outcome, SplitPass
+from pixeldoubt.evaluation.progress import maps_to_compare
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.accumulators import COMBINE
@@ -153,7 +154,7 @@ def _read_image(
     ]
     chosen_targets = targets.flatten()[chosen][None, None].cpu()
     image = _CalibrationImage(np.mean(rates_by_rater, axis=0), excerpts, chosen_targets)
-    return Outcome(image, prediction.planes.values())
+    return Outcome(image, maps_to_compare(prediction))
 
 
 def _choose_pixels(valid: Tensor, pixels: int, image_id: str) -> Tensor:

@@ -84,8 +84,9 @@ class Evaluation:
         if hashes := code_hashes(plugins):
             self._code["plugins"] = hashes
         self._progress_key = repr((self.options, hashes, inputs_hash, source_hash(method)))
-        if out is not None and (out / RECORD).exists():
-            out = None  # The folder may yet be refused, and must then stay as it is.
+        # Nothing is saved beside a record until `check_free_for` has accepted its folder.
+        if out is not None and self.world.greatest((out / RECORD).exists()):
+            out = None
 
         self._corruption: Corruption | None = None
         self._keeps_features = True

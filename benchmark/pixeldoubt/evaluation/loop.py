@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch
+
 from pixeldoubt.common.resampling import size_of
 from pixeldoubt.evaluation.examples import Example, make_example
 from pixeldoubt.evaluation.gallery import Gallery
 from pixeldoubt.evaluation.passes import LoadedFrame, Outcome, SplitPass
+from pixeldoubt.evaluation.progress import maps_to_compare
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.weight_samples import StoredSamples, WeightSample
@@ -17,6 +20,7 @@ from pixeldoubt.metrics import Statistics, Truth
 from pixeldoubt.metrics.anomalies import AnomalySuite, KeptMaps
 from pixeldoubt.metrics.base import Faults
 from pixeldoubt.metrics.packing import Packed
+from pixeldoubt.metrics.plugins import is_of_plugin
 
 
 class _ScoredImage(NamedTuple):
@@ -28,7 +32,7 @@ class _ScoredImage(NamedTuple):
     example: Example | None
     """Made only if the gallery wanted the image at the time."""
     is_reversed: list[bool]
-    """What the image adds to the alignment's list of this name."""
+    """Whether the fit of its depth had a negative slope. Empty without alignment."""
     anomaly_maps: KeptMaps
     """The maps that wait for the threshold of the component metrics."""
 
@@ -79,7 +83,7 @@ def score_split(
     sums = split_pass.gathered(own_sums)
 
     if gallery is not None:
-        # A saved image may have become an extreme one, because a more extreme one was replaced.
+        # After a resume, the gallery may choose an image whose example was never saved.
         lacking = gallery.lacking(split.world)
         for frame in split.own_frames:
             if frame.id in lacking:
@@ -138,7 +142,9 @@ class _Scorer:
         if self.anomalies is not None:
             anomaly_maps = self.anomalies.maps_to_keep(prediction, frame.truth)
         image = _ScoredImage(sums, faults, example, is_reversed, anomaly_maps)
-        return Outcome(image, prediction.planes.values())
+        # A user's metric may have changed too.
+        plugin_sums = [torch.tensor(sums[name]).flatten() for name in sums if is_of_plugin(name)]
+        return Outcome(image, [*maps_to_compare(prediction), *plugin_sums])
 
     def example(self, frame: LoadedFrame) -> Example:
         """Predict a frame only to show it."""

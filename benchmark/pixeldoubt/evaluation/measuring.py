@@ -12,6 +12,7 @@ from pixeldoubt.data import Frame
 from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.passes import LoadedFrame, Outcome, SplitPass
+from pixeldoubt.evaluation.progress import maps_to_compare
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.inference.accumulators import RunningVariance
 from pixeldoubt.likelihoods.depth import LOG_SCALE_BOUNDS
@@ -94,4 +95,4 @@ def _random_pixels(held_out: SplitPass, frame: LoadedFrame) -> Outcome:
         return Outcome(None)
     maps = prediction.uncertainty_maps
     pixels = {name: plane.flatten()[chosen].cpu().numpy() for name, plane in maps.items()}
-    return Outcome(pixels, prediction.planes.values())
+    return Outcome(pixels, maps_to_compare(prediction))

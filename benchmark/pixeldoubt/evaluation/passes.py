@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     value: Any
     """Anything that `value_files` can store. None ends this rank's pass, and is not saved."""
     maps: Iterable[Tensor] = ()
-    """The method's maps of the frame. A later command knows the method again by them."""
+    """The method's maps of the frame. A resumed command checks that they are unchanged."""
 
 
 @dataclass(frozen=True)

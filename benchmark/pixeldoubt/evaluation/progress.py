@@ -25,6 +25,8 @@ from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.common.user_code import code_hashes, file_hash
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.value_files import bytes_of, read_value
+from pixeldoubt.inference import Prediction
+from pixeldoubt.likelihoods.distributions import at_least_float32
 from pixeldoubt.methods import PreparedMethod
 
 T = TypeVar("T")
@@ -36,8 +38,7 @@ EVALUATION = "evaluation"
 
 _EXCERPT_SIDE = 32
 _RELATIVE_ROUNDING = 1e-4
-_ABSOLUTE_ROUNDING = 1e-6
-"""With `_RELATIVE_ROUNDING`, how far another device or number of threads may move a map."""
+"""How far another device or number of threads may move a map, as a share of its largest value."""
 
 
 class Entry(NamedTuple):
@@ -95,7 +96,7 @@ class Journal:
     """One pass over some images, with a file for each image that is finished.
 
     The files do not depend on the rank that wrote them. A file that a kill or a full disk has cut
-    off fails its checksum, and that image alone is done again. So no write waits for the disk.
+    off fails its checksum, and that image alone is done again. No fsync is needed.
     """
 
     def __init__(self, progress: Progress, folder: Path, world: World) -> None:
@@ -127,7 +128,9 @@ class Journal:
             entry = self._read(image_id)
             if entry is not None and entry.inputs == inputs_of(image_id):
                 seconds[image_id] = entry.seconds
-        is_same = all(self._repeats(image_id, maps_of) for image_id in spot_checks(list(seconds)))
+        is_same = all(
+            self._matches_saved(image_id, maps_of) for image_id in spot_checks(list(seconds))
+        )
 
         world = self._world
         finished_seconds = world.gather([list(seconds.values())])
@@ -135,7 +138,7 @@ class Journal:
         image_count = sum(world.gather([len(image_ids)]))
         place = self._progress.folder
         if world.greatest(not is_same):
-            say(f"{description}: starting anew. The method has changed since it left {place}.")
+            say(f"{description}: starting anew. The method no longer gives what {place} holds.")
             shutil.rmtree(self._folder, ignore_errors=True)
             world.barrier()  # so that no rank deletes what another has just saved
         elif finished_count:
@@ -143,7 +146,7 @@ class Journal:
             self._finished = set(seconds)
             self._progress.recalled_seconds += sum(sum(of_rank) for of_rank in finished_seconds)
         elif any(other != self._folder for other in self._folder.parent.glob("*")):
-            say(f"{description}: starting anew. {place} is of another method, flags or code.")
+            say(f"{description}: starting anew. {place} was saved with other flags or code.")
         self._last_saved = time.perf_counter()
 
     def __contains__(self, image_id: str) -> bool:
@@ -184,7 +187,7 @@ class Journal:
         stored = read_value(self._path_of(image_id))
         return None if stored is None else Entry(*stored)
 
-    def _repeats(self, image_id: str, maps_of: Callable[[str], Iterable[Tensor]]) -> bool:
+    def _matches_saved(self, image_id: str, maps_of: Callable[[str], Iterable[Tensor]]) -> bool:
         entry = self._read(image_id)
         return entry is not None and are_alike(entry.excerpts, excerpts_of(maps_of(image_id)))
 
@@ -205,9 +208,9 @@ def are_alike(stored: Sequence[Tensor], fresh: Sequence[Tensor]) -> bool:
     for old, new in zip(stored, fresh, strict=True):
         if old.shape != new.shape:
             return False
-        largest = float(old.abs().max()) if old.numel() else 0.0
-        tolerance = _RELATIVE_ROUNDING * largest + _ABSOLUTE_ROUNDING
-        if not torch.allclose(old.double(), new.double(), rtol=0, atol=tolerance):
+        largest = float(old.abs().nan_to_num(0, posinf=0).max()) if old.numel() else 0.0
+        tolerance = _RELATIVE_ROUNDING * largest
+        if not torch.allclose(old.double(), new.double(), rtol=0, atol=tolerance, equal_nan=True):
             return False
     return True
 
@@ -230,14 +233,25 @@ def source_hash(given: Any) -> str:
     return hash_of(*sorted(hashes))
 
 
+def maps_to_compare(prediction: Prediction) -> list[Tensor]:
+    """Return the maps by which to check that a method is unchanged.
+
+    The total stands in for the epistemic map, which may be so small that it is all rounding.
+    """
+    planes = prediction.planes
+    if "epistemic" in planes and "aleatoric" in planes:
+        planes["epistemic"] = prediction.total
+    return list(planes.values())
+
+
 def excerpts_of(maps: Iterable[Tensor]) -> list[Tensor]:
-    """Return each map's values on a coarse grid, and its mean size, which any pixel can move."""
+    """Return each map's values on a coarse grid, and the mean of all its absolute values."""
     excerpts = []
     for plane in maps:
         step = max(math.ceil(max(plane.shape) / _EXCERPT_SIDE), 1)
         grid = plane[(slice(None, None, step),) * plane.ndim]
-        excerpts.append(grid.float().cpu())
-        excerpts.append(plane.float().abs().mean().nan_to_num().cpu())
+        excerpts.append(grid.cpu().double())
+        excerpts.append(at_least_float32(plane).abs().mean().nan_to_num().cpu())
     return excerpts
 
 

@@ -44,10 +44,10 @@ class RunningMean:
         if self.count == 1:
             self.mean = value.clone() if self._is_reused else value
         else:
-            self._make_room_for(value)
+            self._own_and_widen_mean(value)
             self.mean.lerp_(value.to(self.mean.dtype), 1 / self.count)
 
-    def _make_room_for(self, value: Tensor) -> None:
+    def _own_and_widen_mean(self, value: Tensor) -> None:
         """Make the mean a tensor of its own, and wide enough for a further value."""
         if self.count == 2 and not self._is_reused:
             self.mean = self.mean.clone()
@@ -71,7 +71,7 @@ class RunningVariance(RunningMean):
         if self.count == 1:
             self._squared_deviations = torch.zeros_like(self.mean)
         self.count += 1
-        self._make_room_for(value)
+        self._own_and_widen_mean(value)
         self._squared_deviations = _widened_to_hold(self._squared_deviations, value)
         for piece, mean, squared_deviations in pieces(value, self.mean, self._squared_deviations):
             deviation = piece - mean

@@ -30,7 +30,7 @@ _MOST_WHOLE_VALUES = 2**26
 _MOST_HELD_BYTES = 2**26
 """Several samples wait in memory up to this size, and beyond it in a temporary file."""
 _LEAST_ENLARGEMENT = 4
-"""Samples are worth a file if the image has at least this many times their pixels."""
+"""Samples go to a file only if the image has at least this many times their pixels."""
 
 
 class BandOfSamples(NamedTuple):
@@ -77,30 +77,31 @@ def bands(samples: Iterator[WeightSample], size: Size) -> Iterator[BandOfSamples
     most_values = _VALUES_ON_A_CPU if device.type == "cpu" else _VALUES_ON_A_GPU
     rows_per_band = max(most_values // (channels * size[1]), _LEAST_ROWS)
     fits_whole = channels * math.prod(size) <= _MOST_WHOLE_VALUES
-    whole = BandOfSamples(slice(None), size, _held_and_rest(held, samples))
-    if rows_per_band >= size[0] or (fits_whole and not held[0].is_pointwise):
-        yield whole
-        return
-
-    sample_bytes = sum(values.nbytes for values in held[0].arrays.values())
     is_coarse = all(
         _LEAST_ENLARGEMENT * math.prod(size_of(values)) <= math.prod(size)
         for values in held[0].arrays.values()
     )
-    for sample in samples:
-        held.append(sample)
-        del sample
-        if len(held) * sample_bytes > _MOST_HELD_BYTES:
-            break
-    else:
-        yield from _cut(_SamplesInMemory(held), size, rows_per_band)
-        return
 
-    if fits_whole and not is_coarse:
-        yield whole
-        return
-    with Spool[NDArray[Any]]() as spool:
-        yield from _cut(_SamplesInAFile(whole.samples, spool, device), size, rows_per_band)
+    if rows_per_band >= size[0] or not held[0].is_pointwise:
+        yield BandOfSamples(slice(None), size, _held_and_rest(held, samples))
+    elif _hold_until_full(held, samples):
+        yield from _cut(_SamplesInMemory(held), size, rows_per_band)
+    elif fits_whole and not is_coarse:
+        yield BandOfSamples(slice(None), size, _held_and_rest(held, samples))
+    else:
+        with Spool[NDArray[Any]]() as spool:
+            stored = _SamplesInAFile(_held_and_rest(held, samples), spool, device)
+            yield from _cut(stored, size, rows_per_band)
+
+
+def _hold_until_full(held: deque[WeightSample], rest: Iterator[WeightSample]) -> bool:
+    """Add further samples to the held ones while memory allows. Return whether all have fitted."""
+    sample_bytes = sum(values.nbytes for values in held[0].arrays.values())
+    for sample in rest:
+        held.append(sample)
+        if len(held) * sample_bytes > _MOST_HELD_BYTES:
+            return False
+    return True
 
 
 def _held_and_rest(

@@ -163,6 +163,12 @@ class ReducedPrediction(ClassPrediction):
     def class_count(self) -> int:
         return self.classes
 
+    @property
+    @override
+    def expectation(self) -> Tensor:
+        """(1, H, W): of the probabilities, only the predicted class's is left."""
+        return self.confidence[None]
+
 
 @dataclass(frozen=True)
 class DepthPrediction(Prediction):

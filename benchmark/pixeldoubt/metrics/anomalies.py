@@ -35,8 +35,8 @@ from pixeldoubt.metrics.sums import Statistics
 _LABELS = "labels"
 
 KeptMaps = dict[str, NDArray[Any] | str]
-"""An image's labels and maps, by name. A constant map is cut to one pixel, and a map that equals an
-earlier one is that one's name."""
+"""An image's labels and maps, by name. A constant map is cut to one pixel, and a duplicate map is
+stored as the name of the first."""
 
 
 class _SpooledMaps:
@@ -152,8 +152,8 @@ class AnomalySuite(Suite[Any]):
     def _component_sums(self, ranking: str, gather: Gather) -> list[NDArray[np.float64]]:
         """Return the sums of every rank's images, at the best threshold of one map."""
         maps = self._maps_of(ranking)
-        # As a Python float, it would be rounded to the type of each map that it is compared with.
-        threshold = np.float64(best_threshold(maps, gather))
+        # As a scalar, it would be rounded to the type of each map that it is compared with.
+        threshold = np.array([best_threshold(maps, gather)])
 
         def sums_of(scores: Scores, labels: Labels) -> NDArray[np.float64]:
             return component_sums(scores >= threshold, labels, self._least_sizes)

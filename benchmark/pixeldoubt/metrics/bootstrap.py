@@ -21,7 +21,7 @@ ENOUGH_BLOCKS = 10
 """With fewer blocks than this, a bootstrap interval is too narrow."""
 _RESAMPLES_PER_CHUNK = 100
 _BYTES_OF_TOTALS = 2**27
-"""The memory for the totals of resamples. Each filling takes a pass over the images."""
+"""Resamples are summed in chunks of this size. Each chunk reads every image once."""
 _FEW_BLOCKS = 7
 """With no more blocks than this, many resamples are alike, and each is computed only once."""
 INTERVAL_QUANTILES = np.array([0.025, 0.975])

@@ -13,7 +13,7 @@ components that touch it:
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import cv2
@@ -66,12 +66,14 @@ def best_threshold(images: Iterable[tuple[Scores, Labels]], gather: Gather = lis
     def f1(true_positives: Floats, false_positives: Floats) -> Floats:
         return 2 * true_positives / (true_positives + false_positives + anomaly_pixels)
 
-    # Between two thresholds, F1 is at most that of the lower's hits with the upper's false alarms.
+    # Between two thresholds, F1 is at most that of the lower threshold's true positives and the
+    # upper threshold's false positives.
     upper_bounds = f1(coarse.true_positives, np.append(coarse.false_positives[1:], 0))
     best_so_far = f1(coarse.true_positives, coarse.false_positives).max()
     promising = np.flatnonzero(upper_bounds >= best_so_far)
-    low = thresholds[promising[0]]
-    high = np.append(thresholds, np.inf)[promising[-1] + 1]
+    # These are arrays of one value. NumPy 1 would round a scalar to the type of each map.
+    low = thresholds[[promising[0]]]
+    high = np.append(thresholds, np.inf)[[promising[-1] + 1]]
 
     own_scores = [
         np.unique(_between(scores[labels == ANOMALY], low, high)) for scores, labels in images
@@ -87,7 +89,7 @@ def _thinned(scores: Scores) -> Scores:
     return scores[::step].copy()
 
 
-def _between(scores: Scores, low: Any, high: Any) -> Scores:
+def _between(scores: Scores, low: Scores, high: Scores) -> Scores:
     return scores[(low <= scores) & (scores <= high)]
 
 
@@ -95,7 +97,9 @@ def _sweep(images: Iterable[tuple[Scores, Labels]], gather: Gather, thresholds: 
     """Count the pixels of each label that reach each of some rising thresholds."""
     # For each label and threshold, the pixels that reach this threshold and not the next.
     own_counts = np.zeros((2, len(thresholds)), np.int64)
-    for by_label in map_images(partial(_in_range, low=thresholds[0], high=thresholds[-1]), images):
+    for by_label in map_images(
+        partial(_in_range, low=thresholds[:1], high=thresholds[-1:]), images
+    ):
         for label, (scores, count_above) in by_label.items():
             _count_into(own_counts[label], scores, thresholds)
             own_counts[label, -1] += count_above
@@ -104,7 +108,9 @@ def _sweep(images: Iterable[tuple[Scores, Labels]], gather: Gather, thresholds: 
     return _Sweep(true_positives=flagged[ANOMALY], false_positives=flagged[NORMAL])
 
 
-def _in_range(scores: Scores, labels: Labels, low: Any, high: Any) -> dict[int, tuple[Scores, int]]:
+def _in_range(
+    scores: Scores, labels: Labels, low: Scores, high: Scores
+) -> dict[int, tuple[Scores, int]]:
     """Return for each label its sorted scores in [low, high), and how many are higher."""
     reaches_high = scores >= high
     is_between = (scores >= low) & ~reaches_high
@@ -121,7 +127,8 @@ def map_images(
 ) -> Iterator[T]:
     """Yield a function of each image's scores and labels. Large images are done side by side."""
     remaining = iter(images)
-    for first in islice(remaining, 1):
+    first = next(remaining, None)
+    if first is not None:
         every_image = chain([first], remaining)
         yield from map_in_threads(lambda image: function(*image), every_image, first[0].size)
 

@@ -78,7 +78,7 @@ class Order(ABC):
 
     @abstractmethod
     def _group_of_pixel(self, stops: Ranks) -> Tensor:
-        """Return for each pixel how many of these ranks it has reached, as uint8."""
+        """Return each pixel's group as uint8, given the rank at which each group ends."""
 
 
 def order_by(keys: Tensor, counted: Tensor) -> Order:
@@ -156,6 +156,7 @@ class _AllTied(Order):
 
     @override
     def running_sum(self, values: Tensor) -> RunningSum:
+        # Only the ranks 0 and `count` are looked up, so one sum is enough.
         return RunningSum(torch.tensor([total_of(values)]))
 
     @override

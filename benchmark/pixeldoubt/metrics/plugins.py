@@ -19,6 +19,7 @@ from pixeldoubt.metrics.sums import Statistics
 
 Better = Literal["lower", "higher"]
 
+_PREFIX = "plugin/"
 _TASK_VALUES = {
     "prediction": "predicted",
     "loss": "loss",
@@ -27,6 +28,11 @@ _TASK_VALUES = {
     "confidence": "confidence",
 }
 """The values that a plug-in sees beside the maps, each with its name among the `Pixels`."""
+
+
+def is_of_plugin(statistic: str) -> bool:
+    """Return whether this is the name of a statistic that a user's metric has made."""
+    return statistic.startswith(_PREFIX)
 
 
 class PixelArrays:
@@ -101,7 +107,7 @@ class PluginMetric(Measure):
         plugin = Plugin.named(name)
         self.name = str(plugin)
         self._metric = plugin.build(plugin.find("metric", Metric))
-        self._prefix = f"plugin/{self.name}/"
+        self._prefix = f"{_PREFIX}{self.name}/"
         self.better = self._checked_directions()
 
     @override

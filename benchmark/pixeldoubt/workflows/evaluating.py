@@ -168,7 +168,7 @@ def _require_same_figures(record: Record, stored: Record, out: Path) -> None:
     """
     for name in record.overall.keys() & stored.overall.keys():
         if not math.isclose(record.overall[name], stored.overall[name], rel_tol=1e-6, abs_tol=1e-9):
-            Progress(out).clear()  # It is of the method that is refused.
+            Progress(out).clear()  # The saved images belong to the refused method.
             raise UserError(
                 f"{out} holds a different evaluation: another method of the name {record.name} "
                 "scored otherwise. Choose another --out, or delete this one."

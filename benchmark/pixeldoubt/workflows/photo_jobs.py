@@ -26,7 +26,14 @@ from pixeldoubt.data.files.videos import Video, has_mark, write_video
 from pixeldoubt.distributed import World
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Example, photos
-from pixeldoubt.evaluation.progress import Journal, Progress, are_alike, excerpts_of, spot_checks
+from pixeldoubt.evaluation.progress import (
+    Journal,
+    Progress,
+    are_alike,
+    excerpts_of,
+    maps_to_compare,
+    spot_checks,
+)
 from pixeldoubt.evaluation.ranking_file import Ranking
 from pixeldoubt.inference import Prediction
 from pixeldoubt.methods import PreparedMethod
@@ -61,7 +68,7 @@ class PhotoJob:
         self._regions = regions
         self._out = out
         self.progress = Progress(out, "photos")
-        """Holds the rows of a ranking without maps. Maps and labels are their own progress."""
+        """Holds the rows of a ranking without maps. Files of maps or labels need no journal."""
         self._sources: dict[str, str] = {}
         """For each photo that has been checked, a hash of all that its maps are made from."""
         self._region_hashes: dict[str, str] = {}
@@ -92,7 +99,7 @@ class PhotoJob:
         def path_of(photo_id: str) -> Path:
             return self._out / f"{photo_id}.png"
 
-        def repeats(photo_id: str) -> bool:
+        def matches_file(photo_id: str) -> bool:
             return photos.has_labels(path_of(photo_id), self._predict(photo_id), spec)
 
         def save(predicted: tuple[str, Prediction]) -> None:
@@ -101,8 +108,8 @@ class PhotoJob:
             photos.save_label_ids(path_of(photo_id), maps, spec, method.definition, source)
 
         written = [photo_id for photo_id in self._paths if path_of(photo_id).exists()]
-        finished = self._still_valid(written, repeats, "labels")
-        _run_through(prefetched(save, self._predictions(but=finished)))
+        finished = self._still_valid(written, matches_file, "labels")
+        _run_through(prefetched(save, self._predictions(skip=finished)))
 
     def write(self, ranking: Ranking, with_maps: bool) -> None:
         """Rank each photo, and write its maps and its panel. Call `check_files` first."""
@@ -122,9 +129,9 @@ class PhotoJob:
             if stored is not None:
                 stored_values[photo_id] = ranking.values_of(stored, self._region(photo_id, stored))
 
-        def repeats(photo_id: str) -> bool:
-            old = photos.load_maps(self._maps_path(photo_id)).planes.values()
-            new = self._predict(photo_id).planes.values()
+        def matches_file(photo_id: str) -> bool:
+            old = maps_to_compare(photos.load_maps(self._maps_path(photo_id)))
+            new = maps_to_compare(self._predict(photo_id))
             return are_alike(excerpts_of(old), excerpts_of(new))
 
         def save(predicted: tuple[str, Prediction]) -> None:
@@ -133,10 +140,10 @@ class PhotoJob:
             ranking.add(photo_id, source, ranking.values_of(maps, self._region(photo_id, maps)))
             photos.save_maps(self._maps_path(photo_id), maps, self._method.definition, source)
 
-        finished = self._still_valid(list(stored_values), repeats, "values")
+        finished = self._still_valid(list(stored_values), matches_file, "values")
         for photo_id in finished:
             ranking.add(photo_id, self._sources[photo_id], stored_values[photo_id])
-        _run_through(prefetched(save, self._predictions(but=finished)))
+        _run_through(prefetched(save, self._predictions(skip=finished)))
 
     def _rank_only(self, ranking: Ranking) -> None:
         journal = _journal_in(self.progress, self._method, ranking.thresholds)
@@ -148,10 +155,10 @@ class PhotoJob:
             photo_id, maps = predicted
             values = ranking.values_of(maps, self._region(photo_id, maps))
             ranking.add(photo_id, self._sources[photo_id], values)
-            journal.save(photo_id, inputs_of(photo_id), maps.planes.values(), values)
+            journal.save(photo_id, inputs_of(photo_id), maps_to_compare(maps), values)
 
         def maps_of(photo_id: str) -> Iterable[Tensor]:
-            return self._predict(photo_id).planes.values()
+            return maps_to_compare(self._predict(photo_id))
 
         journal.resume("Predicting", list(self._paths), inputs_of, maps_of)
         finished = set()
@@ -160,19 +167,19 @@ class PhotoJob:
             if saved_values is not None:
                 ranking.add(photo_id, self._sources[photo_id], saved_values)
                 finished.add(photo_id)
-        _run_through(prefetched(save, self._predictions(but=finished)))
+        _run_through(prefetched(save, self._predictions(skip=finished)))
 
     def _still_valid(
-        self, written: Sequence[str], repeats: Callable[[str], bool], content: str
+        self, written: Sequence[str], matches_file: Callable[[str], bool], content: str
     ) -> set[str]:
         """Return the photos whose files need not be written again: all of `written`, or none.
 
         Args:
-            repeats: Predicts a photo again, and says whether its file holds the same.
+            matches_file: Predicts a photo again, and says whether its file holds the same.
             content: What the files hold, for a message.
         """
         for photo_id in spot_checks(written):
-            if not repeats(photo_id):
+            if not matches_file(photo_id):
                 require(
                     not self._method.info.is_opaque,
                     f"{self._out} has other {content} for '{photo_id}', so the method has "
@@ -184,8 +191,8 @@ class PhotoJob:
             say(f"Predicting: resuming, with {len(written)} of {len(self._paths)} images done.")
         return set(written)
 
-    def _predictions(self, but: Collection[str]) -> Iterator[tuple[str, Prediction]]:
-        paths = {photo_id: path for photo_id, path in self._paths.items() if photo_id not in but}
+    def _predictions(self, skip: Collection[str]) -> Iterator[tuple[str, Prediction]]:
+        paths = {photo_id: path for photo_id, path in self._paths.items() if photo_id not in skip}
         photo_ids = _tracked(paths, len(paths), "Predicting")
         images = prefetched(self._reader.read, paths.values())
         for photo_id, image in zip(photo_ids, images, strict=True):
@@ -298,7 +305,7 @@ class VideoJob:
                 values = ranking.values_of(frame.prediction, self._region)
                 ranking.add(frame_id, self._source, values, seconds=round(seconds, 3))
                 panel = painter.panel_of(frame) if with_maps else None
-                maps = frame.prediction.planes.values()
+                maps = maps_to_compare(frame.prediction)
                 journal.save(frame_id, self._source, maps, (values, panel))
             yield panel
 
@@ -310,7 +317,7 @@ class VideoJob:
 
         def maps_of(frame_id: str) -> Iterable[Tensor]:
             seconds, image = next(self._video.frames([indices[frame_id]]))
-            return self._predict(image, seconds).prediction.planes.values()
+            return maps_to_compare(self._predict(image, seconds).prediction)
 
         journal.resume(self._id, list(indices), lambda _: self._source, maps_of)
         return journal
