@@ -1,3 +1,4 @@
+import copy
 import gc
 import os
 import socket
@@ -24,6 +25,24 @@ torch.set_num_threads(1)
 
 def pytest_collection_finish():
     gc.freeze()  # or every collection would go through all of torch
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _scenes_drawn_once():
+    """Many tests read the same generated scenes. Each gets a copy of its own."""
+    draw, drawn = scenes.draw_street, {}
+
+    def draw_once(rng, *arguments):
+        key = repr(rng.bit_generator.state), arguments
+        if key not in drawn:
+            drawn[key] = draw(rng, *arguments), rng.bit_generator.state
+        street, rng.bit_generator.state = drawn[key]
+        return copy.deepcopy(street)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scenes, "draw_street", draw_once)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,9 @@ from pixeldoubt.cli.usage import COMMANDS, DATA_ACTIONS
 from pixeldoubt.common.files import version
 from pixeldoubt.errors import explain, look_up
 
+_OBJECTS_PER_COLLECTION = 50_000
+"""With Python's own 700, the later import of a network's library sets off hundreds of searches."""
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 0 for success, and 2 for a user's mistake.
@@ -84,6 +87,7 @@ def _exempt_from_garbage_collection() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         gc.enable()
 
 

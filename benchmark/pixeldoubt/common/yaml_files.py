@@ -4,7 +4,10 @@ Every scalar is read as text, so `no` does not become False, nor `010` eight. A 
 each value its type. Where there is no schema, `with_yaml_types` applies YAML's own rules.
 """
 
+import copy
+import io
 import re
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, ClassVar, NamedTuple
@@ -110,10 +113,17 @@ def read_yaml(path: Path) -> Any:
             f"{path} is over the limit of {_MOST_CHARACTERS:,} bytes for a YAML file. "
             "Check the path.",
         )
-        with path.open("rb") as file:
-            return parse_yaml(file, str(path))
+        return copy.deepcopy(_parse_file(path.read_bytes(), str(path)))
     except OSError as error:
         raise UserError(f"Cannot read {path}. Correct this: {error}") from error
+
+
+@lru_cache
+def _parse_file(content: bytes, name: str) -> Any:
+    """Return the parsed content of a file. A study reads the same recipes for each of its cells."""
+    stream = io.BytesIO(content)
+    stream.name = name  # for the place of an error
+    return parse_yaml(stream, name)
 
 
 def parse_yaml(source: str | IO[bytes], what: str) -> Any:
