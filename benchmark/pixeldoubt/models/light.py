@@ -14,10 +14,12 @@ from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.errors import require, unknown_name_error
 from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.models.feature_cache import FeatureCache
+from pixeldoubt.models.guided_upsampling import Guide, convex_upsample
+from pixeldoubt.models.layers import conv_norm_relu
 from pixeldoubt.models.network import Network
 
 _DETAIL_STRIDE = 4
-"""The stride of the detail branch, and of the decoder's output."""
+"""The stride of the detail branch, and of the decoder before any guided upsampling."""
 _CELLS_PER_SIDE = 2
 """A token knows something of the layout inside its patch, so it is split into 2×2 cells."""
 _CELLS = _CELLS_PER_SIDE**2
@@ -35,6 +37,9 @@ class LightOptions:
     """The channels of the trainable branch on the image, which finds edges inside a patch."""
     residuals: list[int] = field(default_factory=lambda: [0, 0, 0])
     """The numbers of further residual blocks: on the patch grid, on its cells, and at stride 4."""
+    guide: int = 0
+    """The channels of the branch on the image that guides the upsampling from stride 4 to
+    `model.stride`. With 0, the upsampling is bilinear."""
     bfloat16: bool = False
     """Run DINOv2 in bfloat16, which is faster on a processor that has it, and slower on others."""
     trained_blocks: int = 0
@@ -60,7 +65,7 @@ class LightOptions:
                 isinstance(values, list) and all(type(value) is int for value in values),
                 f"model.options.{name} cannot be {values!r}. Give whole numbers, in a list.",
             )
-        for name in "detail", "trained_blocks":
+        for name in "detail", "guide", "trained_blocks":
             value = getattr(self, name)
             require(
                 type(value) is int,
@@ -74,6 +79,7 @@ class LightOptions:
             len(self.residuals) == 3 and min(self.residuals) >= 0,
             f"model.options.residuals must be three counts, not {self.residuals}.",
         )
+        require(self.guide >= 0, f"model.options.guide cannot be {self.guide}. Give 0 or more.")
 
 
 class Features(NamedTuple):
@@ -85,14 +91,8 @@ class Features(NamedTuple):
     """(B, channels, 1, 1)"""
     detail: Tensor
     """The output of the detail branch, (B, detail, H/4, W/4)."""
-
-
-def _conv_norm_relu(in_channels: int, out_channels: int, kernel_size: int = 3) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2, bias=False),
-        nn.BatchNorm2d(out_channels),
-        nn.ReLU(inplace=True),
-    )
+    upsampling_weights: Tensor | None
+    """The weights for `convex_upsample`, if the network has a guide."""
 
 
 class _Residual(nn.Module):
@@ -101,7 +101,7 @@ class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.change = nn.Sequential(
-            _conv_norm_relu(channels, channels), nn.Conv2d(channels, channels, kernel_size=1)
+            conv_norm_relu(channels, channels), nn.Conv2d(channels, channels, kernel_size=1)
         )
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -113,45 +113,58 @@ def _residual_blocks(channels: int, count: int) -> nn.Sequential:
 
 
 class _Encoder(nn.Module):
-    """DINOv2, beside a small convolutional branch that sees the detail inside its patches."""
+    """DINOv2, beside small convolutional branches that see the detail inside its patches.
 
-    def __init__(self, dinov2: Dinov2, detail_channels: int) -> None:
+    The guide is a part of the encoder, so that all dropout samples of the decoder share its pass.
+
+    Args:
+        stride: The stride of the network's output, to which the guide upsamples.
+    """
+
+    def __init__(self, dinov2: Dinov2, options: LightOptions, stride: int) -> None:
         super().__init__()
         self.dinov2 = dinov2
         self.detail = nn.Sequential(
             nn.PixelUnshuffle(_DETAIL_STRIDE),
-            _conv_norm_relu(3 * _DETAIL_STRIDE**2, detail_channels, kernel_size=1),
-            _conv_norm_relu(detail_channels, detail_channels),
+            conv_norm_relu(3 * _DETAIL_STRIDE**2, options.detail, kernel_size=1),
+            conv_norm_relu(options.detail, options.detail),
         )
+        self.guide: Guide | None = None
+        if options.guide > 0:
+            factor = math.ceil(_DETAIL_STRIDE / stride)
+            self.guide = Guide(_DETAIL_STRIDE, factor, options.guide)
 
     def forward(self, images: Tensor) -> Features:
         patches, class_token = self.dinov2(images)
         height, width = (
             _DETAIL_STRIDE * math.ceil(side / _DETAIL_STRIDE) for side in size_of(images)
         )
-        return Features(patches, class_token, self.detail(resample(images, (height, width))))
+        images = resample(images, (height, width))
+        weights = None if self.guide is None else self.guide(images)
+        return Features(patches, class_token, self.detail(images), weights)
 
 
 class _Decoder(nn.Module):
     """Three stages: on the patches, on the cells of each patch, and on the detail's finer grid.
 
-    Each stage adds a correction to the one before, so tokens have a short path to the head.
+    Each stage adds a correction to the one before, so tokens have a short path to the head. If the
+    encoder has a guide, the result is then upsampled with the guide's weights.
     """
 
     def __init__(self, token_channels: int, options: LightOptions) -> None:
         super().__init__()
         patch_channels, cell_channels, edge_channels = options.widths
         self.out_channels = cell_channels
-        self.project = _conv_norm_relu(token_channels, patch_channels, kernel_size=1)
+        self.project = conv_norm_relu(token_channels, patch_channels, kernel_size=1)
         self.project_class_token = nn.Conv2d(token_channels, patch_channels, kernel_size=1)
-        self.context = _conv_norm_relu(patch_channels, patch_channels)
+        self.context = conv_norm_relu(patch_channels, patch_channels)
         self.split = nn.Sequential(
             nn.Conv2d(patch_channels, _CELLS * cell_channels, kernel_size=1, bias=False),
             nn.PixelShuffle(_CELLS_PER_SIDE),
             nn.BatchNorm2d(cell_channels),
         )
         self.refine = nn.Sequential(
-            _conv_norm_relu(cell_channels + options.detail, edge_channels),
+            conv_norm_relu(cell_channels + options.detail, edge_channels),
             nn.Conv2d(edge_channels, cell_channels, kernel_size=1),
         )
         patch_residuals, cell_residuals, pixel_residuals = options.residuals
@@ -169,7 +182,10 @@ class _Decoder(nn.Module):
         patches = patches + self.context(patches + self.project_class_token(features.class_token))
         cells = self.on_cells(self.split(self.on_patches(patches)))
         pixels = resample(cells, size_of(features.detail))
-        return self.on_pixels(pixels + self.refine(torch.cat([pixels, features.detail], dim=1)))
+        pixels = self.on_pixels(pixels + self.refine(torch.cat([pixels, features.detail], dim=1)))
+        if features.upsampling_weights is None:
+            return pixels
+        return convex_upsample(pixels, features.upsampling_weights)
 
 
 class LightNetwork(Network):
@@ -190,7 +206,7 @@ class LightNetwork(Network):
         dinov2 = Dinov2(
             encoder, options.blocks, pretrained, options.bfloat16, options.trained_blocks
         )
-        self.encoder = _Encoder(dinov2, options.detail)
+        self.encoder = _Encoder(dinov2, options, stride)
         self.decoder = _Decoder(dinov2.channels, options)
         self.head = nn.Conv2d(self.decoder.out_channels, channels, kernel_size=1)
 
