@@ -15,9 +15,9 @@ REPOSITORY = Path(__file__).parents[1]
 LIGHT = {
     "model__encoder": "facebook/dinov2-small",
     "model__decoder": "light",
-    "model__options": {"blocks": [0]},
+    "model__options": {"blocks": [0], "guide": 4},
     "model__cache_features": True,
-    "model__stride": 4,
+    "model__stride": 2,
 }
 TRAINED_ON_TARGETS = [name for name in LIKELIHOODS if not name.startswith("distilled")]
 NARROW = {

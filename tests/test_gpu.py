@@ -115,7 +115,7 @@ def test_cached_dinov2_features_score_on_a_cpu_as_on_their_gpu(trained):
 @pytest.mark.parametrize(("blocks", "bfloat16"), [(1, False), (2, False), (1, True), (2, True)])
 def test_a_fine_tuned_dinov2_scores_on_a_cpu_as_on_its_gpu(blocks, bfloat16, trained):
     """Two blocks are all that it has, and then the embeddings learn too."""
-    options = {"blocks": [1], "trained_blocks": blocks, "bfloat16": bfloat16}
+    options = {"blocks": [1], "guide": 4, "trained_blocks": blocks, "bfloat16": bfloat16}
     run = trained(**LIGHT | PLAIN | {"model__options": options, "train__backbone_rate": 0.1})
     assert_scores_as_on_a_cpu(run, ["nll"], 1e-2 if bfloat16 else 1e-3)
 

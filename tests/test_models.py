@@ -201,6 +201,8 @@ def test_a_frozen_encoder_keeps_its_statistics():
         ({"decoder": "light", "options": {"blocks": [12]}}, "from 0 to 11"),
         ({"decoder": "light", "options": {"widths": [8]}}, "widths"),
         ({"decoder": "light", "options": {"residuals": [1, -1, 0]}}, "three counts"),
+        ({"decoder": "light", "options": {"guide": -1}}, "0 or more"),
+        ({"decoder": "light", "options": {"guide": True}}, "a whole number"),
         ({"decoder": "light", "options": {"bfloat16": "no"}}, "true or false"),
         ({"decoder": "light", "encoder": "facebook/dinov2-smal"}, "Did you mean"),
         ({"decoder": "light", "encoder": "resnet18"}, "only work together"),
