@@ -9,17 +9,19 @@ model:
     blocks: [5, 8, 11]
     widths: [128, 32, 24]
     detail: 16
+    guide: 32
   pretrained: true
   cache_features: true
-  stride: 4
+  stride: 2
   dropout: 0.02
 likelihood:
   name: logit_noise
+  draws: 8
 train:
-  steps: 3200
+  steps: 3000
   batch_size: 2
   learning_rate: 0.008
   frozen_norm: 0.25  # two frames are too few for BatchNorm
-  validate_every: 1600
+  validate_every: 1500
   validation_samples: 2
   checkpoint_every: 250
