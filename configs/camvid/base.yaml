@@ -1,5 +1,5 @@
 # `quick` on DINOv2-base, to see what that does for the novelty map. It leaves out mirroring, which
-# would double the backbone's work, and has half the steps.
+# would double the backbone's work. It upsamples bilinearly, and has about half the steps.
 data:
   name: camvid
   in_memory: true

@@ -12,10 +12,11 @@ model:
     widths: [128, 32, 24]
     detail: 16
     residuals: [1, 1, 1]
+    guide: 32
     bfloat16: true
   pretrained: true
   cache_features: true
-  stride: 4
+  stride: 2
   dropout: 0.02
 likelihood:
   name: logit_noise
@@ -25,7 +26,6 @@ train:
   batch_size: 2
   learning_rate: 0.005
   frozen_norm: 0.25  # two frames are too few for BatchNorm
-  class_balance: 0.25
   precision: bfloat16
   validate_every: 4400  # so only at the end
   validation_samples: 2

@@ -3,6 +3,11 @@ seeds: [0]
 parts:
   CamVid:
     recipes: [camvid/best-cpu]
+    settings:  # its records are of the recipe with bilinear upsampling and class weights
+      model.options:
+        {blocks: [2, 5, 8, 11], widths: [128, 32, 24], detail: 16, residuals: [1, 1, 1], bfloat16: true}
+      model.stride: 4
+      train.class_balance: 0.25
     methods:
       fine-tuned:
         model.encoder: facebook/dinov2-small

@@ -6,6 +6,13 @@ seeds: [0, 1]
 parts:
   CamVid:
     recipes: [camvid/best-cpu]
+    settings:  # its records are of the recipe with bilinear upsampling and class weights
+      model.options:
+        {blocks: [2, 5, 8, 11], widths: [128, 32, 24], detail: 16, residuals: [1, 1, 1], bfloat16: true}
+      model.stride: 4
+      train.class_balance: 0.25
+      eval.sampler: null
+      eval.samples: 50
     methods:
       both: {model.encoder: facebook/dinov2-small, train.steps: 8800}
     evaluations:

@@ -14,6 +14,12 @@ figures: [aleatoric/boundary]
 parts:
   CamVid:
     recipes: [camvid/quick]
+    settings:  # its records are of the recipe with bilinear upsampling
+      model.options: {blocks: [5, 8, 11], widths: [128, 32, 24], detail: 16}
+      model.stride: 4
+      likelihood.draws: null
+      train.steps: 3200
+      train.validate_every: 1600
     methods:
       baseline: {likelihood.name: softmax, model.dropout: 0}
       aleatoric: {model.dropout: 0}

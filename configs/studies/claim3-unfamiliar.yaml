@@ -23,6 +23,12 @@ figures: [epistemic_mean, aleatoric_mean, epistemic_share, ood_auroc_epistemic, 
 parts:
   CamVid:
     recipes: [camvid/quick]
+    settings:  # its records are of the recipe with bilinear upsampling
+      model.options: {blocks: [5, 8, 11], widths: [128, 32, 24], detail: 16}
+      model.stride: 4
+      likelihood.draws: null
+      train.steps: 3200
+      train.validate_every: 1600
     methods:
       both: {}
       no people: {data.held_out: [Pedestrian, Bicyclist]}

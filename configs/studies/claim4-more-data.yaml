@@ -28,6 +28,12 @@ figures: [epistemic_share, epistemic_mean, aleatoric_mean, nll, training/kept_st
 parts:
   CamVid:
     recipes: [camvid/quick]
+    settings:  # its records are of the recipe with bilinear upsampling
+      model.options: {blocks: [5, 8, 11], widths: [128, 32, 24], detail: 16}
+      model.stride: 4
+      likelihood.draws: null
+      train.steps: 3200
+      train.validate_every: 1600
     controls:
       - {metric: logit_variance_mean, of: both, below: quarter}  # the paper's own measure
     figures: [logit_variance_mean, miou]

@@ -2,7 +2,13 @@ about: Four ways to sample the weights, on validation data. SWAG needs a trainin
 parts:
   CamVid:
     recipes: [camvid/quick]
-    settings: {data.held_out: [Car]}
+    settings:  # its records are of the recipe with bilinear upsampling
+      model.options: {blocks: [5, 8, 11], widths: [128, 32, 24], detail: 16}
+      model.stride: 4
+      likelihood.draws: null
+      train.steps: 3200
+      train.validate_every: 1600
+      data.held_out: [Car]
     methods:
       novelty no cars: {}
       swag no cars: {train.swag: 0.25, eval.novelty: null}

@@ -86,7 +86,11 @@ def _weight_samples(record: Record) -> str:
 def _network(record: Record) -> str:
     """Return the user's own module or else the encoder, without any folder or hub account."""
     name = record.settings["model.module"] or record.settings["model.encoder"]
-    return str(name).split("/")[-1]
+    network = str(name).split("/")[-1]
+    is_light = record.settings["model.decoder"] == "light"
+    if is_light and record.settings["model.options"].get("guide"):
+        return f"{network} with guided upsampling"
+    return network
 
 
 def _changes(record: Record) -> list[str]:
