@@ -44,7 +44,7 @@ def test_each_pixel_is_the_weighted_mean_of_the_cells_around_its_own():
 
 
 def test_a_new_guide_is_nearly_bilinear():
-    weights = Guide(stride=4, factor=2, channels=8)(torch.randn(2, 3, 16, 20))
+    weights = Guide(stride=4, factor=2, channels=8)(torch.rand(2, 3, 16, 20)).weights
     assert weights.shape == (2, 4, 5, 2, 2, 9)
     torch.testing.assert_close(weights.sum(-1), torch.ones(2, 4, 5, 2, 2))
     assert (weights - bilinear_weights(2)).abs().max() < 0.15
@@ -59,7 +59,7 @@ def test_a_guide_learns_to_put_an_edge_where_the_image_has_it():
     guide = Guide(stride=4, factor=4, channels=8)
     optimiser = torch.optim.Adam(guide.parameters(), lr=0.02)
     for _ in range(60):
-        error = F.mse_loss(convex_upsample(coarse, guide(images)), sharp)
+        error = F.mse_loss(convex_upsample(coarse, guide(images).weights), sharp)
         optimiser.zero_grad()
         error.backward()
         optimiser.step()

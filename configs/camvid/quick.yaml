@@ -18,10 +18,10 @@ likelihood:
   name: logit_noise
   draws: 8
 train:
-  steps: 3000
+  steps: 2700
   batch_size: 2
   learning_rate: 0.008
   frozen_norm: 0.25  # two frames are too few for BatchNorm
-  validate_every: 1500
+  validate_every: 1350
   validation_samples: 2
   checkpoint_every: 250

@@ -5,10 +5,14 @@ weighted mean of the 3×3 cells around its own. A pixel at the edge of an object
 object's cells alone, where bilinear upsampling would blend both sides of the edge.
 """
 
+import math
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pixeldoubt.common.resampling import resample, size_of
 from pixeldoubt.models.layers import conv_norm_relu
 
 _WINDOW = 3
@@ -17,12 +21,28 @@ _LEAST_STARTING_WEIGHT = 0.02
 """A cell that bilinear upsampling ignores starts with about this weight, so it gets a gradient."""
 _STARTING_KERNEL_SCALE = 0.1
 """Shrinks the last layer's kernel, so that the first weights hardly depend on the image."""
+_DARKEST = 8 / 255
+"""Added to each intensity before its logarithm, which would magnify the noise of black pixels."""
+_SURROUND = 8
+"""A pixel's contrast is measured against a blur of about this radius, in pixels."""
+_CONTRAST_SCALE = 5
+"""Gives the contrast of a usual photo a standard deviation near 1."""
+
+
+class Guidance(NamedTuple):
+    """What a `Guide` finds in images of h × w cells."""
+
+    edges: Tensor
+    """(B, channels, h, w): the features from which the weights are computed."""
+    weights: Tensor
+    """(B, h, w, factor, factor, 9), for `convex_upsample`."""
 
 
 class Guide(nn.Module):
     """A small network that computes the weights of `convex_upsample` from an image.
 
-    Before it is trained, its weights are nearly those of bilinear upsampling.
+    It sees only local contrast, so an edge looks much the same to it at dusk as at noon. Before it
+    is trained, its weights are nearly those of bilinear upsampling.
 
     Args:
         stride: The side of a coarse cell, in pixels of the image.
@@ -45,10 +65,20 @@ class Guide(nn.Module):
             self.logits.weight.mul_(_STARTING_KERNEL_SCALE)
             self.logits.get_parameter("bias").copy_(starting_weights.log().flatten())
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Return (B, h, w, factor, factor, 9) weights, for images of h × w whole cells."""
-        logits = self.logits(self.hidden(images)).permute(0, 2, 3, 1)
-        return logits.unflatten(3, (self.factor, self.factor, _NEIGHBOURS)).softmax(-1)
+    def forward(self, images: Tensor) -> Guidance:
+        """Return the guidance for RGB images in [0, 1], whose sides are multiples of the stride."""
+        edges = self.hidden(local_contrast(images))
+        logits = self.logits(edges).permute(0, 2, 3, 1)
+        weights = logits.unflatten(3, (self.factor, self.factor, _NEIGHBOURS)).softmax(-1)
+        return Guidance(edges, weights)
+
+
+def local_contrast(images: Tensor) -> Tensor:
+    """Return each pixel's log intensity less that of its surroundings, for RGB in [0, 1]."""
+    height, width = size_of(images)
+    log_images = (images.clamp(min=0) + _DARKEST).log()
+    shrunk = resample(log_images, (math.ceil(height / _SURROUND), math.ceil(width / _SURROUND)))
+    return _CONTRAST_SCALE * (log_images - resample(shrunk, (height, width)))
 
 
 def convex_upsample(maps: Tensor, weights: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.models.feature_cache import FeatureCache
 from pixeldoubt.models.guided_upsampling import Guide, convex_upsample
 from pixeldoubt.models.layers import conv_norm_relu
-from pixeldoubt.models.network import Network
+from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD, Network
 
 _DETAIL_STRIDE = 4
 """The stride of the detail branch, and of the decoder before any guided upsampling."""
@@ -90,7 +90,7 @@ class Features(NamedTuple):
     class_token: Tensor
     """(B, channels, 1, 1)"""
     detail: Tensor
-    """The output of the detail branch, (B, detail, H/4, W/4)."""
+    """The features of the detail branch and of any guide, (B, detail + guide, H/4, W/4)."""
     upsampling_weights: Tensor | None
     """The weights for `convex_upsample`, if the network has a guide."""
 
@@ -140,8 +140,18 @@ class _Encoder(nn.Module):
             _DETAIL_STRIDE * math.ceil(side / _DETAIL_STRIDE) for side in size_of(images)
         )
         images = resample(images, (height, width))
-        weights = None if self.guide is None else self.guide(images)
-        return Features(patches, class_token, self.detail(images), weights)
+        detail = self.detail(images)
+        if self.guide is None:
+            return Features(patches, class_token, detail, upsampling_weights=None)
+        edges, weights = self.guide(_without_normalisation(images))
+        return Features(patches, class_token, torch.cat([detail, edges], dim=1), weights)
+
+
+def _without_normalisation(images: Tensor) -> Tensor:
+    """Return the RGB in [0, 1] from which normalised images were made."""
+    mean = images.new_tensor(IMAGENET_MEAN).view(3, 1, 1)
+    std = images.new_tensor(IMAGENET_STD).view(3, 1, 1)
+    return images * std + mean
 
 
 class _Decoder(nn.Module):
@@ -164,7 +174,7 @@ class _Decoder(nn.Module):
             nn.BatchNorm2d(cell_channels),
         )
         self.refine = nn.Sequential(
-            conv_norm_relu(cell_channels + options.detail, edge_channels),
+            conv_norm_relu(cell_channels + options.detail + options.guide, edge_channels),
             nn.Conv2d(edge_channels, cell_channels, kernel_size=1),
         )
         patch_residuals, cell_residuals, pixel_residuals = options.residuals
