@@ -8,7 +8,12 @@ import torch.nn.functional as F
 
 from pixeldoubt.inference import MCDropout
 from pixeldoubt.models import ModelConfig, build_network
-from pixeldoubt.models.guided_upsampling import Guide, bilinear_weights, convex_upsample
+from pixeldoubt.models.guided_upsampling import (
+    Guide,
+    bilinear_weights,
+    convex_upsample,
+    local_contrast,
+)
 
 
 def light_network(stride, **settings):
@@ -41,6 +46,26 @@ def test_each_pixel_is_the_weighted_mean_of_the_cells_around_its_own():
         weight = weights[:, y // 2, x // 2, y % 2, x % 2, neighbour]
         expected[:, :, y, x] += weight[:, None] * maps[:, :, row, column]
     torch.testing.assert_close(convex_upsample(maps, weights), expected)
+
+
+def test_local_contrast_hardly_changes_with_the_exposure():
+    images = 0.5 + 0.5 * torch.rand(1, 3, 24, 32)
+    contrast = local_contrast(images)
+    assert (local_contrast(images / 2) - contrast).std() < 0.05 * contrast.std()
+
+
+@pytest.mark.parametrize("level", [0.0, 0.4])
+def test_a_plain_image_has_no_contrast(level):
+    images = torch.full((1, 3, 4, 20), level)
+    torch.testing.assert_close(local_contrast(images), torch.zeros_like(images))
+
+
+def test_the_guide_sees_the_image_before_its_normalisation(network):
+    images = torch.rand(1, 3, 40, 56)
+    seen = []
+    with network.encoder.guide.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs)):
+        network(images)
+    torch.testing.assert_close(seen, [images])
 
 
 def test_a_new_guide_is_nearly_bilinear():

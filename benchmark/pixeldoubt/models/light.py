@@ -39,7 +39,7 @@ class LightOptions:
     """The numbers of further residual blocks: on the patch grid, on its cells, and at stride 4."""
     guide: int = 0
     """The channels of the branch on the image that guides the upsampling from stride 4 to
-    `model.stride`. With 0, the upsampling is bilinear."""
+    `model.stride`, and shows edges to the decoder. With 0, the upsampling is bilinear."""
     bfloat16: bool = False
     """Run DINOv2 in bfloat16, which is faster on a processor that has it, and slower on others."""
     trained_blocks: int = 0
