@@ -86,8 +86,9 @@ def sharpen(score_map: Tensor, features: Tensor) -> Tensor:
 def upsampled_by_the_guide(scores: NetworkScores, image: Photo, score_map: Tensor) -> Tensor:
     """Return a map that is upsampled with the weights of the network's guide."""
     logits = scores.source.activations(scores.source.input(image)[None], GUIDE_LOGITS).features
-    factor = math.isqrt(len(logits) // 9)
-    weights = logits.permute(1, 2, 0).unflatten(2, (factor, factor, 9)).softmax(-1)
+    neighbours = 3 * 3
+    factor = math.isqrt(len(logits) // neighbours)
+    weights = logits.permute(1, 2, 0).unflatten(2, (factor, factor, neighbours)).softmax(-1)
     return convex_upsample(resample(score_map, size_of(logits)), weights[None])
 
 
@@ -102,7 +103,8 @@ def candidate_maps(scores: NetworkScores, image: Photo) -> dict[str, Tensor]:
     if GUIDE_LOGITS in scores.source.layer_names:
         distance = maps[DISTANCE_ALONE]
         guided = resample(upsampled_by_the_guide(scores, image, distance), size_of(distance))
-        maps["with a guided distance"] = maps[DEFAULT] - distance + guided
+        logit_term = maps[DEFAULT] - distance
+        maps["with a guided distance"] = guided + logit_term
     return maps
 
 

@@ -6,6 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from helpers import LIGHT, small_recipe
+from pixeldoubt.errors import UserError
 from pixeldoubt.inference import MCDropout
 from pixeldoubt.models import ModelConfig, build_network
 from pixeldoubt.models.guided_upsampling import (
@@ -14,6 +16,7 @@ from pixeldoubt.models.guided_upsampling import (
     convex_upsample,
     local_contrast,
 )
+from pixeldoubt.training import train
 
 
 def light_network(stride, **settings):
@@ -115,7 +118,7 @@ def test_the_loss_trains_every_weight_of_the_guide(network):
     assert all(gradient.any() for gradient in gradients)
 
 
-def test_a_stored_recipe_without_the_option_keeps_its_weights_and_its_bilinear_head():
+def test_a_stored_recipe_without_the_option_has_no_guide_and_upsamples_bilinearly():
     config = ModelConfig("facebook/dinov2-small", "light", {"blocks": [0]}, stride=2)
     network = build_network(config, channels=3).eval()
     assert not any("guide" in name for name in network.state_dict())
@@ -123,3 +126,11 @@ def test_a_stored_recipe_without_the_option_keeps_its_weights_and_its_bilinear_h
         features, output = network.features(torch.rand(1, 3, 40, 56))
         expected = F.interpolate(network.head(features), scale_factor=2, mode="bilinear")
     torch.testing.assert_close(output, expected)
+
+
+def test_a_depth_run_trains_with_a_guide_and_its_weights_suit_only_its_stride(nyuv2, tmp_path):
+    settings = LIGHT | {"train__steps": 1, "eval__novelty": None}
+    train(small_recipe("nyuv2", nyuv2, **settings), tmp_path / "first")
+    settings |= {"model__stride": 1, "train__start_from": str(tmp_path / "first")}
+    with pytest.raises(UserError, match=r"model\.stride is 2 there and 1 here"):
+        train(small_recipe("nyuv2", nyuv2, **settings), tmp_path / "second")

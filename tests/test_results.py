@@ -13,6 +13,7 @@ from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import open_record
+from pixeldoubt.reporting.origins.description import description_of
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.runs.recipe import with_defaults
 from pixeldoubt.studies import load_study
@@ -69,7 +70,8 @@ def test_packing_keeps_a_records_values_and_its_replicates(name, tmp_path, monke
     ("name", "count", "outside"), [("camvid", 18, ["logit_sigma_mean"]), ("nyuv2", 29, [])]
 )
 def test_a_recipe_that_was_trained_again_stayed_within_its_intervals(name, count, outside):
-    first = record_in(RESULTS / f"records/{name}-quick")
+    folders = {"camvid": "evidence/camvid-quick-bilinear", "nyuv2": "records/nyuv2-quick"}
+    first = record_in(RESULTS / folders[name])
     again = record_in(RESULTS / f"records/{name}-quick-both-seed0-test")
     assert first["settings"].items() <= again["settings"].items()
     assert first["run"] != again["run"]
@@ -84,12 +86,21 @@ def test_a_recipe_that_was_trained_again_stayed_within_its_intervals(name, count
 
 def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
     recipes = {f"{name}-quick": load_recipe(f"{name}/quick") for name in ("camvid", "nyuv2")}
+    in_float32 = {"model.options.bfloat16": False, "train.precision": "float32"}
+    recipes["camvid-best-cpu"] = load_recipe("camvid/best-cpu", in_float32)
     for study in map(load_study, shipped_studies()):
         if not (study.name.endswith("-paper") or study.claim):  # `findings` checks a claim's
             recipes |= {name: cell.recipe for cell in study.cells for name in cell.scorings}
     for name, recipe in recipes.items():
         settings = record_in(RESULTS / "records" / name)["settings"]
         assert with_defaults(settings) == recipe.essentials()
+
+
+def test_a_description_names_the_guide_and_the_held_out_classes_among_many_changes():
+    with open_record(RESULTS / "records/camvid-quick") as record:
+        assert description_of(record).endswith("dinov2-small with guided upsampling.")
+    with open_record(RESULTS / "records/camvid-quick-novelty-no-cars-seed0-test-T5") as record:
+        assert 'dinov2-small; data.held_out ["Car"]; ' in description_of(record)
 
 
 def test_the_default_depth_loss_follows_the_rule_of_its_study():

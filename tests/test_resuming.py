@@ -145,6 +145,7 @@ def test_a_changed_recipe_is_refused_with_the_keys_that_differ(camvid, tmp_path,
     before = snapshot(tmp_path)
     message = refused(*train_command("camvid", camvid, tmp_path, train__steps=5, seed=1))
     assert "seed is 0 there and 1 here; train.steps is 4 there and 5 here." in message
+    assert "config.yaml --out" in message
     assert snapshot(tmp_path) == before
 
 

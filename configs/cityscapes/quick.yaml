@@ -1,4 +1,4 @@
-# The combined model on a frozen DINOv2, for a CPU: camvid/quick, carried over and not tuned.
+# The combined model on a frozen DINOv2, for a CPU: camvid/quick without its guide, and not tuned.
 data:
   name: cityscapes
   size: [336, 672]

@@ -3,7 +3,7 @@ seeds: [0]
 parts:
   CamVid:
     recipes: [camvid/best-cpu]
-    settings:  # its records are of the recipe with bilinear upsampling and class weights
+    settings:  # the stored records were trained with bilinear upsampling and class weights
       model.options:
         {blocks: [2, 5, 8, 11], widths: [128, 32, 24], detail: 16, residuals: [1, 1, 1], bfloat16: true}
       model.stride: 4

@@ -28,7 +28,7 @@ figures: [epistemic_share, epistemic_mean, aleatoric_mean, nll, training/kept_st
 parts:
   CamVid:
     recipes: [camvid/quick]
-    settings:  # its records are of the recipe with bilinear upsampling
+    settings:  # the stored records were trained with bilinear upsampling
       model.options: {blocks: [5, 8, 11], widths: [128, 32, 24], detail: 16}
       model.stride: 4
       likelihood.draws: null

@@ -2,7 +2,7 @@ about: Four ways to sample the weights, on validation data. SWAG needs a trainin
 parts:
   CamVid:
     recipes: [camvid/quick]
-    settings:  # its records are of the recipe with bilinear upsampling
+    settings:  # the stored records were trained with bilinear upsampling
       model.options: {blocks: [5, 8, 11], widths: [128, 32, 24], detail: 16}
       model.stride: 4
       likelihood.draws: null

@@ -30,10 +30,10 @@ _CONTRAST_SCALE = 5
 
 
 class Guidance(NamedTuple):
-    """What a `Guide` finds in images of h × w cells."""
+    """The output of a `Guide`, on the coarse grid of h × w cells."""
 
-    edges: Tensor
-    """(B, channels, h, w): the features from which the weights are computed."""
+    features: Tensor
+    """(B, channels, h, w): the last hidden layer, from which the weights are computed."""
     weights: Tensor
     """(B, h, w, factor, factor, 9), for `convex_upsample`."""
 
@@ -67,14 +67,14 @@ class Guide(nn.Module):
 
     def forward(self, images: Tensor) -> Guidance:
         """Return the guidance for RGB images in [0, 1], whose sides are multiples of the stride."""
-        edges = self.hidden(local_contrast(images))
-        logits = self.logits(edges).permute(0, 2, 3, 1)
+        features = self.hidden(local_contrast(images))
+        logits = self.logits(features).permute(0, 2, 3, 1)
         weights = logits.unflatten(3, (self.factor, self.factor, _NEIGHBOURS)).softmax(-1)
-        return Guidance(edges, weights)
+        return Guidance(features, weights)
 
 
 def local_contrast(images: Tensor) -> Tensor:
-    """Return each pixel's log intensity less that of its surroundings, for RGB in [0, 1]."""
+    """Return the log of RGB images in [0, 1] minus a blurred copy of that log, scaled."""
     height, width = size_of(images)
     log_images = (images.clamp(min=0) + _DARKEST).log()
     shrunk = resample(log_images, (math.ceil(height / _SURROUND), math.ceil(width / _SURROUND)))

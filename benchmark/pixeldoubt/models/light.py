@@ -38,8 +38,8 @@ class LightOptions:
     residuals: list[int] = field(default_factory=lambda: [0, 0, 0])
     """The numbers of further residual blocks: on the patch grid, on its cells, and at stride 4."""
     guide: int = 0
-    """The channels of the branch on the image that guides the upsampling from stride 4 to
-    `model.stride`, and shows edges to the decoder. With 0, the upsampling is bilinear."""
+    """The channels of the `Guide`, which steers the upsampling from stride 4 to `model.stride`.
+    With 0 there is no guide, and the upsampling is bilinear."""
     bfloat16: bool = False
     """Run DINOv2 in bfloat16, which is faster on a processor that has it, and slower on others."""
     trained_blocks: int = 0
@@ -143,8 +143,9 @@ class _Encoder(nn.Module):
         detail = self.detail(images)
         if self.guide is None:
             return Features(patches, class_token, detail, upsampling_weights=None)
-        edges, weights = self.guide(_without_normalisation(images))
-        return Features(patches, class_token, torch.cat([detail, edges], dim=1), weights)
+        guidance = self.guide(_without_normalisation(images))
+        detail = torch.cat([detail, guidance.features], dim=1)
+        return Features(patches, class_token, detail, guidance.weights)
 
 
 def _without_normalisation(images: Tensor) -> Tensor:

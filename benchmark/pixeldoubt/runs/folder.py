@@ -117,7 +117,12 @@ class RunFolder:
             for key, value in recipe.essentials().items()
             if value != stored.get(key)
         ]
-        require(not changes, f"{self.path} holds a different run: {'; '.join(changes)}. {fix}")
+        resume = command_line("train", self.config, "--out", self.path)
+        require(
+            not changes,
+            f"{self.path} holds a different run: {'; '.join(changes)}. {fix} "
+            f"To go on with it as it was: {resume}",
+        )
 
     def with_own_splits(self, recipe: Recipe) -> Recipe:
         """Return `recipe`, changed if need be so that it splits the data as the run here does."""

@@ -22,7 +22,7 @@ _MAX_TRIAL_IMAGES = 2
 _HEAD_PREFIXES = ("head.", "noise_head.")
 _LOSS_ONLY_SETTINGS = ("beta", "draws", "evidence_penalty")
 """The likelihood's settings that change its loss, but not what its channels mean."""
-_ARCHITECTURE_KEYS = ("encoder", "decoder", "module", "options")
+_ARCHITECTURE_KEYS = ("encoder", "decoder", "module", "options", "stride")
 
 
 def start_near_targets(model: Model, training_set: TrainingSet) -> None:

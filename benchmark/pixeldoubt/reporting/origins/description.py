@@ -94,7 +94,10 @@ def _network(record: Record) -> str:
 
 
 def _changes(record: Record) -> list[str]:
-    """Return a phrase for each changed setting or, if they would be long, one that counts them."""
+    """Return a phrase for each changed setting.
+
+    If the phrases would be long, only the changes to the data are listed, and the rest are counted.
+    """
     base = base_recipe_of(record.recipe)
     if base is None:
         return []
@@ -103,9 +106,12 @@ def _changes(record: Record) -> list[str]:
         for key, value in changed_settings(record.settings, shipped_settings(base)).items()
         if value is not None and key not in _NOT_LISTED
     ]
-    if sum(len(phrase) for phrase in phrases) >= _MAX_CHANGES_LENGTH:
-        return [f"{len(phrases)} changed setting(s)"]
-    return phrases
+    if sum(len(phrase) for phrase in phrases) < _MAX_CHANGES_LENGTH:
+        return phrases
+    listed = [phrase for phrase in phrases if phrase.startswith("data.")]
+    if len(listed) == len(phrases):
+        return listed
+    return [*listed, f"{len(phrases) - len(listed)} changed setting(s)"]
 
 
 def _revision(code: Mapping[str, Any]) -> str | None:
