@@ -89,7 +89,7 @@ def upsampled_by_the_guide(scores: NetworkScores, image: Photo, score_map: Tenso
     neighbours = 3 * 3
     factor = math.isqrt(len(logits) // neighbours)
     weights = logits.permute(1, 2, 0).unflatten(2, (factor, factor, neighbours)).softmax(-1)
-    return convex_upsample(resample(score_map, size_of(logits)), weights[None])
+    return convex_upsample(resample(score_map.float(), size_of(logits)), weights[None])
 
 
 def candidate_maps(scores: NetworkScores, image: Photo) -> dict[str, Tensor]:
