@@ -56,7 +56,8 @@ def test_a_row_says_what_it_is_and_how_it_was_made(visit, site):
     assert "Plain softmax; Monte Carlo dropout" in row.inner_text()
     row.get_by_text("How it was made").press("Enter")
     page.reload()
-    expect(row.locator("pre")).to_contain_text("train camvid/quick --likelihood.name softmax")
+    expect(row.locator("pre")).to_contain_text("train camvid/quick --model.options")
+    expect(row.locator("pre")).to_contain_text("--model.stride 4 --likelihood.name softmax")
     links = row.locator("a").all()
     assert [link.inner_text() for link in links] == ["seed 0", "seed 1", "seed 2"]
     assert all((site / link.get_attribute("href")).is_file() for link in links)
