@@ -190,7 +190,10 @@ def test_each_layout_gives_the_labels_that_were_saved(make, name, layout, tmp_pa
     split = open_split(where[0], "test", where[1])
     np.testing.assert_equal({x.id: x.read().target for x in split.frames}, expected)
     assert (split.copy["layout"], split.complete) == (layout, not name)
-    main(["data", "check", str(where[0]), *[f"--data.root={tmp_path}"] * bool(name)])
+    command = ["data", "check", str(where[0])]
+    if name:
+        command.append(f"--data.root={tmp_path}")
+    main(command)
 
 
 def test_labels_of_another_set_are_refused(tmp_path, refused):

@@ -257,15 +257,18 @@ def test_the_commands_of_a_record_make_it_again(lines, camvid, tmp_path, monkeyp
     monkeypatch.setenv("PIXELDOUBT_DATA", str(tmp_path))
     (tmp_path / "camvid").symlink_to(camvid)
     flags = "--dataset camvid --data.size [24,32] --train.steps 2 --train.snapshots 2 --seed 3"
-    quick = {"train": ["--eval.novelty=null"], "eval": ["--examples=0", "--metrics=nll"]}
+
+    def run(command, arguments, eval_out):
+        if command == "train":
+            arguments = [*arguments, "--eval.novelty=null"]
+        elif command == "eval":
+            arguments = [*arguments, "--examples=0", "--metrics=nll", f"--out={eval_out}"]
+        assert main([command, *arguments]) == 0
+
     for command, *rest in map(str.split, [f"train scenes/tiny {flags} --out first", *lines]):
-        assert (
-            main([command, *rest, *quick.get(command, ()), *["--out=a"] * (command == "eval")]) == 0
-        )
+        run(command, rest, eval_out="a")
     for _, command, *rest in map(shlex.split, commands_of(read_record(tmp_path / "a"))):
-        assert (
-            main([command, *rest, *quick.get(command, ()), *["--out=b"] * (command == "eval")]) == 0
-        )
+        run(command, rest, eval_out="b")
     assert values_in(tmp_path / "b") == values_in(tmp_path / "a")
 
 

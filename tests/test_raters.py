@@ -106,7 +106,9 @@ def test_the_metrics_are_those_of_plain_numpy(raters, classes, samples, tmp_path
 def test_raters_who_agree_and_a_perfect_sample(is_empty, tmp_path):
     clinic, arrays = Clinic(tmp_path, children=1), {}
     for key, labels in clinic.labels.items():
-        mask = (labels[0] * (not is_empty)).astype(np.uint8)
+        mask = labels[0].astype(np.uint8)
+        if is_empty:
+            mask = np.zeros_like(mask)
         arrays[key] = {"probs": np.array([0.9 - 0.8 * mask, 0.1 + 0.8 * mask])}
         for rater in "01":
             save(tmp_path / f"r{rater}/{key}_{rater}.png", mask)

@@ -196,10 +196,10 @@ class TestOnnx:
         photo = open_split("scenes", "val").frames[0].read().image[: size[0], : size[1]]
         image = torch.from_numpy(photo).permute(2, 0, 1) / 255
         session, ours = onnxruntime.InferenceSession(path), run.predictor()(image)
-        assert [output.name for output in session.get_outputs()] == [
-            *MAPS,
-            *["score_novelty"] * bool(run.recipe.eval.novelty),
-        ]
+        expected_names = list(MAPS)
+        if run.recipe.eval.novelty:
+            expected_names.append("score_novelty")
+        assert [output.name for output in session.get_outputs()] == expected_names
         for name, found in zip(
             MAPS, session.run(list(MAPS), {"image": image[None].numpy()}), strict=True
         ):
