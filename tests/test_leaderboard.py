@@ -15,6 +15,7 @@ from pixeldoubt.reporting.leaderboard import leaderboard_files, read_leaderboard
 from pixeldoubt.reporting.leaderboard.board import Board
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow
+from pixeldoubt.reporting.leaderboard.ties import tied_for_best
 from pixeldoubt.reporting.metric_names import key_metrics
 from submissions import SIZE, Small, record_in
 
@@ -63,11 +64,12 @@ def standings(results):
 
 def test_differences_are_paired_and_a_small_lead_is_a_tie(results):
     found = standings(results)
-    assert {name: (x.best, x.worst, x.is_tie) for name, x in found.items()} == {
-        "best": (1, 2, True),
-        "close": (1, 2, True),
-        "worse": (3, 3, False),
+    assert {name: (x.best, x.worst) for name, x in found.items()} == {
+        "best": (1, 2),
+        "close": (1, 2),
+        "worse": (3, 3),
     }
+    assert tied_for_best(found) == ["best", "close"]
     for name in "close", "worse":
         gaps = ERRORS[name] - HARD
         oracle = stats.bootstrap([gaps], np.mean, method="percentile", rng=0).confidence_interval
@@ -135,9 +137,12 @@ def test_ranks_owe_nothing_to_names_and_gain_nothing_by_noise(methods, prefix):
     assert now.worst >= then.worst
 
 
-def test_a_poor_and_noisy_method_does_not_tie_with_everyone():
-    found = board_of({"a": [1, 1.01, 1.02], "b": [2, 2.01, 2.02], "c": [1, 4, 7]}.items())
-    assert [(x.place, x.best, x.is_tie) for x in found] == [(1, 1, 1), (2, 2, 0), (3, 3, 0)]
+def test_a_noisy_method_ties_as_by_the_t_test_and_gains_no_rank():
+    seeds = {"a": [1, 1.01, 1.02], "b": [2, 2.01, 2.02], "c": [1, 4, 7]}
+    found = board_of(seeds.items())
+    assert [(x.place, x.best) for x in found] == [(1, 1), (2, 2), (3, 3)]
+    unbeaten = [x for x in seeds if stats.ttest_ind(seeds[x], seeds["a"]).pvalue > 0.05]
+    assert tied_for_best(dict(zip(seeds, found, strict=True))) == unbeaten == ["a", "c"]
 
 
 @pytest.mark.parametrize(
@@ -190,7 +195,7 @@ def test_on_a_few_images_a_difference_is_as_unsure_as_by_the_t_test(tmp_path):
         data.score(tmp_path / "records" / name, {"mean": mean}, variance=np.ones(SIZE))
     found = standings(tmp_path)["other"]
     expected = stats.ttest_1samp(gaps, 0).confidence_interval()
-    assert found.is_tie
+    assert "other" in tied_for_best(standings(tmp_path))
     assert np.ptp(found.interval) == pytest.approx(np.ptp(expected), rel=0.1)
 
 

@@ -2,6 +2,7 @@
 
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS
 from pixeldoubt.reporting.leaderboard.board import Board
+from pixeldoubt.reporting.leaderboard.ties import tied_for_best
 from pixeldoubt.reporting.record_text import listed, number
 
 _MOST_RIVALS_NAMED = 2
@@ -21,7 +22,7 @@ def answer_of(board: Board, metric: str) -> str:
     lead = f"“{leader.label}” has the best {title}, at {value}."
     if any(standings[method].interval is None for method in others):
         return f"{lead} There are too few images to test the lead."
-    rivals = [f"“{method.label}”" for method in others if standings[method].is_unbeaten]
+    rivals = [f"“{method.label}”" for method in tied_for_best(standings) if method is not leader]
     if rivals:
         is_short = len(rivals) <= _MOST_RIVALS_NAMED
         names = listed(rivals) if is_short else f"{len(rivals)} other methods"

@@ -11,6 +11,7 @@ from pixeldoubt.reporting.leaderboard.board import Board
 from pixeldoubt.reporting.leaderboard.published import Published, published_for
 from pixeldoubt.reporting.leaderboard.ranks import Interval, MethodRow
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard, Unranked
+from pixeldoubt.reporting.leaderboard.ties import tied_for_best
 from pixeldoubt.reporting.metric_names import title_of, with_arrow
 from pixeldoubt.reporting.record_text import number, shared_remarks
 from pixeldoubt.reporting.table_model import (
@@ -144,7 +145,7 @@ def _standing_cells(board: Board, method: MethodRow, metric: str) -> list[TableC
         decimals = board.decimals[metric]
         gap = f"{standing.gap:+.{decimals}f}"
         gap_interval = _interval_text(standing.interval, decimals)
-        if standing.is_tie:
+        if method in tied_for_best(board.standings[metric]):
             gap = f"tie, {gap}"
     return [
         TableCell(str(standing.place), sort_key=standing.place),
@@ -180,7 +181,7 @@ def _emphasis_of(board: Board, method: MethodRow, metric: str) -> Emphasis | Non
         return None
     if standing.gap == 0:
         return "bold"
-    return "italic" if standing.is_tie else None
+    return "italic" if method in tied_for_best(board.standings[metric]) else None
 
 
 def _interval_text(interval: Interval, decimals: int) -> str:

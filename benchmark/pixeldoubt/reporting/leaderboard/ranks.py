@@ -106,17 +106,12 @@ class Standing(NamedTuple):
     best: int
     """The best rank that the paired differences allow."""
     worst: int
-    """The worst rank that they allow. It equals the best unless there is a tie."""
+    """The worst rank that they allow. It equals the best if the order is certain."""
     gap: float
     """The method's mean less that of the leader, which is the method with the best mean."""
     interval: Interval
     """The interval of the gap, over both images and seeds."""
     is_leader: bool
-
-    @property
-    def is_tie(self) -> bool:
-        """Whether the method's rank may be 1. The spread of its own seeds cannot earn it that."""
-        return self.best == 1
 
     @property
     def is_unbeaten(self) -> bool:
