@@ -30,7 +30,7 @@ from pixeldoubt.methods.novelty import NoveltyMethod
 from pixeldoubt.methods.objects import ObjectMethod
 from pixeldoubt.methods.wrapped import WrappedMethod
 from pixeldoubt.methods.wrapping import Wrapped
-from pixeldoubt.options import NOVELTY, Options, SamplingOptions, names_of
+from pixeldoubt.options import NOVELTY_MAPS, Options, SamplingOptions, names_of
 from pixeldoubt.options.method_kinds import (
     HUGGING_FACE_PREFIX,
     check_for_files,
@@ -177,7 +177,7 @@ def _open_wrapped(
         options.seed or 0,
         device,
         options.variant,
-        scores=[name for name in dict.fromkeys(options.scores or ()) if name != NOVELTY],
+        scores=[name for name in dict.fromkeys(options.scores or ()) if name not in NOVELTY_MAPS],
         plugins=[str(plugin)] if plugin else [],
     )
     method = WrappedMethod(wrapped, info, options, options.samples, options.memory)
@@ -204,8 +204,9 @@ def _with_additions(method: BaseMethod, target: DataConfig | None, options: Opti
     """Return a method from outside with its classes mapped and a novelty map, where they apply."""
     if target is not None:
         method = MappedMethod(method, target, _classes_file(options))
-    if NOVELTY in (options.scores or ()):
-        method = NoveltyMethod(method)
+    novelty_maps = [name for name in NOVELTY_MAPS if name in (options.scores or ())]
+    if novelty_maps:
+        method = NoveltyMethod(method, novelty_maps)
     if not method.needs_photos:
         instead = "Or add something to fit, such as --scores novelty."
         options.refuse("a method that fits nothing on photos", "fit_on", instead=instead)

@@ -18,7 +18,7 @@ from pixeldoubt.metrics.anomalies import AnomalySuite
 from pixeldoubt.metrics.glossary import score_in
 from pixeldoubt.metrics.plugins import PluginMetric
 from pixeldoubt.metrics.suite import checked_choice
-from pixeldoubt.options import NOVELTY
+from pixeldoubt.options import NOVELTY_MAPS
 
 
 class ChosenMetrics:
@@ -41,9 +41,10 @@ class ChosenMetrics:
 
     def check_scores(self, score_names: Sequence[str]) -> None:
         """Refuse a metric such as `ood_ap_knn` of a score that the method does not give."""
+        known_scores = dict.fromkeys([*NOVELTY_MAPS, *score_names])
         for name in self.built_in:
             if score := score_in(name):
-                look_up("score of this method", score, dict.fromkeys([NOVELTY, *score_names]))
+                look_up("score of this method", score, known_scores)
 
 
 def suite_for(

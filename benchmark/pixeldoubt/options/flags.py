@@ -22,6 +22,9 @@ Align = Literal["median", "scale", "scale_shift", "inverse"]
 
 NOVELTY = "novelty"
 """The name of a run's default score, which any other method can be given too."""
+OBJECT_NOVELTY = "object_novelty"
+"""The name of the score for objects that training never showed. Any method can be given it."""
+NOVELTY_MAPS = NOVELTY, OBJECT_NOVELTY
 EXAMPLES = 10
 MOST_EXAMPLES = 200
 _NEEDED_WITH = {
@@ -75,8 +78,9 @@ class SamplingOptions(Schema):
     """How to sample a network: dropout, laplace, swag, tta or module:Class (default: dropout, or
     a run's own choice)."""
     scores: Plugins | None = None
-    """Out-of-distribution maps, separated by commas: novelty, knn, mahalanobis, combined,
-    max_logit, energy, max_softmax or module:Class. Only novelty works without a network."""
+    """Out-of-distribution maps, separated by commas: novelty, object_novelty, knn, mahalanobis,
+    combined, max_logit, energy, max_softmax or module:Class. Only the first two work without a
+    network."""
     fit_on: str | None = None
     """A folder or a data set of in-distribution photos, on which scores and samplers are fitted
     (default: the training split). The photos need no labels."""

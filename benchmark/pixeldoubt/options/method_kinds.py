@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pixeldoubt.errors import require
-from pixeldoubt.options.flags import NOVELTY, Options, OutsideOptions, names_of
+from pixeldoubt.options.flags import NOVELTY_MAPS, Options, OutsideOptions, names_of
 
 HUGGING_FACE_PREFIX = "hf:"
 RUN_WEIGHTS = "model.safetensors"
@@ -115,9 +115,9 @@ def _refuse_metres(options: Options) -> None:
 
 
 def _refuse_network_scores(what: str, options: Options) -> None:
-    others = [name for name in options.scores or () if name != NOVELTY]
+    others = [name for name in options.scores or () if name not in NOVELTY_MAPS]
     require(
         not others,
         f"--scores {','.join(others)} does not apply to {what}, whose features are unknown. Only "
-        f"{NOVELTY} does. Give your own map as score_NAME. {_WRAP_IT}",
+        f"{' and '.join(NOVELTY_MAPS)} do. Give your own map as score_NAME. {_WRAP_IT}",
     )
