@@ -1,4 +1,7 @@
-"""The docs: their code, their commands and their links."""
+"""The manual's code, commands and links.
+
+To check the commands and links of one page: pytest tests/test_docs.py -k tutorial.md
+"""
 
 import re
 import shlex
@@ -12,8 +15,15 @@ from pixeldoubt.cli import COMMANDS, main, parse_command
 from pixeldoubt.training import train
 from submissions import values_in
 
-PAGES = *REPOSITORY.glob("*.md"), *REPOSITORY.glob("d*/**/*.md")
+PAGES = [
+    page
+    for pattern in ("*.md", "docs/**/*.md", "datasets/*/*.md")
+    for page in sorted(REPOSITORY.glob(pattern))
+]
 RELEASED = REPOSITORY / "tests/released"
+each_page = pytest.mark.parametrize(
+    "page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY))
+)
 each_manual = pytest.mark.parametrize(
     "docs", [REPOSITORY / "docs", RELEASED / "031dea1/docs"], ids=["today", "031dea1"]
 )
@@ -32,9 +42,31 @@ def commands(pages=PAGES):
                 yield shlex.split(arguments)
 
 
-def test_every_command_has_an_example_whose_flags_exist():
-    for command, *arguments in commands():
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    titles = re.findall(r"^#+ (.*)", prose(page).lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def is_broken(link, page):
+    file, _, anchor = link.partition("#")
+    target = page.parent / file if file else page
+    return not target.exists() or (anchor and anchor not in anchors(target))
+
+
+@each_page
+def test_the_flags_of_a_page_exist_and_its_links_lead_somewhere(page):
+    for command, *arguments in commands([page]):
         parse_command(command, arguments)
+    links = re.findall(r"\]\((?!http)([^)]*)\)", prose(page))
+    assert [link for link in links if is_broken(link, page)] == []
+
+
+def test_every_command_has_an_example():
     assert {command for command, *_ in commands()} >= set(COMMANDS) - {"demo"}
 
 
@@ -135,14 +167,3 @@ def test_the_examples_of_adding_a_method_train_and_score(docs, camvid, tmp_path)
     assert {"ause_energy", "ause_distance", "sure_and_wrong"} <= values_in(tmp_path / "out").keys()
     exec(tests, names := {})
     names["TestDistance"]().test_it_gives_one_finite_map_that_no_other_image_changes()
-
-
-def test_the_links_in_the_docs_lead_somewhere():
-    for page in PAGES:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / file if file else page
-            assert target.exists(), (page, file)
-            if anchor:
-                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
-                assert anchor in anchors, (page, file, anchor)
