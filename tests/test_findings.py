@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from helpers import REPOSITORY, make_camvid, small_settings
+from pixeldoubt import open_split
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation.per_image import read_strata
 from pixeldoubt.evaluation.records import read_record
@@ -148,6 +149,36 @@ def test_nothing_is_concluded_from_some_seeds_or_a_partial_copy(results, measure
     assert judged(results).verdict == "not measured"
 
 
+@pytest.mark.usefixtures("few_scenes")
+def test_a_part_may_ask_for_one_seed_and_a_few_images(tmp_path, capsys):
+    def study(limit):
+        part = {"seeds": [0], "evaluations": {"test": {"limit": limit}}}
+        keys = {"recipes": ["scenes/tiny"], "settings": {"train.steps": 2, "eval.samples": 2}}
+        return keys | {"methods": {"both": {}}, "parts": {"Small": part}}
+
+    command = ["study", write_study(tmp_path, **study(3)), f"--out={tmp_path}", "--examples=0"]
+    assert main(command) == 0
+    assert main([*command, "--dry-run"]) == 0
+    assert capsys.readouterr().out.endswith("done\n")
+    (folder,) = tmp_path.glob("records/*")
+    record = record_in(folder)
+    assert not record["complete"]
+
+    section = section_of(judged(tmp_path, **study(3)))
+    assert section.verdict == "supported"
+    assert f"Only 3 of the {len(open_split('scenes', 'test').frames)} test images" in section.reason
+    assert "one seed, which says nothing of another training" in section.reason
+
+    for other_limit in 2, None:
+        assert judged(tmp_path, **study(other_limit)).verdict == "not measured"
+    for other_fault in (
+        {"notes": [*record["notes"], "1 scored image was trained on."]},
+        {"training": record["training"] | {"complete": False}},
+    ):
+        (folder / "result.json").write_text(json.dumps(record | other_fault))
+        assert judged(tmp_path, **study(3)).verdict == "not measured"
+
+
 def test_the_pages_keep_text_as_text_and_can_be_checked(results):
     figures = ["nll", "error/boundary", "training/largest_gradient", "nl"]
     command = ["findings", str(results), "--study"]
@@ -171,7 +202,7 @@ def test_the_pages_keep_text_as_text_and_can_be_checked(results):
     [
         ({"tests": [HOLDS | {"metric": "error/class/Skye"}]}, "Did you mean 'error/class/Sky'"),
         ({"tests": [HOLDS | {"within": 0.1}]}, "goes with `near`"),
-        ({"seeds": [0], "evaluations": None}, "One seed says nothing"),
+        ({"seeds": None, "evaluations": None}, "One seed says nothing"),
         ({"methods": METHODS | {"both": {"train.warmup": 0.5}}}, "(train.warmup)"),
         ({"seeds": [0, 1, 2]}, "(the members)"),
         ({"tests": [], "claim": ""}, "has no `claim`"),

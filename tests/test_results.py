@@ -31,7 +31,9 @@ def test_the_committed_pages_are_up_to_date(command):
 def test_a_committed_record_is_whole_and_packed():
     """Reading one for the leaderboard checks that its values follow from its sums."""
     for folder in RESULTS.glob("*/*/"):
-        assert record_in(folder)["complete"] or "smiyc-obstacle" in folder.name  # of 3 images
+        record = record_in(folder)
+        is_cut_short = record.get("limit") or "smiyc-obstacle" in folder.name  # of 3 images
+        assert record["complete"] or (is_cut_short and folder.parent.name == "evidence")
         with np.load(folder / "per_image.npz") as arrays:
             assert arrays["format"] == 2, "Run `make results`."
             if folder.parent.name == "records":

@@ -18,10 +18,8 @@ tests:
 controls:
   - {metric: nll, of: both, below: baseline}
   - {metric: nll, of: both, below: {method: baseline, evaluation: recalibrated}}
-  - {metric: nll, of: both, below: {method: baseline, evaluation: ensemble}}
   - {metric: calibration_mse, of: both, below: baseline}
   - {metric: calibration_mse, of: both, below: {method: baseline, evaluation: recalibrated}}
-  - {metric: calibration_mse, of: both, below: {method: baseline, evaluation: ensemble}}
 figures: [nll, calibration_mse, ause]
 parts:
   CamVid:
@@ -38,6 +36,8 @@ parts:
       epistemic: {likelihood.name: softmax}
       both: {}
     controls:
+      - {metric: nll, of: both, below: {method: baseline, evaluation: ensemble}}
+      - {metric: calibration_mse, of: both, below: {method: baseline, evaluation: ensemble}}
       - {metric: ece, of: both, below: aleatoric}
       - {metric: ece, of: both, below: epistemic}
       - {metric: miou, of: both, above: baseline}
@@ -54,6 +54,8 @@ parts:
       epistemic: {likelihood.name: mse, likelihood.beta: null}
       both: {}
     controls:
+      - {metric: nll, of: both, below: {method: baseline, evaluation: ensemble}}
+      - {metric: calibration_mse, of: both, below: {method: baseline, evaluation: ensemble}}
       - {metric: auce, of: both, below: aleatoric}
       - {metric: auce, of: both, below: epistemic}
       - {metric: abs_rel, of: both, below: baseline}

@@ -80,7 +80,7 @@ def rows_of(cells: Sequence[Cell]) -> dict[Row, dict[str, Cell]]:
 def criteria_of(part: PartEntry, cells: Sequence[Cell]) -> Criteria:
     """Return a part's criteria, with each comparison checked against the part's cells."""
     if part.tests:
-        _check_can_test(cells)
+        _check_can_test(part, cells)
     rows = list(rows_of(cells))
     return Criteria(
         tests=[_comparison_of(entry, rows) for entry in part.tests],
@@ -90,10 +90,11 @@ def criteria_of(part: PartEntry, cells: Sequence[Cell]) -> Criteria:
     )
 
 
-def _check_can_test(cells: Sequence[Cell]) -> None:
-    """Require several seeds, and at most one record of each seed in a row."""
+def _check_can_test(part: PartEntry, cells: Sequence[Cell]) -> None:
+    """Require several seeds unless the part lists just one, and one record of each in a row."""
+    asks_for_one_seed = part.seeds is not None and len(part.seeds) == 1
     require(
-        len({cell.seed for cell in cells}) > 1,
+        asks_for_one_seed or len({cell.seed for cell in cells}) > 1,
         "One seed says nothing of how another training would go. Give a claim `seeds: [0, 1, 2]`.",
     )
     for row_cells in rows_of(cells).values():

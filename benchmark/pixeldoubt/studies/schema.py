@@ -1,4 +1,4 @@
-"""The keys of a study's file. docs/comparing.md shows how they are used."""
+"""The keys of a study's file. docs/studies.md shows how they are used."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any

@@ -9,7 +9,7 @@ from pixeldoubt.common.user_code import code_hashes
 from pixeldoubt.data import Dataset, Split, load_spec
 from pixeldoubt.data.checks.fingerprint import Fingerprint, combine_fingerprints, fingerprint_of
 from pixeldoubt.data.config import DataConfig
-from pixeldoubt.data.shifts import without_classes
+from pixeldoubt.data.shifts import at_most, without_classes
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Record
 from pixeldoubt.opening import origin_of
@@ -97,10 +97,13 @@ class Staleness:
             yield "the training data"
         if self._has_other_calibration_data(record, cell):
             yield "the calibration data"
+        if record.limit != options.limit:
+            yield "limit"
 
-        scored = self._fingerprint(
-            cell.data, lambda dataset: dataset.split(record.split), options.dataset, options.root
-        )
+        def scored_split(dataset: Dataset) -> Split:
+            return at_most(dataset.split(record.split), record.limit)
+
+        scored = self._fingerprint(cell.data, scored_split, options.dataset, options.root)
         if scored is None:
             return
         if scored.content != record.content_hash:

@@ -15,6 +15,7 @@ from pixeldoubt.metrics.bootstrap import RESAMPLES
 from pixeldoubt.metrics.glossary import successor_of
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
+from pixeldoubt.reporting.findings.limits import is_complete_but_for_limit
 from pixeldoubt.studies import Cell
 from pixeldoubt.studies.staleness import changed_settings
 
@@ -53,6 +54,10 @@ class RecordValues(NamedTuple):
     record: Record
     values: dict[str, float]
     replicates: dict[str, Floats]
+    is_limited: bool = False
+    """Whether the record is incomplete only because the study asks for fewer images."""
+    folder: str = ""
+    """The record's folder within the folder of results, such as `evidence/NAME`."""
 
     @property
     def pairing_key(self) -> tuple[str, int]:
@@ -79,7 +84,7 @@ class Evidence:
         """
         if len(self.records) < self.expected:
             return f"{len(self.records)} of {self.expected} record(s)"
-        if not all(seed.record.complete for seed in self.records):
+        if not all(seed.record.complete or seed.is_limited for seed in self.records):
             return "incomplete data"
         return ""
 
@@ -111,7 +116,7 @@ def read_evidence(results: Path, cells: Mapping[str, Cell]) -> Evidence:
     for name, cell in cells.items():
         folder = folder_of(results, name)
         if (folder / RECORD).exists():
-            records.append(_read_values(folder, cell))
+            records.append(_read_values(results, folder, cell))
     require(
         len({record.pairing_key for record in records}) <= 1,
         f"The records {', '.join(cells)} are of different copies of the data. Score them on one.",
@@ -119,7 +124,7 @@ def read_evidence(results: Path, cells: Mapping[str, Cell]) -> Evidence:
     return Evidence(records, expected=len(cells))
 
 
-def _read_values(folder: Path, cell: Cell) -> RecordValues:
+def _read_values(results: Path, folder: Path, cell: Cell) -> RecordValues:
     """Read a record, which must have been made with the cell's settings."""
     with open_record(folder) as record:
         changes = ", ".join(changed_settings(record, cell))
@@ -136,4 +141,11 @@ def _read_values(folder: Path, cell: Cell) -> RecordValues:
             if isinstance(fact, int | float) and not isinstance(fact, bool):
                 values[TRAINING_PREFIX + name] = float(fact)
         replicates = read_replicates(folder, record) | read_strata(folder, record)
-        return RecordValues(record, values, replicates)
+        limit = cell.scorings[folder.name].options.limit
+        return RecordValues(
+            record,
+            values,
+            replicates,
+            is_limited=is_complete_but_for_limit(record, limit),
+            folder=folder.relative_to(results).as_posix(),
+        )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pixeldoubt.reporting.charts import Chart
 from pixeldoubt.reporting.findings.charts import charts_of
 from pixeldoubt.reporting.findings.evidence import Evidence
+from pixeldoubt.reporting.findings.limits import limit_notes
 from pixeldoubt.reporting.findings.verdicts import NEAR, JudgedPart, Outcome
 from pixeldoubt.reporting.metric_names import title_of
 from pixeldoubt.reporting.origins import description_of
@@ -49,7 +50,7 @@ class Section(NamedTuple):
     name: str
     verdict: str
     reason: str
-    """One or two sentences that explain the verdict."""
+    """A few sentences that explain the verdict, and say if it rests on little."""
     published: str
     """What the paper itself reported."""
     charts: Sequence[Chart] = ()
@@ -79,7 +80,7 @@ def section_of(judged: JudgedPart) -> Section:
     return Section(
         name=name,
         verdict=judged.verdict,
-        reason=_reason(judged),
+        reason=" ".join([_reason(judged), *_caveats(judged)]),
         published=criteria.published,
         charts=charts_of(criteria.figures, drawn_rows),
         tables=[table for table in tables if table.rows],
@@ -96,6 +97,18 @@ def _reason(judged: JudgedPart) -> str:
     held = sum(test.result == "holds" for test in judged.tests)
     verb = "holds" if held == 1 else "hold"
     return f"{held} of {len(judged.tests)} tests {verb}. {sentence}"
+
+
+def _caveats(judged: JudgedPart) -> list[str]:
+    """Return a sentence for each limit on the tests' images, and one for a single seed."""
+    caveats = []
+    for outcome in judged.tests:
+        for side in outcome.comparison.sides:
+            for seed in judged.evidence[side.row].records:
+                caveats += limit_notes(seed.record)
+    if len({cell.seed for cell in judged.part.cells}) == 1:
+        caveats.append("This rests on one seed, which says nothing of another training.")
+    return list(dict.fromkeys(caveats))
 
 
 def _outcome_sentence(judged: JudgedPart, outcome: Outcome) -> str:
