@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from pixeldoubt.runs import load_recipe, load_run
     from pixeldoubt.training import train
     from pixeldoubt.workflows.evaluating import evaluate
+    from pixeldoubt.workflows.thresholding import fit_threshold
 
-__all__ = ["evaluate", "load_recipe", "load_run", "open_split", "train", "wrap"]
+__all__ = ["evaluate", "fit_threshold", "load_recipe", "load_run", "open_split", "train", "wrap"]
 
 _MODULE_OF = {
     "evaluate": "pixeldoubt.workflows.evaluating",
+    "fit_threshold": "pixeldoubt.workflows.thresholding",
     "load_recipe": "pixeldoubt.runs",
     "load_run": "pixeldoubt.runs",
     "open_split": "pixeldoubt.data",

@@ -108,6 +108,35 @@ def origin_of(text: str) -> str:
     return str(without_secrets(str(Plugin.named(text))))
 
 
+def name_of(given: Any, options: Options) -> str:
+    """Return a short name for what `open_method` takes, without loading it."""
+    if options.name:
+        return options.name
+    if names_code(given):
+        return origin_of(given)
+    if isinstance(given, Method):
+        given = given.run
+    if isinstance(given, Run):
+        given = given.folder
+    if isinstance(given, str | os.PathLike):
+        return Path(given).resolve().name
+    return given.name if isinstance(given, Wrapped) else type(given).__name__
+
+
+def with_scores(given: Any, options: Options, scores: Sequence[str]) -> Options:
+    """Return the options with those of these scores that are built in and not asked for yet.
+
+    The names may come from a file, so a `module:Class` among them is never added.
+    """
+    asked = options.scores or ()
+    asked_names = {Plugin.named(score).name for score in asked}
+    built_in = [Plugin.named(score) for score in scores if ":" not in score]
+    added = [str(score) for score in built_in if score.name not in asked_names]
+    if not added or isinstance(given, BaseMethod):  # A `Method` has chosen its scores.
+        return options
+    return replace(options, scores=(*asked, *added))
+
+
 def _open_run(given: Run | BaseMethod, options: Options) -> BaseMethod:
     check_for_run(options)
     if isinstance(given, BaseMethod):

@@ -17,19 +17,24 @@ from pixeldoubt.options.method_kinds import (
     names_a_class,
     names_a_run,
 )
+from pixeldoubt.options.thresholds import Goal, Threshold
 
 
 def check_flags(command: str, flags: argparse.Namespace) -> None:
     """Refuse an option whose value is wrong, or which does not suit the method."""
     if command == "eval" and not flags.out:
         require(names_a_run(flags.method), "Give --out DIR, for the record and the report.")
+    if command == "threshold":
+        Goal.of(flags.false_alarms, flags.error_rate, has_photos=bool(flags.sources))
     given = given_options(flags)
     if not given:
         return
     options = Options.of(**given)
+    if options.threshold is not None:
+        Threshold.read(options.threshold)
     if command == "score":
         check_for_files(options)
-    elif command in ("eval", "predict"):
+    elif command in ("eval", "predict", "threshold"):
         check_for_name(flags.method, options)
         if names_a_class(flags.method) and _is_plainly_a_class(Plugin.named(flags.method)):
             check_for_own_class(options)

@@ -35,6 +35,7 @@ _METAVARS = {
     "seed": "N",
     "severity": "N",
     "size": "HxW",
+    "threshold": "FILE",
     "tile": "PIXELS",
     "trained_on": "NAME|FILE",
     "trained_on_root": "DIR",
@@ -72,13 +73,14 @@ class Parser(argparse.ArgumentParser):
             help="Print every metric, and not only the main ten.",
         )
 
-    def add_options(self, *names: str, title: str | None = None) -> None:
+    def add_options(self, *names: str, title: str | None = None, help_text: str = "") -> None:
         """Add a flag for each of these fields of `Options`. `given_options` collects them.
 
         Their values stay text here, because `Options` converts and checks them.
 
         Args:
             title: A heading for these flags in `--help`.
+            help_text: Replaces a field's docstring, where that does not suit this command.
         """
         group = self.add_argument_group(title) if title else self
         for name in names:
@@ -92,7 +94,7 @@ class Parser(argparse.ArgumentParser):
                 flag_of(name),
                 dest=_OPTION_PREFIX + name,
                 default=argparse.SUPPRESS,
-                help=_help_text(field),
+                help=help_text or _help_text(field),
                 **settings,
             )
 

@@ -254,7 +254,7 @@ def mark_if_unofficial(split: Split, official_ids: Collection[str] | None = None
     return replace(split, complete=False, notes=[*split.notes, note])
 
 
-def evenly_spaced(frames: list[Frame], count: int) -> list[Frame]:
+def evenly_spaced(frames: list[T], count: int) -> list[T]:
     """Return up to `count` frames, at even steps from the first frame to the last."""
     indices = np.linspace(0, len(frames) - 1, min(count, len(frames)), dtype=int)
     return [frames[index] for index in indices]

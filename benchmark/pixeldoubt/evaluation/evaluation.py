@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,7 +26,7 @@ from pixeldoubt.evaluation.passes import SplitPass
 from pixeldoubt.evaluation.progress import Progress, source_hash
 from pixeldoubt.evaluation.record import Record, Result, Shift, extras_of
 from pixeldoubt.evaluation.records import RECORD
-from pixeldoubt.evaluation.remarks import notes_on_figures
+from pixeldoubt.evaluation.remarks import notes_on_figures, threshold_notes
 from pixeldoubt.evaluation.requests import RequestMaker
 from pixeldoubt.evaluation.scored_split import ScoredSplit
 from pixeldoubt.evaluation.setting import Setting
@@ -33,15 +34,18 @@ from pixeldoubt.evaluation.suites import ChosenMetrics, suite_for
 from pixeldoubt.evaluation.validation import Validation
 from pixeldoubt.methods import BaseMethod, Request
 from pixeldoubt.methods.export import Exporter
+from pixeldoubt.methods.thresholds import check_method
 from pixeldoubt.metrics import SegmentationMetrics, Suite
 from pixeldoubt.metrics.anomalies import AnomalySuite
 from pixeldoubt.metrics.breakdowns import STRATA_PREFIX
+from pixeldoubt.metrics.flagging import THRESHOLD_METRICS
 from pixeldoubt.metrics.images import ImageScores
 from pixeldoubt.metrics.measures import ConformalMetrics
 from pixeldoubt.metrics.raters import Raters
-from pixeldoubt.opening import device_of, open_files, open_method
+from pixeldoubt.opening import device_of, name_of, open_files, open_method, with_scores
 from pixeldoubt.options import Options
 from pixeldoubt.options.corruptions import Corruption
+from pixeldoubt.options.thresholds import Threshold
 from pixeldoubt.runs.provenance import code_version, hardware
 
 _MOST_METRICS_IN_A_NAME = 3
@@ -73,6 +77,10 @@ class Evaluation:
         **flags: Any,
     ) -> None:
         self.options = Options.of(split=split, dataset=dataset, **flags)
+        self._threshold = None
+        if self.options.threshold is not None:
+            self._threshold = Threshold.read(self.options.threshold)
+            self.options = with_scores(method, self.options, self._threshold.method.scores)
         device = device_of(method)
         self.world = world or (World() if device is None else World(device))
         self._inputs_hash = inputs_hash
@@ -108,6 +116,8 @@ class Evaluation:
         )
         self.method = self._validation.prepared
         self._chosen.check_scores(self.method.signature.score_names)
+        if self._threshold is not None:
+            self._adopt(self._threshold, name_of(method, self.options))
         self._identity_on_main = self.world.gather([self.method.identity])[0]
 
         if len(self.options.corruptions) == 1:
@@ -122,7 +132,16 @@ class Evaluation:
         names = self.options.metrics
         if names is None:
             names = () if spec.is_anomaly else tuple(method.info.default_metrics)
+        built_in = {name for name in names if ":" not in name}
+        if self._threshold is not None and built_in and built_in.isdisjoint(THRESHOLD_METRICS):
+            names = (*names, *THRESHOLD_METRICS)
         return ChosenMetrics(names, spec.task)
+
+    def _adopt(self, threshold: Threshold, method_name: str) -> None:
+        """Refuse another method's threshold, and count its images among those that were seen."""
+        check_method(threshold, self.method, method_name, self.setting.protocol.align)
+        seen = {**self.method.fit.seen, "the threshold": frozenset(threshold.fitted_on.hashes)}
+        self.method = replace(self.method, fit=replace(self.method.fit, seen=seen))
 
     def under(self, corruption: Corruption, *, keep_features: bool = False) -> Self:
         """Return the same evaluation of corrupted images. It shares all that has been fitted.
@@ -177,7 +196,9 @@ class Evaluation:
         """The scores and metrics that were asked for, as `Record.extras` names them."""
         info = self.method.info
         plugins = [plugin.name for plugin in self._chosen.plugins]
-        return without_secrets(extras_of(info.scores, plugins, info.novelty, self._chosen.built_in))
+        threshold_id = self._threshold.id if self._threshold else None
+        extras = extras_of(info.scores, plugins, info.novelty, self._chosen.built_in, threshold_id)
+        return without_secrets(extras)
 
     @property
     def name(self) -> str:
@@ -215,6 +236,9 @@ class Evaluation:
         }
         if self._inputs_hash:
             fields["method"]["inputs"] = self._inputs_hash
+        if self._threshold is not None:
+            fields["threshold"] = self._threshold.summary
+            fields["notes"] += threshold_notes(self._threshold, self.setting)
         gallery = self._gallery()
 
         with self._exporter(fields["complete"]) as exporter:
@@ -308,7 +332,8 @@ class Evaluation:
     def _suite_key(self) -> object:
         """All that `_suite` depends on, apart from the options, the method and the split."""
         shares = list(self._class_shares)
-        return self._chosen.wants.names, self._pavpu_threshold, self._map_thresholds, shares
+        thresholds = self._pavpu_threshold, self._map_thresholds, self._threshold
+        return self._chosen.wants.names, thresholds, shares
 
     def _gallery(self) -> Gallery:
         typical = self.options.examples
@@ -329,6 +354,8 @@ class Evaluation:
         if conformal is not None and wants("conformal_*"):
             suite.measures.insert(0, ConformalMetrics(conformal))
         suite.measures += self._chosen.plugins
+        if self._threshold is not None:
+            suite.add_threshold(self._threshold.map, self._threshold.value)
         if wants("image_*"):
             suite.image_measures.append(ImageScores(self._map_thresholds))
         if self._has_multiple_raters:
@@ -339,11 +366,14 @@ class Evaluation:
     def _negatives(self, suite: Suite[Any], progress: Progress, key: object) -> list[SplitSums]:
         """Score the in-distribution split, if there is one and a chosen metric needs it."""
         split = self.setting.in_distribution
-        if split is None or not self._chosen.wants("ood_*", "image_*", "*_seen", "*_ratio"):
+        need_negatives = "ood_*", "image_*", "*_seen", "*_ratio", "false_alarm_rate"
+        if split is None or not self._chosen.wants(*need_negatives):
             return []
         # That split's own protocol says which of its pixels count.
         own_suite = suite_for(split.split.spec, split.protocol, only=self._chosen.built_in)
         own_suite.image_measures = suite.image_measures
+        if self._threshold is not None:
+            own_suite.add_threshold(self._threshold.map, self._threshold.value)
         requests = self._request_maker.for_split(split.split, "in_distribution")
         method = self.method.under(split.protocol)
         split_pass = SplitPass(method, split, requests, progress)

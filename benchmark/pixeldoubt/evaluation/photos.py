@@ -28,7 +28,9 @@ from pixeldoubt.errors import UserError, first_few, require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.inference.prediction import MAPS, SCORE_PREFIX
 from pixeldoubt.methods import PreparedMethod
+from pixeldoubt.methods.thresholds import FLAGGED, flagged_pixels
 from pixeldoubt.metrics.aggregation import Region
+from pixeldoubt.options.thresholds import Threshold
 
 FORMAT = 1
 # The keys of the text in a PNG of label ids.
@@ -123,10 +125,17 @@ def photo_set(paths: list[Path], training_levels: Levels | None) -> PhotoSet:
     return PhotoSet(known=training_levels)
 
 
-def source_of(photo: Photo, method: PreparedMethod) -> str:
+def what_decides_maps(method: PreparedMethod, threshold: Threshold | None) -> list[int | str]:
+    """Return all that a photo's maps are made from, apart from the photo, to be hashed."""
+    parts: list[int | str] = [method.definition, method.signature.samples, *method.info.scores]
+    if threshold is not None:
+        parts.append(threshold.id)
+    return parts
+
+
+def source_of(photo: Photo, method: PreparedMethod, threshold: Threshold | None) -> str:
     """Return a hash of all that a photo's maps are made from."""
-    samples = method.signature.samples
-    return hash_of(digest_of(photo), method.definition, samples, *method.info.scores)
+    return hash_of(digest_of(photo), *what_decides_maps(method, threshold))
 
 
 def check_free_for(out: Path, photo_id: str, photo: Path, source: str, labels: bool) -> None:
@@ -143,7 +152,7 @@ def check_free_for(out: Path, photo_id: str, photo: Path, source: str, labels: b
     )
     if labels:
         written = [picture]
-        stored_source = _text_in_png(picture, _SOURCE)
+        stored_source = source_in_png(picture)
     else:
         written = [arrays, picture]
         stored_source = stored_text(arrays, "source")
@@ -155,12 +164,16 @@ def check_free_for(out: Path, photo_id: str, photo: Path, source: str, labels: b
         )
 
 
-def save_maps(path: Path, maps: Prediction, run_id: str, source: str) -> None:
-    """Write a photo's maps, their total, and any conformal bounds."""
+def save_maps(
+    path: Path, maps: Prediction, run_id: str, source: str, threshold: Threshold | None
+) -> None:
+    """Write a photo's maps, their total, any conformal bounds, and any flagged pixels."""
     planes = maps.planes
     if not maps.missing:
         planes["total"] = maps.total
     planes |= maps.bounds
+    if threshold is not None:
+        planes[FLAGGED] = flagged_pixels(maps, threshold)
     arrays: dict[str, Any] = {name: plane.numpy() for name, plane in planes.items()}
     with atomic_write(path) as temporary:
         np.savez(temporary, format=FORMAT, run=run_id, source=source, **arrays)
@@ -188,6 +201,19 @@ def save_label_ids(path: Path, maps: Prediction, spec: Spec, run_id: str, source
     text.add_text(_SOURCE, source)
     with atomic_write(path) as temporary:
         Image.fromarray(_label_ids(maps, spec)).save(temporary, pnginfo=text)
+
+
+def save_mask(path: Path, mask: NDArray[np.bool_], source: str) -> None:
+    """Write a mask as a PNG of 0 and 255."""
+    text = PngImagePlugin.PngInfo()
+    text.add_text(_SOURCE, source)
+    with atomic_write(path) as temporary:
+        Image.fromarray(255 * mask.astype(np.uint8)).save(temporary, pnginfo=text)
+
+
+def source_in_png(path: Path) -> str | None:
+    """Return the `source` that a mask or a PNG of label ids was written with."""
+    return _text_in_png(path, _SOURCE)
 
 
 def has_labels(path: Path, maps: Prediction, spec: Spec) -> bool:

@@ -10,7 +10,9 @@ from typing import Any
 from pixeldoubt.common.files import csv_text, write_text
 from pixeldoubt.errors import look_up, require
 from pixeldoubt.inference import Prediction
+from pixeldoubt.methods.thresholds import flagged_pixels
 from pixeldoubt.metrics.aggregation import Region, aggregated
+from pixeldoubt.options.thresholds import Threshold
 
 RANKING = "ranking.csv"
 _TEXT_COLUMNS = "id", "source", "method"
@@ -27,6 +29,7 @@ class Ranking:
         by: The column to rank by. The default is the one used before, or else the first.
         may_change: Whether the method may have changed though its hash has not. A row is then
             never replaced by one with other values.
+        flagging: The threshold behind the column `flagged_share`.
     """
 
     def __init__(
@@ -36,11 +39,13 @@ class Ranking:
         thresholds: Mapping[str, float],
         by: str | None,
         may_change: bool = False,
+        flagging: Threshold | None = None,
     ) -> None:
         self.path = folder / RANKING
         self._method = method
         self.thresholds = thresholds
         self._may_change = may_change
+        self._flagging = flagging
         stored = self._read_rows() if self.path.exists() else []
         self._rows = {row["id"]: row for row in stored}
         self._by = by
@@ -57,7 +62,11 @@ class Ranking:
 
     def values_of(self, maps: Prediction, region: Region | None) -> dict[str, float]:
         """Return the numbers of an image's row: a few for each map."""
-        return aggregated(maps, self.thresholds, region)
+        values = aggregated(maps, self.thresholds, region)
+        if self._flagging is not None:
+            flagged = flagged_pixels(maps, self._flagging).numpy()
+            values["flagged_share"] = float((flagged if region is None else flagged[region]).mean())
+        return values
 
     def add(self, image_id: str, source: str, values: Mapping[str, float], **more: float) -> None:
         """Add or update an image's row, with what `values_of` gave and any `more` columns."""

@@ -108,6 +108,16 @@ class OwnMetric(_Open):
     better: Better
 
 
+class ThresholdFacts(_Open):
+    """The threshold by which pixels were flagged."""
+
+    id: str
+    map: str
+    value: float
+    goal: str
+    wanted: float
+
+
 @dataclass(frozen=True)
 class Record(dict[str, Any]):
     """The content of result.json. As a dict, it is that file's plain JSON."""
@@ -149,6 +159,8 @@ class Record(dict[str, Any]):
     """The classes that count in `dice` and `ged`. None without classes, and in older records."""
     limit: int | None = None
     """The `--limit` on the number of images."""
+    threshold: ThresholdFacts | None = None
+    """The `--threshold` behind `flagged_share` and the like."""
 
     def __post_init__(self) -> None:
         plain_metrics = {name: dict(vars(estimate)) for name, estimate in self.metrics.items()}
@@ -192,7 +204,9 @@ class Record(dict[str, Any]):
     def extras(self) -> set[str]:
         """The scores and metrics that were asked for, as `extras_of` names them."""
         plugins = [metric["plugin"] for metric in self.own_metrics.values()]
-        return extras_of(self.scores, plugins, self.method.get("novelty"), self.chosen_metrics)
+        novelty = self.method.get("novelty")
+        threshold_id = self.threshold["id"] if self.threshold else None
+        return extras_of(self.scores, plugins, novelty, self.chosen_metrics, threshold_id)
 
     def meaning_of(self, metric: str) -> Meaning:
         """Return what a built-in metric, or one of the record's plug-ins, means."""
@@ -246,7 +260,11 @@ def _has_same_background(record: Mapping[str, Any]) -> bool:
 
 
 def extras_of(
-    scores: Iterable[str], plugins: Iterable[str], novelty: str | None, chosen: Collection[str]
+    scores: Iterable[str],
+    plugins: Iterable[str],
+    novelty: str | None,
+    chosen: Collection[str],
+    threshold_id: str | None,
 ) -> set[str]:
     """Return a name for each thing that was asked of an evaluation.
 
@@ -255,4 +273,6 @@ def extras_of(
     extras = {*scores, *plugins, *(chosen or [ALL_METRICS])}
     if novelty:
         extras.add(f"the novelty of {novelty}")
+    if threshold_id:
+        extras.add(f"the threshold {threshold_id}")
     return extras

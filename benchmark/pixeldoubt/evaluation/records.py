@@ -59,7 +59,7 @@ def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> 
     ]
     require(not changes, f"{folder} holds a different evaluation: {'; '.join(changes)}. {fix}")
 
-    has_extras = stored.get("scores") or stored.get("own_metrics")
+    has_extras = stored.get("scores") or stored.get("own_metrics") or stored.get("threshold")
     if has_extras or NOVELTY in stored.get("method", ()) or ALL_METRICS not in extras:
         record = read_record(folder)
         lost = record.extras - extras

@@ -5,8 +5,11 @@ import math
 from pixeldoubt.evaluation.setting import Setting
 from pixeldoubt.evaluation.suites import ChosenMetrics
 from pixeldoubt.methods import MethodInfo, PreparedMethod
+from pixeldoubt.methods.thresholds import size_note
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS, Resampled
+from pixeldoubt.metrics.flagging import is_score
 from pixeldoubt.metrics.glossary import choice_of
+from pixeldoubt.options.thresholds import Threshold
 
 _FAR_OFF = 0.25
 """A `delta1` under which a depth is likely to be of another scale."""
@@ -39,6 +42,19 @@ def calibration_notes(method: PreparedMethod, setting: Setting, is_corrupted: bo
         notes.append(
             "The conformal level is promised only for clean, untiled images like those of "
             f"the {fitted_split} split, under the {fitted_protocol} protocol."
+        )
+    return notes
+
+
+def threshold_notes(threshold: Threshold, setting: Setting) -> list[str]:
+    """Return why a threshold may give another rate on this split than its file states."""
+    notes = []
+    if note := size_note(threshold, setting.photo_sizes):
+        notes.append(note)
+    if setting.in_distribution is not None and is_score(threshold.map):
+        notes.append(
+            "Two data sets are compared, so a score skips any finer pass. On large photos, "
+            "`predict` may flag other pixels than are counted here."
         )
     return notes
 

@@ -1,6 +1,7 @@
 """The split that is scored, and how it differs from what the method was trained on."""
 
 from pixeldoubt.common.console import say
+from pixeldoubt.common.resampling import Size
 from pixeldoubt.data import Spec, load_spec
 from pixeldoubt.data.checks.survey import image_hashes_in_split
 from pixeldoubt.data.config import DataConfig
@@ -188,6 +189,11 @@ class Setting:
             own_images |= self.training_data.test.survey.fingerprint.images
         readings = self.survey.readings
         return {image.frame_id for image in readings if image.fingerprint.images <= own_images}
+
+    @property
+    def photo_sizes(self) -> set[Size]:
+        """The heights and widths of the scored photos."""
+        return {(reading.size[0], reading.size[1]) for reading in self.survey.readings}
 
     @property
     def shift(self) -> Shift:

@@ -45,6 +45,7 @@ class Validation:
 
     Attributes:
         progress: Where the passes over held-out images save their work. It may be replaced.
+        training_data: The data set that the method was trained on.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Validation:
         progress: Progress | None = None,
     ) -> None:
         self.progress = progress or Progress()
+        self.training_data = data
         self._method = method
         self._data = data.of_predicted_classes()
         self._limit = limit

@@ -29,7 +29,7 @@ from pixeldoubt.metrics.packing import Packed
 from pixeldoubt.metrics.pixels import Truth, names_under, suffix_of
 from pixeldoubt.metrics.reductions import count_of, to_numpy
 from pixeldoubt.metrics.segmentation import SegmentationMetrics
-from pixeldoubt.metrics.suite import Suite
+from pixeldoubt.metrics.suite import Suite, statistics_of, values_of
 from pixeldoubt.metrics.sums import Statistics
 
 _LABELS = "labels"
@@ -72,6 +72,7 @@ class AnomalySuite(Suite[Any]):
 
     def __init__(self, least_components: Sequence[int], only: Collection[str] = ()) -> None:
         super().__init__(SegmentationMetrics(ANOMALY_CLASSES), only=only)
+        self.measures = list(self._detectors)
         self._least_sizes = least_components
         self._wants_components = self.wants("ood_siou*", "ood_ppv*", "ood_f1*")
         self._forget_maps()
@@ -130,12 +131,12 @@ class AnomalySuite(Suite[Any]):
 
         is_anomaly = truth.target == ANOMALY
         truth = replace(truth, target=truth.target.masked_fill(is_anomaly, VOID), unseen=is_anomaly)
-        sums |= self._out_of_distribution.statistics(self._map_pixels(prediction, truth))
+        sums |= statistics_of(self.measures, self._map_pixels(prediction, truth))
         return sums
 
     @override
     def _all_values(self, total: Statistics) -> dict[str, float]:
-        values = self._out_of_distribution.values(total)
+        values = values_of(self.measures, total)
         for ranking, sums in names_under("components/", total).items():
             for metric, value in component_metrics(sums).items():
                 values[f"ood_{metric}{suffix_of(ranking)}"] = value

@@ -81,6 +81,10 @@ _SINGLE_METRICS = {
     "pavpu": Meaning(
         "Share of patches that are right and certain, or wrong and uncertain.", HIGHER
     ),
+    "flagged_share": Meaning("Share of the scored pixels that lie above the threshold."),
+    "kept_error": Meaning("Share of the pixels kept by the threshold that are wrong.", LOWER),
+    "false_alarm_rate": Meaning("Share of in-distribution pixels above the threshold.", LOWER),
+    "flagged_recall": Meaning("Share of out-of-distribution pixels above the threshold.", HIGHER),
     "kind_correlation": Meaning("Rank correlation of aleatoric with epistemic. At 1 they are one."),
     "noise_correlation": Meaning("Rank correlation of aleatoric with the true noise.", HIGHER),
     "noise_correlation_of_depth": Meaning(

@@ -12,6 +12,7 @@ from pixeldoubt.errors import require, unknown_name_error
 from pixeldoubt.metrics.base import Curve, Metrics, PredictionT
 from pixeldoubt.metrics.breakdowns import BREAKDOWNS, Breakdowns
 from pixeldoubt.metrics.correlations import RankCorrelation, ScoreCorrelations
+from pixeldoubt.metrics.flagging import FlaggedAnomalies, KeptPixels
 from pixeldoubt.metrics.glossary import MEANINGS, choice_of, is_of_task, meaning_of
 from pixeldoubt.metrics.measures import NoiseError, PAvPU
 from pixeldoubt.metrics.out_of_distribution import COMPARED_MAPS, OutOfDistribution
@@ -76,7 +77,8 @@ class Suite(Generic[PredictionT]):
         self.metrics = metrics
         self.wants = checked_choice(only, self.task)
         self.sparsification = Sparsification(self.power, self.uncertainty)
-        self._out_of_distribution = OutOfDistribution()
+        self._detectors: list[Measure] = [OutOfDistribution()]
+        """The measures that tell out-of-distribution pixels from the others."""
         self._breakdowns = breakdowns
 
         self.measures: list[Measure] = [
@@ -91,7 +93,7 @@ class Suite(Generic[PredictionT]):
         """What is measured for each rater of an image. Add any more before the first image."""
         if breakdowns is not None:
             self.measures.append(breakdowns)
-        self.measures.append(self._out_of_distribution)
+        self.measures += self._detectors
 
         self.image_measures: list[ImageMeasure] = []
         """What is measured once for each image. Add any before the first image."""
@@ -100,6 +102,12 @@ class Suite(Generic[PredictionT]):
     def needs_probabilities(self) -> bool:
         """Whether a measure needs every class probability, which a `ReducedPrediction` lacks."""
         return any(measure.needs_probabilities for measure in self.measures)
+
+    def add_threshold(self, map_name: str, value: float) -> None:
+        """Add the metrics of a fixed threshold on a map. Call this before the first image."""
+        detector = FlaggedAnomalies(map_name, value)
+        self._detectors.append(detector)
+        self.measures += [KeptPixels(map_name, value), detector]
 
     def prepared(self, truth: Truth) -> Truth:
         """Return the truth with its strata, which a loader can find ahead of `statistics`."""
@@ -120,7 +128,7 @@ class Suite(Generic[PredictionT]):
         no_positives = torch.zeros_like(truth.target, dtype=torch.bool)
         truth = Truth(truth.target, truth.region, unseen=no_positives, raters=truth.raters)
         by_rater = [
-            self._out_of_distribution.statistics(self._map_pixels(prediction, rater))
+            statistics_of(self._detectors, self._map_pixels(prediction, rater))
             for rater in truth.by_rater
         ]
         of_image = self._image_statistics(prediction, replace(truth, raters=()))
@@ -168,9 +176,7 @@ class Suite(Generic[PredictionT]):
             pixels.check()
             sums = self.metrics.sums(pixels)
             measures = self.measures
-        for measure in measures:
-            sums |= measure.statistics(pixels)
-        return sums
+        return sums | statistics_of(measures, pixels)
 
     def _image_statistics(self, prediction: PredictionT, truth: Truth) -> Statistics:
         sums: dict[str, Any] = {}
@@ -189,9 +195,9 @@ class Suite(Generic[PredictionT]):
     def _all_values(self, total: Statistics) -> dict[str, float]:
         """Return every metric that the statistics allow, whether or not it is wanted."""
         if _ONLY_SCORES in total:
-            return _values_of(self._measures_of_scores(), total)
+            return values_of(self._measures_of_scores(), total)
         values = self.metrics.values(total)
-        values |= _values_of([*self.measures, *self.image_measures], total)
+        values |= values_of([*self.measures, *self.image_measures], total)
 
         # Images without targets are described by their uncertainty alone.
         if total["pixels"] == 0:
@@ -204,7 +210,16 @@ class Suite(Generic[PredictionT]):
         return values
 
 
-def _values_of(measures: Sequence[Measure | ImageMeasure], total: Statistics) -> dict[str, float]:
+def statistics_of(measures: Sequence[Measure], pixels: Pixels) -> dict[str, Any]:
+    """Return one image's statistics for several measures."""
+    sums: dict[str, Any] = {}
+    for measure in measures:
+        sums |= measure.statistics(pixels)
+    return sums
+
+
+def values_of(measures: Sequence[Measure | ImageMeasure], total: Statistics) -> dict[str, float]:
+    """Return the metrics of several measures, from statistics summed over images."""
     values: dict[str, float] = {}
     for measure in measures:
         values |= measure.values(total)

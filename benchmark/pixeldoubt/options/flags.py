@@ -217,6 +217,9 @@ class OutsideOptions(Declared):
 class Options(OutsideOptions, ScoringOptions):
     """Every option of an evaluation."""
 
+    threshold: str | None = None
+    """Flag the pixels above the threshold in this file, which `pixeldoubt threshold` wrote for the
+    same method and flags."""
     examples: int = EXAMPLES
     """The number of typical images in the report (default: 10). The report adds a fifth as many
     of the worst, the best and the most confidently wrong."""

@@ -18,7 +18,6 @@ from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
 from pixeldoubt.evaluation.examples import DISAGREEMENT
 from pixeldoubt.inference.prediction import SCORE_PREFIX
-from pixeldoubt.options import NOVELTY
 from pixeldoubt.reporting.record_text import TASK_LABELS
 
 NO_TARGET = "#d9d9d9"
@@ -75,8 +74,12 @@ class Colouring(ABC):
     def __init__(self, spec: Spec, examples: Iterable[Example]) -> None:
         self.spec = spec
         self._ranges: dict[str, _Range] = {}
+        self.has_epistemic = False
+        """False if the examples have no epistemic uncertainty at all, as after a single pass."""
         for example in examples:
             self._widen_ranges(example)
+            if "epistemic" not in example.prediction.missing:
+                self.has_epistemic |= bool(example.prediction.epistemic.any())
 
     def layers(self, example: Example, with_total: bool = False) -> Layers:
         """Return an example's maps in display order, with its truth and error if it has a target.
@@ -146,8 +149,6 @@ class Colouring(ABC):
         if not high > low:
             high = low + max(abs(low), 1)
         unit = f"{title.removeprefix(SCORE_PREFIX)} score"
-        if title == SCORE_PREFIX + NOVELTY:
-            unit += ", n: as rare as 1 pixel in 10ⁿ"
         return Scale(_colour_map("magma"), Normalize(low, high), unit)
 
     def _linear_scale(self, title: str, *, colours: str, unit: str) -> Scale:

@@ -6,15 +6,18 @@ Lengths are in pixels.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from numpy.typing import NDArray
 
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.evaluation import Example
 from pixeldoubt.inference.prediction import SCORE_PREFIX
+from pixeldoubt.methods.thresholds import FLAGGED
 from pixeldoubt.reporting.colours import NO_TARGET, Colouring, Scale, colouring_for, is_mask
 from pixeldoubt.reporting.keys import draw_key, key_height
 
@@ -23,6 +26,8 @@ _TILE_WIDTH = 384
 _MAX_TILE_HEIGHT = 640
 _GAP = 8
 _TITLE_HEIGHT = 30
+_OUTLINE = 0, 255, 255
+"""The colour around flagged pixels. A black line outside it shows it on any background."""
 
 
 def draw_maps(spec: Spec, examples: Sequence[Example]) -> dict[str, Photo]:
@@ -34,7 +39,7 @@ def draw_maps(spec: Spec, examples: Sequence[Example]) -> dict[str, Photo]:
 def draw_panel(examples: Sequence[Example], colouring: Colouring) -> Figure:
     """Draw a row for each example: image, truth, prediction, error, aleatoric and epistemic.
 
-    An example without a target has no truth and no error.
+    An example without a target has no truth and no error. A single pass has no epistemic map.
     """
     return Panel(examples[0], colouring).draw(examples)
 
@@ -82,6 +87,8 @@ class Layout(NamedTuple):
     """The (height, width) to which the photo and the maps are resized."""
     titles: list[str]
     """The maps, from left to right. The photo comes before them."""
+    has_outlines: bool = False
+    """Whether the photo has its flagged pixels outlined."""
 
 
 class _Key(NamedTuple):
@@ -105,9 +112,7 @@ class Panel:
         tile_width: int = _TILE_WIDTH,
         titles: Sequence[str] = (),
     ) -> None:
-        if not titles:
-            extra_masks = {title for title in template.extras if is_mask(title)}
-            titles = [title for title in colouring.layers(template) if title not in extra_masks]
+        titles = titles or _default_titles(template, colouring)
         self._colouring = colouring
         self._tile_width = tile_width
         self._scales = {title: colouring.scale(title) for title in titles}
@@ -115,14 +120,17 @@ class Panel:
         height, width = template.image.shape[:2]
         zoom = min(tile_width / width, _MAX_TILE_HEIGHT / height)
         tile_size = max(round(height * zoom), 1), max(round(width * zoom), 1)
-        self.layout = Layout(tile_size, list(self._scales))
+        self.layout = Layout(tile_size, list(self._scales), FLAGGED in template.extras)
 
     def tiles(self, example: Example, row: int = 0) -> Iterator[Tile]:
         """Yield the photo and the maps of an example, placed in a row. A missing map is grey."""
         size = self.layout.tile_size
-        layers = self._colouring.layers(example)
+        layers = self._colouring.layers(example, with_total="total" in self._scales)
         missing = np.full((1, 1), np.nan)
-        pictures = [resize_photo(example.image, size)]
+        photo = resize_photo(example.image, size)
+        if FLAGGED in example.extras:
+            photo = _outlined(photo, example.extras[FLAGGED].numpy())
+        pictures = [photo]
         for title, scale in self._scales.items():
             pictures.append(scale.to_rgb(resize_target(layers.get(title, missing), size)))
 
@@ -151,20 +159,30 @@ class Panel:
         title_y = 1 - _TITLE_HEIGHT / 2 / height
         for column, title in enumerate(titles):
             title_x = self._column_centre(column) / width
-            text = title.removeprefix(SCORE_PREFIX)
+            text = self._heading_of(title)
             figure.text(title_x, title_y, text, ha="center", va="center", size=12)
 
         key_left = self._column_left(1)
         for key in keys:
             draw_key(figure, key.scale, left=key_left, width=key.width, top=keys_height)
             key_left += key.width + _GAP
+        swatches = []
         if examples[0].target is not None:
-            swatch = Patch(facecolor=NO_TARGET, edgecolor="grey", label="no target")
+            swatches.append(Patch(facecolor=NO_TARGET, edgecolor="grey", label="no target"))
+        if self.layout.has_outlines:
+            colour = "#" + bytes(_OUTLINE).hex()
+            swatches.append(Patch(fill=False, edgecolor=colour, linewidth=2, label=FLAGGED))
+        if swatches:
             under_photo = self._column_centre(0) / width, keys_height / height
             figure.legend(
-                handles=[swatch], loc="upper center", bbox_to_anchor=under_photo, frameon=False
+                handles=swatches, loc="upper center", bbox_to_anchor=under_photo, frameon=False
             )
         return figure
+
+    def _heading_of(self, title: str) -> str:
+        if title == "total" and self._colouring.spec.kind == "segmentation":
+            return "entropy"
+        return title.removeprefix(SCORE_PREFIX)
 
     def _keys(self) -> list[_Key]:
         """Return the keys from left to right. Masks that stand side by side share one."""
@@ -188,6 +206,37 @@ class Panel:
 
     def _column_centre(self, column: int) -> float:
         return self._column_left(column) + self._tile_width / 2
+
+
+def _default_titles(example: Example, colouring: Colouring) -> list[str]:
+    """Return the maps to show, without the raters' masks and the sampled masks.
+
+    A single pass has no epistemic map. Its entropy is not split into kinds, and so is shown as the
+    total. The variance of a depth is learnt as noise, and stays aleatoric.
+    """
+    hidden = {title for title in example.extras if is_mask(title)}
+    is_single_pass = not colouring.has_epistemic and not example.prediction.missing
+    shows_total = is_single_pass and colouring.spec.task == "segmentation"
+    if is_single_pass:
+        hidden.add("epistemic")
+    if shows_total:
+        hidden.add("aleatoric")
+    return [title for title in colouring.layers(example, shows_total) if title not in hidden]
+
+
+def _outlined(photo: Photo, mask: NDArray[np.bool_]) -> Photo:
+    """Return a copy of a photo with a line around the pixels of a mask, which may be of any size.
+
+    The mask is shrunk by area, so that an object of a few pixels is not lost.
+    """
+    height, width = photo.shape[:2]
+    coverage = cv2.resize(mask.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA)
+    inside = (coverage > 0).astype(np.uint8)
+    outlined = photo.copy()
+    for distance, colour in (3, (0, 0, 0)), (2, _OUTLINE):
+        near = cv2.dilate(inside, np.ones((3, 3), np.uint8), iterations=distance)
+        outlined[near > inside] = colour
+    return outlined
 
 
 def _draw_tile(

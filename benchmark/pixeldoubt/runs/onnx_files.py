@@ -14,12 +14,16 @@ from pixeldoubt.common.files import atomic_write, check_writable
 from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.common.resampling import Size, resample, resample_without_antialiasing, size_of
 from pixeldoubt.common.seeding import seeded
+from pixeldoubt.data import Photo
 from pixeldoubt.errors import UserError, command_line, require
 from pixeldoubt.inference.accumulators import COMBINE
 from pixeldoubt.inference.prediction import SCORE_PREFIX
 from pixeldoubt.likelihoods import LogitNoise
 from pixeldoubt.methods.fitted import FittedStates
+from pixeldoubt.methods.thresholds import FLAGGED, check_probe, check_settings
+from pixeldoubt.metrics.flagging import plane_name
 from pixeldoubt.options import NOVELTY
+from pixeldoubt.options.thresholds import Threshold
 from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.model import Model
 from pixeldoubt.runs.run import Run
@@ -32,9 +36,12 @@ _TOLERANCE = 0.01
 
 
 class _Maps(nn.Module):
-    """A model from an image to its `MAPS`, and to its novelty map if that has been fitted."""
+    """A model from an image to its `MAPS`, and to its novelty map if that has been fitted.
 
-    def __init__(self, model: Model) -> None:
+    With a threshold, its last output is the boolean `flagged`.
+    """
+
+    def __init__(self, model: Model, threshold: Threshold | None) -> None:
         super().__init__()
         self.model = model
         novelty = model.recipe.eval.novelty
@@ -43,6 +50,14 @@ class _Maps(nn.Module):
         self.names = list(MAPS)
         if self.has_novelty:
             self.names.append(SCORE_PREFIX + NOVELTY)
+        self._threshold = threshold
+        if threshold is not None:
+            require(
+                plane_name(threshold.map) in self.names,
+                f"The threshold is on {threshold.map}, and this ONNX model has only the maps "
+                f"{', '.join(self.names[1:])}. Fit a threshold on one of those.",
+            )
+            self.names.append(FLAGGED)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         size = size_of(image)
@@ -57,16 +72,22 @@ class _Maps(nn.Module):
         if self.has_novelty:
             novelty = self._scores.traceable_novelty(self.model.activations_of(features, output))
             maps.append(resample_without_antialiasing(novelty.float(), size)[0])
+        if self._threshold is not None:
+            thresholded = maps[self.names.index(plane_name(self._threshold.map))]
+            maps.append(thresholded.float() > self._threshold.value)
         return tuple(maps)
 
 
-def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
+def export_onnx(
+    run: Run, path: Path | str, size: Size | None = None, threshold: Path | str | None = None
+) -> None:
     """Write a model from `image`, RGB in [0, 1] of (1, 3, H, W), to its maps, each (1, H, W).
 
     The file appears only if onnxruntime gives the run's own maps with it.
 
     Args:
-        size: (H, W); by default the size that the run was trained at.
+        size: (H, W); by default that of a threshold's photos, or else that of training.
+        threshold: The file of a threshold, which adds the boolean output `flagged`.
     """
     path = Path(path)
     require(
@@ -74,6 +95,9 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
         f"{run.folder} takes several passes. First: "
         + command_line("distill", run.folder, "--out", "RUN2"),
     )
+    flagging = None if threshold is None else Threshold.read(threshold)
+    if flagging is not None:
+        size = _size_for_threshold(run, flagging, size)
     size = _checked_size(run, size)
     require(
         all(importlib.util.find_spec(name) for name in ("onnxscript", "onnxruntime")),
@@ -86,7 +110,7 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
     model = Model(run.recipe, download=False)  # on the CPU, and with no feature cache
     model.load_state_dict(run.model.state_dict())
     model.fitted = FittedStates(run.folder, run.id)
-    maps = _Maps(model).eval()
+    maps = _Maps(model, flagging).eval()
     if run.recipe.eval.stores_novelty and not maps.has_novelty:
         say(f"It will have no novelty map. For one, first: {command_line('fit', run.folder)}")
     # This is the seed of the noise that `predict` draws for an image without a key.
@@ -96,6 +120,9 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
         traced_image = resample(torch.rand(1, 3, 12, 16), size)
         test_image = resample(torch.rand(1, 3, 12, 16), size)
 
+    if flagging is not None:
+        _check_same_map(run, flagging, maps)
+
     program = _convert(maps, traced_image)
     program.model.metadata_props.update(
         format=str(FORMAT),
@@ -103,9 +130,49 @@ def export_onnx(run: Run, path: Path | str, size: Size | None = None) -> None:
         task=model.likelihood.task,
         classes=json.dumps(run.recipe.spec.classes),
     )
+    if flagging is not None:
+        program.model.metadata_props["threshold"] = json.dumps(flagging.summary)
     with atomic_write(path) as temporary:
         program.save(temporary, external_data=False)
         _check_in_onnxruntime(temporary, maps, test_image)
+
+
+def _size_for_threshold(run: Run, threshold: Threshold, asked: Size | None) -> Size:
+    """Return the size of the threshold's photos, if the model can give their maps.
+
+    An ONNX model neither resizes its input nor takes a finer pass, as a run does on a large photo.
+    """
+    require(
+        threshold.method.hash == run.id,
+        f"The threshold is of another method: it was fitted for {threshold.method.name}. Fit one "
+        f"for {run.folder} with `pixeldoubt threshold`.",
+    )
+    check_settings(threshold, {"samples": 1})
+    sizes = threshold.fitted_on.sizes
+    working_size = run.recipe.data.working_size(np.empty((*sizes[0], 0), np.uint8))
+    height, width = working_size
+    require(
+        sizes == [working_size],
+        "An ONNX model takes images of one size as they are, and the run has resized the "
+        f"threshold's photos. Fit the threshold on photos of {width}×{height}, resized as the "
+        "model's input will be.",
+    )
+    require(
+        asked in (None, working_size),
+        f"The threshold holds only for the size of its photos. Give --size {height} {width}.",
+    )
+    return working_size
+
+
+@torch.no_grad()
+def _check_same_map(run: Run, threshold: Threshold, maps: _Maps) -> None:
+    """Refuse a threshold that was fitted on other values than the model's own map has."""
+
+    def map_of(photo: Photo) -> Tensor:
+        outputs = maps(run.input(photo).cpu()[None])
+        return outputs[maps.names.index(plane_name(threshold.map))][0]
+
+    check_probe(threshold, map_of, torch.device("cpu"))
 
 
 def _checked_size(run: Run, asked: Size | None) -> Size:
@@ -142,7 +209,7 @@ def _check_in_onnxruntime(path: Path, maps: _Maps, image: Tensor) -> None:
     onnx_maps = session.run(maps.names, {"image": image.numpy()})
     for name, onnx_map, torch_map in zip(maps.names, onnx_maps, maps(image), strict=True):
         expected = torch_map.numpy()
-        if expected.dtype.kind == "i":
+        if expected.dtype.kind in "ib":
             error = np.mean(onnx_map != expected)
             allowed = _TOLERANCE
         else:

@@ -24,6 +24,7 @@ COMMANDS: dict[str, AddFlags] = {
     "train": runs.train_flags,
     "eval": evaluating.eval_flags,
     "predict": evaluating.predict_flags,
+    "threshold": evaluating.threshold_flags,
     "ensemble": runs.ensemble_flags,
     "fit": runs.fit_flags,
     "calibrate": runs.calibrate_flags,

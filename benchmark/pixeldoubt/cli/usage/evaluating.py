@@ -68,9 +68,55 @@ def predict_flags(parser: Parser) -> None:
         help="Write only PNGs of label ids, as the Cityscapes server takes them.",
     )
     parser.set_defaults(output="maps")
-    parser.add_options(*option_fields("SamplingOptions"))
-    outside_options = "dataset", "root", "classes", "trained_on", "metres", "seed"
+    parser.add_options("threshold", *option_fields("SamplingOptions"))
+    outside_options = "dataset", "root", "classes", "trained_on", "metres", "name", "seed"
     parser.add_options(*outside_options, title=_OUTSIDE_TITLE)
+
+
+def threshold_flags(parser: Parser) -> None:
+    """Find the value of a map that gives a rate of false alarms or of errors, and store it."""
+    _add_method(parser)
+    parser.add_argument(
+        "sources",
+        type=Path,
+        nargs="*",
+        metavar="IMAGE_FOLDER_OR_VIDEO",
+        help="Normal photos, folders or videos, which need no labels (default: the calibration or "
+        "validation split of the data set).",
+    )
+    parser.add_argument(
+        "--map",
+        required=True,
+        metavar="NAME",
+        help="The map: total, aleatoric, epistemic, novelty, object_novelty or another score.",
+    )
+    rates = parser.add_mutually_exclusive_group(required=True)
+    rates.add_argument(
+        "--false-alarms",
+        type=float,
+        metavar="SHARE",
+        help="Flag this share of the pixels of these normal images, such as 0.01.",
+    )
+    rates.add_argument(
+        "--error-rate",
+        type=float,
+        metavar="SHARE",
+        help="Keep as many pixels as possible, with this share of them wrong. It needs labels.",
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="The JSON file to write."
+    )
+    parser.add_options("dataset", "root")
+    parser.add_options(
+        "split",
+        help_text="The split to fit on (default: the calibration split, or else the validation "
+        "split).",
+    )
+    parser.add_options("protocol", "align")
+    parser.add_options("limit", help_text="Fit on only this many photos or frames, at even steps.")
+    parser.add_options(*(name for name in option_fields("SamplingOptions") if name != "conformal"))
+    about_method = "name", "seed", "trained_on", "trained_on_root", "fold", "held_out", "classes"
+    parser.add_options(*about_method, "metres", title=_OUTSIDE_TITLE)
 
 
 def score_flags(parser: Parser) -> None:
@@ -98,7 +144,7 @@ def score_flags(parser: Parser) -> None:
     parser.add_device(default="cpu")
     parser.add_options("root", "split", "protocol", "align", "corruption", "severity")
     parser.add_options("recalibrated", "conformal", "scores", "fit_on")
-    parser.add_options("limit", "metrics", "examples")
+    parser.add_options("limit", "metrics", "threshold", "examples")
     outside_options = [name for name in option_fields("OutsideOptions") if name != "metres"]
     parser.add_options(*outside_options, title="about the method")
 

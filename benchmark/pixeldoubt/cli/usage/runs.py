@@ -104,7 +104,14 @@ def export_flags(parser: Parser) -> None:
         type=int,
         nargs=2,
         metavar=("H", "W"),
-        help="The height and width of the model's input (default: as it was trained).",
+        help="The height and width of the model's input (default: as it was trained, or with "
+        "--threshold, that of the photos that it was fitted on).",
+    )
+    parser.add_argument(
+        "--threshold",
+        type=Path,
+        metavar="FILE",
+        help="Add the boolean output `flagged`, by a file from `pixeldoubt threshold`.",
     )
 
 
