@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test gpu-check lint format results site
+.PHONY: install demo test gpu-check lint format results manual site
 
 install: .venv/installed
 
@@ -36,6 +36,9 @@ results: install
 	$(BIN)/pixeldoubt leaderboard results
 	$(BIN)/pixeldoubt findings results
 
-# With the demo's reports, if it has been run.
-site: install
+manual: install
+	$(BIN)/mkdocs build
+
+# The manual, the leaderboard and the findings, with the demo's reports if it has been run.
+site: manual
 	$(BIN)/pixeldoubt site results $(wildcard runs/demo/*/eval/scenes*) --out site

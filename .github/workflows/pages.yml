@@ -1,4 +1,5 @@
-# Publishes `make site`. In the repository's settings, set Pages to be built by GitHub Actions.
+# Publishes `make site`: the leaderboard, the findings, the demo's reports and the manual.
+# In the repository's settings, set Pages to be built by GitHub Actions.
 name: Site
 
 on:
