@@ -3,17 +3,21 @@
 To check the commands and links of one page: pytest tests/test_docs.py -k tutorial.md
 """
 
+import json
 import re
 import shlex
 import sys
+from importlib import import_module
 
 import numpy as np
 import pytest
+from safetensors.torch import save_file
 
+from copies import road_anomaly
 from helpers import REPOSITORY, save, small_recipe
 from pixeldoubt.cli import COMMANDS, main, parse_command
 from pixeldoubt.training import train
-from submissions import values_in
+from submissions import record_in, values_in
 
 PAGES = [
     page
@@ -27,6 +31,12 @@ each_page = pytest.mark.parametrize(
 each_manual = pytest.mark.parametrize(
     "docs", [REPOSITORY / "docs", RELEASED / "031dea1/docs"], ids=["today", "031dea1"]
 )
+SMALL_ENET = """
+from torch import nn
+
+def Net(channels):
+    return nn.Sequential(nn.Conv2d(3, 8, 8, stride=8), nn.Dropout2d(), nn.Conv2d(8, channels, 1))
+"""
 
 
 def snippets(page):
@@ -117,7 +127,7 @@ def at_home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", list(sys.path))
     yield
-    for name in "my_module", "my_network", "my_networks", "my_plugins":
+    for name in "enet", "my_enet", "my_module", "my_network", "my_networks", "my_plugins":
         sys.modules.pop(name, None)
 
 
@@ -167,3 +177,21 @@ def test_the_examples_of_adding_a_method_train_and_score(docs, camvid, tmp_path)
     assert {"ause_energy", "ause_distance", "sure_and_wrong"} <= values_in(tmp_path / "out").keys()
     exec(tests, names := {})
     names["TestDistance"]().test_it_gives_one_finite_map_that_no_other_image_changes()
+
+
+@pytest.fixture
+def with_enet(at_home, tmp_path):
+    """The working folder holds a stand-in for the user's trained network, and RoadAnomaly."""
+    (tmp_path / "enet.py").write_text(SMALL_ENET)
+    sys.path.append(str(tmp_path))
+    save_file(import_module("enet").Net(20).state_dict(), "enet.safetensors")
+    road_anomaly(tmp_path / "data/road-anomaly")
+
+
+@pytest.mark.usefixtures("with_enet")
+def test_the_readme_scores_a_trained_network(tmp_path):
+    (program,) = snippets(REPOSITORY / "README.md")
+    exec(program, names := {})
+    stored = values_in(tmp_path / "runs/mine")
+    assert names["record"].metrics["ood_ap_max_logit"].value == stored["ood_ap_max_logit"]
+    assert json.loads(json.dumps(names["record"])) == record_in(tmp_path / "runs/mine")
