@@ -152,7 +152,7 @@ def test_panels_and_plots_are_saved_as_vectors(scored, tmp_path, refused, kind):
         assert b"/Type3" not in panel.read_bytes()
         return
     assert len(ElementTree.parse(panel).findall(".//{*}image")) >= 6
-    assert "epistemic variance (m²)" in panel.read_text()
+    assert "aleatoric variance (m²)" in panel.read_text()
     panel.write_text("mine")
     assert "not one that pixeldoubt wrote" in refused(*command)
 

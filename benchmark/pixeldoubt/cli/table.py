@@ -14,7 +14,8 @@ from pixeldoubt.errors import look_up, require
 from pixeldoubt.evaluation.records import RECORD, folders_with
 from pixeldoubt.reporting.leaderboard.details import with_details
 from pixeldoubt.reporting.leaderboard.entries import Entry, read_entry
-from pixeldoubt.reporting.leaderboard.paper import GENERATED, PaperTable, Style
+from pixeldoubt.reporting.leaderboard.paper import GENERATED, PaperTable
+from pixeldoubt.reporting.leaderboard.paper_style import Style
 from pixeldoubt.reporting.leaderboard.standings import ranked
 from pixeldoubt.reporting.record_text import shared_remarks
 from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
@@ -48,6 +49,11 @@ def main(flags: argparse.Namespace) -> None:
         percent=flags.percent,
         caption=flags.caption,
         label=flags.label,
+        scores_as_rows=flags.scores_as_rows,
+        maps=split_plugin_names(flags.maps or ""),
+        groups=dict(flags.renamed_groups),
+        published=flags.published,
+        intervals=flags.intervals,
     )
     entries = with_details(entries, style.columns)
     table = _make_table(entries, _read_divergences(folders), style)

@@ -1,7 +1,8 @@
-"""Saving an evaluation's figures, without losing those of another evaluation."""
+"""Saving the figures of some evaluations, without losing those of others."""
 
 import io
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
@@ -19,7 +20,7 @@ from pixeldoubt.common.generated import (
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.records import read_record
-from pixeldoubt.reporting.figures import figures_of
+from pixeldoubt.reporting.figures import NamedFigures
 
 _MARK = "pixeldoubt figures"
 """The text in a figure's metadata that tells it from a user's own file."""
@@ -29,19 +30,23 @@ _TRUETYPE_FONTS = 42
 """Matplotlib's code for TrueType fonts in a PDF. Publishers refuse its default, type 3."""
 
 
-def write_figures(evaluation: Path, out: Path, file_format: str) -> int:
-    """Save an evaluation's figures as PDF or SVG files, and return how many there are.
+def write_figures(
+    figures: NamedFigures, evaluations: Sequence[Path], out: Path, file_format: str
+) -> int:
+    """Save the figures of some evaluations as PDF or SVG files, and return how many there are.
 
     Nothing is written unless every figure may be.
     """
-    creator = f"{_MARK} of evaluation {_identity_of(read_record(evaluation))}"
-    files = _render_figures(evaluation, file_format, creator)
+    identities = sorted({_identity_of(read_record(folder)) for folder in evaluations})
+    identity = identities[0] if len(identities) == 1 else checksum_of(" ".join(identities).encode())
+    creator = f"{_MARK} of evaluation {identity}"
+    files = _render_figures(figures, file_format, creator)
 
     to_back_up = []
     for name in files:
         require(
             (out / name).resolve().is_relative_to(out.resolve()),
-            f"{evaluation} has an image whose id leads out of {out}. Score it again.",
+            f"{evaluations[0]} has an image whose id leads out of {out}. Score it again.",
         )
         if (out / name).exists():
             _require_replaceable(out / name, creator)
@@ -54,12 +59,12 @@ def write_figures(evaluation: Path, out: Path, file_format: str) -> int:
     return len(files)
 
 
-def _render_figures(evaluation: Path, file_format: str, creator: str) -> dict[str, bytes]:
+def _render_figures(figures: NamedFigures, file_format: str, creator: str) -> dict[str, bytes]:
     """Return the content of each figure's file, by name. Its metadata holds its checksum."""
     metadata = {"Creator": f"{creator}, {BLANK_CHECKSUM}"}
     files = {}
     with matplotlib.rc_context({"pdf.fonttype": _TRUETYPE_FONTS}):
-        for name, figure in figures_of(evaluation):
+        for name, figure in figures:
             buffer = io.BytesIO()
             figure.savefig(buffer, format=file_format, metadata=metadata)
             files[f"{name}.{file_format}"] = fill_checksum(buffer.getvalue())
@@ -73,8 +78,8 @@ def _require_replaceable(path: Path, creator: str) -> None:
     if has_checksum(content):
         require(
             creator.encode() in content,
-            f"{path} is a figure of a different evaluation. Give each evaluation its own "
-            "--out, or delete the figures there.",
+            f"{path} is a figure of a different evaluation. Choose another --out, "
+            "or delete the figures there.",
         )
 
 

@@ -43,7 +43,7 @@ def reliability_charts(curves: Sequence[Curve]) -> list[Chart]:
     diagonal = Series("calibrated", [Point(0, 0), Point(1, 1)], style="guide")
     charts = []
     for curve in curves:
-        points = _points(curve.expected, curve.observed)
+        points = points_of(curve.expected, curve.observed)
         model = Series("this model", points, style="dots" if len(points) <= _MAX_DOTS else "line")
         labels = _RELIABILITY_LABELS[curve.name]
         charts.append(Chart(labels.title, labels.x, labels.y, [model, diagonal]))
@@ -65,7 +65,7 @@ def retention_charts(curves: Sequence[Retention], task: Kind) -> list[Chart]:
 
 
 def _retention_series(curve: Retention, values: Iterable[float]) -> Series:
-    points = _points(curve.kept, values)
+    points = points_of(curve.kept, values)
     if curve.ranking == "oracle":
         return Series("by the true error", points, style="guide")
     return Series(f"by {curve.ranking.removeprefix(SCORE_PREFIX)}", points, style="line")
@@ -141,7 +141,8 @@ def severity_charts(
     return _without_empty(charts)
 
 
-def _points(xs: Iterable[float], ys: Iterable[float]) -> list[Point]:
+def points_of(xs: Iterable[float], ys: Iterable[float]) -> list[Point]:
+    """Return the points with these coordinates."""
     return [Point(x, y) for x, y in zip(xs, ys, strict=True)]
 
 

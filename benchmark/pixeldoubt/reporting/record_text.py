@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from rich.table import Table
@@ -12,11 +12,19 @@ from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.evaluation.record import Record, Shift
 from pixeldoubt.inference.prediction import UNCERTAINTY_KINDS
 from pixeldoubt.metrics import Estimate
+from pixeldoubt.reporting.map_names import (
+    TOTAL,
+    has_one_for_each_map,
+    map_title,
+    maps_in,
+    metric_on,
+)
 from pixeldoubt.reporting.metric_names import key_metrics, title_of
 from pixeldoubt.reporting.table_model import NO_VALUE
 
 _KEY_ROWS = 10
 _MOST_DECIMALS = 8
+_FACTOR_TITLES = {"noise": "noise scale", "spread": "spread scale"}
 
 
 class TaskLabels(NamedTuple):
@@ -108,18 +116,52 @@ def metric_rows(record: Record, are_all: bool = True) -> list[MetricRow]:
 
 
 def terminal_table(record: Record, are_all: bool) -> Table:
-    """Return the `metric_rows` as a table for the terminal, which counts those it leaves out."""
-    table = Table("metric", "value", "95% interval", "", box=None)
-    rows = metric_rows(record, are_all)
-    for row in rows:
-        advice = record.meaning_of(row.name).advice
+    """Return a record's summary for the terminal: its metrics, and a few lines that explain them.
+
+    Unless `are_all`, the table has only the main metrics, and counts those that it leaves out.
+    """
+    names = list(record.overall) if are_all or record.chosen_metrics else _summary_metrics(record)
+    table = Table("metric", "value", "95% interval", "", box=None, caption_justify="left")
+    for name in names:
+        row = row_of(name, record.metrics[name])
+        advice = record.meaning_of(name).advice
         # As `Text`, a plug-in's name cannot be taken for rich's markup.
-        table.add_row(Text(row.name), Text(row.value), Text(row.interval), Text(advice))
-    left_out = len(record.overall) - len(rows)
-    if left_out:
-        table.caption = f" --all prints {left_out} more."
-        table.caption_justify = "left"
+        table.add_row(Text(name), Text(row.value), Text(row.interval), Text(advice))
+
+    lines = []
+    of_total = [name for name in names if name.startswith("ood_") and has_one_for_each_map(name)]
+    if of_total:
+        verb = "is" if len(of_total) == 1 else "are"
+        title = map_title(TOTAL, record.task, record.overall)
+        lines.append(f"{listed(of_total)} {verb} of the {title}.")
+    if factors := record["method"].get("recalibration"):
+        lines.append(_recalibration_sentence(factors))
+    if left_out := len(record.overall) - len(names):
+        lines.append(f"--all prints {left_out} more.")
+    table.caption = "\n".join(f" {line}" for line in lines)
     return table
+
+
+def _summary_metrics(record: Record) -> list[str]:
+    """Return the key metrics, with the AP and FPR95 of the total uncertainty and each score."""
+    values = record.overall
+    names = key_metrics(record.task, values, _KEY_ROWS)
+    for map_name in maps_in(values):
+        ap = metric_on("ood_ap", map_name)
+        fpr95 = metric_on("ood_fpr95", map_name)
+        if ap not in names and map_name not in ("aleatoric", "epistemic"):
+            names.append(ap)
+        if ap in names and fpr95 not in names:
+            names.insert(names.index(ap) + 1, fpr95)
+    return [name for name in dict.fromkeys(names) if name in values]
+
+
+def _recalibration_sentence(factors: Mapping[str, float]) -> str:
+    """Return a sentence that gives the fitted temperature, or the two fitted scales of depth."""
+    parts = []
+    for name, factor in factors.items():
+        parts.append(f"a {_FACTOR_TITLES.get(name, name)} of {number(factor)}")
+    return f"Recalibrated with {listed(parts)}."
 
 
 def setting_of(record: Record) -> str:

@@ -1,6 +1,6 @@
 """The writers of a table as Markdown, LaTeX and CSV. In each, a user's text stays text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from pixeldoubt.common.files import csv_text
@@ -8,10 +8,11 @@ from pixeldoubt.reporting.markup import latex_text, markdown_text
 from pixeldoubt.reporting.table_model import Column, Table, TableCell
 
 _MARKDOWN_EMPHASIS = {"bold": "**", "italic": "*", None: ""}
+_PUBLISHED_HEADING = "Published, and not measured here"
 
 
 def markdown_table(table: Table) -> str:
-    """Return a table as Markdown, without its title, its caption or its minor columns."""
+    """Return a table and its footnotes as Markdown, without title, caption or minor columns."""
     shown = [index for index, column in enumerate(table.columns) if not column.is_minor]
     titles = _titles_with_groups(table)
     alignments = ["--:" if table.columns[index].is_number else "---" for index in shown]
@@ -19,8 +20,17 @@ def markdown_table(table: Table) -> str:
         _markdown_row(markdown_text(titles[index]) for index in shown),
         f"|{'|'.join(alignments)}|",
     ]
-    for row in table.rows:
-        lines.append(_markdown_row(_markdown_cell(row[index]) for index in shown))
+
+    rows = list(table.rows)
+    if table.published_rows:  # Markdown has no rule within a table, so a heading takes its place.
+        blanks = [TableCell("") for _ in table.columns[1:]]
+        rows.append([TableCell(_PUBLISHED_HEADING, emphasis="italic"), *blanks])
+        rows += table.published_rows
+    marks = table.note_marks
+    for row in rows:
+        lines.append(_markdown_row(_markdown_cell(row[index], marks) for index in shown))
+    for note, mark in marks.items():
+        lines.append(f"\n<sup>{mark}</sup> {markdown_text(note)}")
     return "\n".join(lines) + "\n"
 
 
@@ -28,18 +38,26 @@ def _markdown_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _markdown_cell(cell: TableCell) -> str:
+def _markdown_cell(cell: TableCell, marks: Mapping[str, str]) -> str:
+    if cell.is_repeat:
+        return ""
     stars = _MARKDOWN_EMPHASIS[cell.emphasis]
     text = f"{stars}{markdown_text(cell.text)}{stars}"
+    if cell.note:
+        text += f"<sup>{marks[cell.note]}</sup>"
     if cell.spread:
         text += f" ± {cell.spread}"
-    if cell.below:
-        text += f"<br><sub>{markdown_text(cell.below)}</sub>"
+    if below := cell.below or _interval_text(cell):
+        text += f"<br><sub>{markdown_text(below)}</sub>"
     return text
 
 
+def _interval_text(cell: TableCell) -> str:
+    return f"[{', '.join(cell.interval)}]" if cell.interval else ""
+
+
 def latex_table(table: Table, label: str) -> str:
-    """Return a table and its caption as a LaTeX float, which needs the package booktabs."""
+    """Return a table with its caption and footnotes as a LaTeX float. It needs booktabs."""
     alignments = "".join("r" if column.is_number else "l" for column in table.columns)
     lines = [
         r"\begin{table}[tb]",
@@ -48,6 +66,7 @@ def latex_table(table: Table, label: str) -> str:
         r"\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{latex_text(table.caption)}}}",
         rf"\label{{{label}}}",
+        r"\smallskip",
         rf"\begin{{tabular}}{{{alignments}}}",
         r"\toprule",
     ]
@@ -55,18 +74,26 @@ def latex_table(table: Table, label: str) -> str:
         lines += _latex_group_headings(table)
     lines.append(_latex_row(latex_text(column.title) for column in table.columns))
     lines.append(r"\midrule")
-    for row in table.rows:
-        cells = zip(row, table.columns, strict=True)
-        lines.append(_latex_row(_latex_cell(cell, column) for cell, column in cells))
-    lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    lines += _latex_rows(table, table.rows)
+    if table.published_rows:
+        heading = rf"\multicolumn{{{len(table.columns)}}}{{l}}{{\emph{{{_PUBLISHED_HEADING}}}}}"
+        lines += [r"\midrule", _latex_row([heading])]
+        lines += _latex_rows(table, table.published_rows)
+    lines += [r"\bottomrule", r"\end{tabular}"]
+
+    if marks := table.note_marks:
+        lines.append(r"\par\smallskip\footnotesize\raggedright")
+        for note, mark in marks.items():
+            lines.append(rf"\textsuperscript{{{mark}}}\,{latex_text(note)}\par")
+    lines.append(r"\end{table}")
     return "\n".join(lines) + "\n"
 
 
 def _latex_group_headings(table: Table) -> list[str]:
     """Return two lines: the titles of the groups, and a rule under each title."""
-    headings = [""]
+    headings = ["" for _ in range(table.first_grouped)]
     rules = []
-    first = 2  # LaTeX counts columns from 1, and the first is in no group
+    first = table.first_grouped + 1  # LaTeX counts columns from 1
     for title, width in table.groups:
         headings.append(rf"\multicolumn{{{width}}}{{c}}{{{latex_text(title)}}}")
         rules.append(rf"\cmidrule(lr){{{first}-{first + width - 1}}}")
@@ -74,42 +101,82 @@ def _latex_group_headings(table: Table) -> list[str]:
     return [_latex_row(headings), "".join(rules)]
 
 
+def _latex_rows(table: Table, rows: Sequence[Sequence[TableCell]]) -> list[str]:
+    """Return a line for each row, and a second for its intervals, which keeps the table narrow."""
+    marks = table.note_marks
+    has_repeats = any(row[0].is_repeat for row in rows)
+    lines: list[str] = []
+    for row in rows:
+        if lines and has_repeats and not row[0].is_repeat:
+            lines.append(r"\addlinespace")
+        cells = zip(row, table.columns, strict=True)
+        line = _latex_row(_latex_cell(cell, column, marks) for cell, column in cells)
+        if any(cell.interval for cell in row):
+            lines.append(f"{line}[-3pt]")
+            line = _latex_row(_latex_interval(cell) for cell in row)
+        lines.append(line)
+    return lines
+
+
 def _latex_row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _latex_cell(cell: TableCell, column: Column) -> str:
-    if not column.is_number:
-        return latex_text(cell.text)
-    text = latex_text(cell.text.replace("-", "\N{MINUS SIGN}"))
+def _latex_cell(cell: TableCell, column: Column, marks: Mapping[str, str]) -> str:
+    if cell.is_repeat:
+        return ""
+    text = _latex_numbers(cell.text) if column.is_number else latex_text(cell.text)
     if cell.emphasis == "bold":
         text = rf"\textbf{{{text}}}"
+    if cell.note:
+        text += rf"\textsuperscript{{{marks[cell.note]}}}"
     if cell.spread:
         text += rf"\,{{\scriptsize$\pm$\,{cell.spread}}}"
     return text
 
 
+def _latex_interval(cell: TableCell) -> str:
+    return rf"{{\scriptsize {_latex_numbers(_interval_text(cell))}}}" if cell.interval else ""
+
+
+def _latex_numbers(text: str) -> str:
+    return latex_text(text.replace("-", "\N{MINUS SIGN}"))
+
+
 def csv_table(table: Table) -> str:
     """Return a table as CSV.
 
-    A column of numbers becomes three: the mean, its standard deviation, and whether it is bold.
+    A column of numbers becomes three: the mean, its standard deviation, and whether it is bold. If
+    the table has intervals, their two ends follow. Any footnotes are in a last column.
     """
+    has_intervals = any(cell.interval for row in table.rows for cell in row)
+    has_notes = bool(table.note_marks)
     header = []
     for column, title in zip(table.columns, _titles_with_groups(table), strict=True):
         header.append(title)
         if column.is_number:
             header += [f"{title} sd", f"{title} is best or tied"]
+            if has_intervals:
+                header += [f"{title} low", f"{title} high"]
+    if has_notes:
+        header.append("Note")
 
     rows = []
-    for row in table.rows:
+    for row in (*table.rows, *table.published_rows):
         values: list[object] = []
         for cell, column in zip(row, table.columns, strict=True):
-            if column.is_number:
-                values += [_decimal(cell.text), _decimal(cell.spread), cell.emphasis == "bold"]
-            else:
-                values.append(cell.text)
+            values += _csv_numbers(cell, has_intervals) if column.is_number else [cell.text]
+        if has_notes:
+            values.append(" ".join(cell.note for cell in row if cell.note))
         rows.append(values)
     return csv_text(header, rows)
+
+
+def _csv_numbers(cell: TableCell, with_interval: bool) -> list[object]:
+    values: list[object] = [_decimal(cell.text), _decimal(cell.spread), cell.emphasis == "bold"]
+    if with_interval:
+        values += [_decimal(end) for end in cell.interval or ("", "")]
+    return values
 
 
 def _decimal(text: str) -> Decimal | None:
@@ -120,7 +187,7 @@ def _decimal(text: str) -> Decimal | None:
 def _titles_with_groups(table: Table) -> list[str]:
     """Return each column's title after that of its group, for a format with one heading row."""
     titles = [column.title for column in table.columns]
-    first = 1
+    first = table.first_grouped
     for group in table.groups:
         for index in range(first, first + group.width):
             titles[index] = f"{group.title}: {titles[index]}"

@@ -5,6 +5,7 @@ A table holds plain text. Each format escapes it: see `table_formats.py`, and th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
 from pixeldoubt.metrics.glossary import Meaning
@@ -25,6 +26,12 @@ class TableCell:
     """A standard deviation, which follows the text after ± and is never emphasised."""
     below: str = ""
     """A second line in small type, such as an interval. LaTeX and CSV leave it out."""
+    interval: tuple[str, str] | None = None
+    """The ends of a 95% interval, for a table in a paper. Every format shows them."""
+    note: str = ""
+    """The text of a footnote. Cells with the same text share one mark."""
+    is_repeat: bool = False
+    """Whether the text repeats that of the cell above. Only CSV then shows it."""
     sort_key: float | None = None
     """What the leaderboard's page sorts numbers by, best first. A cell without one comes last."""
     standing: Sequence["TableCell"] = ()
@@ -63,7 +70,27 @@ class Table:
     title: str = ""
     caption: str = ""
     groups: Sequence[ColumnGroup] = ()
-    """If there are any, they span all the columns but the first, from left to right."""
+    """Headings above the last columns, from left to right. The first columns are in no group."""
+    published_rows: Sequence[Sequence[TableCell]] = ()
+    """Rows of figures from papers, which stand below a rule."""
+
+    @property
+    def first_grouped(self) -> int:
+        """The index of the first column that is in a group."""
+        return len(self.columns) - sum(group.width for group in self.groups)
+
+    @property
+    def note_marks(self) -> dict[str, str]:
+        """The letter that marks each footnote, by its text, in reading order."""
+        rows = [*self.rows, *self.published_rows]
+        notes = dict.fromkeys(cell.note for row in rows for cell in row if cell.note)
+        return {note: _letters(index) for index, note in enumerate(notes)}
+
+
+def _letters(index: int) -> str:
+    """Return a, b … z, aa, bb and so on."""
+    laps, position = divmod(index, len(ascii_lowercase))
+    return ascii_lowercase[position] * (laps + 1)
 
 
 def text_columns(*titles: str) -> list[Column]:

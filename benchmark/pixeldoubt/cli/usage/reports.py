@@ -15,6 +15,12 @@ def compare_flags(parser: Parser) -> None:
         help="Folders that `eval` or `score` wrote.",
     )
     parser.add_argument(
+        "--maps",
+        metavar="A,B",
+        help="The map that each side opens with, such as max_logit,novelty: one for all "
+        "evaluations, or one for each. The page has a menu for each side too.",
+    )
+    parser.add_argument(
         "--out",
         type=Path,
         default=Path("comparison.html"),
@@ -45,6 +51,36 @@ def table_flags(parser: Parser) -> None:
         help="Rename a row. OLD is its folder or its name. Repeat the flag for several rows.",
     )
     parser.add_argument(
+        "--scores-as-rows",
+        action="store_true",
+        help="Give each score of a method its own row. Columns such as ood_ap are then of the "
+        "row's score.",
+    )
+    parser.add_argument(
+        "--maps",
+        metavar="A,B",
+        help="With --scores-as-rows, the maps that get a row, such as total,max_logit,novelty "
+        "(default: the total and the epistemic uncertainty, and every score).",
+    )
+    parser.add_argument(
+        "--group",
+        dest="renamed_groups",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("DATASET", "NAME"),
+        help="Give a data set's columns this heading. Repeat the flag for several data sets, in "
+        "the order that they should have.",
+    )
+    parser.add_argument(
+        "--published",
+        action="store_true",
+        help="Add the published figures of the data sets below a rule, with their sources.",
+    )
+    parser.add_argument(
+        "--intervals", action="store_true", help="Put its 95%% interval under each value."
+    )
+    parser.add_argument(
         "--digits",
         metavar="N|N,N",
         help="The decimal places: one number for all columns, or one for each column.",
@@ -69,9 +105,34 @@ def table_flags(parser: Parser) -> None:
 
 
 def figures_flags(parser: Parser) -> None:
-    """Save an evaluation's panels and plots as PDF or SVG."""
+    """Save figures as PDF or SVG: of one evaluation, or of several side by side."""
     parser.add_argument(
-        "folder", type=Path, metavar="EVALUATION", help="A folder that `eval` or `score` wrote."
+        "folders",
+        type=Path,
+        nargs="+",
+        metavar="EVALUATION",
+        help="Folders that `eval` or `score` wrote. One gives its panels and plots. Several give "
+        "a grid of images by methods, and their curves on shared axes.",
+    )
+    parser.add_argument(
+        "--images",
+        metavar="ID,ID",
+        help="The ids of the images to draw, of those that `eval --examples` kept (default: all "
+        "for panels, and four for a grid).",
+    )
+    parser.add_argument(
+        "--maps",
+        metavar="A,B",
+        help="The map to show, such as max_logit,novelty: one for all evaluations, one for each, "
+        "or several of one evaluation (default: on an anomaly set the score that the leaderboard "
+        "ranks, and otherwise total).",
+    )
+    parser.add_argument(
+        "--names",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="A name for each column of the grid, which the legends use too.",
     )
     parser.add_argument(
         "--format",
@@ -83,7 +144,8 @@ def figures_flags(parser: Parser) -> None:
         "--out",
         type=Path,
         metavar="DIR",
-        help="The folder for the figures (default: EVALUATION/figures).",
+        help="The folder for the figures (default: EVALUATION/figures for one evaluation, "
+        "and otherwise figures).",
     )
 
 

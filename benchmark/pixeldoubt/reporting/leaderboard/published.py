@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pixeldoubt.common.schemas import parse
 from pixeldoubt.common.yaml_files import read_yaml
 from pixeldoubt.data.description.spec import DATASETS
+from pixeldoubt.reporting.leaderboard.entries import Contest
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,10 @@ def published_for(dataset: str) -> list[Published]:
     if dataset not in files:
         return []
     return parse(list[Published], read_yaml(files[dataset]))
+
+
+def published_beside(contest: Contest) -> list[Published]:
+    """Return the published tables that may stand beside a board: one of a clean test split."""
+    if contest.title != f"{contest.dataset} test":
+        return []
+    return published_for(contest.dataset)
