@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from pixeldoubt.common.files import csv_text, write_text
@@ -84,6 +85,10 @@ class Ranking:
                 )
         row = {"id": image_id, **values, **more, "source": source, "method": self._method}
         self._rows[image_id] = stored | row
+
+    def mean_of(self, column: str) -> float:
+        """Return the mean of a column of numbers over all rows."""
+        return fmean(row[column] for row in self._rows.values() if column in row)
 
     def write(self) -> None:
         """Write the file, unless there is no image yet or no uncertainty to rank by."""

@@ -220,7 +220,7 @@ class ThresholdSearch:
         elif blocks < ENOUGH_BLOCKS:
             notes.append(
                 f"The images form only {blocks} independent blocks, too few for a rate and an "
-                f"interval that can be trusted. Give at least {ENOUGH_BLOCKS}."
+                f"interval that can be trusted. That takes {ENOUGH_BLOCKS}."
             )
         if held_out is not None and held_out.rate > _FAR_ABOVE * wanted:
             notes.append(

@@ -28,6 +28,8 @@ _GAP = 8
 _TITLE_HEIGHT = 30
 _OUTLINE = 0, 255, 255
 """The colour around flagged pixels. A black line outside it shows it on any background."""
+_TINT = 0.2
+"""The share of that colour in a flagged pixel. It shows which side of an outline is flagged."""
 
 
 def draw_maps(spec: Spec, examples: Sequence[Example]) -> dict[str, Photo]:
@@ -171,7 +173,9 @@ class Panel:
             swatches.append(Patch(facecolor=NO_TARGET, edgecolor="grey", label="no target"))
         if self.layout.has_outlines:
             colour = "#" + bytes(_OUTLINE).hex()
-            swatches.append(Patch(fill=False, edgecolor=colour, linewidth=2, label=FLAGGED))
+            swatches.append(
+                Patch(facecolor=(colour, _TINT), edgecolor=colour, linewidth=2, label=FLAGGED)
+            )
         if swatches:
             under_photo = self._column_centre(0) / width, keys_height / height
             figure.legend(
@@ -225,14 +229,15 @@ def _default_titles(example: Example, colouring: Colouring) -> list[str]:
 
 
 def _outlined(photo: Photo, mask: NDArray[np.bool_]) -> Photo:
-    """Return a copy of a photo with a line around the pixels of a mask, which may be of any size.
+    """Return a copy of a photo in which the pixels of a mask of any size are tinted and outlined.
 
     The mask is shrunk by area, so that an object of a few pixels is not lost.
     """
     height, width = photo.shape[:2]
     coverage = cv2.resize(mask.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA)
     inside = (coverage > 0).astype(np.uint8)
-    outlined = photo.copy()
+    tinted = (1 - _TINT) * photo + _TINT * np.array(_OUTLINE)
+    outlined = np.where(inside[..., None], tinted, photo).astype(np.uint8)
     for distance, colour in (3, (0, 0, 0)), (2, _OUTLINE):
         near = cv2.dilate(inside, np.ones((3, 3), np.uint8), iterations=distance)
         outlined[near > inside] = colour

@@ -21,6 +21,7 @@ from pixeldoubt.evaluation.training_data import TrainingData
 from pixeldoubt.evaluation.validation import Validation
 from pixeldoubt.methods import BaseMethod, MethodInfo, Request
 from pixeldoubt.methods.thresholds import check_method, check_sizes, size_note
+from pixeldoubt.metrics.threshold_search import percent
 from pixeldoubt.opening import name_of, open_method, with_scores
 from pixeldoubt.options import Options
 from pixeldoubt.options.thresholds import Threshold
@@ -142,6 +143,12 @@ def predict(
         photo_job.progress.clear()
         for job in video_jobs:
             job.progress.clear()
+    if threshold is not None:
+        say(
+            f"Flagged {percent(ranking.mean_of('flagged_share'))} of the pixels of the images in "
+            f"{ranking.path}, against {percent(1 - threshold.reached.kept_share)} on the images "
+            "that the threshold was fitted on."
+        )
     return len(found.stills) + sum(video.count for video in found.videos.values())
 
 
