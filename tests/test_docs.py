@@ -195,3 +195,17 @@ def test_the_readme_scores_a_trained_network(tmp_path):
     stored = values_in(tmp_path / "runs/mine")
     assert names["record"].metrics["ood_ap_max_logit"].value == stored["ood_ap_max_logit"]
     assert json.loads(json.dumps(names["record"])) == record_in(tmp_path / "runs/mine")
+
+
+@pytest.mark.usefixtures("with_enet")
+def test_the_how_to_takes_a_trained_network_to_a_table_and_a_figure(camvid, tmp_path, monkeypatch):
+    page = REPOSITORY / "docs/how-to/benchmark-a-model.md"
+    (tmp_path / "my_enet.py").write_text(snippets(page)[0].replace("(256, 512)", "(32, 64)"))
+    (tmp_path / "data/camvid").symlink_to(camvid)
+    monkeypatch.setenv("PIXELDOUBT_DATA", str(tmp_path / "data"))
+    for command in commands([page]):
+        if "download" not in command and "--limit" not in command:
+            # Unlike novelty, energy needs no pretrained weights.
+            assert main([word.replace("novelty", "energy") for word in command]) == 0
+    assert "ENet, MC dropout" in (tmp_path / "enet.tex").read_text()
+    assert (tmp_path / "enet-figures/grid.pdf").exists()
