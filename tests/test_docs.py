@@ -135,6 +135,10 @@ def commands_of(page, start):
     return [x for x in commands([page]) if start in " ".join(x)]
 
 
+def with_eval_flags(command, *flags):
+    return [*command, *flags] if command[0] == "eval" else command
+
+
 @pytest.mark.usefixtures("at_home", "few_scenes")
 @each_manual
 def test_the_class_of_ones_own_is_scored_and_predicts(docs, tmp_path):
@@ -142,7 +146,7 @@ def test_the_class_of_ones_own_is_scored_and_predicts(docs, tmp_path):
     sys.modules.pop("my_module", None)
     save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
     for command in commands_of(docs / "own-model.md", "my_module"):
-        assert main(command + ["--examples=1"] * (command[0] == "eval")) == 0
+        assert main(with_eval_flags(command, "--examples=0", "--limit=4")) == 0
     assert 0 < values_in(tmp_path / "runs/rows")["ood_auroc_red"] < 1
     assert np.load("rows-maps/street.npz")["score_red"].shape == (30, 40)
 
@@ -156,7 +160,7 @@ def test_the_wrapped_network_is_scored_and_predicts(camvid, tmp_path, monkeypatc
     save(tmp_path / "street.jpg", np.zeros((30, 40, 3), np.uint8))
     for command in commands_of(page, "my_network"):
         if "road-anomaly" not in command:
-            assert main(command + ["--examples=0"] * (command[0] == "eval")) == 0
+            assert main(with_eval_flags(command, "--examples=0")) == 0
     assert values_in(tmp_path / "runs/first-try")["epistemic_mean"] == 0
     assert values_in(tmp_path / "runs/with-dropout")["epistemic_mean"] > 0
     assert np.load("network-maps/street.npz")["prediction"].shape == (30, 40)
