@@ -12,8 +12,8 @@ from PIL import Image
 from scipy import ndimage
 
 from helpers import OWN_MODULE, save, small_recipe, snapshot
-from outsiders import Legible, Of, depth_of, labels_of
-from pixeldoubt import evaluate, fit_threshold, load_run, train
+from outsiders import CLASSES, Legible, Of, depth_of, labels_of
+from pixeldoubt import evaluate, fit_threshold, load_run, train, wrap
 from pixeldoubt.cli import main
 from pixeldoubt.data import load_spec
 from pixeldoubt.data.files.videos import Video, write_video
@@ -201,6 +201,45 @@ def test_stored_predictions_share_a_threshold_by_their_name(data, tmp_path):
     record = evaluate(tmp_path / "test", dataset.file, name="mine", **flags)
     expected = (score_of(dataset.images["test"]) > found.value).mean()
     assert record.metrics["flagged_share"].value == pytest.approx(expected)
+
+
+def test_a_wrapped_network_keeps_its_threshold_only_under_the_same_recalibration(data, tmp_path):
+    dataset = data["segmentation"]
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), torch.nn.Dropout(0.2))
+    method = wrap(network, classes=CLASSES, normalise="none")
+    flags = {"samples": 3, "recalibrated": True, "scores": "energy"}
+    fit(dataset, tmp_path / "t.json", method=method, map="energy", false_alarms=0.2, **flags)
+
+    flags = {"samples": 3, "threshold": tmp_path / "t.json", "metrics": "miou", "examples": 0}
+    record = evaluate(method, dataset.file, recalibrated=True, conformal=0.9, **flags)
+    assert record.metrics["flagged_share"].value == pytest.approx(0.2, rel=0.1)
+    with pytest.raises(UserError, match=r"recalibrated temperature is .* there and not set here"):
+        evaluate(method, dataset.file, **flags)
+
+
+def test_a_stopped_video_keeps_the_objects_of_its_finished_frames(data, tmp_path, monkeypatch):
+    dataset = data["segmentation"]
+    path = tmp_path / "t.json"
+    method = f"{__name__}:Erring"
+    fit(dataset, path, method=method, false_alarms=0.05)
+    write_video(tmp_path / "drive.mp4", dataset.images["test"][:3], rate=10)
+    command = ["predict", method, f"{tmp_path}/drive.mp4", f"--dataset={dataset.file}"]
+    command.append(f"--threshold={path}")
+    assert main([*command, f"--out={tmp_path}/whole"]) == 0
+
+    def stop_after_two(_path, frames, *_):
+        next(frames), next(frames)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("pixeldoubt.workflows.video_job.write_video", stop_after_two)
+        assert main([*command, f"--out={tmp_path}/stopped"]) == 130
+    (tmp_path / "stopped/flagged/drive/000000.png").unlink()
+    assert main([*command, f"--out={tmp_path}/stopped"]) == 0
+    for name in "objects.json", "flagged/drive/000000.png":
+        assert (tmp_path / "stopped" / name).read_bytes() == (
+            tmp_path / "whole" / name
+        ).read_bytes()
 
 
 def test_a_change_that_no_hash_sees_is_refused(data, tmp_path):
