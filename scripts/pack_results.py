@@ -5,8 +5,12 @@
 A record on the leaderboard keeps all its metrics and each image's sums. It loses the bootstrap
 replicates that can be computed again from those sums.
 
-A record that only a claim needs moves to evidence/. It keeps the metrics of the whole split, and
-the breakdowns and the intervals that the claims name.
+A study's record is on the leaderboard only if method_names.yaml names it. Any other moves to
+evidence/, and moves back once it is named. A record that is of no study stays where it is.
+
+Evidence that only the studies in `CUT_DOWN_STUDIES` need, or that is of a few images, is cut down
+further. It keeps the metrics of the whole split, and the breakdowns and the intervals that the
+claims name. It can never be ranked again.
 """
 
 import argparse
@@ -36,11 +40,12 @@ from pixeldoubt.evaluation.per_image import (
 from pixeldoubt.evaluation.record import names_today
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, open_record
 from pixeldoubt.metrics.breakdowns import STRATA_PREFIX
+from pixeldoubt.reporting.leaderboard.method_names import METHOD_NAMES, MethodNames
 from pixeldoubt.studies import load_study
 from pixeldoubt.studies.claims import rows_of
 
-EVIDENCE_STUDIES = {"claim3-unfamiliar", "claim4-more-data", "claim5-self-weighting"}
-"""The studies whose records are only evidence, unless another study has them too."""
+CUT_DOWN_STUDIES = {"claim3-unfamiliar", "claim4-more-data", "claim5-self-weighting"}
+"""The studies whose records are cut down, unless they are named or another study has them too."""
 
 _REPLICATE_ARRAYS = ("replicate_names", "replicate_values", "replicate_units", "replicates")
 _LABEL_ARRAYS = ("ids", "blocks")
@@ -66,11 +71,17 @@ class Need:
     """Whether a claim compares the record with another, so that `shown` needs its intervals."""
     studies: set[str] = field(default_factory=set)
     """The studies that have the record."""
+    is_limited: bool = False
+    """Whether a study scores only some of the split's images."""
+    is_named: bool = False
+    """Whether method_names.yaml gives the record a name on the leaderboard."""
 
     @property
-    def is_evidence(self) -> bool:
-        """Whether the record belongs in evidence/, and not on the leaderboard."""
-        return bool(self.studies) and self.studies <= EVIDENCE_STUDIES
+    def is_cut_down(self) -> bool:
+        """Whether the record keeps only what the findings show."""
+        if self.is_named or not self.studies:
+            return False
+        return self.is_limited or self.studies <= CUT_DOWN_STUDIES
 
     @property
     def breakdowns(self) -> set[str]:
@@ -92,13 +103,14 @@ def needs_of_studies() -> dict[str, Need]:
                 for side in comparison.sides:
                     compared_by_row[side.row].update(side.metrics)
 
-            for row, record_names in rows_of(part.cells).items():
+            for row, cells in rows_of(part.cells).items():
                 compared = compared_by_row[row]
-                for record_name in record_names:
+                for record_name, cell in cells.items():
                     need = needs[record_name]
                     need.shown.update(criteria.figures, compared)
                     need.is_compared |= bool(compared)
                     need.studies.add(study.name)
+                    need.is_limited |= cell.scorings[record_name].options.limit is not None
     return needs
 
 
@@ -111,7 +123,7 @@ def pack(folder: Path, need: Need) -> None:
         return
 
     packed = _strata_sums(arrays, need) if need.is_compared else {}
-    if need.is_evidence:
+    if need.is_cut_down:
         kept_metrics = need.shown if need.is_compared else set()
     else:
         packed |= _compact_sums(arrays)
@@ -212,7 +224,7 @@ def _compact_record(path: Path, need: Need) -> None:
         rounded = {key: _six_digits(number) for key, number in estimate.items()}
         if "/" not in name:
             metric_lines.append(_json_member(name, rounded | {"value": estimate["value"]}))
-        elif not need.is_evidence or _breakdown_of(name) in need.breakdowns:
+        elif not need.is_cut_down or _breakdown_of(name) in need.breakdowns:
             metric_lines.append(_json_member(name, rounded))
 
     lines = [_json_member(name, value) for name, value in fields.items()]
@@ -243,8 +255,14 @@ def _reduce_to_palette(plot: Path) -> None:
         picture.convert("RGB").quantize(dither=Image.Dither.NONE).save(plot, optimize=True)
 
 
+def _move(folder: Path, parent: Path, reason: str) -> None:
+    parent.mkdir(exist_ok=True)
+    shutil.move(folder, parent)
+    print(f"{folder.name} has moved to {parent}, since {reason}.")
+
+
 def main() -> None:
-    """Pack every record and plot, and move the evidence out of records/."""
+    """Pack every record and plot, and move each study's records to where they belong."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -252,15 +270,16 @@ def main() -> None:
     results = parser.parse_args().results
 
     needs = needs_of_studies()
-    evidence = results / EVIDENCE
-    for folder in folders_with(RECORD, evidence):  # A study may have scored one of these again.
-        pack(folder, needs[folder.name])
-    for folder in folders_with(RECORD, results / RECORDS):
+    method_names = MethodNames(results)
+    ranked = folders_with(RECORD, results / RECORDS)
+    for folder in [*ranked, *folders_with(RECORD, results / EVIDENCE)]:
         need = needs[folder.name]
+        need.is_named = method_names.name_of(folder.name) is not None
         pack(folder, need)
-        if need.is_evidence:
-            evidence.mkdir(exist_ok=True)
-            shutil.move(folder, evidence)
+        if folder in ranked and need.studies and not need.is_named:
+            _move(folder, results / EVIDENCE, f"{METHOD_NAMES} does not name it")
+        elif folder not in ranked and need.is_named:
+            _move(folder, results / RECORDS, f"{METHOD_NAMES} names it")
     for plot in results.rglob("*.png"):
         _reduce_to_palette(plot)
 

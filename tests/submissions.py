@@ -27,6 +27,18 @@ class Small:
         splits = {"test": {"images": "images", "targets": "targets"}}
         self.file.write_text(json.dumps({"task": task, "splits": splits, **facts}))
 
+    def mark_anomalies(self):
+        """Makes it a set of anomalies. Returns where they are."""
+        self.targets = np.zeros_like(self.targets)
+        self.targets[:, 3:6, 4:8] = 1
+        for key, target in zip(self.ids, self.targets, strict=True):
+            save(self.file.parent / f"targets/{key}.png", target.astype(np.uint8))
+        splits = json.loads(self.file.read_text())["splits"]
+        self.file.write_text(
+            json.dumps({"task": "anomaly", "normal": [0], "anomaly": [1], "splits": splits})
+        )
+        return self.targets == 1
+
     def guessed(self, seed=0, samples=2):
         """Each array with a leading axis of images."""
         rng = np.random.default_rng(seed)

@@ -206,6 +206,8 @@ def test_the_pages_keep_text_as_text_and_can_be_checked(results):
         ({"methods": METHODS | {"both": {"train.warmup": 0.5}}}, "(train.warmup)"),
         ({"seeds": [0, 1, 2]}, "(the members)"),
         ({"tests": [], "claim": ""}, "has no `claim`"),
+        ({"titles": {"bath": "Ours"}}, "Did you mean 'both'"),
+        ({"titles": {"both": ODD}}, "Two methods have one title"),
         ({"tests": []}, "needs `tests`"),
         ({"claim": {"a": "b"}}, "Give text"),
         ({"tests": [HOLDS | {"below": "bath"}]}, "Did you mean 'both'"),
@@ -261,7 +263,7 @@ def test_yaml_may_merge_one_mapping_into_another(tmp_path):
 
 
 def test_the_example_in_the_docs_is_a_claim(tmp_path):
-    page = (REPOSITORY / "docs/comparing.md").read_text()
+    page = (REPOSITORY / "docs/studies.md").read_text()
     (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(claim.*?)```", page, re.S)[1])
     (part,) = load_study(str(tmp_path / "mine.yaml")).parts
     assert (len(part.criteria.tests), len(part.criteria.controls)) == (2, 2)

@@ -94,7 +94,10 @@ def test_a_site_drops_what_is_withdrawn_and_keeps_the_users_files(is_of_a_releas
     shutil.rmtree("records/second")
     run("site . --out site")
     withdrawn = {site / "records/second" / name for name in ("result.json", "per_image.npz")}
-    assert before - set(snapshot(site)) == {report, *withdrawn}
+    gone = before - set(snapshot(site))
+    if not is_of_a_release:  # Those releases did not copy the record of a report.
+        withdrawn.add(site / "reported" / report.stem / "result.json")
+    assert gone == {report, *withdrawn}
     assert not (site / "records/second").exists()
 
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.metrics import average_precision_score
 
 from pixeldoubt.cli import main
 from pixeldoubt.metrics.leads import shown_to_lead
@@ -252,6 +253,48 @@ def test_published_figures_stand_apart(results):
     assert "arxiv.org" in published
     assert "| both" not in ranked
     assert "both" not in files["leaderboard.csv"]
+
+
+def test_a_file_renames_rows_and_never_merges_methods(results, refused):
+    edit(results, "worse", samples=5)
+    (results / "method_names.yaml").write_text("MC dropout: [best, w*]")
+    assert list(standings(results)) == ["MC dropout (T=1)", "close", "MC dropout (T=5)"]
+    (results / "method_names.yaml").write_text("One: best\nOther: b*")
+    assert "several names: One; Other" in refused("leaderboard", results)
+    (results / "method_names.yaml").write_text("- best")
+    assert "method_names.yaml" in refused("leaderboard", results)
+
+
+def test_object_novelty_ranks_a_set_of_anomalies_and_is_called_optimistic(tmp_path):
+    data = Small(tmp_path / "data", "segmentation")
+    is_anomaly = data.mark_anomalies()
+    noise = np.random.default_rng(0).normal(size=(2, *is_anomaly.shape))
+    good, fair, poor = 5 * is_anomaly + noise[0], is_anomaly + noise[1], noise[0]
+    methods = {
+        "objects": {"score_object_novelty": fair, "score_novelty": good},
+        "scenes": {"score_novelty": good, "score_knn": poor},
+        "plain": {"score_knn": poor},
+    }
+    for name, maps in methods.items():
+        data.score(tmp_path / "records" / name, maps)
+        edit(tmp_path, name, dataset="smiyc-anomaly")
+
+    (board,) = read_leaderboard(tmp_path).boards
+    assert [(x.label, x.measured_as(board.ranked_by)) for x in board.methods] == [
+        ("scenes", "ood_ap_novelty"),
+        ("objects", "ood_ap_object_novelty"),
+        ("plain", "ood_ap_knn"),
+    ]
+    expected = [average_precision_score(is_anomaly.ravel(), x.ravel()) for x in (good, fair, poor)]
+    assert board.means_of(board.ranked_by) == pytest.approx(expected, abs=0.01)
+    files = texts(tmp_path)
+    for name in "leaderboard.md", "leaderboard.html":
+        assert "optimistic, since its two cues were first tried on those very sets" in files[name]
+        assert "OOD AP (its own score)" in files[name]
+
+    shutil.rmtree(tmp_path / "records/objects")
+    assert read_leaderboard(tmp_path).boards[0].ranked_by == "ood_ap_novelty"
+    assert "optimistic" not in texts(tmp_path)["leaderboard.md"]
 
 
 def test_names_stay_text(results):

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 from browsing import NAME, clipped_in
+from helpers import save
 from pixeldoubt.cli import main
 from submissions import CLASSES, SIZE, Small
 
@@ -201,3 +202,56 @@ def test_a_depth_report_opens_with_its_intervals_and_its_health(visit, depth_run
     with page.expect_download() as saved:
         page.get_by_text("Save as SVG").first.click()
     assert saved.value.path().read_text().startswith("<svg")
+
+
+def test_unknown_objects_are_outlined_and_named_and_the_best_map_opens(visit, tmp_path):
+    data = Small(tmp_path, "segmentation")
+    data.file.write_text(data.file.read_text().replace('"task"', '"ignore": [255], "task"'))
+    targets = np.zeros_like(data.targets)
+    targets[:, 0], targets[:, 7], targets[:, 3:6, 4:8] = 255, 1, 2  # the sky, a car and a person
+    for key, target in zip(data.ids, targets, strict=True):
+        save(tmp_path / f"targets/{key}.png", target.astype(np.uint8))
+    scores = {"score_novelty": np.ones(targets.shape), "score_object_novelty": 1.0 * (targets >= 2)}
+    data.score(tmp_path / "out", data.guessed() | scores, "--held-out", CLASSES[2], examples=3)
+    page = visit(tmp_path / "out/report.html", "?image=a/00&blend=100")
+    shown(page, "a/00")
+
+    assert page.inner_text("#layer option:checked") == "Object novelty"
+    assert "Is this an object that training never showed?" in page.inner_text("#key")
+    (picture,) = colours(page)
+    is_unknown = targets[0] == 2
+    outline = ndimage.binary_dilation(is_unknown) & ~is_unknown
+    np.testing.assert_array_equal((picture == [0, 230, 120]).all(-1), outline)
+    assert picture[0, 0].sum() < picture[4, 5].sum() / 2  # The sky scores as high as the person.
+    read = [point_at(page, row, 5)[0]["truth"] for row in (0, 1, 4)]
+    assert read == ["not scored", "road", "unknown object"]
+    page.uncheck("#dim")
+    (picture,) = colours(page)
+    np.testing.assert_array_equal(picture[0, 0], picture[4, 5])
+
+
+def test_anomalies_are_named_and_their_best_map_opens(visit, tmp_path):
+    data = Small(tmp_path, "segmentation")
+    is_anomaly = data.mark_anomalies()
+    scores = {"score_novelty": -1.0 * is_anomaly, "score_knn": 1.0 * is_anomaly}
+    data.score(tmp_path / "out", scores, examples=3)
+    page = visit(tmp_path / "out/report.html", "?image=a/00")
+    shown(page, "a/00")
+    expect(page.locator("#layer")).to_have_value("score_knn")
+    assert "the knn map does best, with 1.00" in page.inner_text(".answers")
+    assert point_at(page, 4, 5)[0]["truth"] == "unknown object (anomaly)"
+
+
+def test_a_shared_link_opens_at_the_explorer(visit, classes):
+    page = visit(classes[1] / "report.html", "?image=a/01&layer=truth")
+    expect(page.locator("#explorer")).to_be_in_viewport()
+    expect(page.locator("h1")).not_to_be_in_viewport()
+
+
+def test_each_saved_plot_names_the_model_and_the_split(visit, depths):
+    page = visit(depths[1] / "records/0.1/report.html")
+    names = page.eval_on_selector_all(".saveable a", "all => all.map(x => x.download)")
+    assert len(set(names)) == len(names) > 4
+    assert all(name.startswith("near-on-small-test-") for name in names)
+    assert any("boundary" in name for name in names)
+    assert page.get_by_role("link", name="the record").get_attribute("href") == "result.json"

@@ -12,7 +12,7 @@ from pixeldoubt.common.shipped import shipped_studies
 from pixeldoubt.errors import UserError
 from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.evaluation.per_image import read_replicates
-from pixeldoubt.evaluation.records import open_record
+from pixeldoubt.evaluation.records import folder_of, open_record
 from pixeldoubt.reporting.origins.description import description_of
 from pixeldoubt.runs import load_recipe, load_run
 from pixeldoubt.runs.recipe import with_defaults
@@ -39,6 +39,21 @@ def test_a_committed_record_is_whole_and_packed():
             if folder.parent.name == "records":
                 assert len(arrays["ids"]) == record_in(folder)["images"]
                 assert not {"nll", "miou", "abs_rel"} & set(arrays["replicate_names"])
+
+
+def test_packing_ranks_only_the_named_records_of_a_study(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "scripts")
+    script = importlib.import_module("pack_results")
+    monkeypatch.setattr(script, "shipped_studies", lambda: ["scenes"])
+    monkeypatch.setattr("sys.argv", ["pack_results.py", str(tmp_path)])
+    named, unnamed = "scenes-quick-both-seed0-test", "scenes-quick-baseline-seed0-test"
+    shutil.copytree(RESULTS / "records" / named, tmp_path / "evidence" / named)
+    for name in unnamed, "submitted":
+        shutil.copytree(RESULTS / "records" / unnamed, tmp_path / "records" / name)
+    (tmp_path / "method_names.yaml").write_text("Ours: scenes-quick-both-*")
+    script.main()
+    assert {x.name for x in tmp_path.glob("records/*")} == {named, "submitted"}
+    assert {x.name for x in tmp_path.glob("evidence/*")} == {unnamed}
 
 
 def test_the_tree_is_small_enough_to_be_sent_to_another_machine():
@@ -72,7 +87,7 @@ def test_packing_keeps_a_records_values_and_its_replicates(name, tmp_path, monke
     ("name", "count", "outside"), [("camvid", 18, ["logit_sigma_mean"]), ("nyuv2", 29, [])]
 )
 def test_a_recipe_that_was_trained_again_stayed_within_its_intervals(name, count, outside):
-    folders = {"camvid": "evidence/camvid-quick-bilinear", "nyuv2": "records/nyuv2-quick"}
+    folders = {"camvid": "evidence/camvid-quick-bilinear", "nyuv2": "evidence/nyuv2-quick"}
     first = record_in(RESULTS / folders[name])
     again = record_in(RESULTS / f"records/{name}-quick-both-seed0-test")
     assert first["settings"].items() <= again["settings"].items()
@@ -94,14 +109,14 @@ def test_the_shipped_recipes_and_studies_are_those_that_were_measured():
         if not (study.name.endswith("-paper") or study.claim):  # `findings` checks a claim's
             recipes |= {name: cell.recipe for cell in study.cells for name in cell.scorings}
     for name, recipe in recipes.items():
-        settings = record_in(RESULTS / "records" / name)["settings"]
+        settings = record_in(folder_of(RESULTS, name))["settings"]
         assert with_defaults(settings) == recipe.essentials()
 
 
 def test_a_description_names_the_guide_and_the_held_out_classes_among_many_changes():
-    with open_record(RESULTS / "records/camvid-quick") as record:
+    with open_record(RESULTS / "evidence/camvid-quick") as record:
         assert description_of(record).endswith("dinov2-small with guided upsampling.")
-    with open_record(RESULTS / "records/camvid-quick-novelty-no-cars-seed0-test-T5") as record:
+    with open_record(RESULTS / "evidence/camvid-quick-novelty-no-cars-seed0-test-T5") as record:
         assert 'dinov2-small; data.held_out ["Car"]; ' in description_of(record)
 
 

@@ -52,7 +52,7 @@ def test_a_shipped_study_has_the_four_models(name):
 
 
 def test_the_example_in_the_docs_is_a_study(tmp_path):
-    page = (REPOSITORY / "docs/comparing.md").read_text()
+    page = (REPOSITORY / "docs/studies.md").read_text()
     (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
     assert len(load_study(str(tmp_path / "mine.yaml")).cells) == 2 * 2 * 2 * 3
 

@@ -1,10 +1,15 @@
-claim: Combining the two kinds gives better calibration and a lower predictive loss than either alone.
+claim: Combining aleatoric and epistemic uncertainty gives better calibration and a lower predictive loss than either alone.
 source: Kendall and Gal (2017), “What Uncertainties Do We Need in Bayesian Deep Learning for Computer Vision?”
 link: https://arxiv.org/abs/1703.04977
 about: >-
   Kendall and Gal's four models, scored at T = 50. The controls are what a sceptic would use instead:
   the baseline as it is, recalibrated on validation data, and as an ensemble of its three seeds. For
   depth, a model with no learnt noise still needs a distribution, and gets one σ, fitted on validation data.
+titles:
+  baseline: Plain network
+  aleatoric: Learnt noise
+  epistemic: MC dropout
+  both: MC dropout + learnt noise
 seeds: [0, 1, 2]
 evaluations:
   test: {}
@@ -44,7 +49,7 @@ parts:
     figures: [ece, miou]
     published: >-
       Kendall and Gal (2017) give a calibration_mse of 0.00501 for the baseline, 0.00272 for aleatoric,
-      0.007 for epistemic and 0.00214 for both, and no nll. Theirs is an FC-DenseNet trained from scratch,
+      0.007 for epistemic and 0.00214 for the two together, and no nll. Theirs is an FC-DenseNet trained from scratch,
       with dropout of 0.2 throughout; ours a decoder on a frozen, pretrained DINOv2, with dropout of 0.02.
   NYUv2:
     recipes: [nyuv2/quick]
@@ -62,5 +67,5 @@ parts:
     figures: [auce, abs_rel]
     published: >-
       Kendall and Gal (2017) give an abs_rel of 0.117 for the baseline, 0.112 for aleatoric, 0.114 for
-      epistemic and 0.110 for both, and no calibration or nll on NYUv2. They train from scratch, and state
+      epistemic and 0.110 for the two together, and no calibration or nll on NYUv2. They train from scratch, and state
       no protocol or training set; ours is a frozen, pretrained DINOv2 and 721 frames of a lossy copy.

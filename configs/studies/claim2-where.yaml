@@ -5,6 +5,10 @@ about: >-
   Each test is a ratio of two means over pixels, which the claim puts above 1. The baseline is the
   control: a plain softmax is unsure at boundaries too, and one σ for all of log depth grows with
   distance when it is given in metres. The runs and their records are those of the first claim.
+titles:
+  baseline: Plain network
+  aleatoric: Learnt noise
+  both: MC dropout + learnt noise
 seeds: [0, 1, 2]
 tests:
   - {metric: aleatoric/boundary/0 px, per: aleatoric/boundary/from 16 px, of: both, above: 1}

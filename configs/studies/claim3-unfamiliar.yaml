@@ -5,6 +5,9 @@ about: >-
   The combined model at T = 5, on rare and held-out classes, on the other data set, and under one
   corruption each of sensor, lens and weather. A ratio is of the mean on out-of-distribution pixels to
   that on the others. The controls ask whether aleatoric uncertainty stays put, or at least rises less.
+titles:
+  both: MC dropout + learnt noise
+  no people: Trained without people
 seeds: [0, 1, 2]
 tests:
   - {metric: epistemic_ratio, of: {method: both, evaluation: other data}, above: 1}

@@ -6,6 +6,11 @@ about: >-
   seed draws anew. The runs on all of it are those of the first claim, and keep their best step. The tests
   ask that aleatoric uncertainty dominates in the end, and a control whether it ever did not. The share's
   level depends on the dropout rate and on T, so its trend says more than its being under a half.
+titles:
+  eighth: Trained on 1/8
+  quarter: Trained on 1/4
+  half: Trained on 1/2
+  both: Trained on all the data
 seeds: [0, 1, 2]
 methods:
   eighth: {data.fraction: 0.125, train.keep: last}

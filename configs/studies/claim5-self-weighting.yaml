@@ -5,6 +5,21 @@ about: >-
   as in the recipe, and reported before that. The default depth loss is to be the one with the least
   validation nll on NYUv2 at the recipe's rate, among those with no warning at either rate.
 settings: {train.keep: last, likelihood.beta: null}  # each loss takes its own default
+titles:
+  mse: Squared error
+  gaussian: Gaussian NLL
+  floor: Gaussian with a floor
+  beta_nll: β-NLL
+  faithful: Faithful regression
+  laplace: Laplace NLL
+  evidential: Evidential regression
+  mse 10x: Squared error at 10× the rate
+  gaussian 10x: Gaussian NLL at 10× the rate
+  floor 10x: Gaussian with a floor at 10× the rate
+  beta_nll 10x: β-NLL at 10× the rate
+  faithful 10x: Faithful regression at 10× the rate
+  laplace 10x: Laplace NLL at 10× the rate
+  evidential 10x: Evidential regression at 10× the rate
 seeds: [0, 1, 2]
 evaluations:
   test: {samples: 5}

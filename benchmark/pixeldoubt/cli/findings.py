@@ -1,6 +1,7 @@
 """The `findings` command."""
 
 import argparse
+import os
 
 from pixeldoubt.cli.parser import recipe_overrides
 from pixeldoubt.common.generated import check_current, write_generated
@@ -14,8 +15,8 @@ def main(flags: argparse.Namespace) -> None:
     """Write the verdicts on the claims of some studies, or check that they are up to date."""
     studies = _studies_with_claims(flags.studies, recipe_overrides(flags))
     findings = read_findings(flags.results, studies)
-    files = findings_files(findings)
     out = flags.out or flags.results
+    files = findings_files(findings, results=os.path.relpath(flags.results, out))
     if flags.check:
         check_current(out, files)
         print("The findings are up to date.")

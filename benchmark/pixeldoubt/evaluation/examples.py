@@ -49,6 +49,8 @@ class Example:
     """Why a `Gallery` kept the image."""
     error: float = math.nan
     """The prediction's error over the whole image."""
+    unknown: Tensor | None = None
+    """Where the split marks unknown objects: the (H, W) mask of their pixels."""
 
 
 def make_example(
@@ -132,6 +134,8 @@ def save_examples(path: Path, spec: Spec, examples: Sequence[Example]) -> None:
         arrays["names"] = list(planes)  # the same for all examples
         arrays[f"image_{index}"] = example.image
         arrays[f"maps_{index}"] = np.array([example.target, *planes.values()])
+        if example.unknown is not None:
+            arrays[f"unknown_{index}"] = example.unknown.numpy()
         for name, plane in example.extras.items():
             arrays[f"extra_{index}/{name}"] = plane.numpy()
     with atomic_write(path) as temporary:
@@ -173,6 +177,8 @@ def _load_example(file: ArrayFile, index: int) -> Example:
             for name in names_under(prefix, file.headers)
         },
     )
+    if f"unknown_{index}" in file.headers:
+        example = replace(example, unknown=torch.from_numpy(file.load(f"unknown_{index}")))
     if "errors" not in file.headers:
         return example
     reasons = str(file.load("reasons")[index]).split(", ")

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import torch
+
 from pixeldoubt.data import Frame
 from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.distributed import World
@@ -30,6 +32,7 @@ class Gallery:
 
     def __init__(self, frames: list[Frame], typical: int, extremes: int = 0) -> None:
         self.extremes = extremes
+        self._frames = frames
         self._positions = {frame.id: position for position, frame in enumerate(frames)}
         self._typical_ids = [frame.id for frame in evenly_spaced(frames, typical)]
         self._faults: dict[str, Faults] = {}
@@ -62,13 +65,24 @@ class Gallery:
 
     def gathered(self, world: World) -> list[Example]:
         """Return the examples of all ranks, the typical ones first. Every rank must call this."""
+        own = {
+            image_id: self._with_unknown(example) for image_id, example in self._examples.items()
+        }
         examples: dict[str, Example] = {}
-        for of_rank in world.gather([self._examples]):
+        for of_rank in world.gather([own]):
             examples |= of_rank
         return [
             replace(examples[image_id], reasons=reasons)
             for image_id, reasons in self._reasons_by_id(self._faults_of_all(world)).items()
         ]
+
+    def _with_unknown(self, example: Example) -> Example:
+        """Return an example with its unknown objects. An image that is all unknown has none."""
+        unseen = self._frames[self._positions[example.id]].read().unseen
+        if unseen is None or unseen.all():
+            return example
+        thinned = unseen[:: example.step, :: example.step]
+        return replace(example, unknown=torch.from_numpy(thinned.copy()))
 
     def _faults_of_all(self, world: World) -> dict[str, Faults]:
         faults: dict[str, Faults] = {}

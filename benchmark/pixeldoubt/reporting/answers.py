@@ -7,8 +7,7 @@ import numpy as np
 from pixeldoubt.evaluation import Example, Record, Result
 from pixeldoubt.evaluation.gallery import WORST
 from pixeldoubt.metrics import Curve
-from pixeldoubt.metrics.glossary import score_in
-from pixeldoubt.reporting.metric_names import key_metrics, title_of
+from pixeldoubt.reporting.metric_names import caveats_on_scores, key_metrics, title_of
 from pixeldoubt.reporting.plots import SKY, by_stratum
 from pixeldoubt.reporting.record_text import listed, number
 
@@ -226,18 +225,43 @@ def _out_of_distribution(record: Record) -> Answer | None:
     if not precisions:
         return None
     metric = precisions[0]
-    map_name = score_in(metric)
-    if not map_name:
-        map_name = metric.removeprefix("ood_ap").strip("_") or "total"
+    map_name = _map_of(metric)
 
     text = (
-        f"The {map_name} map finds out-of-distribution pixels with an average precision of "
-        f"{values[metric]:.2f}."
+        f"The {map_name.replace('_', ' ')} map finds out-of-distribution pixels with an average "
+        f"precision of {values[metric]:.2f}."
     )
     false_positive_rate = values.get(metric.replace("_ap", "_fpr95", 1))
     if false_positive_rate is not None:
         text += f" To find 95% of them, it flags {false_positive_rate:.1%} of the others."
+
+    precision_by_map = _precision_by_map(record)
+    best = best_map_for_unknown(record)
+    if best is not None and precision_by_map[best] > values[metric]:
+        text += (
+            f" On these images the {best.replace('_', ' ')} map does best, "
+            f"with {precision_by_map[best]:.2f}."
+        )
+    text = " ".join([text, *caveats_on_scores(record.dataset, values)])
     return Answer("The unknown", text, link="#metrics")
+
+
+def best_map_for_unknown(record: Record) -> str | None:
+    """Return the map with the greatest `ood_ap`, such as "total" or "knn", if any map has one."""
+    precisions = _precision_by_map(record)
+    return max(precisions, key=lambda name: precisions[name], default=None)
+
+
+def _precision_by_map(record: Record) -> dict[str, float]:
+    """Return each map's average precision for out-of-distribution pixels, the main map first."""
+    values = record.overall
+    metrics = [*key_metrics(record.task, values, len(values)), *values]
+    return {_map_of(name): values[name] for name in metrics if name.startswith("ood_ap")}
+
+
+def _map_of(metric: str) -> str:
+    """Return the map that an `ood_ap*` metric is measured on."""
+    return metric.removeprefix("ood_ap").removeprefix("_") or "total"
 
 
 def _training(record: Record) -> Answer | None:

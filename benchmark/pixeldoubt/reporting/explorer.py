@@ -13,6 +13,8 @@ from PIL import Image
 from pixeldoubt.common.byte_planes import deflated_planes
 from pixeldoubt.data import Photo, Spec
 from pixeldoubt.evaluation import Example
+from pixeldoubt.inference.prediction import SCORE_PREFIX
+from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
 from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_display_order, is_mask
 from pixeldoubt.reporting.markup import data_url
 
@@ -20,10 +22,27 @@ _DROPPED_BITS = 10
 """How many of a float32's 23 bits of mantissa are dropped. Four significant digits remain."""
 _DERIVED_LAYERS = "error", "total"
 """The layers that the page works out for itself."""
+_ANOMALY = 1
+"""The label of an unknown object in a set of anomalies."""
+_NOVELTY_UNIT = (
+    "−log₁₀ of the share of the method's own validation pixels that score higher, "
+    "extrapolated past 4"
+)
+_NOVELTY_MAPS = {
+    SCORE_PREFIX + NOVELTY: ("Novelty", "Is this unlike the training images?"),
+    SCORE_PREFIX + OBJECT_NOVELTY: (
+        "Object novelty",
+        "Is this an object that training never showed?",
+    ),
+}
+"""The name of each novelty map, and the question that it answers."""
 
 
 class _ScaleData(TypedDict):
     layer: str
+    title: str
+    """What the menus call the layer."""
+    question: str
     colours: list[list[int]]
     names: list[str] | None
     low: float
@@ -36,7 +55,7 @@ class _ViewData(TypedDict):
     """One evaluation's maps of one image."""
 
     blobs: dict[str, int]
-    """The index in `ExplorerData.blobs` of the photo and of each layer."""
+    """The index in `ExplorerData.blobs` of the photo, of each layer, and of any `unknown` mask."""
     means: dict[str, float | None]
 
 
@@ -57,6 +76,8 @@ class ExplorerData(TypedDict):
     """How many images the split has."""
     names: list[str]
     """The evaluations, in the order of each image's views."""
+    first_layer: str | None
+    """The layer that the page opens on, in place of its usual one."""
     scales: list[_ScaleData]
     images: list[_ImageData]
     blobs: list[str]
@@ -64,7 +85,11 @@ class ExplorerData(TypedDict):
 
 
 def explorer_data(
-    spec: Spec, names: Sequence[str], examples: Sequence[Sequence[Example]], scored: int
+    spec: Spec,
+    names: Sequence[str],
+    examples: Sequence[Sequence[Example]],
+    scored: int,
+    first_layer: str | None = None,
 ) -> ExplorerData | None:
     """Return some evaluations' maps on shared colour scales, or None if there are no examples.
 
@@ -72,6 +97,7 @@ def explorer_data(
         names: The name of each evaluation.
         examples: The examples of each evaluation: the same images, in the same order.
         scored: How many images the split has.
+        first_layer: The layer to open on, such as `score_knn`.
     """
     if not examples[0]:
         return None
@@ -87,6 +113,7 @@ def explorer_data(
         task=spec.task,
         scored=scored,
         names=list(names),
+        first_layer=first_layer,
         scales=[_scale_data(title, colouring.scale(title)) for title in in_display_order(titles)],
         images=images,
         blobs=list(blob_indices),
@@ -112,6 +139,10 @@ def _view_data(example: Example, colouring: Colouring, blob_indices: dict[str, i
     layers = colouring.layers(example, with_total=True)
     blobs = {title: _pack(layer) for title, layer in layers.items() if title not in _DERIVED_LAYERS}
     blobs["photo"] = _jpeg_url(example.image)
+    if colouring.spec.is_anomaly:
+        blobs["unknown"] = _pack(layers["truth"] == _ANOMALY)
+    elif example.unknown is not None:
+        blobs["unknown"] = _pack(example.unknown.numpy())
     for blob in blobs.values():
         blob_indices.setdefault(blob, len(blob_indices))
 
@@ -144,12 +175,15 @@ def _jpeg_url(photo: Photo) -> str:
 
 def _scale_data(title: str, scale: Scale) -> _ScaleData:
     rgba = scale.colours(np.arange(scale.colours.N), bytes=True)
+    name, question = _NOVELTY_MAPS.get(title, (title.removeprefix(SCORE_PREFIX), ""))
     return _ScaleData(
         layer=title,
+        title=name,
+        question=question,
         colours=rgba[:, :3].tolist(),
         names=scale.names,
         low=float(scale.norm.vmin or 0),
         high=float(1 if scale.norm.vmax is None else scale.norm.vmax),
         log=isinstance(scale.norm, LogNorm),
-        unit=scale.unit,
+        unit=_NOVELTY_UNIT if title in _NOVELTY_MAPS else scale.unit,
     )

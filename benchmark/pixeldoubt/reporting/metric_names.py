@@ -1,7 +1,7 @@
 """The titles of metrics as a paper prints them, and the choice of the few that matter most."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pixeldoubt.data.description.spec import Kind
@@ -14,11 +14,13 @@ from pixeldoubt.metrics.glossary import (
     score_in,
     successor_of,
 )
-from pixeldoubt.options import NOVELTY
+from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
 
 OOD_MEASURES = "ap", "fpr95", "auroc", "siou", "ppv", "f1"
 """The `ood_*` metrics of a set of anomalies. The last three count components, and not pixels."""
 _PIXEL_OOD_MEASURES = OOD_MEASURES[:3]
+
+_TRIED_FOR_OBJECT_NOVELTY = "road-anomaly", "smiyc-anomaly", "smiyc-obstacle"
 
 _TITLES = {
     "miou": "mIoU",
@@ -104,6 +106,8 @@ def _spelt_out(metric: str) -> str:
     stem = metric.removesuffix(f"_{map_name}") if map_name else metric
     words = " ".join(_SPELLINGS.get(word, word) for word in stem.split("_"))
     title = words[0].upper() + words[1:]
+    if map_name == OBJECT_NOVELTY:
+        map_name = "object novelty"
     return f"{title} ({map_name})" if map_name else title
 
 
@@ -143,6 +147,8 @@ def _by_importance(task: Kind, values: Mapping[str, float]) -> list[str]:
     """
     usual = _USUAL_METRICS[task]
     scores = sorted(scores_in(values), key=lambda score: score != NOVELTY)
+    if task == "anomaly":
+        scores.sort(key=lambda score: score != OBJECT_NOVELTY)
     main_suffix = f"_{scores[0]}" if scores else ""
     ood_measures = OOD_MEASURES if task == "anomaly" else _PIXEL_OOD_MEASURES
 
@@ -154,13 +160,23 @@ def _by_importance(task: Kind, values: Mapping[str, float]) -> list[str]:
     names += [f"ood_ap_{score}" for score in (*scores[1:], "epistemic")]
     names += ["conformal_coverage", "conformal_width", "conformal_set_size"]
     names += usual.uncertainty
-    names += [f"ause_{score}" for score in scores if score != NOVELTY]
+    names += [f"ause_{score}" for score in scores if score not in (NOVELTY, OBJECT_NOVELTY)]
     names += usual.minor
     names += ["aleatoric_mean", "epistemic_mean", "ood_ap", "ood_auroc", "ood_auroc_epistemic"]
     return names
 
 
-def scores_in(values: Mapping[str, float]) -> list[str]:
+def scores_in(metrics: Iterable[str]) -> list[str]:
     """Return the score maps that these metrics are measured on, in alphabetical order."""
-    scores = {score_in(name) for name in values}
+    scores = {score_in(name) for name in metrics}
     return sorted(score for score in scores if score)
+
+
+def caveats_on_scores(dataset: str, metrics: Iterable[str]) -> list[str]:
+    """Return a sentence if one of these metrics is of a score that was designed on the data set."""
+    if dataset not in _TRIED_FOR_OBJECT_NOVELTY or OBJECT_NOVELTY not in scores_in(metrics):
+        return []
+    return [
+        "The figures of object_novelty on road-anomaly, smiyc-anomaly and smiyc-obstacle are "
+        "optimistic, since its two cues were first tried on those very sets."
+    ]

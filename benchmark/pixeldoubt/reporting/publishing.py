@@ -18,9 +18,11 @@ from pixeldoubt.common.generated import (
 )
 from pixeldoubt.errors import require
 from pixeldoubt.evaluation.per_image import PER_IMAGE
-from pixeldoubt.evaluation.records import RECORD, RECORDS
+from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS
 from pixeldoubt.reporting.markup import anchors_for
 
+REPORTED = "reported"
+"""The folder of a site that holds the record of each published report."""
 _INDEX = "index.html"
 _NAVIGATION = b'<body><nav aria-label="Site">'
 """How the body of a report begins when the report is part of a site."""
@@ -104,16 +106,24 @@ def _earlier_copies(out: Path, contents: Mapping[Path, bytes]) -> list[Path]:
     """Return the record files that the last build copied, as paths within the site."""
     if not (out / _INDEX).exists():
         return []
-    paths = [*(out / RECORDS).rglob(RECORD), *(out / RECORDS).rglob(PER_IMAGE)]
-    places = [path.relative_to(out) for path in paths if _is_inside(path, out)]
     index = (out / _INDEX).read_bytes()
     if not has_checksum(index):
-        return _unlisted_copies(out, places, contents)
+        return _unlisted_copies(out, _record_files_in(out, [RECORDS]), contents)
+    places = _record_files_in(out, [RECORDS, EVIDENCE, REPORTED])
     return [
         place
         for place in places
         if _copy_checksum(place, (out / place).read_bytes()).encode() in index
     ]
+
+
+def _record_files_in(out: Path, folders: list[str]) -> list[Path]:
+    """Return the files of the records in some folders of a site, as paths within the site."""
+    paths: list[Path] = []
+    for folder in folders:
+        for name in RECORD, PER_IMAGE:
+            paths += (out / folder).rglob(name)
+    return [path.relative_to(out) for path in paths if _is_inside(path, out)]
 
 
 def _unlisted_copies(out: Path, places: list[Path], contents: Mapping[Path, bytes]) -> list[Path]:

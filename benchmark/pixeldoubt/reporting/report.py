@@ -14,7 +14,8 @@ from pixeldoubt.evaluation import Example, Record, Result
 from pixeldoubt.evaluation.examples import CLOSE_UP, DISAGREEMENT
 from pixeldoubt.evaluation.records import MAPS, REPORT
 from pixeldoubt.evaluation.suites import metrics_for
-from pixeldoubt.reporting.answers import answers_of
+from pixeldoubt.inference.prediction import SCORE_PREFIX, UNCERTAINTY_KINDS
+from pixeldoubt.reporting.answers import answers_of, best_map_for_unknown
 from pixeldoubt.reporting.charts import Chart
 from pixeldoubt.reporting.colours import Colouring, colouring_for, is_mask
 from pixeldoubt.reporting.explorer import explorer_data
@@ -59,7 +60,9 @@ def write_report(folder: Path, result: Result) -> Path:
         "report.html",
         title=heading(record),
         record=record,
-        explorer=explorer_data(result.spec, [record.name], [result.examples], record.images),
+        explorer=explorer_data(
+            result.spec, [record.name], [result.examples], record.images, _first_layer(result)
+        ),
         close_ups=_close_ups(result.examples, colouring),
         answers=answers_of(result),
         description=description_of(record),
@@ -75,6 +78,14 @@ def write_report(folder: Path, result: Result) -> Path:
     )
     write_text(folder / REPORT, page)
     return folder / REPORT
+
+
+def _first_layer(result: Result) -> str | None:
+    """Return the explorer's layer that best finds the unknown pixels, if the split has any."""
+    best = best_map_for_unknown(result.record)
+    if best is None or best in UNCERTAINTY_KINDS:
+        return best
+    return SCORE_PREFIX + best
 
 
 def _write_panels(folder: Path, result: Result, colouring: Colouring) -> None:

@@ -139,5 +139,7 @@ class StudyFile(PartEntry):
     source: _Prose = ""
     """The paper that makes the claim."""
     link: Annotated[str, Field(pattern=r"^(https?://[^\s<>]+)?$")] = ""
+    titles: dict[str, _Prose] = field(default_factory=dict)
+    """What the findings call each method, where its key would mean nothing to a reader."""
     parts: dict[str, _Keys] = field(default_factory=dict)
     """Each part's keys, unparsed, since only those that it gives replace the file's."""

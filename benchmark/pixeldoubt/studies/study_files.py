@@ -26,6 +26,8 @@ class Part(NamedTuple):
     name: str
     cells: list[Cell]
     criteria: Criteria
+    titles: Mapping[str, str]
+    """What the findings call some of the methods, by their keys."""
 
 
 class Study(NamedTuple):
@@ -72,6 +74,7 @@ def load_study(source: str, flags: Mapping[str, Any] | None = None) -> Study:
             "A `claim` needs `tests` in each part, and tests need a claim. Add what is missing.",
         )
         _check_names_differ(study.cells)
+        _check_titles(study, file.titles)
     return study
 
 
@@ -92,7 +95,7 @@ def _parts_of(file: StudyFile, folder: Path, flags: Mapping[str, Any]) -> list[P
             entry = _with_keys_of_part(file, keys)
             cells = Grid(folder, entry, flags).cells(limit=cells_left)
             cells_left -= len(cells)
-            parts.append(Part(name, cells, criteria_of(entry, cells)))
+            parts.append(Part(name, cells, criteria_of(entry, cells), file.titles))
     return parts
 
 
@@ -114,3 +117,14 @@ def _check_names_differ(cells: Sequence[Cell]) -> None:
     counts = Counter(name.casefold() for name in names)
     name, count = counts.most_common(1)[0]
     require(count == 1, f"Two cells would share the name {name}. Remove or rename one.")
+
+
+def _check_titles(study: Study, titles: Mapping[str, str]) -> None:
+    """Refuse a title of no method, and two methods of one part that would read the same."""
+    methods = dict.fromkeys(cell.method for cell in study.cells)
+    for method in titles:
+        look_up("method in titles", method, methods)
+    for part in study.parts:
+        keys = {cell.method for cell in part.cells}
+        shown = {titles.get(key, key) for key in keys}
+        require(len(shown) == len(keys), "Two methods have one title. Change one.")

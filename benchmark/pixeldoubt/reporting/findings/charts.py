@@ -12,6 +12,9 @@ from pixeldoubt.reporting.record_text import BREAKDOWNS
 
 _OFFSET = 0.2
 """How far points are moved aside so as not to hide each other. Names on the x axis are 1 apart."""
+_LETTERS_IN_MARGIN = 12
+_LETTERS_ACROSS = 58
+"""How many slanted letters fit to the left of a plot, and across it."""
 
 
 def charts_of(figures: list[str], rows: Mapping[str, Evidence]) -> list[Chart]:
@@ -35,9 +38,10 @@ def charts_of(figures: list[str], rows: Mapping[str, Evidence]) -> list[Chart]:
 def _metric_chart(metric: str, rows: Mapping[str, Evidence]) -> Chart:
     """Return a chart with each row's mean and interval, and its seeds beside them."""
     labels = [label for label, evidence in rows.items() if metric in evidence.names]
+    blanks = _blanks_before(labels)
     means = []
     seeds = []
-    for position, label in enumerate(labels):
+    for position, label in enumerate(labels, start=len(blanks)):
         measured = rows[label].measured(metric)
         means.append(_mean_point(position, measured))
         seeds += [Point(position + _OFFSET, value) for value in measured.values]
@@ -45,7 +49,20 @@ def _metric_chart(metric: str, rows: Mapping[str, Evidence]) -> Chart:
         Series("mean over seeds, and its 95% interval over images", means, style="marks"),
         Series("each seed", seeds, style="marks"),
     ]
-    return Chart(title=title_of(metric), x_label="", y_label="", series=series, names=labels)
+    names = blanks + labels
+    return Chart(title=title_of(metric), x_label="", y_label="", series=series, names=names)
+
+
+def _blanks_before(labels: list[str]) -> list[str]:
+    """Return empty names to begin the x axis with, so that no slanted label runs off the chart."""
+    for count in range(len(labels)):
+        letters_per_place = _LETTERS_ACROSS / (count + len(labels))
+        if all(
+            len(label) <= _LETTERS_IN_MARGIN + (place + 0.5) * letters_per_place
+            for place, label in enumerate(labels, start=count)
+        ):
+            return [""] * count
+    return [""] * len(labels)
 
 
 def _breakdown_chart(quantity: str, breakdown: str, rows: Mapping[str, Evidence]) -> Chart:

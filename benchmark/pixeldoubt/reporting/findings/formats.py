@@ -3,7 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
+from pathlib import PurePosixPath
 from typing import NamedTuple
+from urllib.parse import quote
 
 from pixeldoubt.common.generated import Generated
 from pixeldoubt.reporting.charts import SHEET_MARK, sheet
@@ -76,10 +79,11 @@ def claims_in(findings: Sequence[Finding]) -> list[ClaimGroup]:
     return [ClaimGroup(source, link, claims) for (source, link), claims in claims_by_paper.items()]
 
 
-def findings_files(findings: Sequence[Finding]) -> dict[str, Generated]:
+def findings_files(findings: Sequence[Finding], results: str = ".") -> dict[str, Generated]:
     """Return the findings as Markdown with its charts, and as HTML, by the names of the files.
 
-    Their text depends on the studies and their records alone.
+    `results` is the path from those files to the folder of results, for the links to the records.
+    The text depends on nothing else but the studies and their records.
     """
     groups = claims_in(findings)
     files = {}
@@ -88,15 +92,25 @@ def findings_files(findings: Sequence[Finding]) -> dict[str, Generated]:
             for section in sections:
                 if section.charts:
                     files[_charts_path(finding, section)] = _charts_file(section)
-    files["findings.md"] = Generated(_markdown(groups), _GENERATED)
-    files["findings.html"] = findings_page(groups)
+    files["findings.md"] = Generated(_markdown(groups, results), _GENERATED)
+    files["findings.html"] = findings_page(groups, results)
     return files
 
 
-def findings_page(groups: Sequence[ClaimGroup], in_site: bool = False) -> Generated:
-    """Return the HTML page. `in_site` adds the links to the other pages of a site."""
+def findings_page(groups: Sequence[ClaimGroup], results: str, navigation: str = "") -> Generated:
+    """Return the HTML page.
+
+    Args:
+        results: The path from the page to the folder of results.
+        navigation: The HTML of the links to the other pages of a site.
+    """
     return page(
-        "findings.html", title="Findings", in_site=in_site, how_to_read=HOW_TO_READ, groups=groups
+        "findings.html",
+        title="Findings",
+        navigation=navigation,
+        how_to_read=HOW_TO_READ,
+        groups=groups,
+        url_of=partial(_url_of, results),
     )
 
 
@@ -111,7 +125,7 @@ def _charts_file(section: Section) -> Generated:
     return Generated(sheet(rows), SHEET_MARK)
 
 
-def _markdown(groups: Sequence[ClaimGroup]) -> str:
+def _markdown(groups: Sequence[ClaimGroup], results: str) -> str:
     """Return each group's verdicts, and then the details of each claim."""
     blocks = ["# Findings\n", f"{_GENERATED}, from the records beside it.\n"]
     for group in groups:
@@ -128,7 +142,7 @@ def _markdown(groups: Sequence[ClaimGroup]) -> str:
             blocks.append(f"## {markdown_text(study.claim)}\n")
             blocks.append(f"The study is {about}\n")
             for section in sections:
-                blocks += _markdown_blocks(finding, section)
+                blocks += _markdown_blocks(finding, section, results)
     return "\n".join(blocks)
 
 
@@ -142,10 +156,13 @@ def _verdicts_table(group: ClaimGroup) -> Table:
     return Table(columns=text_columns("Claim", "On", "Verdict", "Why"), rows=rows)
 
 
-def _markdown_blocks(finding: Finding, section: Section) -> list[str]:
+def _markdown_blocks(finding: Finding, section: Section, results: str) -> list[str]:
     """Return the heading, charts, tables and remarks of one section."""
     heading = f"{section.name}: {section.verdict}" if section.name else section.verdict
     blocks = [f"### {markdown_text(heading)}\n"]
+    if section.methods is not None:
+        blocks.append(f"**{section.methods.title}**\n")
+        blocks.append(markdown_table(section.methods))
     if section.charts:
         blocks.append(f"![Charts of its figures]({_charts_path(finding, section)})\n")
     for table in section.tables:
@@ -155,4 +172,15 @@ def _markdown_blocks(finding: Finding, section: Section) -> list[str]:
     if section.published:
         published = markdown_text(section.published)
         blocks.append(f"> **Published, and not measured here.** {published}\n")
+    if section.records:
+        blocks.append("**Records**\n")
+        for label, paths in section.records:
+            links = [f"[{name}]({_url_of(results, path)})" for name, path in paths.items()]
+            blocks.append(f"- {markdown_text(label)}: {', '.join(links)}")
+        blocks.append("")
     return blocks
+
+
+def _url_of(results: str, path: str) -> str:
+    """Return the relative URL of a file within the folder of results."""
+    return quote(PurePosixPath(results, path).as_posix())

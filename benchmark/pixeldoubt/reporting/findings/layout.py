@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pixeldoubt.evaluation.records import RECORD
 from pixeldoubt.reporting.charts import Chart
 from pixeldoubt.reporting.findings.charts import charts_of
 from pixeldoubt.reporting.findings.evidence import Evidence
@@ -36,12 +37,20 @@ _VERBS = {"holds": "is", "fails": "is not"}
 _OUTCOME_COLUMNS = (
     Column("Measure", is_number=False),
     Column("Expected", is_number=False),
-    Column("Left"),
-    Column("Right"),
+    Column("Value"),
+    Column("Compared with"),
     Column("Difference"),
     Column("95% interval"),
     Column("Result", is_number=False),
 )
+
+
+class RowRecords(NamedTuple):
+    """The records behind one row of a study."""
+
+    label: str
+    paths: dict[str, str]
+    """The path of each result.json within the folder of results, by a name such as "seed 0"."""
 
 
 class Section(NamedTuple):
@@ -53,6 +62,9 @@ class Section(NamedTuple):
     """A few sentences that explain the verdict, and say if it rests on little."""
     published: str
     """What the paper itself reported."""
+    methods: Table | None = None
+    """What the names of the methods mean. It comes before all that uses them."""
+    records: Sequence[RowRecords] = ()
     charts: Sequence[Chart] = ()
     tables: Sequence[Table] = ()
     remarks: Sequence[str] = ()
@@ -75,13 +87,14 @@ def section_of(judged: JudgedPart) -> Section:
         _outcomes_table(judged, "Tests", judged.tests),
         _outcomes_table(judged, "Controls", judged.controls),
         _figures_table(judged),
-        _methods_table(judged),
     ]
     return Section(
         name=name,
         verdict=judged.verdict,
         reason=" ".join([_reason(judged), *_caveats(judged)]),
         published=criteria.published,
+        methods=_methods_table(judged),
+        records=_records_of(judged),
         charts=charts_of(criteria.figures, drawn_rows),
         tables=[table for table in tables if table.rows],
         remarks=_remarks(judged),
@@ -172,7 +185,7 @@ def _figures_table(judged: JudgedPart) -> Table:
             rows.append(plain_row(_label(judged, row), samples, *means, warnings_text))
     columns = [
         Column("Method", is_number=False),
-        Column("T"),
+        Column("Passes"),
         *(Column(title_of(figure)) for figure in figures),
         Column("Warnings", is_number=False),
     ]
@@ -188,8 +201,21 @@ def _methods_table(judged: JudgedPart) -> Table:
     return Table(
         title="What the names mean",
         columns=text_columns("Method", "Meaning"),
-        rows=[plain_row(method, description) for method, description in descriptions.items()],
+        rows=[plain_row(_title(judged, method), text) for method, text in descriptions.items()],
     )
+
+
+def _records_of(judged: JudgedPart) -> list[RowRecords]:
+    """Return the records of each row that has any."""
+    rows = []
+    for row, evidence in judged.evidence.items():
+        paths = {}
+        for seed in evidence.records:
+            name = "ensemble" if "members" in seed.record.method else f"seed {seed.record.seed}"
+            paths[name] = f"{seed.folder}/{RECORD}"
+        if paths:
+            rows.append(RowRecords(_label(judged, row), paths))
+    return rows
 
 
 def _remarks(judged: JudgedPart) -> list[str]:
@@ -227,9 +253,14 @@ def _outdated_metrics(judged: JudgedPart) -> list[str]:
 def _label(judged: JudgedPart, row: Row) -> str:
     """Return a row's method, and its evaluation too unless that is the part's first."""
     first_row = next(iter(judged.evidence))
+    title = _title(judged, row.method)
     if row.evaluation == first_row.evaluation:
-        return row.method
-    return f"{row.method} ({row.evaluation})"
+        return title
+    return f"{title} ({row.evaluation})"
+
+
+def _title(judged: JudgedPart, method: str) -> str:
+    return judged.part.titles.get(method, method)
 
 
 def _right_side_name(judged: JudgedPart, left: Side, right: Side) -> str:

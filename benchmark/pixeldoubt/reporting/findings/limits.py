@@ -5,7 +5,8 @@ import re
 from pixeldoubt.evaluation import Record
 
 _LIMIT_NOTE = re.compile(r"Only \d+ of the \d+ \S+ images are scored\.")
-_HARMLESS_NOTES = (
+_HARMLESS_OPENINGS = (
+    r"\d+ anomalies are too small",
     "It gives no variance, so one constant was fitted",
     "Its teacher takes",
     "No pixel of",
@@ -22,6 +23,7 @@ _HARMLESS_NOTES = (
     "Training started from the weights of",
 )
 """The first words of the usual notes that never make a record incomplete."""
+_HARMLESS_NOTE = re.compile("|".join(_HARMLESS_OPENINGS))
 
 
 def limit_notes(record: Record) -> list[str]:
@@ -44,4 +46,4 @@ def is_complete_but_for_limit(record: Record, limit: int | None) -> bool:
     for name, estimate in record.metrics.items():
         if name.startswith("share/class/") and estimate.value == 1:
             return False
-    return all(note in on_limit or note.startswith(_HARMLESS_NOTES) for note in record.notes)
+    return all(note in on_limit or _HARMLESS_NOTE.match(note) for note in record.notes)

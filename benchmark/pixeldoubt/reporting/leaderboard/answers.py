@@ -3,6 +3,7 @@
 from pixeldoubt.metrics.bootstrap import ENOUGH_BLOCKS
 from pixeldoubt.reporting.leaderboard.board import Board
 from pixeldoubt.reporting.leaderboard.ties import tied_for_best
+from pixeldoubt.reporting.metric_names import caveats_on_scores
 from pixeldoubt.reporting.record_text import listed, number
 
 _MOST_RIVALS_NAMED = 2
@@ -10,7 +11,7 @@ _MOST_RIVALS_NAMED = 2
 
 def answer_of(board: Board, metric: str) -> str:
     """Return who has the best value of a metric, and whether paired tests confirm the lead."""
-    standings = board.standings.get(metric)
+    standings = board.standings_shown_for(metric)
     if not standings:
         return "No method here can be ranked."
     leader, *others = standings
@@ -20,6 +21,9 @@ def answer_of(board: Board, metric: str) -> str:
         return f"Only “{leader.label}” is ranked here, and its {title} is {value}."
 
     lead = f"“{leader.label}” has the best {title}, at {value}."
+    ideal = board.meaning_of(metric).best_at
+    if ideal is not None:
+        lead += f" Places and gaps are by the distance from {ideal}."
     if any(standings[method].interval is None for method in others):
         return f"{lead} There are too few images to test the lead."
     rivals = [f"“{method.label}”" for method in tied_for_best(standings) if method is not leader]
@@ -35,3 +39,8 @@ def answer_of(board: Board, metric: str) -> str:
     if board.contest.blocks < ENOUGH_BLOCKS:
         sentences.append(f"It rests on only {board.contest.blocks} independent groups of images.")
     return " ".join(sentences)
+
+
+def caveats_of(board: Board) -> list[str]:
+    """Return what flatters the figures of a board, if anything is known to."""
+    return caveats_on_scores(board.contest.dataset, board.metrics)

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from pixeldoubt.errors import require
-from pixeldoubt.metrics.glossary import HIGHER, LOWER, NEITHER, Meaning, meaning_of
-from pixeldoubt.options import NOVELTY
+from pixeldoubt.metrics.glossary import HIGHER, LOWER, NEITHER, Meaning, meaning_of, score_in
+from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow, Standing, standings_by
 from pixeldoubt.reporting.metric_names import key_metrics, ranking_of, title_of
 from pixeldoubt.reporting.record_text import decimals_for
 
-_OWN_SCORE = "its own score"
+OWN_SCORE = "its own score"
 _BETTER_BY_FAMILY = {"iou": HIGHER, "dice": HIGHER, "ece": LOWER, "error": LOWER}
 """Which end is better, for the metrics of one class or stratum, such as `iou/Car`."""
 
@@ -71,6 +71,7 @@ class Board:
         signs = {metric: self.meaning_of(metric).better for metric in self.metrics}
         rankable = {metric: sign for metric, sign in signs.items() if sign != NEITHER}
         self.standings = _Standings(methods, rankable)
+        self._standings_by_distance: dict[str, dict[MethodRow, Standing]] = {}
 
         self.ranked_by = self._metric_to_rank_by(ranked_by)
         with_rank = self.standings.get(self.ranked_by, {})
@@ -89,6 +90,20 @@ class Board:
     def means_of(self, metric: str) -> list[float]:
         """Return the mean over seeds of each method that has a metric."""
         return [method.scores[metric].mean for method in self.methods if metric in method.scores]
+
+    def standings_shown_for(self, metric: str) -> dict[MethodRow, Standing]:
+        """Return the standings that the page shows for a column. They are empty if it has none.
+
+        A metric with an ideal value, such as a coverage, ranks by the distance from that value.
+        """
+        if metric in self.standings:
+            return self.standings[metric]
+        ideal = self.meaning_of(metric).best_at
+        if ideal is None:
+            return {}
+        if metric not in self._standings_by_distance:
+            self._standings_by_distance[metric] = standings_by(self.methods, metric, LOWER, ideal)
+        return self._standings_by_distance[metric]
 
     def standing_of(self, method: MethodRow, metric: str) -> Standing | None:
         """Return where a method stands by a metric, or None if it has no rank by it."""
@@ -119,8 +134,9 @@ class Board:
         if not self.has_stand_in(metric):
             return title_of(metric)
         names = self._measured_as[metric]
-        ranking = _OWN_SCORE if len(names) > 1 else ranking_of(min(names))
-        return title_of(metric).replace(f"({NOVELTY})", f"({ranking})")
+        ranking = OWN_SCORE if len(names) > 1 else ranking_of(min(names))
+        measure, _, _ = title_of(metric).partition(" (")
+        return f"{measure} ({ranking})"
 
     def meaning_of(self, metric: str) -> Meaning:
         """Return what a column measures, and which end of it is better."""
@@ -133,7 +149,8 @@ class Board:
         measured = min(names) if len(names) == 1 else metric
         meaning = meaning_of(measured) or Meaning("")
         if self.mixes_scores(metric):
-            return meaning._replace(text=meaning.text.replace(f"the score {NOVELTY}", _OWN_SCORE))
+            text = meaning.text.replace(f"the score {score_in(metric)}", OWN_SCORE)
+            return meaning._replace(text=text)
         return meaning
 
     def has_stand_in(self, metric: str) -> bool:
@@ -147,7 +164,7 @@ class Board:
     def _metric_to_rank_by(self, wanted: str) -> str:
         choices = [wanted]
         if self.contest.task == "anomaly":
-            choices.append(f"ood_ap_{NOVELTY}")
+            choices += [f"ood_ap_{OBJECT_NOVELTY}", f"ood_ap_{NOVELTY}"]
         choices += ["nll", "ood_auroc", "abs_rel", *self.standings]
         return next((metric for metric in choices if metric in self.standings), "")
 

@@ -13,9 +13,10 @@ from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, open_record
 from pixeldoubt.metrics.glossary import Meaning
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.options import NOVELTY
+from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
+from pixeldoubt.reporting.leaderboard.method_names import MethodNames
 from pixeldoubt.reporting.leaderboard.traits import Traits, traits_of
-from pixeldoubt.reporting.metric_names import OOD_MEASURES, scores_in
+from pixeldoubt.reporting.metric_names import OOD_MEASURES, ranking_of, scores_in
 from pixeldoubt.reporting.origins import commands_of, description_of, revisions_of
 from pixeldoubt.reporting.record_text import setting_of, warnings_in
 
@@ -70,6 +71,8 @@ class Entry:
     own_metrics: dict[str, Meaning] = field(default_factory=dict)
     """The metrics of the user's plug-ins."""
     description: str = ""
+    adjustments: Sequence[str] = ()
+    """Any mirroring, recalibration or conformal level, in the words of the record's name."""
     commands: Sequence[str] = ()
     """The commands that make the record again."""
     revisions: Sequence[str] = ()
@@ -89,7 +92,7 @@ class Entry:
 
 
 def read_entries(results: Path) -> list[Entry]:
-    """Return an entry for each record below `results/records`."""
+    """Return an entry for each record below `results/records`, under its name in `MethodNames`."""
     folder = results / RECORDS
     paths = folders_with(RECORD, folder)
     require(
@@ -97,7 +100,22 @@ def read_entries(results: Path) -> list[Entry]:
         f"There are no records in {folder}. Copy the result.json and per_image.npz of an "
         f"evaluation into {folder / 'NAME'}, or name the folder that holds {RECORDS}/.",
     )
-    return [read_entry(path, path.relative_to(folder).as_posix()) for path in paths]
+    method_names = MethodNames(results)
+    entries = []
+    for path in paths:
+        entry = read_entry(path, path.relative_to(folder).as_posix())
+        if name := method_names.name_of(entry.folder):
+            entry = _renamed(entry, name)
+        entries.append(entry)
+    return entries
+
+
+def _renamed(entry: Entry, name: str) -> Entry:
+    """Return the entry under another name. Its description takes what the old name added."""
+    description = entry.description
+    if entry.adjustments:
+        description += f" {', '.join(entry.adjustments).capitalize()}."
+    return replace(entry, name=name, description=description)
 
 
 def read_entry(path: Path, name: str) -> Entry:
@@ -131,6 +149,11 @@ def read_entry(path: Path, name: str) -> Entry:
             hardware=_hardware_of(record),
             own_metrics={metric: record.meaning_of(metric) for metric in record.own_metrics},
             description=description_of(record),
+            adjustments=[
+                word
+                for word in record.method.get("variant", ())
+                if word != record.method.get("sampler")
+            ],
             commands=commands_of(record, suffix=f"_SEED{record.seed}"),
             revisions=revisions_of(record),
         )
@@ -160,11 +183,12 @@ def _hardware_of(record: Record) -> str:
 def _with_stand_in_for_novelty(entry: Entry) -> Entry:
     """Return the entry with the `ood_*_novelty` metrics, by which anomaly sets are ranked.
 
-    A method without a novelty map is ranked by its only score, or else by its total uncertainty.
-    The best of several scores never stands in, since that would be a choice made on the test set.
+    A method with neither kind of novelty is ranked by its only score, or else by its total
+    uncertainty. The best of several scores never stands in, since that would be a choice made on
+    the test set.
     """
     scores = scores_in(entry.values)
-    if NOVELTY in scores:
+    if NOVELTY in scores or OBJECT_NOVELTY in scores:
         return entry
     if len(scores) == 1:
         suffix = f"_{scores[0]}"
@@ -180,12 +204,48 @@ def _with_stand_in_for_novelty(entry: Entry) -> Entry:
         stand_in = f"ood_{measure}{suffix}"
         if stand_in in entry.values:
             stand_ins[f"ood_{measure}_{NOVELTY}"] = stand_in
+    return _with_stand_ins(entry, stand_ins, f"Its {map_name} stands for {NOVELTY}.")
+
+
+def with_stand_ins_for_object_novelty(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entries, such that `object_novelty` ranks each set of anomalies that has it.
+
+    On such a set, a method without that map is ranked by its `novelty`, or by what stands for it.
+    """
+    contests = {
+        entry.contest
+        for entry in entries
+        if entry.contest.task == "anomaly" and OBJECT_NOVELTY in scores_in(entry.values)
+    }
+    return [
+        _with_stand_in_for_object_novelty(entry) if entry.contest in contests else entry
+        for entry in entries
+    ]
+
+
+def _with_stand_in_for_object_novelty(entry: Entry) -> Entry:
+    if OBJECT_NOVELTY in scores_in(entry.values):
+        return entry
+    stand_ins = {}
+    for measure in OOD_MEASURES:
+        of_novelty = f"ood_{measure}_{NOVELTY}"
+        if of_novelty in entry.values:
+            stand_in = entry.stand_ins.get(of_novelty, of_novelty)
+            stand_ins[f"ood_{measure}_{OBJECT_NOVELTY}"] = stand_in
+    if not stand_ins:
+        return entry
+    map_name = ranking_of(next(iter(stand_ins.values())))
+    return _with_stand_ins(entry, stand_ins, f"Its {map_name} stands for {OBJECT_NOVELTY}.")
+
+
+def _with_stand_ins(entry: Entry, stand_ins: dict[str, str], note: str) -> Entry:
+    """Return the entry with a note, and with each key of `stand_ins` as a copy of its value."""
     values = {name: entry.values[stand_in] for name, stand_in in stand_ins.items()}
     replicates = {name: entry.replicates[stand_in] for name, stand_in in stand_ins.items()}
     return replace(
         entry,
         values=entry.values | values,
         replicates=entry.replicates | replicates,
-        notes=[*entry.notes, f"Its {map_name} stands for {NOVELTY}."],
-        stand_ins=stand_ins,
+        notes=[*entry.notes, note],
+        stand_ins=entry.stand_ins | stand_ins,
     )

@@ -7,12 +7,8 @@ from pixeldoubt.common.generated import Generated
 from pixeldoubt.evaluation.records import RECORDS
 from pixeldoubt.reporting.charts import SHEET_MARK, sheet
 from pixeldoubt.reporting.leaderboard.board import Board
-from pixeldoubt.reporting.leaderboard.layout import (
-    HOW_TO_READ,
-    LeaderboardTable,
-    leading,
-    tables_of,
-)
+from pixeldoubt.reporting.leaderboard.layout import HOW_TO_READ, leading, tables_of
+from pixeldoubt.reporting.leaderboard.leaderboard_table import LeaderboardTable
 from pixeldoubt.reporting.leaderboard.paper import PaperTable, Style
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard
@@ -49,28 +45,37 @@ def leaderboard_files(leaderboard: Leaderboard, records: str = RECORDS) -> dict[
 
 
 def leaderboard_page(
-    tables: Sequence[LeaderboardTable], records: str, in_site: bool = False
+    tables: Sequence[LeaderboardTable], records: str, navigation: str = ""
 ) -> Generated:
     """Return the HTML page, on which a reader can filter the rows and rank by any metric.
 
     Args:
         tables: The tables, from top to bottom.
         records: The path from the page to the folder of records.
-        in_site: Whether to add the links to the other pages of a site.
+        navigation: The HTML of the links to the other pages of a site.
     """
-    anchors = anchors_for(table.title for table in tables)
-    anchored = list(zip(anchors, tables, strict=True))
-    leading_tables = leading(tables)
+    leading_tables = anchored_leading(tables)
     return page(
         "leaderboard.html",
         title="Leaderboard",
-        in_site=in_site,
+        navigation=navigation,
         how_to_read=HOW_TO_READ,
-        tables=anchored,
-        leading=[(anchor, table) for anchor, table in anchored if table in leading_tables],
-        datasets=[table.dataset for table in leading_tables],
+        tables=_anchored(tables),
+        leading=leading_tables,
+        datasets=[table.dataset for _, table in leading_tables],
         records=records,
     )
+
+
+def anchored_leading(tables: Sequence[LeaderboardTable]) -> list[tuple[str, LeaderboardTable]]:
+    """Return the tables that the page opens with, each after the id of its section there."""
+    leading_tables = leading(tables)
+    return [(anchor, table) for anchor, table in _anchored(tables) if table in leading_tables]
+
+
+def _anchored(tables: Sequence[LeaderboardTable]) -> list[tuple[str, LeaderboardTable]]:
+    anchors = anchors_for(table.title for table in tables)
+    return list(zip(anchors, tables, strict=True))
 
 
 def _markdown(tables: Sequence[LeaderboardTable], has_charts: bool) -> str:
@@ -79,17 +84,24 @@ def _markdown(tables: Sequence[LeaderboardTable], has_charts: bool) -> str:
         f"{_GENERATED} Its HTML has every metric, and each row's commands.\n",
     ]
     for table in leading(tables):
-        blocks.append(f"- **{markdown_text(table.title)}.** {markdown_text(table.caption)}")
+        answer = " ".join([table.caption, *table.caveats])
+        blocks.append(f"- **{markdown_text(table.title)}.** {markdown_text(answer)}")
     blocks.append(f"\n{HOW_TO_READ}\n")
     for table in tables:
-        link = f" <{table.link}>" if table.link else ""
         blocks.append(f"## {markdown_text(table.title)}\n")
-        blocks.append(f"{markdown_text(table.caption)}{link}\n")
+        blocks.append(f"{markdown_text(table.caption)}\n")
+        blocks += [f"**{markdown_text(caveat)}**\n" for caveat in table.caveats]
         blocks.append(markdown_table(table))
+        links = [f"[{markdown_text(text)}]({link})" for text, link in table.links.items()]
+        if links:
+            blocks.append(f"Sources: {', '.join(links)}.\n")
         blocks += [f"{markdown_text(remark)}\n" for remark in table.remarks]
     if has_charts:
         blocks.append("## Quality against cost\n")
         blocks.append(f"![Scores against seconds per image]({_CHARTS_FILE})\n")
+        for table in leading(tables):
+            if table.charts:
+                blocks.append(markdown_text(f"On {table.title}: {table.charts_caption}") + "\n")
     return "\n".join(blocks)
 
 

@@ -1,43 +1,34 @@
 """The leaderboard as tables of text, which each format then marks up in its own way."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
-from pixeldoubt.metrics.glossary import Meaning, meaning_of
-from pixeldoubt.reporting.charts import Chart, Point, Series
-from pixeldoubt.reporting.leaderboard.answers import answer_of
+from pixeldoubt.reporting.leaderboard.answers import answer_of, caveats_of
 from pixeldoubt.reporting.leaderboard.board import Board
-from pixeldoubt.reporting.leaderboard.published import Published, published_for
+from pixeldoubt.reporting.leaderboard.cost_charts import cost_charts
+from pixeldoubt.reporting.leaderboard.leaderboard_table import METHOD_COLUMN, LeaderboardTable
+from pixeldoubt.reporting.leaderboard.published_table import published_table
 from pixeldoubt.reporting.leaderboard.ranks import Interval, MethodRow
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard, Unranked
 from pixeldoubt.reporting.leaderboard.ties import tied_for_best
-from pixeldoubt.reporting.metric_names import title_of, with_arrow
+from pixeldoubt.reporting.metric_names import ranking_of, with_arrow
 from pixeldoubt.reporting.record_text import number, shared_remarks
-from pixeldoubt.reporting.table_model import (
-    NO_VALUE,
-    Column,
-    Emphasis,
-    Table,
-    TableCell,
-    plain_row,
-)
+from pixeldoubt.reporting.table_model import NO_VALUE, Column, Emphasis, TableCell, plain_row
 
 HOW_TO_READ = (
-    "A row is a method: the mean over its seeds, ± their standard deviation, and below them the "
-    "95% interval of that mean over the images. Its place is by that mean alone. Its rank spans "
-    "the places that the 95% intervals of paired differences, over both images and seeds, leave "
-    "open; a method's own spread never earns it a tie with a better one. The best mean is bold, "
-    "and one that ties with it is in italics. With one seed, a lead says nothing of how another "
-    "training would go; with two, nearly everything ties."
+    "A row is a method. A cell has the mean over its seeds ± their standard deviation, and below "
+    "them the 95% interval of that mean over the images. The best mean is bold. A method ties with "
+    "the best, and is in italics, if the 95% interval of its gap holds 0. That interval is paired, "
+    "and covers both images and seeds. A method's place is by its mean alone. A rank of 2–4 means "
+    "that the paired tests cannot tell the method from those in places 2 to 4. A method whose "
+    "seeds vary a lot can tie with the best, but never gets a better rank that way. With one seed, "
+    "a lead says nothing of how another training would go. With two, nearly everything ties."
 )
 _MAIN_METRICS = 6
-_CHART_WIDTH = 600
 
-_METHOD_COLUMN = Column("Method", key="method", is_number=False)
 _STANDING_COLUMNS = (
     Column("Place", key="place"),
-    _METHOD_COLUMN,
+    METHOD_COLUMN,
     Column("Rank", key="rank"),
     Column("Gap to the best", key="gap"),
 )
@@ -50,26 +41,14 @@ _COST_COLUMNS = (
 _PRETRAINING = {True: "Pretrained.", False: "Not pretrained.", None: "Pretraining is not stated."}
 
 
-@dataclass(frozen=True, kw_only=True)
-class LeaderboardTable(Table):
-    """A table of the leaderboard, with what is shown around it."""
-
-    dataset: str = ""
-    board: Board | None = None
-    """The board whose methods are the rows. Published figures and unranked records have none."""
-    link: str = ""
-    """The address of the paper that published the figures."""
-    remarks: Sequence[str] = ()
-    charts: Sequence[Chart] = ()
-
-
 def tables_of(leaderboard: Leaderboard) -> Iterator[LeaderboardTable]:
     """Yield each data set's boards and published figures, and last the unranked records."""
-    for dataset, boards in groupby(leaderboard.boards, key=lambda board: board.contest.dataset):
+    for dataset, group in groupby(leaderboard.boards, key=lambda board: board.contest.dataset):
+        boards = list(group)
         for board in boards:
             yield _board_table(board)
-        for published in published_for(dataset):
-            yield _published_table(dataset, published)
+        if published := published_table(dataset, boards):
+            yield published
     if leaderboard.unranked:
         yield _unranked_table(leaderboard.unranked)
 
@@ -101,11 +80,12 @@ def _board_table(board: Board) -> LeaderboardTable:
     rows = []
     for method in board.methods:
         place, rank, gap = _standing_cells(board, method, board.ranked_by)
-        label = TableCell(method.label, below=method.entries[0].description)
+        label = TableCell(method.label, below=_description_of(board, method))
         scores = [_score_cell(board, method, metric) for metric in metrics]
         rows.append([place, label, rank, gap, *scores, *_cost_cells(method)])
 
     remarks = shared_remarks({method.label: _remarks_on(method) for method in board.methods})
+    costs = cost_charts(board, [board.ranked_by, *main_metrics[:1]])
     return LeaderboardTable(
         title=board.title,
         caption=answer_of(board, board.ranked_by),
@@ -113,9 +93,19 @@ def _board_table(board: Board) -> LeaderboardTable:
         rows=rows,
         dataset=board.contest.dataset,
         board=board,
+        caveats=caveats_of(board),
         remarks=[*remarks, f"Data fingerprint {board.contest.fingerprint}."],
-        charts=_cost_charts(board, [board.ranked_by, *main_metrics[:1]]),
+        charts=costs.charts,
+        charts_caption=costs.caption,
     )
+
+
+def _description_of(board: Board, method: MethodRow) -> str:
+    """Return what a method is, and the map that ranks it if the rows differ in that."""
+    description = method.entries[0].description
+    if board.ranked_by in method.scores and board.mixes_scores(board.ranked_by):
+        description += f" Its score is {ranking_of(method.measured_as(board.ranked_by))}."
+    return description
 
 
 def _metric_column(board: Board, metric: str, is_minor: bool) -> Column:
@@ -125,13 +115,14 @@ def _metric_column(board: Board, metric: str, is_minor: bool) -> Column:
         is_minor=is_minor,
         key=metric,
         meaning=meaning,
-        answer=answer_of(board, metric) if metric in board.standings else "",
+        answer=answer_of(board, metric) if board.standings_shown_for(metric) else "",
     )
 
 
 def _standing_cells(board: Board, method: MethodRow, metric: str) -> list[TableCell]:
     """Return a method's place, its range of ranks and its gap to the leader, by one metric."""
-    standing = board.standing_of(method, metric)
+    standings = board.standings_shown_for(metric) if metric else {}
+    standing = standings.get(method)
     if standing is None:
         return plain_row(NO_VALUE, NO_VALUE, NO_VALUE)
 
@@ -145,7 +136,7 @@ def _standing_cells(board: Board, method: MethodRow, metric: str) -> list[TableC
         decimals = board.decimals[metric]
         gap = f"{standing.gap:+.{decimals}f}"
         gap_interval = _interval_text(standing.interval, decimals)
-        if method in tied_for_best(board.standings[metric]):
+        if method in tied_for_best(standings):
             gap = f"tie, {gap}"
     return [
         TableCell(str(standing.place), sort_key=standing.place),
@@ -156,7 +147,7 @@ def _standing_cells(board: Board, method: MethodRow, metric: str) -> list[TableC
 
 def _score_cell(board: Board, method: MethodRow, metric: str) -> TableCell:
     """Return a method's mean and spread over seeds, with the interval of that mean below."""
-    standing = _standing_cells(board, method, metric) if metric in board.standings else []
+    standing = _standing_cells(board, method, metric) if board.standings_shown_for(metric) else []
     score = method.scores.get(metric)
     if score is None:
         return TableCell(NO_VALUE, standing=standing)
@@ -176,12 +167,13 @@ def _score_cell(board: Board, method: MethodRow, metric: str) -> TableCell:
 
 def _emphasis_of(board: Board, method: MethodRow, metric: str) -> Emphasis | None:
     """Return bold for the best mean, and italics for a tie with it. A lone method gets neither."""
-    standing = board.standing_of(method, metric)
+    standings = board.standings_shown_for(metric)
+    standing = standings.get(method)
     if standing is None or len(board.methods) == 1:
         return None
     if standing.gap == 0:
         return "bold"
-    return "italic" if method in tied_for_best(board.standings[metric]) else None
+    return "italic" if method in tied_for_best(standings) else None
 
 
 def _interval_text(interval: Interval, decimals: int) -> str:
@@ -197,11 +189,12 @@ def _cost_cells(method: MethodRow) -> list[TableCell]:
     seeds_text = f"{seeds} of {seeds + len(method.diverged)}" if method.diverged else str(seeds)
     parameters = method.entries[0].parameters
     passes = method.entries[0].traits["T"]
+    seconds = number(method.seconds, digits=3)
     return [
         TableCell(seeds_text, sort_key=seeds),
         TableCell(f"{parameters / 1e6:.3g} M" if parameters else NO_VALUE, sort_key=parameters),
         TableCell(str(passes), sort_key=passes),
-        TableCell(number(method.seconds, digits=3), sort_key=method.seconds),
+        TableCell(seconds, below=" and ".join(method.hardware), sort_key=method.seconds),
     ]
 
 
@@ -212,61 +205,6 @@ def _remarks_on(method: MethodRow) -> list[str]:
     if method.hardware:
         remarks.append(f"Timed on {' and '.join(method.hardware)}.")
     return remarks
-
-
-def _cost_charts(board: Board, metrics: Sequence[str]) -> list[Chart]:
-    """Return a chart of each metric against time, if it has at least two methods to compare."""
-    charts = []
-    for metric in dict.fromkeys(metrics):
-        series = _timed_points(board, metric)
-        if len(series) < 2:
-            continue
-        chart = Chart(
-            title=board.title,
-            x_label="seconds per image",
-            y_label=with_arrow(board.title_of(metric), board.meaning_of(metric)),
-            series=series,
-            log_x=True,
-            width=_CHART_WIDTH,
-        )
-        charts.append(chart)
-    return charts
-
-
-def _timed_points(board: Board, metric: str) -> list[Series]:
-    """Return a point for each method that was timed. Its number in every chart is its row's."""
-    series = []
-    for row_number, method in enumerate(board.methods, start=1):
-        score = method.scores.get(metric)
-        if method.seconds and score is not None:
-            low, high = score.interval or (None, None)
-            point = Point(method.seconds, score.mean, low, high)
-            series.append(Series(method.label, [point], style="marks", number=row_number))
-    return series
-
-
-def _published_table(dataset: str, published: Published) -> LeaderboardTable:
-    meanings = {metric: meaning_of(metric) or Meaning("") for metric in published.metrics}
-    columns = [_METHOD_COLUMN]
-    for metric, meaning in meanings.items():
-        columns.append(Column(with_arrow(title_of(metric), meaning), key=metric, meaning=meaning))
-
-    rows = []
-    for method, figures in published.methods.items():
-        row = [TableCell(method)]
-        for meaning, figure in zip(meanings.values(), figures, strict=True):
-            is_number = figure[-1].isdigit()
-            sort_key = meaning.shortfall(float(figure)) if is_number else None
-            row.append(TableCell(figure, sort_key=sort_key))
-        rows.append(row)
-    return LeaderboardTable(
-        title=f"{dataset}: published figures",
-        caption=f"From {published.source}, and not measured here. {published.differences}",
-        columns=columns,
-        rows=rows,
-        dataset=dataset,
-        link=published.link,
-    )
 
 
 def _unranked_table(records: Sequence[Unranked]) -> LeaderboardTable:

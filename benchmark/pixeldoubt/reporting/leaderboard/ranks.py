@@ -113,15 +113,10 @@ class Standing(NamedTuple):
     """The interval of the gap, over both images and seeds."""
     is_leader: bool
 
-    @property
-    def is_unbeaten(self) -> bool:
-        """Whether the interval of the gap holds 0. Unlike a tie, noisy seeds may cause that."""
-        if self.gap == 0:
-            return True
-        return self.interval is not None and self.interval[0] <= 0 <= self.interval[1]
 
-
-def standings_by(methods: Sequence[MethodRow], metric: str, sign: int) -> dict[MethodRow, Standing]:
+def standings_by(
+    methods: Sequence[MethodRow], metric: str, sign: int, ideal: float | None = None
+) -> dict[MethodRow, Standing]:
     """Return the standing of each method that has a metric and no diverged seed, best first.
 
     A method's worst rank counts the methods that it is shown to lead, over the images and the seeds
@@ -133,16 +128,27 @@ def standings_by(methods: Sequence[MethodRow], metric: str, sign: int) -> dict[M
         methods: The methods of one board, whose replicates are paired.
         metric: The metric to rank by.
         sign: 1 if a higher value is better, and -1 if a lower one is.
+        ideal: If given, each value is replaced by its distance from this one. So are the gaps.
     """
+
+    def compared(values: Floats | float) -> Floats:
+        return np.asarray(values) if ideal is None else np.abs(values - ideal)
+
     order = [method for method in methods if metric in method.scores and not method.diverged]
     if not order:
         return {}
-    order.sort(key=lambda method: (-sign * method.scores[metric].mean, _tie_breaker(method)))
+    order.sort(
+        key=lambda method: (
+            -sign * float(compared(method.scores[metric].mean)),
+            _tie_breaker(method),
+        )
+    )
     scores = [method.scores[metric] for method in order]
-    merits = sign * np.array([score.mean for score in scores])
-    over_images = np.array([score.replicates for score in scores])
-    when_ahead = np.array([score.replicates_with_seeds("ahead") for score in scores])
-    when_behind = np.array([score.replicates_with_seeds("behind") for score in scores])
+    means = compared(np.array([score.mean for score in scores]))
+    merits = sign * means
+    over_images = compared(np.array([score.replicates for score in scores]))
+    when_ahead = compared(np.array([score.replicates_with_seeds("ahead") for score in scores]))
+    when_behind = compared(np.array([score.replicates_with_seeds("behind") for score in scores]))
 
     # In each of these (methods, methods) arrays, [i, j] says how method i compares with method j.
     has_better_mean = merits[:, None] > merits
@@ -164,7 +170,7 @@ def standings_by(methods: Sequence[MethodRow], metric: str, sign: int) -> dict[M
             place=int(places[index]),
             best=int(best_ranks[index]),
             worst=int(worst_ranks[index]),
-            gap=scores[index].mean - scores[0].mean,
+            gap=float(means[index] - means[0]),
             interval=interval(replicates - when_ahead[0]),
             is_leader=is_leader,
         )

@@ -9,12 +9,18 @@ const HATCH_GREYS = [110, 110, 150, 150]; // the diagonal stripes over dropped p
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const SHIFT_STEP = 10;
 const DRAWING_CONTROLS = ["layer", "under", "blend", "kind", "keep"];
+const STATE_NAMES = ["sort", "image", "x", "y", "dim", ...DRAWING_CONTROLS];
+const OUTLINE = [0, 230, 120]; // around unknown objects
+const DIMMED = 0.3; // the brightness that is left to a pixel that is not scored
+
+const allViews = data.images.flatMap((listed) => listed.views);
+const hasUnknown = allViews.some((view) => "unknown" in view.blobs);
 
 const fourDigits = (value) => String(Number(value.toPrecision(4)));
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 const rootMeanSquare = (values) => Math.sqrt(mean(values.map((value) => value ** 2)));
-const nameOf = (layer) => layer.replace(/^score_/, "");
+const nameOf = (layer) => scales[layer].title;
 
 /** What differs between the tasks: a pixel's error, and the words for many pixels' errors. */
 const TASK = {
@@ -61,7 +67,7 @@ async function decodePhoto(url, { width, height }) {
 async function loadView(size, { blobs }) {
   const view = { photo: await decodePhoto(data.blobs[blobs.photo], size), sortedByKind: {} };
   const missing = new Float32Array(size.width * size.height).fill(NaN);
-  for (const layer of new Set([...Object.keys(scales), "prediction", "aleatoric", "epistemic"])) {
+  for (const layer of new Set([...Object.keys(scales), "prediction", "aleatoric", "epistemic", "unknown"])) {
     view[layer] = layer in blobs ? await unpackLayer(data.blobs[blobs[layer]]) : missing;
   }
   view.total = view.aleatoric.map((aleatoric, pixel) => aleatoric + view.epistemic[pixel]);
@@ -75,6 +81,26 @@ async function loadView(size, { blobs }) {
   view.counted = scoredPixels.length > 0 ? scoredPixels : allPixels;
   view.hasErrors = scoredPixels.length > 0 && "prediction" in blobs;
   return view;
+}
+
+// Unknown objects
+
+const isUnknown = (view, pixel) => view.unknown[pixel] === 1;
+
+/** Return whether no metric counts a pixel, in a split that has unknown objects. */
+function isUnscored(view, pixel) {
+  return view.unknown[pixel] === 0 && isNaN(view.truth[pixel]);
+}
+
+/** Return whether a pixel lies just outside an unknown object, so that the outline hides none of it. */
+function isOnOutline(view, pixel) {
+  if (view.unknown[pixel] !== 0) return false;
+  const { width } = image;
+  const column = pixel % width;
+  const neighbours = [pixel - width, pixel + width];
+  if (column > 0) neighbours.push(pixel - 1);
+  if (column < width - 1) neighbours.push(pixel + 1);
+  return neighbours.some((neighbour) => isUnknown(view, neighbour));
 }
 
 // Drawing
@@ -108,12 +134,13 @@ function drawPane(pane, view) {
   pane.querySelector(".kept").textContent = describeKept(view, kept, kind, threshold);
 }
 
-/** Blend the two chosen layers onto a canvas. */
+/** Blend the two chosen layers onto a canvas, and outline any unknown objects. */
 function paintCanvas(canvas, view, isDropped) {
   const { width, height } = image;
   const topLayer = $("layer").value;
   const bottomLayer = $("under").value;
   const opacity = $("blend").value / 100;
+  const dims = $("dim").checked;
 
   const picture = new ImageData(width, height);
   for (let pixel = 0; pixel < width * height; pixel++) {
@@ -121,8 +148,11 @@ function paintCanvas(canvas, view, isDropped) {
     const bottom = colourAt(view, bottomLayer, pixel);
     const diagonal = (pixel % width) + Math.floor(pixel / width);
     const hatch = isDropped(pixel) ? HATCH_GREYS[diagonal % HATCH_GREYS.length] : undefined;
+    const brightness = dims && isUnscored(view, pixel) ? DIMMED : 1;
+    const outline = isOnOutline(view, pixel) ? OUTLINE : undefined;
     for (let channel = 0; channel < 3; channel++) {
-      picture.data[4 * pixel + channel] = hatch ?? opacity * top[channel] + (1 - opacity) * bottom[channel];
+      const blended = opacity * top[channel] + (1 - opacity) * bottom[channel];
+      picture.data[4 * pixel + channel] = outline?.[channel] ?? hatch ?? brightness * blended;
     }
     picture.data[4 * pixel + 3] = 255;
   }
@@ -133,7 +163,7 @@ function paintCanvas(canvas, view, isDropped) {
 /** Return a sentence on the pixels that are kept. */
 function describeKept(view, kept, kind, threshold) {
   if (isNaN(threshold)) return `It gives no ${kind || "uncertainty"}.`;
-  const share = `Kept ${percent(kept.length / view.counted.length)}, where ${kind} ≤ ${fourDigits(threshold)}`;
+  const share = `Kept ${percent(kept.length / view.counted.length)}, where ${nameOf(kind)} ≤ ${fourDigits(threshold)}`;
   if (!view.hasErrors) return `${share}.`;
   const qualityOf = (pixels) => TASK.quality(Float64Array.from(pixels, (pixel) => view.error[pixel]));
   return `${share}: ${qualityOf(kept)}, against ${qualityOf(view.counted)} on all.`;
@@ -141,11 +171,13 @@ function describeKept(view, kept, kind, threshold) {
 
 /** Draw the legend or the colour bar of the top layer. */
 function drawKey() {
-  const { colours, names, low, high, log, unit } = scales[$("layer").value];
+  const { colours, names, low, high, log, unit, question } = scales[$("layer").value];
   const cssColours = colours.map((colour) => `rgb(${colour})`);
   const swatch = (background, className = "") => element("i", { className, style: `background: ${background}` });
+  const outline = hasUnknown ? [element("span", {}, swatch("none", "outline"), "unknown object")] : [];
   if (names) {
-    $("key").replaceChildren(...names.map((name, index) => element("span", {}, swatch(cssColours[index]), name)));
+    const classes = names.map((name, index) => element("span", {}, swatch(cssColours[index]), name));
+    $("key").replaceChildren(...classes, ...outline);
     return;
   }
   $("key").replaceChildren(
@@ -153,7 +185,9 @@ function drawKey() {
     swatch(`linear-gradient(to right, ${cssColours})`, "bar"),
     element("span", {}, `≥ ${fourDigits(high)}`),
     element("span", { className: "quiet" }, log ? `${unit}, logarithmic` : unit),
+    ...outline,
   );
+  if (question) $("key").prepend(element("b", {}, question));
 }
 
 // Reading out a pixel
@@ -165,6 +199,15 @@ function formatValue({ names, unit }, value) {
   return names?.[value] ?? `${fourDigits(value)} ${unitInBrackets}`;
 }
 
+/** Return what a layer holds at a pixel. The truth also says what is unknown, and what is not scored. */
+function textAt(view, scale, pixel) {
+  const value = view[scale.layer][pixel];
+  const text = formatValue(scale, value);
+  if (scale.layer !== "truth") return text;
+  if (isUnknown(view, pixel)) return isNaN(value) ? "unknown object" : `unknown object (${text})`;
+  return isUnscored(view, pixel) ? "not scored" : text;
+}
+
 /** Mark a pixel in every pane, and list its values. Without a pixel, the values are blank. */
 function readOut(column, row) {
   const hasPixel = column !== undefined;
@@ -173,8 +216,9 @@ function readOut(column, row) {
   for (const [index, view] of views.entries()) {
     const cells = [element("dt", {}, "pixel"), element("dd", {}, place)];
     for (const scale of data.scales) {
-      const value = hasPixel ? view[scale.layer][row * image.width + column] : NaN;
-      cells.push(element("dt", {}, scale.layer), element("dd", {}, formatValue(scale, value)));
+      const text = hasPixel ? textAt(view, scale, row * image.width + column) : "–";
+      const term = scale.question ? scale.title : scale.layer;
+      cells.push(element("dt", {}, term), element("dd", {}, text));
     }
     panes[index].querySelector(".values").replaceChildren(...cells);
     Object.assign(panes[index].querySelector(".marker"), { hidden: !hasPixel, style });
@@ -253,7 +297,7 @@ async function show(state) {
     views = loaded;
   }
 
-  const stateToDraw = JSON.stringify([image.id, ...DRAWING_CONTROLS.map((id) => $(id).value)]);
+  const stateToDraw = JSON.stringify([image.id, $("dim").checked, ...DRAWING_CONTROLS.map((id) => $(id).value)]);
   if (stateToDraw !== drawnState) {
     drawKey();
     views.forEach((view, index) => drawPane(panes[index], view));
@@ -292,14 +336,13 @@ function createPane(name) {
   return pane;
 }
 
-/** Fill the menus with the layers. The total uncertainty is shown first, or else the novelty score. */
+/** Fill the menus with the layers. The page opens on `first_layer`, or else on the total uncertainty. */
 function fillMenus() {
   const optionsFor = (layers) => layers.map((layer) => new Option(nameOf(layer), layer));
-  const allViews = data.images.flatMap((listed) => listed.views);
   const layers = Object.keys(scales);
   const withMeans = layers.filter((layer) => allViews.some((view) => view.means[layer] != null));
   const uncertainties = withMeans.filter((layer) => !["error", "disagreement"].includes(layer));
-  const preferred = ["total", "score_novelty"].filter((layer) => uncertainties.includes(layer));
+  const preferred = [data.first_layer, "total", "score_object_novelty", "score_novelty"].filter((layer) => uncertainties.includes(layer));
   const kinds = [...new Set([...preferred, ...uncertainties])];
 
   $("layer").append(...optionsFor(layers));
@@ -307,9 +350,11 @@ function fillMenus() {
   $("sort").append(...optionsFor(withMeans), new Option("name", "name"));
   $("kind").append(...optionsFor(kinds));
   $("layer").value = kinds[0] ?? "error";
+  if (!withMeans.includes("error")) $("sort").value = kinds[0] ?? "name";
+  $("dim").parentElement.hidden = !hasUnknown;
 }
 
 const panes = data.names.map(createPane);
 $("panes").append(...panes);
 fillMenus();
-const change = followUrl(show);
+const change = followUrl(show, (name) => STATE_NAMES.includes(name) && $("explorer"));

@@ -1,45 +1,58 @@
+// The URL holds the filters, and for each table its order (`sort.ID`) and its ranking (`rank.ID`).
+// The ranking is the last metric that was chosen, and outlives sorting by a column that cannot rank.
+
 const STANDING = ["place", "rank", "gap"];
 const FILTERS = ["dataset", "shifted", "pretrained", "method", "healthy"];
-const sections = [...document.querySelectorAll("section")];
-const asWritten = new Map(sections.map((section) => [section, [...section.querySelectorAll("tbody")]]));
-const headingOf = (section, key) => [...section.querySelectorAll("th")].find((each) => each.dataset.key === key);
-const cellOf = (row, heading) => row.rows[0].cells[heading.cellIndex];
 
-/** Filters only hide rows. A rank is always among all the methods of its board. */
+const sections = [...document.querySelectorAll("section")];
+const methodRows = [...document.querySelectorAll("tbody[data-name]")];
+const asWritten = new Map(sections.map((section) => [section, [...section.querySelectorAll("tbody")]]));
+
+const headingOf = (section, key) => [...section.querySelectorAll("th")].find(({ dataset }) => dataset.key === key);
+const cellOf = (row, heading) => row.rows[0].cells[heading.cellIndex];
+const canRank = (heading) => Boolean(heading?.dataset.answer);
+const withoutSign = (order) => order.replace(/^-/, "");
+const keyOf = (row) => `${row.closest("section").id}:${row.dataset.name}`;
+
+/** Hide the rows that the filters leave out. A rank is always among all the methods of its board. */
 function filter(section) {
-  const allows = (id, found) => !$(id).value || $(id).value === found;
+  const allows = (id, value) => !$(id).value || $(id).value === value;
+  const searched = $("search").value.trim().toLowerCase();
   const rows = asWritten.get(section);
   for (const row of rows) {
-    const { name = cellOf(row, headingOf(section, "method")).textContent, pretrained, healthy } = row.dataset;
-    const isNamed = name.toLowerCase().includes($("search").value.trim().toLowerCase());
-    row.hidden = !isNamed || !allows("pretrained", pretrained) || ($("healthy").checked && healthy === "false");
+    const { words, pretrained, healthy } = row.dataset;
+    const isHealthyEnough = !$("healthy").checked || healthy !== "false";
+    row.hidden = !(words.toLowerCase().includes(searched) && allows("pretrained", pretrained) && isHealthyEnough);
   }
   const { dataset, shifted = "false" } = section.dataset;
   section.hidden = rows.every((row) => row.hidden) || !allows("dataset", dataset) || !allows("shifted", shifted);
 }
 
-/** A metric that ranks brings its own places, ranks, gaps and answer. */
-function rankBy(section, heading) {
-  if (!heading?.dataset.answer) return;
-  section.querySelector(".caption").textContent = heading.dataset.answer;
-  for (const row of asWritten.get(section)) {
-    cellOf(row, heading).querySelectorAll("template").forEach((part, index) => {
-      const cell = cellOf(row, headingOf(section, STANDING[index]));
-      cell.replaceChildren(part.content.cloneNode(true));
-      cell.dataset.order = part.dataset.order ?? "";
-    });
+/** Show a metric's places, ranks, gaps and sentence, and name the metric above those columns. */
+function rankBy(section, metric) {
+  section.querySelector(".caption").textContent = metric.dataset.answer;
+  const title = metric.querySelector("button").textContent.replace(/\s[↑↓]$/, "");
+  for (const [index, key] of STANDING.entries()) {
+    const heading = headingOf(section, key);
+    heading.replaceChildren(heading.querySelector("button"), element("small", {}, `by ${title}`));
+    for (const row of asWritten.get(section)) {
+      const standing = cellOf(row, metric).querySelectorAll("template")[index];
+      const cell = cellOf(row, heading);
+      cell.replaceChildren(standing.content.cloneNode(true));
+      cell.dataset.order = standing.dataset.order ?? "";
+    }
   }
 }
 
-/** Best first, or worst first after a minus sign. What has no value comes last either way. */
-function sort(section, choice) {
-  const sign = choice.startsWith("-") ? -1 : 1;
-  const heading = headingOf(section, choice.replace(/^-/, ""));
-  rankBy(section, heading?.dataset.answer ? heading : headingOf(section, section.dataset.sort));
-  for (const each of section.querySelectorAll("th")) each.ariaSort = null;
+/** Sort by a column's key: best first, or worst first after a minus sign. Rows without a value come last. */
+function sort(section, order) {
+  const sign = order.startsWith("-") ? -1 : 1;
+  const heading = headingOf(section, withoutSign(order));
+  for (const other of section.querySelectorAll("th")) other.ariaSort = null;
   const rows = [...asWritten.get(section)];
   if (heading) {
-    heading.ariaSort = sign > 0 === "falls" in heading.dataset ? "descending" : "ascending";
+    const isGreatestBest = "falls" in heading.dataset;
+    heading.ariaSort = sign > 0 === isGreatestBest ? "descending" : "ascending";
     const compare = (one, other) => {
       if (!heading.classList.contains("number")) return sign * one.textContent.localeCompare(other.textContent, "en", { numeric: true });
       const [first, second] = [one, other].map((cell) => parseFloat(cell.dataset.order));
@@ -51,17 +64,25 @@ function sort(section, choice) {
   if (rows.some((row, index) => row !== table.tBodies[index])) table.append(...rows);
 }
 
-const choiceOf = (section, state) => state.get(`sort.${section.id}`) ?? section.dataset.sort ?? "";
-const keyOf = (row) => `${row.closest("section").id}:${row.dataset.name}`;
+/** Rank and sort a table as the state says, unless it is so already. */
+function arrange(section, state) {
+  const order = state.get(`sort.${section.id}`) ?? section.dataset.sort ?? "";
+  const candidates = [withoutSign(order), state.get(`rank.${section.id}`), section.dataset.sort];
+  const metric = candidates.map((key) => headingOf(section, key)).find(canRank);
+  const ranking = metric?.dataset.key ?? "";
+  if (section.dataset.sorted === order && section.dataset.ranked === ranking) return;
+  if (metric) rankBy(section, metric);
+  sort(section, order);
+  Object.assign(section.dataset, { sorted: order, ranked: ranking });
+}
 
+/** Bring the page up to date with the state in its URL. */
 function show(state) {
   for (const section of sections) {
     filter(section);
-    const choice = choiceOf(section, state);
-    if (section.dataset.sorted !== choice) sort(section, choice);
-    section.dataset.sorted = choice;
+    arrange(section, state);
   }
-  for (const row of document.querySelectorAll("tbody[data-name]")) {
+  for (const row of methodRows) {
     const isOpen = state.get("made") === keyOf(row);
     row.querySelector(".made").hidden = !isOpen;
     row.querySelector("button").ariaExpanded = String(isOpen);
@@ -69,14 +90,29 @@ function show(state) {
   $("nothing").hidden = sections.some((section) => !section.hidden);
 }
 
-const change = followUrl(show);
-for (const section of sections) {
-  for (const heading of section.querySelectorAll("th")) {
-    const { key } = heading.dataset;
-    heading.onclick = () => change({ [`sort.${section.id}`]: section.dataset.sorted === key ? `-${key}` : key });
-  }
+/** Return the row, the table or the filters that an entry of the state is about. */
+function placeOf(name) {
+  if (name === "made") return methodRows.find((row) => !row.querySelector(".made").hidden);
+  if ([...FILTERS, "all"].includes(name)) return $("filters");
+  return sections.find((section) => !section.hidden && [`sort.${section.id}`, `rank.${section.id}`].includes(name));
 }
-for (const row of document.querySelectorAll("tbody[data-name]")) {
+
+/** Sort by a column, or reverse the order if the table is sorted by it already. */
+function choose(section, heading) {
+  const { key } = heading.dataset;
+  const { sorted, ranked, sort: usualRanking = "" } = section.dataset;
+  const needsRanking = !canRank(heading) && ranked !== usualRanking;
+  change({
+    [`rank.${section.id}`]: needsRanking ? ranked : null,
+    [`sort.${section.id}`]: sorted === key ? `-${key}` : key,
+  });
+}
+
+const change = followUrl(show, placeOf);
+for (const section of sections) {
+  for (const heading of section.querySelectorAll("th")) heading.onclick = () => choose(section, heading);
+}
+for (const row of methodRows) {
   row.querySelector("button").onclick = () => change({ made: row.querySelector(".made").hidden ? keyOf(row) : null });
 }
 $("clear").onclick = () => change(Object.fromEntries(FILTERS.map((name) => [name, null])));

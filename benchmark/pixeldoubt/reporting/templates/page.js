@@ -14,8 +14,11 @@ function element(tag, properties, ...children) {
  *
  * `show(state)` draws the page from the query: now, after Back, and after each change. A control
  * with a `name` changes the entry of that name. The function that is returned changes any other.
+ *
+ * `placeOf(name)` returns the element that an entry of the query is about, if there is one. A link
+ * opens at its fragment, or else at the place of the entry that was changed last.
  */
-function followUrl(show) {
+function followUrl(show, placeOf) {
   const controls = [...document.querySelectorAll(".controls [name]")];
   const defaults = new Map(controls.map((control) => [control, valueOfControl(control)]));
   let lastGesture;
@@ -34,7 +37,16 @@ function followUrl(show) {
       const isUnknownOption = control.selectedIndex < 0;
       if (isUnknownOption) control.value = defaults.get(control);
     }
-    show(state);
+    return show(state);
+  }
+
+  /** Scroll to what the link names. After Back or a reload, the browser restores the position. */
+  function openAtNamedPlace() {
+    const [visit] = performance.getEntriesByType("navigation");
+    if (visit?.type !== "navigate") return;
+    const latestFirst = [...new URLSearchParams(location.search).keys()].reverse();
+    const place = $(location.hash.slice(1)) ?? latestFirst.map(placeOf).find(Boolean);
+    place?.scrollIntoView();
   }
 
   /**
@@ -43,9 +55,10 @@ function followUrl(show) {
    */
   function change(entries, gesture) {
     const url = new URL(location);
+    url.hash = "";
     for (const [name, value] of Object.entries(entries)) {
-      if (value === null) url.searchParams.delete(name);
-      else url.searchParams.set(name, value);
+      url.searchParams.delete(name); // The entry that changed last stands last.
+      if (value !== null) url.searchParams.append(name, value);
     }
     if (gesture && gesture === lastGesture) history.replaceState(null, "", url);
     else history.pushState(null, "", url);
@@ -66,14 +79,20 @@ function followUrl(show) {
     restore();
   });
   addEventListener("pageshow", restore); // By then, the browser has refilled the controls itself.
-  restore();
+  Promise.resolve(restore()).then(openAtNamedPlace);
   return change;
 }
 
-// Give each chart a link that saves it.
+// Give each chart a link that saves it, under a name that no other chart of the page has.
+const chartNames = new Set();
 for (const figure of document.querySelectorAll("figure.saveable")) {
-  const chart = figure.querySelector("svg");
-  const source = new XMLSerializer().serializeToString(chart);
+  const words = figure.dataset.name.match(/[\p{L}\p{N}]+/gu) ?? ["chart"];
+  const stem = words.join("-");
+  let name = stem;
+  for (let repeat = 2; chartNames.has(name); repeat++) name = `${stem}-${repeat}`;
+  chartNames.add(name);
+
+  const source = new XMLSerializer().serializeToString(figure.querySelector("svg"));
   const href = `data:image/svg+xml,${encodeURIComponent(source)}`;
-  figure.append(element("a", { href, download: `${chart.ariaLabel}.svg` }, "Save as SVG"));
+  figure.append(element("a", { href, download: `${name}.svg` }, "Save as SVG"));
 }
