@@ -59,6 +59,22 @@ def test_the_grid_has_each_chosen_map_of_each_chosen_image(anomalies):
     assert (is_anomaly[before[1], before[0]] != is_anomaly[after[1], after[0]]).all()
 
 
+def test_held_out_classes_are_outlined_in_every_tile(tmp_path):
+    data = Small(tmp_path, "segmentation")
+    data.score(tmp_path / "out", data.guessed(), examples=1)
+    (evaluation,) = read_evaluations([tmp_path / "out"])
+
+    def outlines_by_tile():
+        shown = choose_maps([evaluation], ["total"])
+        _, grid = next(shared_figures(shown, image_ids=["a/00"]))
+        return [len(axes.collections) for axes in grid.axes if axes.images]
+
+    assert outlines_by_tile() == [3, 0, 0]  # the three classes, on the photo alone
+    example = evaluation.examples["a/00"]
+    evaluation.examples["a/00"] = replace(example, unknown=example.target == 1)
+    assert outlines_by_tile() == [1, 1, 1]
+
+
 def test_the_advice_for_an_image_that_was_not_kept_gets_it(anomalies, tmp_path, refused):
     (first, _), data, _ = anomalies
     copy = shutil.copytree(first, tmp_path / "first")

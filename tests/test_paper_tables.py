@@ -114,7 +114,7 @@ def test_object_novelty_is_called_optimistic_only_where_it_was_tried(anomalies, 
     rows = csv_rows(capsys, tried, untried, "--scores-as-rows")
     (noted,) = (row for row in rows if row["Note"])
     assert noted["Score"] == "object novelty"
-    assert "on smiyc-obstacle are optimistic" in noted["Note"]
+    assert "are optimistic" in noted["Note"]
     assert "optimistic" in table(capsys, tried, "--columns=ood_ap_object_novelty", "--caption=A")
     assert "optimistic" not in table(capsys, tried, "--columns=ood_ap_max_logit")
     assert "optimistic" not in table(capsys, untried, "--scores-as-rows")

@@ -2,21 +2,21 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.colors import LogNorm
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
 from pixeldoubt.data import Photo
-from pixeldoubt.metrics.components import ANOMALY
 from pixeldoubt.reporting.colours import Scale
 from pixeldoubt.reporting.map_pictures import (
     OUTLINE_RGB,
     pictures_of_map,
     shared_colouring,
-    truths_of,
+    unknown_objects,
 )
 from pixeldoubt.reporting.markup import data_url
 from pixeldoubt.reporting.record_text import number
@@ -53,6 +53,7 @@ class Grid(NamedTuple):
     photo_urls: list[str]
     sides: list[Side]
     is_outlined: bool
+    """Whether the split marks unknown objects."""
 
 
 def comparison_grid(shown: Sequence[ShownMap], ids: Sequence[str]) -> Grid:
@@ -60,14 +61,12 @@ def comparison_grid(shown: Sequence[ShownMap], ids: Sequence[str]) -> Grid:
     evaluations = [side.evaluation for side in shown]
     first = evaluations[0]
     colouring = shared_colouring(evaluations, ids)
-    outlines = [_outline_of(truth) for truth in truths_of(first, ids)]
+    masks = [unknown_objects(first, image_id) for image_id in ids]
 
     def urls_of(pictures: Sequence[Photo]) -> list[str]:
         urls = []
-        for picture, outline in zip(pictures, outlines, strict=True):
-            if first.spec.is_anomaly:
-                picture = np.where(outline[..., None], np.array(OUTLINE_RGB, np.uint8), picture)
-            urls.append(_jpeg_url(picture))
+        for picture, mask in zip(pictures, masks, strict=True):
+            urls.append(_jpeg_url(picture if mask is None else _outlined(picture, mask)))
         return urls
 
     sides = []
@@ -79,14 +78,15 @@ def comparison_grid(shown: Sequence[ShownMap], ids: Sequence[str]) -> Grid:
             choices.append(MapChoice(name, choice.map_title, urls_of(pictures), _key_of(scale)))
         sides.append(Side(method, side.map_name, choices))
     photos = [first.examples[image_id].image for image_id in ids]
-    return Grid(ids, urls_of(photos), sides, first.spec.is_anomaly)
+    return Grid(ids, urls_of(photos), sides, any(mask is not None for mask in masks))
 
 
-def _outline_of(truth: NDArray[Any]) -> NDArray[np.bool_]:
-    """Return the pixels just outside the anomalies, so that the outline hides no small one."""
-    is_anomaly = truth == ANOMALY
-    widened: NDArray[np.bool_] = ndimage.binary_dilation(is_anomaly, iterations=_OUTLINE_PIXELS)
-    return np.logical_xor(widened, is_anomaly)
+def _outlined(picture: Photo, mask: NDArray[np.bool_]) -> Photo:
+    """Return a picture with a line just outside a mask, so that the line hides no small object."""
+    widened = ndimage.binary_dilation(mask, iterations=_OUTLINE_PIXELS)
+    outlined = picture.copy()
+    outlined[widened & ~mask] = OUTLINE_RGB
+    return outlined
 
 
 def _jpeg_url(picture: Photo) -> str:
@@ -100,4 +100,7 @@ def _key_of(scale: Scale) -> tuple[str, str, str] | None:
         return None
     stops = scale.colours(np.linspace(0, 1, _GRADIENT_STOPS), bytes=True)
     colours = ", ".join(f"rgb({red} {green} {blue})" for red, green, blue, _ in stops)
-    return number(scale.norm.vmin, digits=3), colours, number(scale.norm.vmax, digits=3)
+    greatest = number(scale.norm.vmax, digits=3)
+    if isinstance(scale.norm, LogNorm):
+        greatest += " (log)"
+    return number(scale.norm.vmin, digits=3), colours, greatest

@@ -17,8 +17,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
-from pixeldoubt.data import Photo, Spec
-from pixeldoubt.metrics.components import ANOMALY
+from pixeldoubt.data import Photo
 from pixeldoubt.reporting.colours import Scale
 from pixeldoubt.reporting.fonts import families_for
 from pixeldoubt.reporting.map_pictures import (
@@ -26,6 +25,7 @@ from pixeldoubt.reporting.map_pictures import (
     pictures_of_map,
     shared_colouring,
     truths_of,
+    unknown_objects,
 )
 from pixeldoubt.reporting.stored_evaluations import ShownMap
 
@@ -52,11 +52,11 @@ class _Column(NamedTuple):
 def draw_grid(shown: Sequence[ShownMap], titles: Sequence[str], ids: Sequence[str]) -> Figure:
     """Draw the images with these ids, with the ground truth outlined.
 
-    An anomaly is outlined in every tile. The boundaries of classes are outlined on the photo alone,
-    because they would hide the uncertainty that lies along them. Depth has no outline.
+    Unknown objects are outlined in every tile. Where the split marks none, the classes are outlined
+    on the photo alone, since lines would hide the uncertainty along them. Depth has no outline.
     """
-    spec = shown[0].evaluation.spec
-    truths = truths_of(shown[0].evaluation, ids)
+    first = shown[0].evaluation
+    truths = truths_of(first, ids)
     columns = _columns(shown, titles, ids, truths)
     swatches = _swatches(columns)
 
@@ -74,8 +74,12 @@ def draw_grid(shown: Sequence[ShownMap], titles: Sequence[str], ids: Sequence[st
             axes = _add_axes(figure, left, tops[row], width, heights[row])
             axes.imshow(picture, interpolation="none", aspect="auto")
             axes.set_axis_off()
-            if spec.is_anomaly or column.scale is None:
-                _draw_outlines(axes, truths[row], spec)
+            unknown = unknown_objects(first, ids[row])
+            if unknown is not None:
+                _draw_outline(axes, unknown, line_width=0.6)
+            elif column.scale is None:
+                for label in range(len(first.spec.classes)):
+                    _draw_outline(axes, truths[row] == label, line_width=0.25)
             if row == 0:
                 text = "\n".join(headings[index])
                 family = families_for(text)
@@ -134,15 +138,11 @@ def _add_axes(figure: Figure, left: float, top: float, width: float, height: flo
     )
 
 
-def _draw_outlines(axes: Axes, truth: NDArray[Any], spec: Spec) -> None:
-    """Outline the anomalies, or else every class, with lines that stay sharp at any zoom."""
-    labels = [ANOMALY] if spec.is_anomaly else range(len(spec.classes))
-    colour = tuple(channel / 255 for channel in OUTLINE_RGB)
-    line_width = 0.6 if spec.is_anomaly else 0.25
-    for label in labels:
-        mask = truth == label
-        if mask.any() and not mask.all() and min(mask.shape) > 1:
-            axes.contour(mask, levels=[0.5], colors=[colour], linewidths=line_width)
+def _draw_outline(axes: Axes, mask: NDArray[np.bool_], line_width: float) -> None:
+    """Outline an (H, W) mask, with a line that stays sharp at any zoom."""
+    if mask.any() and not mask.all() and min(mask.shape) > 1:
+        colour = tuple(channel / 255 for channel in OUTLINE_RGB)
+        axes.contour(mask, levels=[0.5], colors=[colour], linewidths=line_width)
 
 
 def _draw_colour_bar(figure: Figure, axes: Axes, scale: Scale) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixeldoubt.data import Photo
+from pixeldoubt.metrics.components import ANOMALY
 from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for
 from pixeldoubt.reporting.stored_evaluations import ShownMap, StoredEvaluation, with_total
 
@@ -36,6 +37,15 @@ def truths_of(evaluation: StoredEvaluation, ids: Sequence[str]) -> list[NDArray[
     """Return the (H, W) ground truth of each image. It is NaN where nothing is scored."""
     colouring = colouring_for(evaluation.spec, [])
     return [colouring.layers(evaluation.examples[image_id])["truth"] for image_id in ids]
+
+
+def unknown_objects(evaluation: StoredEvaluation, image_id: str) -> NDArray[np.bool_] | None:
+    """Return the (H, W) mask of an image's anomalies or held-out classes, if the split has such."""
+    example = evaluation.examples[image_id]
+    mask = example.unknown
+    if evaluation.spec.is_anomaly and example.target is not None:
+        mask = example.target == ANOMALY
+    return None if mask is None else mask.numpy()
 
 
 def pictures_of_map(shown: ShownMap, ids: Sequence[str], colouring: Colouring) -> MapPictures:
