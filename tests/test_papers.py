@@ -89,7 +89,10 @@ def test_a_mistake_in_a_table_is_named(scored, refused, flags, told):
 
 
 def test_bold_is_for_each_row_that_is_not_shown_to_be_worse(capsys):
-    folders = [*RECORDS.glob("camvid-*-T3-mirr*"), *RECORDS.glob("camvid-quick-[dn]*-test-T6-*")]
+    folders = [
+        *RECORDS.parent.glob("*/camvid-*-T3-mirr*"),
+        *RECORDS.glob("camvid-quick-[dn]*-test-T6-*"),
+    ]
     bilinear = REPOSITORY / "results/evidence/camvid-quick-bilinear"
     folders += [bilinear, RECORDS / "camvid-quick-distilled"]
 
@@ -97,7 +100,7 @@ def test_bold_is_for_each_row_that_is_not_shown_to_be_worse(capsys):
         rows = csv.reader(table(capsys, *some, "--columns=ause", "--format=csv").splitlines())
         return {row[0]: row[3] for row in rows}["camvid/quick"]
 
-    pair = *RECORDS.glob("camvid-best-cpu-short-*"), bilinear
+    pair = *RECORDS.parent.glob("*/camvid-best-cpu-short-*"), bilinear
     assert (
         bold(*pair)
         == bold(*(x for x in folders if "nyuv2" not in x.name and "cars" not in x.name))
