@@ -115,6 +115,21 @@ class SinglePass:
         yield output
 
 
+class WithoutDropout(Sampler):
+    """The sampler `single_pass`: one pass with dropout off, however many samples are asked for.
+
+    It is the usual way to run a network that was trained with dropout, and so the baseline for
+    Monte Carlo dropout on the same weights.
+    """
+
+    def __init__(self, network: nn.Module, samples: int) -> None:
+        super().__init__(network, samples=1)
+
+    def __call__(self, images: Tensor, seed: int) -> Iterator[Tensor]:
+        """Yield the network's one output."""
+        yield self.network(images)
+
+
 class _Passes(NamedTuple):
     """What all the dropout passes over one image have in common."""
 

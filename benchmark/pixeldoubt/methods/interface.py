@@ -61,6 +61,8 @@ class Request:
 
 DROPOUT = "dropout"
 """The name of the default sampler, Monte Carlo dropout."""
+SINGLE_PASS = "single_pass"
+"""The name of the sampler that turns a run's dropout off."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pixeldoubt.methods.interface import Description, MethodInfo
+from pixeldoubt.methods.interface import SINGLE_PASS, Description, MethodInfo
 from pixeldoubt.runs.run import Run
 
 
@@ -61,10 +61,10 @@ def _source_of_samples(run: Run, sampler: str | None) -> str | None:
     sources = []
     if run.members:
         sources.append("ensemble")
-    if sampler:
-        sources.append(sampler)
-    elif run.uses_dropout:
+    if sampler is None and run.uses_dropout:
         sources.append("mc_dropout")
+    elif sampler is not None and sampler != SINGLE_PASS:
+        sources.append(sampler)
     return " and ".join(sources) or None
 
 
@@ -83,7 +83,8 @@ def _member_summary(ensemble: Run, member: Run) -> dict[str, Any]:
 
 def _notes(run: Run, sampler: str | None, sample_count: int) -> list[str]:
     notes = list(run.training["notes"])
-    if sample_count == 1 and (run.uses_dropout or sampler):
+    is_random = sampler != SINGLE_PASS and bool(run.uses_dropout or sampler)
+    if sample_count == 1 and is_random:
         draw = f"draw of {sampler}" if sampler else "dropout mask"
         notes.append(f"One sample is one random {draw}, and has no epistemic uncertainty.")
     origin = run.training["started_from"]

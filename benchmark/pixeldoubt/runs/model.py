@@ -21,12 +21,13 @@ from pixeldoubt.inference import (
 from pixeldoubt.inference.augmentation import TestTimeAugmentation
 from pixeldoubt.inference.laplace import LastLayerLaplace
 from pixeldoubt.inference.masks import sampling_mode
-from pixeldoubt.inference.sampling import SeededSampler, check_memory
+from pixeldoubt.inference.sampling import SeededSampler, WithoutDropout, check_memory
 from pixeldoubt.inference.swag import Swag
 from pixeldoubt.likelihoods import Likelihood, build_likelihood
 from pixeldoubt.likelihoods.segmentation import SegmentationLikelihood
 from pixeldoubt.methods import MethodInfo, NetworkMethod, PreparedMethod
 from pixeldoubt.methods.fitted import FittedStates
+from pixeldoubt.methods.interface import SINGLE_PASS
 from pixeldoubt.methods.network import LikelihoodMember
 from pixeldoubt.models import build_network
 from pixeldoubt.models.feature_cache import FeatureCache
@@ -34,7 +35,12 @@ from pixeldoubt.runs.probe import check_repeats
 from pixeldoubt.runs.recipe import Recipe
 from pixeldoubt.scores import Activations
 
-SAMPLERS = {"laplace": LastLayerLaplace, "swag": Swag, "tta": TestTimeAugmentation}
+SAMPLERS = {
+    "laplace": LastLayerLaplace,
+    "swag": Swag,
+    "tta": TestTimeAugmentation,
+    SINGLE_PASS: WithoutDropout,
+}
 _LARGEST_PASS = 2048
 """The side of the tiles in which a run with `data.full_resolution` sees a larger image."""
 
