@@ -9,6 +9,7 @@ import pytest
 import rich
 from playwright.sync_api import expect
 from scipy import special
+from sklearn import metrics
 
 from anomaly_sets import anomaly_set, noisy_score
 from browsing import NAME
@@ -100,9 +101,28 @@ def test_a_mistake_is_named(anomalies, refused, tmp_path, flags, told):
     assert told in refused("figures", *anomalies[0], *flags, "--out", tmp_path)
 
 
+def test_the_detection_curves_are_those_of_scikit_learn(anomalies, tmp_path):
+    folders, data, scores = anomalies
+    drawn = figures(folders, ["max_logit", "knn"], names=["A", "B"])
+    labels = data.targets.ravel() == 2
+    for index, score in enumerate(scores.values()):
+        roc = drawn["roc"].axes[0].lines[index].get_xydata()
+        expected = np.column_stack(metrics.roc_curve(labels, score.ravel())[:2])
+        assert all(np.abs(roc - point).max(1).min() < 0.006 for point in expected)
+
+        recall, precision = drawn["precision-recall"].axes[0].lines[index].get_data()
+        average_precision = metrics.average_precision_score(labels, score.ravel())
+        assert np.trapezoid(precision, recall) == pytest.approx(average_precision, abs=0.002)
+    legend = drawn["precision-recall"].axes[0].get_legend()
+    assert legend.get_texts()[1].get_text() == f"B (AP {average_precision:.3f})"
+
+    assert main(["figures", str(folders[0]), "--images=a/04", f"--out={tmp_path}"]) == 0
+    assert {path.stem for path in tmp_path.rglob("*.pdf")} == {"precision-recall", "roc", "04"}
+
+
 def test_an_evaluation_without_its_detection_curves_is_named(anomalies, tmp_path, capsys):
     copy = shutil.copytree(anomalies[0][1], tmp_path / "earlier")
-    (copy / "detection.csv").unlink(missing_ok=True)
+    (copy / "detection.csv").unlink()
     assert list(figures([copy])) == ["grid"]
     assert f"curve is stored in {copy}" in capsys.readouterr().err
 

@@ -2,7 +2,7 @@
   link: https://arxiv.org/abs/1703.04977
   differences: >-
     Their network is an FC-DenseNet, trained from scratch on a GPU, and their files are the original
-    ones. They state neither the training set nor the protocol; the rows beside theirs use laina.
+    ones. They state neither the training set nor the protocol. The leaderboard uses laina.
   metrics: [abs_rel, rmse, log10, delta1]
   methods:
     baseline: [0.117, 0.517, 0.051, 0.802]

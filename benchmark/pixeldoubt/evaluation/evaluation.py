@@ -19,6 +19,7 @@ from pixeldoubt.data.shifts import corrupted
 from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.cost import measure_cost
 from pixeldoubt.evaluation.describing import describe
+from pixeldoubt.evaluation.detection_curves import detection_curves
 from pixeldoubt.evaluation.figures import SplitSums, compute_figures, small_sums
 from pixeldoubt.evaluation.gallery import Gallery
 from pixeldoubt.evaluation.loop import score_split
@@ -295,6 +296,7 @@ class Evaluation:
             replicates=figures.replicates,
             curves=curves,
             retention=retention,
+            detection=detection_curves(total),
             examples=gallery.gathered(self.world),
             log=method.method.training_log(),
             table={name: column[: len(frames)] for name, column in table.items()},

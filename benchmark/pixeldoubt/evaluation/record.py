@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from pixeldoubt.common.schemas import parse
 from pixeldoubt.common.targets import background_index, exact_background_index
 from pixeldoubt.data.description.spec import Kind, Spec
+from pixeldoubt.evaluation.detection_curves import DetectionCurve
 from pixeldoubt.evaluation.examples import Example
 from pixeldoubt.metrics import Curve, Estimate, Retention, Statistics
 from pixeldoubt.metrics.glossary import HIGHER, LOWER, Meaning, meaning_of, name_today, successor_of
@@ -230,6 +231,7 @@ class Result:
     """Each metric in each bootstrap resample."""
     curves: list[Curve]
     retention: list[Retention]
+    detection: list[DetectionCurve]
     examples: list[Example]
     log: Sequence[Entry]
     """An entry for each step of a run's training."""

@@ -10,6 +10,7 @@ from pixeldoubt.common.files import csv_text, reading_json, write_json, write_te
 from pixeldoubt.data.description.spec import Kind
 from pixeldoubt.data.files.finding import walk
 from pixeldoubt.errors import UserError, require
+from pixeldoubt.evaluation.detection_curves import DETECTION, write_detection_curves
 from pixeldoubt.evaluation.examples import save_examples
 from pixeldoubt.evaluation.per_image import PER_IMAGE, write_per_image
 from pixeldoubt.evaluation.record import ALL_METRICS, FORMAT, Record, Result, names_today
@@ -45,7 +46,8 @@ def check_free_for(folder: Path, identity: dict[str, Any], extras: set[str]) -> 
     """
     fix = "Choose another --out, or delete this one."
     if not (folder / RECORD).exists():
-        for name in PER_IMAGE, EXAMPLE_MAPS, CALIBRATION, SPARSIFICATION, TABLE, REPORT, MAPS:
+        curves = CALIBRATION, SPARSIFICATION, DETECTION
+        for name in PER_IMAGE, EXAMPLE_MAPS, *curves, TABLE, REPORT, MAPS:
             require(not (folder / name).exists(), f"{folder} already holds {name}. {fix}")
         return
     try:
@@ -90,6 +92,7 @@ def write_record(folder: Path, result: Result) -> None:
         for point in zip(retention.kept, retention.error, retention.precision, strict=True):
             rows.append([retention.ranking, *point])
     write_text(folder / SPARSIFICATION, csv_text(["ranking", "kept", "error", "precision"], rows))
+    write_detection_curves(folder, result.detection)
 
 
 @contextmanager
