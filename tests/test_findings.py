@@ -8,10 +8,10 @@ import pytest
 from scipy import stats
 
 from helpers import REPOSITORY, make_camvid, small_settings
-from pixeldoubt import open_split
 from pixeldoubt.cli import main
 from pixeldoubt.evaluation.per_image import read_strata
 from pixeldoubt.evaluation.records import read_record
+from pixeldoubt.evaluation.setting import Setting
 from pixeldoubt.metrics.bootstrap import RESAMPLES, bca_interval
 from pixeldoubt.reporting.findings import read_findings
 from pixeldoubt.reporting.findings.evidence import Evidence, RecordValues
@@ -150,13 +150,14 @@ def test_nothing_is_concluded_from_some_seeds_or_a_partial_copy(results, measure
 
 
 @pytest.mark.usefixtures("few_scenes")
-def test_a_part_may_ask_for_one_seed_and_a_few_images(tmp_path, capsys):
+def test_a_part_may_ask_for_one_seed_and_a_few_images(tmp_path, capsys, monkeypatch):
     def study(limit):
         part = {"seeds": [0], "evaluations": {"test": {"limit": limit}}}
         keys = {"recipes": ["scenes/tiny"], "settings": {"train.steps": 2, "eval.samples": 2}}
         return keys | {"methods": {"both": {}}, "parts": {"Small": part}}
 
-    command = ["study", write_study(tmp_path, **study(3)), f"--out={tmp_path}", "--examples=0"]
+    flags = f"--out={tmp_path}", "--examples=0"
+    command = ["study", write_study(tmp_path, **study(3)), *flags]
     assert main(command) == 0
     assert main([*command, "--dry-run"]) == 0
     assert capsys.readouterr().out.endswith("done\n")
@@ -166,17 +167,16 @@ def test_a_part_may_ask_for_one_seed_and_a_few_images(tmp_path, capsys):
 
     section = section_of(judged(tmp_path, **study(3)))
     assert section.verdict == "supported"
-    assert f"Only 3 of the {len(open_split('scenes', 'test').frames)} test images" in section.reason
+    assert "Only 3 images of the test split of scenes" in section.reason
     assert "one seed, which says nothing of another training" in section.reason
 
     for other_limit in 2, None:
         assert judged(tmp_path, **study(other_limit)).verdict == "not measured"
-    for other_fault in (
-        {"notes": [*record["notes"], "1 scored image was trained on."]},
-        {"training": record["training"] | {"complete": False}},
-    ):
-        (folder / "result.json").write_text(json.dumps(record | other_fault))
-        assert judged(tmp_path, **study(3)).verdict == "not measured"
+    # A record is only limited if it has no other fault, such as a test image that was trained on.
+    monkeypatch.setattr(Setting, "leaks", lambda *_: ["1 scored image was trained on."])
+    shutil.rmtree(folder)
+    assert main(["study", write_study(tmp_path, **study(3)), *flags]) == 0
+    assert judged(tmp_path, **study(3)).verdict == "not measured"
 
 
 def test_the_pages_keep_text_as_text_and_can_be_checked(results):

@@ -159,3 +159,16 @@ def test_laplace_is_tuned_on_no_other_split_than_the_runs_own(tmp_path, refused)
     data, run = linear_run(tmp_path, "depth", "gaussian")
     data.file.write_text(data.file.read_text().replace("/val/", "/test/"))
     assert "validation images or targets" in refused("fit", run.folder, "--sampler=laplace")
+
+
+def test_single_pass_is_the_network_with_its_dropout_off(segmentation_run):
+    run = load_run(segmentation_run)
+    images = torch.rand(1, 3, 48, 64)
+    sampler = run.model.predictor(samples=50, plugin="single_pass").sampler
+    (output,) = sampler(images, seed=1)
+    torch.testing.assert_close(output, run.model.network.eval()(images))
+
+    record = evaluate(run, sampler="single_pass", limit=2)
+    assert record.samples == 1
+    assert record.method["weight_samples"] is None
+    assert not any("random" in note for note in record.notes)

@@ -51,6 +51,32 @@ parts:
       Kendall and Gal (2017) give a calibration_mse of 0.00501 for the baseline, 0.00272 for aleatoric,
       0.007 for epistemic and 0.00214 for the two together, and no nll. Theirs is an FC-DenseNet trained from scratch,
       with dropout of 0.2 throughout; ours a decoder on a frozen, pretrained DINOv2, with dropout of 0.02.
+  CamVid from scratch:
+    recipes: [camvid/paper-small]
+    settings: {eval.novelty: null}
+    seeds: [0]
+    inherits_tests: false
+    methods:
+      epistemic: {likelihood.name: softmax}
+      both: {}
+    evaluations:  # With dropout off, the two networks are the baseline and the aleatoric model.
+      test: {limit: 59}
+      dropout off: {limit: 59, sampler: single_pass}
+    tests:
+      - {metric: nll, of: both, below: {method: both, evaluation: dropout off}}
+      - {metric: nll, of: both, below: epistemic}
+      - {metric: calibration_mse, of: both, below: {method: both, evaluation: dropout off}}
+      - {metric: calibration_mse, of: both, below: epistemic}
+    controls:
+      - {metric: nll, of: both, below: {method: epistemic, evaluation: dropout off}}
+      - {metric: calibration_mse, of: both, below: {method: epistemic, evaluation: dropout off}}
+      - {metric: miou, of: both, above: {method: epistemic, evaluation: dropout off}}
+    figures: [nll, calibration_mse, ause, ece, miou, kind_correlation]
+    published: >-
+      Kendall and Gal (2017) give a calibration_mse of 0.00501 for the baseline, 0.00272 for aleatoric,
+      0.007 for epistemic and 0.00214 for the two together, and a miou of 0.671, 0.674, 0.672 and 0.675.
+      Theirs is an FC-DenseNet103 at full resolution. Ours is an FC-DenseNet56 at half the resolution,
+      trained for 2,000 steps. Our baseline and aleatoric model are the other two with dropout off.
   NYUv2:
     recipes: [nyuv2/quick]
     methods:

@@ -40,6 +40,22 @@ parts:
     published: >-
       Kendall and Gal (2017) show this in pictures, and give no figure. CamVid has no depth, so size
       stands in for distance.
+  CamVid from scratch:
+    recipes: [camvid/paper-small]
+    settings: {eval.novelty: null}
+    seeds: [0]
+    inherits_tests: false
+    methods:
+      both: {}
+    evaluations:
+      test: {limit: 59}
+    tests:
+      - {metric: aleatoric/boundary/0 px, per: aleatoric/boundary/from 16 px, above: 1}
+      - {metric: aleatoric/size/under 0.1%, per: aleatoric/size/from 10%, above: 1}
+      - {metric: logit_sigma/boundary/0 px, per: logit_sigma/boundary/from 16 px, above: 1}
+      - {metric: logit_sigma/size/under 0.1%, per: logit_sigma/size/from 10%, above: 1}
+    figures: [aleatoric/boundary, logit_sigma/boundary, aleatoric/size, logit_sigma/size]
+    published: Kendall and Gal (2017) show this in pictures, and give no figure.
   NYUv2:
     recipes: [nyuv2/quick]
     methods:

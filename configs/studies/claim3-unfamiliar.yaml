@@ -61,6 +61,27 @@ parts:
       to 0.0118, 8.7 times, and an aleatoric entropy that rises from 0.111 to 0.264, 2.4 times. They train
       from scratch, with dropout throughout. Our encoder is pretrained on many kinds of scene, and has no
       dropout; the held-out people stay in the photos, without labels.
+  CamVid from scratch:
+    recipes: [camvid/paper-small]
+    settings: {eval.novelty: null}
+    seeds: [0]
+    inherits_tests: false
+    methods:
+      both: {}
+    evaluations:  # at T = 50
+      test: {limit: 59}
+      other data: {limit: 16, dataset: nyuv2}
+    tests:
+      - {metric: epistemic_ratio, of: {evaluation: other data}, above: 1}
+      - {metric: epistemic/rarity/0.1-1%, per: epistemic/rarity/from 10%, above: 1}
+    controls:
+      - {metric: aleatoric_ratio, of: {evaluation: other data}, near: 1}
+      - {metric: epistemic_ratio, per: aleatoric_ratio, of: {evaluation: other data}, above: 1}
+      - {metric: logit_variance_ratio, of: {evaluation: other data}, above: 1}  # the paper's own measure
+    figures: [epistemic_mean, aleatoric_mean, logit_variance_mean, ood_auroc_epistemic, ood_auroc_aleatoric]
+    published: >-
+      From CamVid to NYUv2, Kendall and Gal (2017) give a variance of the logits that rises 8.7 times,
+      and an aleatoric entropy that rises 2.4 times. Our network is smaller, and trained far more briefly.
   NYUv2:
     recipes: [nyuv2/quick]
     methods:

@@ -46,6 +46,28 @@ parts:
       On a quarter, a half and all of CamVid, Kendall and Gal (2017) give a variance of the logits of
       0.00196, 0.00166 and 0.00136, an aleatoric entropy of 0.106, 0.156 and 0.111, and a miou of 0.572,
       0.629 and 0.675. They train the whole network from scratch; we train a decoder on a pretrained encoder.
+  CamVid from scratch:
+    recipes: [camvid/paper-small]
+    settings: {eval.novelty: null}
+    seeds: [0]
+    inherits_tests: false
+    methods:
+      quarter: {data.fraction: 0.25, train.keep: last}
+      both: {}
+    evaluations:  # at T = 50
+      test: {limit: 59}
+    tests:
+      - {metric: epistemic_share, of: both, below: quarter}
+      - {metric: epistemic_share, of: both, below: 0.5}
+    controls:
+      - {metric: epistemic_mean, of: both, below: quarter}
+      - {metric: aleatoric_mean, of: both, near: quarter}
+      - {metric: logit_variance_mean, of: both, below: quarter}  # the paper's own measure
+    figures: [epistemic_share, epistemic_mean, aleatoric_mean, logit_variance_mean, nll, miou]
+    published: >-
+      On a quarter and on all of CamVid, Kendall and Gal (2017) give a variance of the logits of 0.00196
+      and 0.00136, an aleatoric entropy of 0.106 and 0.111, and a miou of 0.572 and 0.675. Our network is
+      smaller, and trained far more briefly.
   NYUv2:
     recipes: [nyuv2/quick]
     figures: [abs_rel]

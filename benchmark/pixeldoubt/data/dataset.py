@@ -97,6 +97,8 @@ class Split:
     has_raters: bool = False
     keeps_subfolders: bool = False
     """Whether the blocks are subfolders, which holding out validation frames must not part."""
+    only_limited: bool = False
+    """Whether the split was complete until `--limit` left out some of its frames."""
 
     def __post_init__(self) -> None:
         """Refuse two frames with one id."""

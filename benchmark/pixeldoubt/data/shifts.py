@@ -108,7 +108,8 @@ def at_most(split: Split, limit: int | None) -> Split:
         return split
     note = f"Only {limit} of the {len(split.frames)} {split.name} images are scored."
     frames = evenly_spaced(split.frames, limit)
-    return replace(split, frames=frames, complete=False, notes=[*split.notes, note])
+    notes = [*split.notes, note]
+    return replace(split, frames=frames, complete=False, only_limited=split.complete, notes=notes)
 
 
 def without_classes(split: Split, names: Collection[str]) -> Split:

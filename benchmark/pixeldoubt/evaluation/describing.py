@@ -26,16 +26,20 @@ def describe(
     notes += setting.split.notes
     notes += setting.notes
 
-    is_complete = description.complete and setting.is_complete and not leaks
+    is_sound = description.complete and not setting.is_degenerate and not leaks
     if method.fit.calibration is not None:
-        is_complete = is_complete and method.fit.calibration.complete
+        is_sound = is_sound and method.fit.calibration.complete
 
+    splits = [setting.split]
     in_distribution = None
     negatives = setting.in_distribution
     if negatives is not None:
-        is_complete = is_complete and negatives.split.complete
+        splits.append(negatives.split)
         fingerprint = negatives.survey.fingerprint.targets
         in_distribution = {"split": negatives.split.name, "fingerprint": fingerprint}
+
+    is_complete = is_sound and all(split.complete for split in splits)
+    would_be_complete = is_sound and all(split.complete or split.only_limited for split in splits)
 
     summary = description.method | method.additions
     if setting.trained_on:
@@ -51,6 +55,7 @@ def describe(
         "warnings": description.warnings,
         "notes": notes,
         "complete": is_complete,
+        "only_limited": would_be_complete and not is_complete,
         "task": setting.split.spec.kind,
         "copy": setting.split.copy,
         "familiar": in_distribution,

@@ -260,6 +260,7 @@ class Evaluation:
             )
         if method.alignment and (warning := method.alignment.warning(self.world.gather)):
             fields["complete"] = False
+            fields["only_limited"] = False
             fields["notes"].insert(0, warning)
 
         frames = split.split.frames

@@ -160,6 +160,8 @@ class Record(dict[str, Any]):
     """The classes that count in `dice` and `ged`. None without classes, and in older records."""
     limit: int | None = None
     """The `--limit` on the number of images."""
+    only_limited: bool = False
+    """Whether the `limit` is the only reason why the record is not complete."""
     threshold: ThresholdFacts | None = None
     """The `--threshold` behind `flagged_share` and the like."""
 
@@ -176,10 +178,10 @@ class Record(dict[str, Any]):
             for name, estimate in record.metrics.items()
             if name.startswith("share/class/")
         ]
-        if not record.complete or 1 not in class_shares:
+        if not (record.complete or record.only_limited) or 1 not in class_shares:
             return record
         note = "Every scored pixel is of one class, so a constant would be perfect."
-        return replace(record, complete=False, notes=[*record.notes, note])
+        return replace(record, complete=False, only_limited=False, notes=[*record.notes, note])
 
     @property
     def name(self) -> str:

@@ -67,11 +67,11 @@ class Setting:
         self._as_stored = ScoredSplit(self.split, self.protocol, world)
         self.survey = self._as_stored.survey
         self.notes: list[str] = []
-        self.is_complete = self.split.complete
+        self.is_degenerate = False
         if self.labels_apply or spec.is_anomaly:
             self.survey.check()
             self.notes += self.survey.caveats()
-            self.is_complete = self.split.complete and not self.survey.degeneracy
+            self.is_degenerate = bool(self.survey.degeneracy)
 
         is_in_place = (source.name, source.root) == (info.data.name, info.data.root)
         own_dataset = self._dataset if is_in_place else None

@@ -126,6 +126,8 @@ class PartEntry(Schema):
     tests: Listed[ComparisonEntry] = field(default_factory=list)
     controls: Listed[ComparisonEntry] = field(default_factory=list)
     figures: Listed[str] = field(default_factory=list)
+    inherits_tests: bool = True
+    """Whether a part adds to the file's `tests`, `controls` and `figures`, or has only its own."""
     published: _Prose = ""
 
 

@@ -104,7 +104,8 @@ def _with_keys_of_part(file: StudyFile, keys: Mapping[str, Any]) -> PartEntry:
     part = parse(PartEntry, keys)
     changes = {key: getattr(part, key) for key in keys}
     for key in _APPENDED_KEYS:
-        changes[key] = getattr(file, key) + getattr(part, key)
+        inherited = getattr(file, key) if part.inherits_tests else []
+        changes[key] = inherited + getattr(part, key)
     return replace(file, **changes)
 
 

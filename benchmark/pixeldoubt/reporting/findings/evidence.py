@@ -15,7 +15,6 @@ from pixeldoubt.metrics.bootstrap import RESAMPLES
 from pixeldoubt.metrics.glossary import successor_of
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.metrics.sums import ratios
-from pixeldoubt.reporting.findings.limits import is_complete_but_for_limit
 from pixeldoubt.studies import Cell
 from pixeldoubt.studies.staleness import changed_settings
 
@@ -146,6 +145,6 @@ def _read_values(results: Path, folder: Path, cell: Cell) -> RecordValues:
             record,
             values,
             replicates,
-            is_limited=is_complete_but_for_limit(record, limit),
+            is_limited=record.only_limited and record.limit == limit,
             folder=folder.relative_to(results).as_posix(),
         )

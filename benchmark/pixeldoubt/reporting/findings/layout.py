@@ -8,7 +8,6 @@ from pixeldoubt.evaluation.records import RECORD
 from pixeldoubt.reporting.charts import Chart
 from pixeldoubt.reporting.findings.charts import charts_of
 from pixeldoubt.reporting.findings.evidence import Evidence
-from pixeldoubt.reporting.findings.limits import limit_notes
 from pixeldoubt.reporting.findings.verdicts import NEAR, JudgedPart, Outcome
 from pixeldoubt.reporting.metric_names import title_of
 from pixeldoubt.reporting.origins import description_of
@@ -118,7 +117,9 @@ def _caveats(judged: JudgedPart) -> list[str]:
     for outcome in judged.tests:
         for side in outcome.comparison.sides:
             for seed in judged.evidence[side.row].records:
-                caveats += limit_notes(seed.record)
+                if seed.is_limited:
+                    split = f"the {seed.record.split} split of {seed.record.dataset}"
+                    caveats.append(f"Only {seed.record.limit} images of {split} are scored.")
     if len({cell.seed for cell in judged.part.cells}) == 1:
         caveats.append("This rests on one seed, which says nothing of another training.")
     return list(dict.fromkeys(caveats))
