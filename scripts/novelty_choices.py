@@ -25,14 +25,10 @@ from pixeldoubt.distributed import World
 from pixeldoubt.evaluation.training_data import TrainingData
 from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.methods.scoring import NetworkScores
-from pixeldoubt.models.guided_upsampling import convex_upsample
 from pixeldoubt.runs import Method, Run, load_run
 from pixeldoubt.runs.features import scores_of
 
 DEFAULT = "combined"
-DISTANCE_ALONE = "combined(weight=0)"
-GUIDE_LOGITS = "encoder.guide.logits"
-"""The layer whose softmax gives the weights of a guided upsampling."""
 SCORES = (
     "max_softmax",
     "max_logit",
@@ -40,7 +36,7 @@ SCORES = (
     "mahalanobis",
     "knn",
     DEFAULT,
-    DISTANCE_ALONE,
+    "combined(weight=0)",
     "combined(weight=0.25)",
     "combined(weight=1)",
     "combined(pooling=0)",
@@ -83,15 +79,6 @@ def sharpen(score_map: Tensor, features: Tensor) -> Tensor:
     return (weights * neighbour_scores).sum(1, keepdim=True)
 
 
-def upsampled_by_the_guide(scores: NetworkScores, image: Photo, score_map: Tensor) -> Tensor:
-    """Return a map that is upsampled with the weights of the network's guide."""
-    logits = scores.source.activations(scores.source.input(image)[None], GUIDE_LOGITS).features
-    neighbours = 3 * 3
-    factor = math.isqrt(len(logits) // neighbours)
-    weights = logits.permute(1, 2, 0).unflatten(2, (factor, factor, neighbours)).softmax(-1)
-    return convex_upsample(resample(score_map.float(), size_of(logits)), weights[None])
-
-
 def candidate_maps(scores: NetworkScores, image: Photo) -> dict[str, Tensor]:
     """Return the (1, 1, h, w) map of each score, and of each change to the default, by name."""
     maps = scores.raw_maps(image, "", SCORES, most_zoom=1)
@@ -100,11 +87,6 @@ def candidate_maps(scores: NetworkScores, image: Photo) -> dict[str, Tensor]:
     maps["with a shifted grid"] = plain + map_on_shifted_grid(scores, image)
     decoder = scores.source.activations(scores.source.input(image)[None], layer=None)
     maps["sharpened by the decoder"] = sharpen(plain, decoder.features)
-    if GUIDE_LOGITS in scores.source.layer_names:
-        distance = maps[DISTANCE_ALONE]
-        guided = resample(upsampled_by_the_guide(scores, image, distance), size_of(distance))
-        logit_term = maps[DEFAULT] - distance
-        maps["with a guided distance"] = guided + logit_term
     return maps
 
 

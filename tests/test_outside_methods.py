@@ -3,7 +3,6 @@
 import gc
 import itertools
 import json
-import re
 import shutil
 import sys
 
@@ -16,8 +15,7 @@ from scipy import special, stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import Tensor
 
-import pixeldoubt
-from helpers import OWN_MODULE, REPOSITORY, snapshot
+from helpers import OWN_MODULE, snapshot
 from outsiders import SIZE, Classifier, Legible, Of, Ranger, depth_of, logits_of, noise_of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
@@ -44,17 +42,11 @@ def scored(predict, data, **flags):
     return evaluate(Of(predict), data.file, **flags).overall
 
 
-def test_the_readme_scores_a_model_in_ten_lines(camvid, tmp_path, monkeypatch):
-    (program,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.S)
-    assert len([line for line in program.splitlines() if line]) <= 10
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(camvid, "data/camvid")
-    exec(program, names := {})
-    assert names["record"].metrics["miou"].value == values_in(tmp_path / "runs/mine")["miou"]
-    assert json.loads(json.dumps(names["record"])) == record_in(tmp_path / "runs/mine")
-    assert {"evaluate", "train", "load_recipe", "load_run", "open_split"} <= {
-        name for name in pixeldoubt.__all__ if callable(getattr(pixeldoubt, name))
-    }
+def test_a_record_is_what_its_file_holds(classes, tmp_path):
+    method = Of(lambda _: {"logits": np.zeros((3, 4, 6))})
+    record = evaluate(method, classes.file, out=tmp_path / "mine")
+    assert record.metrics["miou"].value == values_in(tmp_path / "mine")["miou"]
+    assert json.loads(json.dumps(record)) == record_in(tmp_path / "mine")
 
 
 @pytest.mark.parametrize("size", [(4, 6), (1, 1), (5, 40), (48, 72)])

@@ -47,7 +47,8 @@ def anomalies(tmp_path):
     return tmp_path / "red.yaml"
 
 
-def test_every_kind_of_method_gets_the_same_map(anomalies, tmp_path):
+@pytest.mark.parametrize("score", ["novelty", "object_novelty"])
+def test_every_kind_of_method_gets_the_same_map(score, anomalies, tmp_path):
     (tmp_path / "files").mkdir()
     for index in range(2):
         np.savez(tmp_path / f"files/{index}", logits=np.zeros((3, 4, 4)))
@@ -57,12 +58,12 @@ def test_every_kind_of_method_gets_the_same_map(anomalies, tmp_path):
         tmp_path / "files",
         wrap(nn.Conv2d(3, 3, 1), ["a", "b", "c"], normalise="none"),
     ]
-    flags = {"scores": "novelty", "fit_on": tmp_path / "normal", "metrics": "ood_ap_novelty"}
+    flags = {"scores": score, "fit_on": tmp_path / "normal", "metrics": f"ood_ap_{score}"}
     records = [evaluate(method, anomalies, **flags) for method in methods]
-    (precision,) = {record.overall["ood_ap_novelty"] for record in records}
+    (precision,) = {record.overall[f"ood_ap_{score}"] for record in records}
     assert precision > 0.9
     for record in records:
-        assert record.method["novelty"] == "frozen facebook/dinov2-small"
+        assert any(f"{score} map comes from a frozen facebook/dinov2-s" in x for x in record.notes)
         assert "with DINOv2 novelty" in heading(record)
         assert any("fitted on 6 photos of normal" in note for note in record.notes)
 

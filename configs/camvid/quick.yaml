@@ -25,3 +25,5 @@ train:
   validate_every: 1350
   validation_samples: 2
   checkpoint_every: 250
+eval:
+  scores: [object_novelty]

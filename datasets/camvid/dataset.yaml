@@ -2,6 +2,7 @@ format: 1
 task: segmentation
 classes:
   [Sky, Building, Pole, Road, Pavement, Tree, SignSymbol, Fence, Car, Pedestrian, Bicyclist]
+things: [SignSymbol, Car, Pedestrian, Bicyclist]
 # The colour that Brostow et al. gave to the chief member of each class.
 palette:
   - [128, 128, 128]

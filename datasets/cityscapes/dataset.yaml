@@ -21,6 +21,8 @@ label_ids:
   train: [31]
   motorcycle: [32]
   bicycle: [33]
+things:
+  [traffic light, traffic sign, person, rider, car, truck, bus, train, motorcycle, bicycle]
 palette:
   - [128, 64, 128]
   - [244, 35, 232]

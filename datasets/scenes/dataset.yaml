@@ -1,6 +1,7 @@
 format: 1
 task: segmentation
 classes: [Sky, Building, Road, Pavement, Tree, Pole, Car, Pedestrian, Cyclist]
+things: [Car, Pedestrian, Cyclist]
 palette:
   - [135, 190, 235]
   - [150, 110, 90]

@@ -1,8 +1,8 @@
-"""A novelty map for any method, from a frozen DINOv2 that knows nothing of that method."""
+"""The novelty maps for any method, from a frozen DINOv2 that knows nothing of that method."""
 
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import override
 
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.common.targets import Task
-from pixeldoubt.data import Photo, Split
+from pixeldoubt.data import Photo, Sample, Split
 from pixeldoubt.data.batching.loading import as_tensor
 from pixeldoubt.data.fit_data import FitData
 from pixeldoubt.data.resizing import fitted, resize_photo, scaled
@@ -41,13 +42,21 @@ _NAME_SUFFIX = "with DINOv2 novelty"
 
 
 class NoveltyMethod(DelegatingMethod):
-    """A method, with a novelty map added to its scores.
+    """A method, with `novelty`, `object_novelty` or both added to its scores.
 
-    The map is the distance from each patch's features to those of in-distribution photos.
+    Both maps start from the distance of each patch's features to those of in-distribution photos.
     """
 
-    def __init__(self, inner: BaseMethod) -> None:
-        super().__init__(inner, replace(inner.info, novelty=_SOURCE))
+    def __init__(self, inner: BaseMethod, map_names: Sequence[str]) -> None:
+        self._map_names = map_names
+        # As for a run, `novelty` is a map beside the scores, and `object_novelty` is one of them.
+        self._score_names = [name for name in map_names if name != NOVELTY]
+        info = replace(
+            inner.info,
+            scores=[*inner.info.scores, *self._score_names],
+            novelty=_SOURCE if NOVELTY in map_names else None,
+        )
+        super().__init__(inner, info)
         self._scores: NetworkScores | None = None
         self._fitted_on: dict[str, Any] = {}
 
@@ -63,31 +72,34 @@ class NoveltyMethod(DelegatingMethod):
         self._fitted_on = data.summary
         states = cached_states(hash_of(_SOURCE, *_BLOCKS, json.dumps(data.summary)))
         features = _Dinov2Features(_load_backbone(self.info.device), self.info.device, states)
-        self._scores = NetworkScores(features, names=(), novelty=_SCORE)
+        novelty = _SCORE if NOVELTY in self._map_names else None
+        self._scores = NetworkScores(features, self._score_names, novelty)
         if data.world.greatest(self._scores.needs_fit):
             # The score takes this for a depth, which has no classes and has a hole where it is 0.
-            self._scores.fit(
-                replace(data, target_of=lambda sample: data.counted(sample).astype(np.float32))
-            )
+            def target_of(sample: Sample) -> NDArray[np.float32]:
+                return data.counted(sample).astype(np.float32)
+
+            self._scores.fit(replace(data, has_labels=False, target_of=target_of))
 
     @override
     def probe(self, image: Photo, request: Request, split: Split | None) -> Signature:
         signature = self.inner.probe(image, request, split)
-        require(
-            NOVELTY not in signature.score_names,
-            "This method gives a score_novelty of its own. Rename that, or leave out --scores.",
-        )
+        for name in self._map_names:
+            require(
+                name not in signature.score_names,
+                f"This method gives a score_{name} of its own. Rename that, or leave out --scores.",
+            )
         fitted_on = json.dumps(self._fitted_on)
         return replace(
             signature,
             identity=hash_of(signature.identity, _SOURCE, fitted_on),
             definition=hash_of(signature.definition, _SOURCE, fitted_on),
-            score_names=[*signature.score_names, NOVELTY],
+            score_names=[*signature.score_names, *self._map_names],
         )
 
     @override
     def samples(self, image: Photo, request: Request) -> Iterator[WeightSample]:
-        """Yield the inner method's samples. The first one carries the novelty map."""
+        """Yield the inner method's samples. The first one carries the novelty maps."""
         assert self._scores is not None
         novelty = self._scores(image, request.id, request.single_scale) if request.scores else {}
         for sample in self.inner.samples(image, request):
@@ -101,14 +113,16 @@ class NoveltyMethod(DelegatingMethod):
         description = self.inner.describe(split, shift)
         summary = description.method | {
             "variant": [*description.method["variant"], _NAME_SUFFIX],
-            "novelty": _SOURCE,
             "fitted_on": description.method.get("fitted_on", self._fitted_on),
         }
-        note = (
-            f"The novelty map comes from a {_SOURCE}, fitted on {self._fitted_on['images']} photos "
+        if NOVELTY in self._map_names:
+            summary["novelty"] = _SOURCE
+        notes = [
+            f"The {name} map comes from a {_SOURCE}, fitted on {self._fitted_on['images']} photos "
             f"of {self._fitted_on['name']}. It uses nothing of this method."
-        )
-        return replace(description, method=summary, notes=[*description.notes, note])
+            for name in self._map_names
+        ]
+        return replace(description, method=summary, notes=[*description.notes, *notes])
 
 
 def _load_backbone(device: torch.device) -> Dinov2:
@@ -147,6 +161,9 @@ class _Dinov2Features:
         std = images.new_tensor(IMAGENET_STD).view(3, 1, 1)
         patches, _ = self.backbone((images - mean) / std)
         return Activations(F.normalize(patches[0], dim=0), None)
+
+    def upsample(self, scores: Tensor, images: Tensor) -> Tensor:
+        return scores
 
     def sharing_features(self) -> AbstractContextManager[Any]:
         return nullcontext()

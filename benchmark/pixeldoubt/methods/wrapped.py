@@ -328,6 +328,9 @@ class _WrappedFeatures:
         with sampling_mode(self.network), seeded(self.device, "features", held=generators):
             return self.network.features(images, layer)
 
+    def upsample(self, scores: Tensor, images: Tensor) -> Tensor:
+        return scores
+
     def sharing_features(self) -> AbstractContextManager[Any]:
         return self.network.remembering() if self.info.scores else nullcontext()
 

@@ -136,16 +136,19 @@ class _Encoder(nn.Module):
 
     def forward(self, images: Tensor) -> Features:
         patches, class_token = self.dinov2(images)
-        height, width = (
-            _DETAIL_STRIDE * math.ceil(side / _DETAIL_STRIDE) for side in size_of(images)
-        )
-        images = resample(images, (height, width))
+        images = _in_whole_cells(images)
         detail = self.detail(images)
         if self.guide is None:
             return Features(patches, class_token, detail, upsampling_weights=None)
         guidance = self.guide(_without_normalisation(images))
         detail = torch.cat([detail, guidance.features], dim=1)
         return Features(patches, class_token, detail, guidance.weights)
+
+
+def _in_whole_cells(images: Tensor) -> Tensor:
+    """Return the images, resized so that their sides are multiples of the detail's stride."""
+    height, width = (_DETAIL_STRIDE * math.ceil(side / _DETAIL_STRIDE) for side in size_of(images))
+    return resample(images, (height, width))
 
 
 def _without_normalisation(images: Tensor) -> Tensor:
@@ -228,6 +231,13 @@ class LightNetwork(Network):
     @override
     def decode(self, features: Features) -> Tensor:
         return self.decoder(features)
+
+    @override
+    def upsample_with_guide(self, maps: Tensor, images: Tensor) -> Tensor:
+        if self.encoder.guide is None:
+            return maps
+        guidance = self.encoder.guide(_in_whole_cells(images))
+        return convex_upsample(resample(maps, size_of(guidance.features)), guidance.weights)
 
     @property
     @override

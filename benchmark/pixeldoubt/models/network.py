@@ -136,6 +136,10 @@ class Network(nn.Module, ABC):
 
     # Features, for scores and for the Laplace approximation
 
+    def upsample_with_guide(self, maps: Tensor, images: Tensor) -> Tensor:
+        """Return (B, C, h, w) maps of the images on a finer grid. Without a guide, they stay."""
+        return maps
+
     @property
     def layers(self) -> dict[str, nn.Module]:
         """The layers whose features can be asked for, by name."""

@@ -49,7 +49,8 @@ _SPELLINGS = {word: word.upper() for word in _ACRONYMS.split()} | {
 _ARROWS = {HIGHER: " ↑", LOWER: " ↓"}
 _SHARES = re.compile(
     r"(miou|dice|accuracy|ece|auce|delta\d|pavpu|rater_dice|(conformal_)?coverage|aurc"
-    r"|(image_)?ood_[a-z0-9]+|(error|rater)_auroc)(_.+)?"
+    r"|(image_)?ood_[a-z0-9]+|(error|rater)_auroc"
+    r"|flagged_share|kept_error|false_alarm_rate|flagged_recall)(_.+)?"
 )
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pixeldoubt.common.targets import Task
 from pixeldoubt.data import Photo
+from pixeldoubt.inference.masks import sampling_mode
 from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.methods.scoring import NetworkScores
 from pixeldoubt.runs.model import Model
@@ -68,6 +69,10 @@ class _ModelFeatures:
 
     def activations(self, images: Tensor, layer: str | None) -> Activations:
         return self.model.activations_of(*self.model.features_of(images, layer))
+
+    def upsample(self, scores: Tensor, images: Tensor) -> Tensor:
+        with sampling_mode(self.model.network):
+            return self.model.network.upsample_with_guide(scores[None, None], images)[0, 0]
 
     def sharing_features(self) -> AbstractContextManager[Any]:
         return self.model.network.remembering()

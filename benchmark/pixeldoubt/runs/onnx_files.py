@@ -22,7 +22,7 @@ from pixeldoubt.likelihoods import LogitNoise
 from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.methods.thresholds import FLAGGED, check_probe, check_settings
 from pixeldoubt.metrics.flagging import plane_name
-from pixeldoubt.options import NOVELTY
+from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
 from pixeldoubt.options.thresholds import Threshold
 from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.model import Model
@@ -38,18 +38,22 @@ _TOLERANCE = 0.01
 class _Maps(nn.Module):
     """A model from an image to its `MAPS`, and to its novelty map if that has been fitted.
 
-    With a threshold, its last output is the boolean `flagged`.
+    With a threshold, its last output is the boolean `flagged`. A threshold on `object_novelty`
+    adds that map too.
     """
 
     def __init__(self, model: Model, threshold: Threshold | None) -> None:
         super().__init__()
         self.model = model
         novelty = model.recipe.eval.novelty
-        self._scores = scores_of(model, (), str(Plugin.named(novelty)) if novelty else None)
-        self.has_novelty = bool(novelty) and not self._scores.needs_fit
-        self.names = list(MAPS)
-        if self.has_novelty:
-            self.names.append(SCORE_PREFIX + NOVELTY)
+        scores = {}
+        if novelty:
+            scores[NOVELTY] = scores_of(model, (), str(Plugin.named(novelty)))
+        if threshold is not None and threshold.map == OBJECT_NOVELTY:
+            scores[OBJECT_NOVELTY] = scores_of(model, [OBJECT_NOVELTY])
+        self._scores = {name: score for name, score in scores.items() if not score.needs_fit}
+        self.has_novelty = NOVELTY in self._scores
+        self.names = [*MAPS, *(SCORE_PREFIX + name for name in self._scores)]
         self._threshold = threshold
         if threshold is not None:
             require(
@@ -62,15 +66,16 @@ class _Maps(nn.Module):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         size = size_of(image)
         network = self.model.network
-        if self.has_novelty:
-            features, output = network.features(image, self._scores.novelty_score.layer)
-        else:
-            output = network(image)
+        layers = {name: scores.score_behind(name).layer for name, scores in self._scores.items()}
+        passes = {layer: network.features(image, layer) for layer in set(layers.values())}
+        output = next(iter(passes.values()))[1] if passes else network(image)
+
         likelihood = self.model.likelihood
         prediction = COMBINE[likelihood.task]([likelihood.distribution(output, size)], None)
         maps = [getattr(prediction, name)[None] for name in MAPS]
-        if self.has_novelty:
-            novelty = self._scores.traceable_novelty(self.model.activations_of(features, output))
+        for name, scores in self._scores.items():
+            activations = self.model.activations_of(*passes[layers[name]])
+            novelty = scores.traceable_map(name, activations, image)
             maps.append(resample_without_antialiasing(novelty.float(), size)[0])
         if self._threshold is not None:
             thresholded = maps[self.names.index(plane_name(self._threshold.map))]

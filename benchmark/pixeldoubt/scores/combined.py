@@ -1,9 +1,6 @@
 """A score that combines a distance with the logits."""
 
-import math
-
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from typing_extensions import override
 
@@ -13,13 +10,10 @@ from pixeldoubt.models.network import BACKBONE
 from pixeldoubt.scores.base import Activations
 from pixeldoubt.scores.distances import NearestNeighbours
 from pixeldoubt.scores.patches import Patches
+from pixeldoubt.scores.pooling import pool_by_similarity
 
 _MOST_HELD_OUT = 4096
 """The patches on which the standard deviation of the distance is measured."""
-_LONGEST_TILE_SIDE = 72
-"""In patches. Pooling is quadratic in their number, so a larger grid is pooled tile by tile."""
-_ROWS_AT_A_TIME = 1024
-"""Bounds the memory of a table of similarities."""
 
 
 class Combined(NearestNeighbours):
@@ -73,44 +67,16 @@ class Combined(NearestNeighbours):
 
     @override
     def __call__(self, activations: Activations) -> Tensor:
-        stds = self.state["spreads"]
         distances = super().__call__(activations)
-        if self.pooling > 0:
-            distances = _pool_in_tiles(distances, activations.features, self.pooling)
-        distances = distances / stds[0]
-        if activations.logits is None:
-            return distances
+        distances = pool_by_similarity(distances, activations.features, self.pooling)
+        return self._minus_top_logit(distances / self.state["spreads"][0], activations.logits)
 
-        max_logits = activations.logits.amax(0) / stds[1]
-        finer_size = max(size_of(distances), size_of(max_logits))
-        distances = resample(distances[None, None], finer_size)[0, 0]
+    def _minus_top_logit(self, scores: Tensor, logits: Tensor | None) -> Tensor:
+        """Return (h, w) scores minus the weighted top logit, on the finer of their two grids."""
+        if logits is None:
+            return scores
+        max_logits = logits.amax(0) / self.state["spreads"][1]
+        finer_size = max(size_of(scores), size_of(max_logits))
+        scores = resample(scores[None, None], finer_size)[0, 0]
         max_logits = resample(max_logits[None, None], finer_size)[0, 0]
-        return distances - self.weight * max_logits
-
-
-def _pool_in_tiles(values: Tensor, features: Tensor, temperature: float) -> Tensor:
-    """Apply `_pool_by_similarity`. A grid that is too tall or too wide is first cut into tiles."""
-    for axis in -2, -1:
-        tile_count = math.ceil(values.shape[axis] / _LONGEST_TILE_SIDE)
-        if tile_count > 1:
-            value_tiles = values.tensor_split(tile_count, axis)
-            feature_tiles = features.tensor_split(tile_count, axis)
-            pooled_tiles = [
-                _pool_in_tiles(value_tile, feature_tile, temperature)
-                for value_tile, feature_tile in zip(value_tiles, feature_tiles, strict=True)
-            ]
-            return torch.cat(pooled_tiles, axis)
-    return _pool_by_similarity(values, features, temperature)
-
-
-def _pool_by_similarity(values: Tensor, features: Tensor, temperature: float) -> Tensor:
-    """Return the (h, w) values, each replaced by a weighted mean over all the patches.
-
-    The weights are softmax(cosine similarity of the (D, h, w) features / temperature).
-    """
-    directions = F.normalize(features.flatten(1).T, dim=1)
-    pooled = []
-    for chunk in directions.split(_ROWS_AT_A_TIME):
-        weights = (chunk @ directions.T / temperature).softmax(1)
-        pooled.append(weights @ values.flatten())
-    return torch.cat(pooled).view_as(values)
+        return scores - self.weight * max_logits

@@ -1,4 +1,4 @@
-"""The scale of `novelty`: a score as −log₁₀ of the share of validation pixels that exceed it.
+"""The scale of the novelty maps: −log₁₀ of the share of validation pixels that score higher.
 
 That number is called the score's level. At level 2, one validation pixel in 100 scores higher.
 """

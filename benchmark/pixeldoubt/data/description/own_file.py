@@ -31,7 +31,7 @@ _COLOUR = "#[0-9a-fA-F]{6}"
 _WHOLE_NUMBER = r"-?\d{1,18}"
 """So few digits always fit in an int64."""
 _KEYS_OF_TASK: dict[Kind, tuple[str, ...]] = {
-    "segmentation": ("classes", "labels", "colours"),
+    "segmentation": ("classes", "things", "labels", "colours"),
     "depth": ("units_per_metre", "max_depth"),
     "anomaly": ("normal", "anomaly"),
 }
@@ -95,6 +95,7 @@ class _FileKeys(_LocationKeys):
     photo_range: tuple[int, int] | None = None
     ignore: Listed[str] = field(default_factory=list)
     classes: list[str] | None = None
+    things: Listed[str] | None = None
     labels: Annotated[dict[str, str], Field(min_length=1)] | None = None
     colours: dict[str, str] | None = None
     units_per_metre: _Positive | None = None
@@ -276,7 +277,11 @@ def _with_anomaly_facts(spec: OwnSpec, keys: _FileKeys) -> OwnSpec:
 def _with_segmentation_facts(spec: OwnSpec, keys: _FileKeys) -> OwnSpec:
     """Return the spec with its classes, their colours, and what the values in its masks mean."""
     classes = _checked_classes(keys.classes or [])
-    spec = replace(spec, classes=classes, palette=_palette(classes, keys.colours))
+    indices = {name: index for index, name in enumerate(classes)}
+    things = list(keys.things or ())
+    for name in things:
+        look_up("class in things", name, indices)
+    spec = replace(spec, classes=classes, things=things, palette=_palette(classes, keys.colours))
 
     if not keys.labels:  # Each value in a mask is then the index of its class.
         require(
@@ -285,7 +290,6 @@ def _with_segmentation_facts(spec: OwnSpec, keys: _FileKeys) -> OwnSpec:
         )
         return replace(spec, ignore=[*parse(list[int], keys.ignore, "ignore")])
 
-    indices = {name: index for index, name in enumerate(classes)}
     meanings = []
     for text, class_name in keys.labels.items():
         stored = _value_or_colour(text, "A key of labels")

@@ -94,6 +94,8 @@ class Spec:
     folds: int | None = None
     """The number of folds, if one split is a fold."""
     classes: list[str] = field(default_factory=list)
+    things: list[str] = field(default_factory=list)
+    """The classes that are countable objects. The others are stuff, such as road and sky."""
     palette: list[list[int]] = field(default_factory=list)
     """The RGB colour of each class, if the data set has its own."""
     label_ids: dict[str, list[int]] = field(default_factory=dict)
@@ -122,6 +124,11 @@ class Spec:
     def void_classes(self) -> list[str]:
         """The classes whose own value is ignored, such as an `unlabelled` at index 0."""
         return [name for index, name in enumerate(self.classes) if index in self.ignore]
+
+    @property
+    def thing_labels(self) -> list[int]:
+        """The indices of the `things` among the classes."""
+        return [self.classes.index(name) for name in self.things]
 
     @property
     def tells_left_from_right(self) -> bool:

@@ -175,6 +175,7 @@ def _scoring_flags(record: Record) -> list[str]:
         "limit": record.limit,
         "classes": "CLASSES.yaml" if _needs_classes_file(record) else None,
         "size": "x".join(map(str, method.get("size", ()))),
+        "threshold": "THRESHOLD.json" if record.threshold else None,
         "tile": method.get("tile"),
         "conformal": method.get("conformal", {}).get("level"),
         "scores": ",".join(record.scores),
