@@ -12,9 +12,9 @@ from pixeldoubt.data.files.photos import PhotoSet
 from pixeldoubt.evaluation import Example
 from pixeldoubt.reporting import colouring_for
 from pixeldoubt.reporting.panels import Panel, pixels_of
-from pixeldoubt.runs import load_run
+from pixeldoubt.runs import Method, load_run
 
-MAPS = ("prediction", "aleatoric", "score_novelty")
+MAPS = ("prediction", "aleatoric", "score_object_novelty")
 TILE_PIXELS = 440
 
 
@@ -23,14 +23,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("run", type=Path, help="The folder of a run that has a novelty map.")
+    parser.add_argument("run", type=Path, help="The folder of a run with object_novelty.")
     parser.add_argument("photo", type=Path, help="The photo to predict.")
     parser.add_argument("out", type=Path, help="The JPEG file to write.")
     flags = parser.parse_args()
 
     run = load_run(flags.run)
     photo = PhotoSet([flags.photo]).read(flags.photo)
-    example = Example(flags.photo.stem, photo, run.predict(flags.photo))
+    prediction = Method(run, scores=["object_novelty"]).predict(flags.photo)
+    example = Example(flags.photo.stem, photo, prediction)
     colouring = colouring_for(run.recipe.spec, [example])
     figure = Panel(example, colouring, TILE_PIXELS, MAPS).draw([example])
     Image.fromarray(pixels_of(figure)).save(flags.out, quality=92, subsampling=0)

@@ -312,37 +312,32 @@ def time_student(bench: Bench) -> None:
 
 
 def time_novelty(bench: Bench) -> None:
-    """Time all maps at T = 1, with the novelty map, beside one pass of the network."""
-    for dataset, scenes in ("camvid", "scenes"), ("nyuv2", "scenes-depth"):
-        model = bench.model(f"{dataset}/quick")
-        split = open_split(scenes, "train")
-        _fit_novelty(model, split, bench.device)
-        method = _as_method(model)
-        size = _photo_size(model)
-        photo = resize_photo(split.frames[0].read().image, size)
-        large_photo = resize_photo(photo, scaled(size, 2))  # It gets the finer pass too.
-        usual, large, one_pass = bench.time(
-            {
-                f"{dataset}, all maps at T = 1": partial(_all_maps, method, photo, size),
-                f"{dataset}, at twice the size": partial(_all_maps, method, large_photo, size),
-                f"{dataset}, the network once": partial(_one_pass, model, model.input(photo)),
-            },
-            repeats=3,
-        )
-        print(
-            f"  {usual.median / one_pass.median:.2f} plain passes, "
-            f"and {large.median / one_pass.median:.2f} with the finer one."
-        )
+    """Time all maps at T = 1, with one or both novelty maps, beside one pass of the network."""
+    model = bench.model("camvid/quick")
+    split = open_split("scenes", "train")
+    _fit_novelty(model, split, bench.device)
+    size = _photo_size(model)
+    photo = resize_photo(split.frames[0].read().image, size)
+    large_photo = resize_photo(photo, scaled(size, 2))  # It gets the finer pass too.
+
+    work = {"the network once": partial(_one_pass, model, model.input(photo))}
+    for title, scores in {"novelty": (), "both novelty maps": ["object_novelty"]}.items():
+        method = _as_method(model, scores)
+        work[title] = partial(_all_maps, method, photo, size)
+        work[f"{title}, large photo"] = partial(_all_maps, method, large_photo, size)
+    timings = bench.time(work, repeats=1)
+    for title, timing in zip(work, timings, strict=True):
+        print(f"  {title}: {timing.median / timings[0].median:.2f} plain passes.")
 
 
 def _fit_novelty(model: Model, split: Split, device: torch.device) -> None:
     train = replace(split, frames=split.frames[:_IMAGES_TO_FILL_THE_BANK])
     validation = replace(split, frames=split.frames[:1])
-    scores = scores_of(model, names=(), novelty="combined")
+    scores = scores_of(model, names=["object_novelty"], novelty="combined")
     scores.fit(FitData(World(device), train, lambda: validation))
 
 
-def _as_method(model: Model) -> PreparedMethod:
+def _as_method(model: Model, scores: Sequence[str] = ()) -> PreparedMethod:
     """Return the method, with one dropout pass, of a run that has only this model."""
     run = Run(
         folder=Path(),
@@ -355,7 +350,7 @@ def _as_method(model: Model) -> PreparedMethod:
         pretrained=False,
         uses_dropout=True,
     )
-    networks = run.networks(samples=1)
+    networks = run.networks(samples=1, scores=scores)
     return PreparedMethod(networks, networks.signature)
 
 

@@ -10,6 +10,7 @@ from torch import nn
 from helpers import save
 from outsiders import Of
 from pixeldoubt import evaluate, wrap
+from pixeldoubt.cli import main
 from pixeldoubt.errors import UserError
 from pixeldoubt.methods import novelty
 from pixeldoubt.models.dinov2 import Dinov2
@@ -92,3 +93,13 @@ def test_a_held_out_class_is_not_fitted_on(tmp_path):
         Of(lambda _: {"logits": np.zeros((3, 4, 4))}), tmp_path / "stripes.yaml", **flags
     )
     assert record.overall["ood_auroc_novelty"] > 0.99
+
+
+def test_a_table_does_not_credit_the_map_to_the_method(anomalies, tmp_path, capsys):
+    method = Of(lambda _: {"logits": np.zeros((3, 4, 4))})
+    evaluate(method, anomalies, scores="novelty", fit_on=tmp_path / "normal", out=tmp_path / "out")
+    table = ["table", str(tmp_path / "out"), "--row", str(tmp_path / "out"), "Mine", "--format=md"]
+    for maps, is_noted in {"novelty": True, "total": False}.items():
+        capsys.readouterr()
+        assert main([*table, "--scores-as-rows", f"--maps={maps}"]) == 0
+        assert ("comes from a frozen DINOv2" in capsys.readouterr().out) == is_noted

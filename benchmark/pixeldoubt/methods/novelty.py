@@ -29,7 +29,7 @@ from pixeldoubt.methods.interface import BaseMethod, Description, Request, Signa
 from pixeldoubt.methods.scoring import NetworkScores
 from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD
-from pixeldoubt.options import NOVELTY
+from pixeldoubt.options.flags import NOVELTY, WITH_DINOV2_NOVELTY
 from pixeldoubt.scores import Activations
 
 BACKBONE_NAME = "facebook/dinov2-small"
@@ -38,7 +38,6 @@ _WORKING_SIZE = 360, 480
 """A larger photo is scaled down to as many pixels."""
 _SCORE = "combined"
 _SOURCE = f"frozen {BACKBONE_NAME}"
-_NAME_SUFFIX = "with DINOv2 novelty"
 
 
 class NoveltyMethod(DelegatingMethod):
@@ -112,7 +111,7 @@ class NoveltyMethod(DelegatingMethod):
         """Return the description. Its name and a note say that the map is not the method's own."""
         description = self.inner.describe(split, shift)
         summary = description.method | {
-            "variant": [*description.method["variant"], _NAME_SUFFIX],
+            "variant": [*description.method["variant"], WITH_DINOV2_NOVELTY],
             "fitted_on": description.method.get("fitted_on", self._fitted_on),
         }
         if NOVELTY in self._map_names:

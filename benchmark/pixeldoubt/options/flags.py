@@ -24,6 +24,8 @@ NOVELTY = "novelty"
 """The name of a run's default score, which any other method can be given too."""
 OBJECT_NOVELTY = "object_novelty"
 """The name of the score for objects that training never showed. Any method can be given it."""
+WITH_DINOV2_NOVELTY = "with DINOv2 novelty"
+"""What a method's name gains if its novelty maps come from a frozen DINOv2."""
 NOVELTY_MAPS = NOVELTY, OBJECT_NOVELTY
 EXAMPLES = 10
 MOST_EXAMPLES = 200
@@ -76,7 +78,7 @@ class SamplingOptions(Schema):
     """Sample the mirror image too."""
     sampler: str | None = None
     """How to sample a network: dropout, laplace, swag, tta or module:Class (default: dropout, or
-    a run's own choice)."""
+    a run's own choice). For a run, single_pass turns dropout off."""
     scores: Plugins | None = None
     """Out-of-distribution maps, separated by commas: novelty, object_novelty, knn, mahalanobis,
     combined, max_logit, energy, max_softmax or module:Class. Only the first two work without a

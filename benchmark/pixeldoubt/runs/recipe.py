@@ -211,11 +211,13 @@ class EvalConfig:
     samples: int = 50
     """T, the dropout passes for each image."""
     sampler: str | None = None
-    """A way to sample the weights in place of MC dropout: laplace, swag, tta or module:Class."""
+    """A way to sample the weights in place of MC dropout: laplace, swag, tta or module:Class.
+    single_pass takes one pass with dropout off."""
     novelty: str | None = "combined"
     """The score behind the novelty map of every evaluation and prediction. Null means no map."""
     scores: list[str] = field(default_factory=list)
-    """Further scores: knn, mahalanobis, max_logit, energy, max_softmax or module:Class."""
+    """Further scores: object_novelty, knn, mahalanobis, max_logit, energy, max_softmax or
+    module:Class."""
     metrics: list[str] = field(default_factory=list)
     """The default of --metrics: the only built-in metrics to compute, and any module:Class."""
 

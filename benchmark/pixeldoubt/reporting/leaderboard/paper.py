@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from pixeldoubt.errors import UserError, require, unknown_name_error
-from pixeldoubt.metrics.glossary import meaning_of
+from pixeldoubt.metrics.glossary import meaning_of, score_in
+from pixeldoubt.options.flags import NOVELTY_MAPS, WITH_DINOV2_NOVELTY
 from pixeldoubt.reporting.leaderboard.board import Board
 from pixeldoubt.reporting.leaderboard.paper_columns import FilledColumn, columns_of
 from pixeldoubt.reporting.leaderboard.paper_published import published_rows
@@ -95,11 +96,24 @@ class PaperTable:
             labels = [TableCell(row.name, is_repeat=row.name == last_name)]
             if self._style.scores_as_rows:
                 labels.append(TableCell(_map_title(row, self._rows_by_board)))
-            labels[-1] = replace(labels[-1], note=_caveats_on(row, self._columns))
+            labels[-1] = replace(labels[-1], note=self._caveats_on(row))
             values = [filled.cells.get(row, TableCell(NO_VALUE)) for filled in self._columns]
             table_rows.append(labels + values)
             last_name = row.name
         return table_rows
+
+    def _caveats_on(self, row: Row) -> str:
+        """Return a footnote if a row's score is not the method's own, or is optimistic."""
+        caveats = []
+        for filled in self._columns:
+            if row not in filled.measured_as:
+                continue
+            metric = filled.measured_as[row]
+            entry = self._rows_by_board[filled.board][row].entries[0]
+            if score_in(metric) in NOVELTY_MAPS and WITH_DINOV2_NOVELTY in entry.adjustments:
+                caveats.append("This map comes from a frozen DINOv2, and not from the method.")
+            caveats += caveats_on_scores(filled.board.contest.dataset, [metric])
+        return " ".join(dict.fromkeys(caveats))
 
     def _groups(self, headings: dict[Board, str]) -> list[ColumnGroup]:
         """Return a group for each board that has a column. A lone board has one only by request."""
@@ -206,12 +220,3 @@ def _map_title(row: Row, rows_by_board: dict[Board, BoardRows]) -> str:
         return NO_VALUE
     board = next(board for board, rows in rows_by_board.items() if row in rows)
     return map_title(row.map_name, board.contest.task, own_values(rows_by_board[board][row]))
-
-
-def _caveats_on(row: Row, columns: Sequence[FilledColumn]) -> str:
-    """Return a footnote if a row shows a score on data that the score's design has seen."""
-    caveats = []
-    for filled in columns:
-        if row in filled.measured_as:
-            caveats += caveats_on_scores(filled.board.contest.dataset, [filled.measured_as[row]])
-    return " ".join(dict.fromkeys(caveats))
