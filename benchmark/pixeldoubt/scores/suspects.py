@@ -72,7 +72,7 @@ def _small_peaks(cells: Tensor, count: int) -> list[tuple[int, int]]:
     surroundings = F.max_pool2d(eroded, _PEAK_CELLS, stride=1, padding=padding)
     ranks = (cells - surroundings + _HEIGHT_WEIGHT * cells)[0, 0].cpu()
 
-    peaks = []
+    peaks: list[tuple[int, int]] = []
     gap = _PEAK_GAP_CELLS
     while len(peaks) < count and ranks.max() > -math.inf:
         row, column = divmod(int(ranks.argmax()), ranks.shape[1])
