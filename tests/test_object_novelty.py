@@ -1,6 +1,7 @@
 """`object_novelty`: its formula, its close-ups, and its way through runs, thresholds and ONNX."""
 
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -16,6 +17,7 @@ from pixeldoubt import evaluate, fit_threshold, load_run, train
 from pixeldoubt.cli import main
 from pixeldoubt.data import load_spec
 from pixeldoubt.errors import UserError
+from pixeldoubt.evaluation import Evaluation
 from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.runs import Method
 from pixeldoubt.scores import Activations, Combined
@@ -145,13 +147,44 @@ def test_only_a_large_photo_gets_the_finer_pass_and_close_ups(run, monkeypatch):
 
 def test_an_onnx_file_holds_a_threshold_on_it(run, camvid, tmp_path):
     threshold = tmp_path / "alarm.json"
-    fit_threshold(run, camvid / "test", map="object_novelty", false_alarms=0.1, out=threshold)
+    flags = {"scores": "object_novelty(border=3)", "false_alarms": 0.1}
+    fit_threshold(run, camvid / "test", map="object_novelty", out=threshold, **flags)
     model = tmp_path / "model.onnx"
     assert main(["export", str(run.folder), f"--threshold={threshold}", f"--out={model}"]) == 0
     session = onnxruntime.InferenceSession(model)
     inputs = [run.input(np.array(Image.open(photo))) for photo in (camvid / "test").iterdir()]
     masks = [session.run(["flagged"], {"image": image[None].numpy()}) for image in inputs]
     assert np.mean(masks) == pytest.approx(0.1, rel=0.05)
+
+
+def test_a_threshold_keeps_the_recipes_scores_and_brings_its_own_settings(run, camvid, tmp_path):
+    def fit(method, map_name):
+        path = tmp_path / f"{map_name}.json"
+        fit_threshold(method, camvid / "val", map=map_name, false_alarms=0.1, out=path, limit=1)
+        return path
+
+    on_novelty = Evaluation(run, threshold=fit(run, "novelty"))
+    assert on_novelty.method.info.scores == ["object_novelty"]
+
+    # Small photos get no close-ups, so only the score's name shows this setting.
+    path = fit(Method(run, scores=["object_novelty(suspects=0)"]), "object_novelty")
+    on_objects = Evaluation(run, threshold=path)
+    assert on_objects.method.info.scores == ["object_novelty(suspects=0)"]
+    with pytest.raises(UserError, match=r"fitted on object_novelty\(suspects=0\)"):
+        Evaluation(run, threshold=path, scores="object_novelty")
+    assert len({on_novelty.name, on_objects.name, Evaluation(run).name}) == 3
+
+
+def test_the_stored_scale_is_the_same_if_the_first_command_had_tiles(run, tmp_path, monkeypatch):
+    def scale_after(**flags):
+        folder = tmp_path / str(len(flags))
+        shutil.copytree(run.folder, folder, ignore=shutil.ignore_patterns("novelty-*", "check*"))
+        copied = load_run(folder)
+        monkeypatch.setattr(copied.recipe.data, "size", (96, 160))
+        Evaluation(copied, **flags)
+        return load_run(folder).model.fitted.state("novelty of object_novelty", run.device)["knots"]
+
+    torch.testing.assert_close(scale_after(tile=128), scale_after())
 
 
 def test_a_data_set_of_your_own_may_list_its_things(tmp_path):

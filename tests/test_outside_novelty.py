@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from helpers import save
-from outsiders import Of
-from pixeldoubt import evaluate, wrap
+from outsiders import Legible, Of
+from pixeldoubt import evaluate, fit_threshold, wrap
 from pixeldoubt.cli import main
 from pixeldoubt.errors import UserError
 from pixeldoubt.methods import novelty
@@ -48,8 +48,9 @@ def anomalies(tmp_path):
     return tmp_path / "red.yaml"
 
 
-@pytest.mark.parametrize("score", ["novelty", "object_novelty"])
-def test_every_kind_of_method_gets_the_same_map(score, anomalies, tmp_path):
+@pytest.mark.parametrize("asked", ["novelty", "object_novelty(border=0.5)"])
+def test_every_kind_of_method_gets_the_same_map(asked, anomalies, tmp_path):
+    score = asked.partition("(")[0]
     (tmp_path / "files").mkdir()
     for index in range(2):
         np.savez(tmp_path / f"files/{index}", logits=np.zeros((3, 4, 4)))
@@ -59,7 +60,7 @@ def test_every_kind_of_method_gets_the_same_map(score, anomalies, tmp_path):
         tmp_path / "files",
         wrap(nn.Conv2d(3, 3, 1), ["a", "b", "c"], normalise="none"),
     ]
-    flags = {"scores": score, "fit_on": tmp_path / "normal", "metrics": f"ood_ap_{score}"}
+    flags = {"scores": asked, "fit_on": tmp_path / "normal", "metrics": f"ood_ap_{score}"}
     records = [evaluate(method, anomalies, **flags) for method in methods]
     (precision,) = {record.overall[f"ood_ap_{score}"] for record in records}
     assert precision > 0.9
@@ -67,6 +68,30 @@ def test_every_kind_of_method_gets_the_same_map(score, anomalies, tmp_path):
         assert any(f"{score} map comes from a frozen facebook/dinov2-s" in x for x in record.notes)
         assert "with DINOv2 novelty" in heading(record)
         assert any("fitted on 6 photos of normal" in note for note in record.notes)
+
+
+def test_a_threshold_refuses_the_photos_that_the_map_was_fitted_on(tmp_path):
+    dataset = Legible(tmp_path, "segmentation")
+    train, val = (tmp_path / dataset.file.stem / split / "images" for split in ("train", "val"))
+    method = Of(lambda _: {"logits": np.zeros((3, 4, 4))})
+    flags = {"dataset": dataset.file, "map": "object_novelty", "false_alarms": 0.1}
+    for photos, fit_on in (train, None), (val, val), ((), val):
+        with pytest.raises(UserError, match="scores were fitted on"):
+            fit_threshold(method, photos, fit_on=fit_on, out=tmp_path / "t.json", **flags)
+
+    fit_threshold(method, val, out=tmp_path / "t.json", **flags)
+    record = evaluate(method, dataset.file, threshold=tmp_path / "t.json", metrics="flagged_share")
+    assert record.threshold["map"] == "object_novelty"
+
+
+def test_a_threshold_can_be_on_a_methods_own_novelty(tmp_path):
+    dataset = Legible(tmp_path, "segmentation")
+    method = Of(lambda image: {"score_novelty": image[..., 1] * 1.0})
+    flags = {"dataset": dataset.file, "false_alarms": 0.5, "out": tmp_path / "t.json"}
+    with pytest.raises(UserError, match="--map score_novelty"):
+        fit_threshold(method, map="novelty", **flags)
+    median = np.median(dataset.images["val"][..., 1])
+    assert fit_threshold(method, map="score_novelty", **flags).value == pytest.approx(median, abs=2)
 
 
 def test_without_photos_to_fit_on_it_asks_for_them(anomalies):

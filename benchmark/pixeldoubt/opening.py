@@ -30,7 +30,7 @@ from pixeldoubt.methods.novelty import NoveltyMethod
 from pixeldoubt.methods.objects import ObjectMethod
 from pixeldoubt.methods.wrapped import WrappedMethod
 from pixeldoubt.methods.wrapping import Wrapped
-from pixeldoubt.options import NOVELTY_MAPS, Options, SamplingOptions, names_of
+from pixeldoubt.options import Options, SamplingOptions, names_of
 from pixeldoubt.options.method_kinds import (
     HUGGING_FACE_PREFIX,
     check_for_files,
@@ -42,20 +42,25 @@ from pixeldoubt.options.method_kinds import (
     names_a_run,
     names_code,
 )
+from pixeldoubt.options.score_names import is_novelty_map, with_scores
 from pixeldoubt.runs import Method, Run, load_run
 
 
-def open_method(given: Any, options: Options, device: torch.device) -> BaseMethod:
+def open_method(
+    given: Any, options: Options, device: torch.device, needed_scores: Sequence[str] = ()
+) -> BaseMethod:
     """Return the method that `given` stands for, and refuse the options that do not apply to it.
 
     Args:
         given: What `wrap` returns, an object with `predict`, a `Run`, a `Method`, the path of a
             run or of a folder of predictions, `hf:ID`, `module:Class` or `module:function`.
+        needed_scores: Built-in scores that a threshold needs. They are added to the method's other
+            scores, except that a `Method` keeps the scores that it was made with.
     """
     check_for_name(given, options)
     if isinstance(given, str | os.PathLike) and not names_code(given):
         if not names_a_run(given):
-            return open_files(Path(given), options, device)
+            return open_files(Path(given), options, device, needed_scores)
         given = load_run(Path(given), device)
     # The working folder joins the import path only after a run is loaded, so that the run's recipe
     # cannot import from there.
@@ -63,7 +68,8 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
         search_working_folder()
 
     if isinstance(given, BaseMethod | Run):
-        return _open_run(given, options)
+        return _open_run(given, options, needed_scores)
+    options = _with_needed_scores(options, needed_scores)
     plugin = None
     if names_a_class(given):
         plugin = Plugin.named(given)
@@ -76,8 +82,11 @@ def open_method(given: Any, options: Options, device: torch.device) -> BaseMetho
     return _open_object(given, plugin, options, device)
 
 
-def open_files(folder: Path, options: Options, device: torch.device) -> BaseMethod:
-    """Return a folder of stored predictions as a method."""
+def open_files(
+    folder: Path, options: Options, device: torch.device, needed_scores: Sequence[str] = ()
+) -> BaseMethod:
+    """Return a folder of stored predictions as a method. `needed_scores` is as in `open_method`."""
+    options = _with_needed_scores(options, needed_scores)
     check_for_files(options)
     if options.metrics:
         search_working_folder()
@@ -123,21 +132,25 @@ def name_of(given: Any, options: Options) -> str:
     return given.name if isinstance(given, Wrapped) else type(given).__name__
 
 
-def with_scores(given: Any, options: Options, scores: Sequence[str]) -> Options:
-    """Return the options with those of these scores that are built in and not asked for yet.
-
-    The names may come from a file, so a `module:Class` among them is never added.
-    """
-    asked = options.scores or ()
-    asked_names = {Plugin.named(score).name for score in asked}
-    built_in = [Plugin.named(score) for score in scores if ":" not in score]
-    added = [str(score) for score in built_in if score.name not in asked_names]
-    if not added or isinstance(given, BaseMethod):  # A `Method` has chosen its scores.
+def _with_needed_scores(options: Options, needed_scores: Sequence[str]) -> Options:
+    if not needed_scores:
         return options
-    return replace(options, scores=(*asked, *added))
+    return replace(options, scores=with_scores(options.scores or (), needed_scores))
 
 
-def _open_run(given: Run | BaseMethod, options: Options) -> BaseMethod:
+def _scores_of_run(run: Run, options: Options, needed_scores: Sequence[str]) -> Sequence[str]:
+    """Return the scores of `--scores`, or else those of the recipe, with the needed ones added."""
+    if options.scores is not None:
+        return with_scores(options.scores, needed_scores)
+    # A needed score that has settings takes the place of the recipe's score of that name.
+    replaced = {score.name for score in map(Plugin.named, needed_scores) if score.settings}
+    kept = [score for score in run.recipe.eval.scores if Plugin.named(score).name not in replaced]
+    return with_scores(kept, needed_scores)
+
+
+def _open_run(
+    given: Run | BaseMethod, options: Options, needed_scores: Sequence[str]
+) -> BaseMethod:
     check_for_run(options)
     if isinstance(given, BaseMethod):
         instead = "Give it to Method(run, ...), or evaluate the run itself."
@@ -149,7 +162,7 @@ def _open_run(given: Run | BaseMethod, options: Options) -> BaseMethod:
             options.samples,
             options.variant,
             options.memory,
-            options.scores,
+            _scores_of_run(given, options, needed_scores),
             fit_novelty=not given.recipe.eval.stores_novelty,
         )
     data = method.info.data
@@ -206,7 +219,7 @@ def _open_wrapped(
         options.seed or 0,
         device,
         options.variant,
-        scores=[name for name in dict.fromkeys(options.scores or ()) if name not in NOVELTY_MAPS],
+        scores=[name for name in dict.fromkeys(options.scores or ()) if not is_novelty_map(name)],
         plugins=[str(plugin)] if plugin else [],
     )
     method = WrappedMethod(wrapped, info, options, options.samples, options.memory)
@@ -233,7 +246,7 @@ def _with_additions(method: BaseMethod, target: DataConfig | None, options: Opti
     """Return a method from outside with its classes mapped and a novelty map, where they apply."""
     if target is not None:
         method = MappedMethod(method, target, _classes_file(options))
-    novelty_maps = [name for name in NOVELTY_MAPS if name in (options.scores or ())]
+    novelty_maps = [score for score in options.scores or () if is_novelty_map(score)]
     if novelty_maps:
         method = NoveltyMethod(method, novelty_maps)
     if not method.needs_photos:

@@ -13,7 +13,8 @@ from pixeldoubt.metrics.sketches import Floats
 
 DETECTION = "detection.csv"
 _STEPS = 200
-"""A point is kept whenever the recall or the false positive rate has risen by 1/`_STEPS`."""
+"""The recall and the false positive rate are each cut into this many steps. Of the points within a
+step, only the first and the last are stored."""
 
 
 class DetectionCurve(NamedTuple):

@@ -43,7 +43,7 @@ from pixeldoubt.metrics.flagging import THRESHOLD_METRICS
 from pixeldoubt.metrics.images import ImageScores
 from pixeldoubt.metrics.measures import ConformalMetrics
 from pixeldoubt.metrics.raters import Raters
-from pixeldoubt.opening import device_of, name_of, open_files, open_method, with_scores
+from pixeldoubt.opening import device_of, name_of, open_files, open_method
 from pixeldoubt.options import Options
 from pixeldoubt.options.corruptions import Corruption
 from pixeldoubt.options.thresholds import Threshold
@@ -79,13 +79,14 @@ class Evaluation:
     ) -> None:
         self.options = Options.of(split=split, dataset=dataset, **flags)
         self._threshold = None
+        needed_scores = []
         if self.options.threshold is not None:
             self._threshold = Threshold.read(self.options.threshold)
-            self.options = with_scores(method, self.options, self._threshold.method.scores)
+            needed_scores = self._threshold.method.built_in_scores
         device = device_of(method)
         self.world = world or (World() if device is None else World(device))
         self._inputs_hash = inputs_hash
-        opened = self._open(method)
+        opened = self._open(method, needed_scores)
         self._code = code_version()
         self.setting = Setting(opened, self.options, self.world)
         self._chosen = self._choose_metrics(opened)
@@ -118,15 +119,15 @@ class Evaluation:
         self.method = self._validation.prepared
         self._chosen.check_scores(self.method.signature.score_names)
         if self._threshold is not None:
-            self._adopt(self._threshold, name_of(method, self.options))
+            self._take_threshold(self._threshold, name_of(method, self.options))
         self._identity_on_main = self.world.gather([self.method.identity])[0]
 
         if len(self.options.corruptions) == 1:
             self._corruption = self.options.corruptions[0]
             self._keeps_features = False
 
-    def _open(self, method: Any) -> BaseMethod:
-        return open_method(method, self.options, self.world.device)
+    def _open(self, method: Any, needed_scores: Sequence[str]) -> BaseMethod:
+        return open_method(method, self.options, self.world.device, needed_scores)
 
     def _choose_metrics(self, method: BaseMethod) -> ChosenMetrics:
         spec = self.setting.split.spec
@@ -134,11 +135,12 @@ class Evaluation:
         if names is None:
             names = () if spec.is_anomaly else tuple(method.info.default_metrics)
         built_in = {name for name in names if ":" not in name}
-        if self._threshold is not None and built_in and built_in.isdisjoint(THRESHOLD_METRICS):
+        leaves_out_threshold = bool(built_in) and built_in.isdisjoint(THRESHOLD_METRICS)
+        if self._threshold is not None and leaves_out_threshold:
             names = (*names, *THRESHOLD_METRICS)
         return ChosenMetrics(names, spec.task)
 
-    def _adopt(self, threshold: Threshold, method_name: str) -> None:
+    def _take_threshold(self, threshold: Threshold, method_name: str) -> None:
         """Refuse another method's threshold, and count its images among those that were seen."""
         check_method(threshold, self.method, method_name, self.setting.protocol.align)
         seen = {**self.method.fit.seen, "the threshold": frozenset(threshold.fitted_on.hashes)}
@@ -211,6 +213,8 @@ class Evaluation:
             parts.append(str(self._corruption))
         if self.options.limit is not None:
             parts.append(f"limit{self.options.limit}")
+        if self._threshold is not None:
+            parts.append(f"threshold{self._threshold.id[:8]}")
         metrics = self._chosen.built_in
         if len(metrics) > _MOST_METRICS_IN_A_NAME:
             metrics = [hash_of(*metrics)[:8]]
@@ -412,5 +416,5 @@ class Submission(Evaluation):
     ) -> None:
         super().__init__(folder, split, dataset, **flags)
 
-    def _open(self, method: Any) -> BaseMethod:
-        return open_files(Path(method), self.options, self.world.device)
+    def _open(self, method: Any, needed_scores: Sequence[str]) -> BaseMethod:
+        return open_files(Path(method), self.options, self.world.device, needed_scores)

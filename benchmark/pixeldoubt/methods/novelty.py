@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import override
 
+from pixeldoubt.common.plugins import Plugin
 from pixeldoubt.common.resampling import Size
 from pixeldoubt.common.seeding import hash_of
 from pixeldoubt.common.targets import Task
@@ -29,7 +30,8 @@ from pixeldoubt.methods.interface import BaseMethod, Description, Request, Signa
 from pixeldoubt.methods.scoring import NetworkScores
 from pixeldoubt.models.dinov2 import Dinov2
 from pixeldoubt.models.network import IMAGENET_MEAN, IMAGENET_STD
-from pixeldoubt.options.flags import NOVELTY, WITH_DINOV2_NOVELTY
+from pixeldoubt.options.flags import NOVELTY, NOVELTY_MAPS, WITH_DINOV2_NOVELTY
+from pixeldoubt.options.score_names import score_named
 from pixeldoubt.scores import Activations
 
 BACKBONE_NAME = "facebook/dinov2-small"
@@ -44,16 +46,19 @@ class NoveltyMethod(DelegatingMethod):
     """A method, with `novelty`, `object_novelty` or both added to its scores.
 
     Both maps start from the distance of each patch's features to those of in-distribution photos.
+
+    Args:
+        maps: As `--scores` names them, such as `object_novelty(border=0.5)`.
     """
 
-    def __init__(self, inner: BaseMethod, map_names: Sequence[str]) -> None:
-        self._map_names = map_names
+    def __init__(self, inner: BaseMethod, maps: Sequence[str]) -> None:
         # As for a run, `novelty` is a map beside the scores, and `object_novelty` is one of them.
-        self._score_names = [name for name in map_names if name != NOVELTY]
+        self._score_names = sorted({str(Plugin.named(name)) for name in maps} - {NOVELTY})
+        self._map_names = [name for name in NOVELTY_MAPS if score_named(maps, name)]
         info = replace(
             inner.info,
             scores=[*inner.info.scores, *self._score_names],
-            novelty=_SOURCE if NOVELTY in map_names else None,
+            novelty=_SOURCE if NOVELTY in maps else None,
         )
         super().__init__(inner, info)
         self._scores: NetworkScores | None = None
@@ -73,6 +78,7 @@ class NoveltyMethod(DelegatingMethod):
         features = _Dinov2Features(_load_backbone(self.info.device), self.info.device, states)
         novelty = _SCORE if NOVELTY in self._map_names else None
         self._scores = NetworkScores(features, self._score_names, novelty)
+        self._scores.check_names()
         if data.world.greatest(self._scores.needs_fit):
             # The score takes this for a depth, which has no classes and has a hole where it is 0.
             def target_of(sample: Sample) -> NDArray[np.float32]:
@@ -86,13 +92,15 @@ class NoveltyMethod(DelegatingMethod):
         for name in self._map_names:
             require(
                 name not in signature.score_names,
-                f"This method gives a score_{name} of its own. Rename that, or leave out --scores.",
+                f"This method gives a score_{name} of its own. Rename that, or leave out --scores. "
+                f"For a threshold on the method's own map, give --map score_{name}.",
             )
-        fitted_on = json.dumps(self._fitted_on)
+        with_settings = [name for name in self._score_names if name not in NOVELTY_MAPS]
+        made_of = _SOURCE, json.dumps(self._fitted_on), *with_settings
         return replace(
             signature,
-            identity=hash_of(signature.identity, _SOURCE, fitted_on),
-            definition=hash_of(signature.definition, _SOURCE, fitted_on),
+            identity=hash_of(signature.identity, *made_of),
+            definition=hash_of(signature.definition, *made_of),
             score_names=[*signature.score_names, *self._map_names],
         )
 

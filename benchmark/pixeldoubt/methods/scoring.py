@@ -56,6 +56,8 @@ class NetworkScores:
         names: Short names such as `knn`, or plug-ins.
         novelty: The score behind the novelty map.
         tile: The longest side that the network may see at once.
+        fit_tile: The same while a scale is fitted. A stored scale serves every later command, so it
+            must not depend on the `--tile` of the first.
     """
 
     def __init__(
@@ -64,11 +66,13 @@ class NetworkScores:
         names: Sequence[str],
         novelty: str | None = None,
         tile: int | None = None,
+        fit_tile: int | None = None,
     ) -> None:
         self.source = source
         self._names = names
         self._novelty = novelty
         self._tile = tile
+        self._fit_tile = fit_tile
         all_names = [*names, novelty] if novelty else names
         self._scores = {name: _build_score(name, source) for name in all_names}
         self._unfitted = [name for name, score in self._scores.items() if score.needs_fit]
@@ -213,10 +217,12 @@ class NetworkScores:
             return {}
         most_zoom = math.inf if passes == _FINE else 1
         has_target = has_depth if self.source.task == "depth" else has_label
+        scores = {name: self._scores[name] for name in names}
 
         def draw_values(sample: Sample) -> Tensor:
             target = torch.from_numpy(sample.target)
-            maps = self.raw_maps(sample.image, "", names, most_zoom)
+            photo = ScoredPhoto(self.source, sample.image, tile=self._fit_tile)
+            maps = photo.maps(scores, most_zoom)
             resized = [resample(maps[name], size_of(target))[0, 0].cpu() for name in names]
             values = torch.stack(resized, dim=-1)[has_target(target)]
             return values[torch.randperm(len(values))[:_PIXELS_PER_IMAGE]]

@@ -17,6 +17,8 @@ from pixeldoubt.errors import UserError, require
 from pixeldoubt.inference import Prediction
 from pixeldoubt.methods.prepared import PreparedMethod
 from pixeldoubt.metrics.flagging import is_score, map_named
+from pixeldoubt.options import NOVELTY
+from pixeldoubt.options.score_names import score_named, with_scores
 from pixeldoubt.options.thresholds import MethodIdentity, Probe, Setting, Threshold
 
 FLAGGED = "flagged"
@@ -47,9 +49,14 @@ def identify(
     """Return what a threshold's file says of its method.
 
     Args:
+        scores: Those of `--scores`. The score of the map is added, if the method has one.
         size: The size of a photo that the method can predict.
         align: How depth is aligned to the ground truth, which rescales its variance.
     """
+    if score_of_map := score_named(method.info.scores, map_name):
+        scores = with_scores(scores, [score_of_map])
+    if map_name == NOVELTY:
+        scores = with_scores(scores, [NOVELTY])
     return MethodIdentity(
         name=name,
         hash=_hash_of(method, name),
@@ -79,6 +86,14 @@ def check_method(
     )
     check_settings(threshold, _settings_of(method, align))
 
+    # The test pattern can miss a setting that changes only a few pixels, such as `suspects`.
+    fitted_score = score_named(identity.built_in_scores, threshold.map)
+    score = score_named(method.info.scores, threshold.map)
+    require(
+        score is None or fitted_score in (None, score),
+        f"The threshold was fitted on {fitted_score}, and the score here is {score}. Give the "
+        "same --scores, or fit a new threshold.",
+    )
     check_probe(threshold, partial(_map_of_photo, method, threshold.map), method.info.device)
 
 
@@ -137,24 +152,32 @@ def check_sizes(threshold: Threshold, sizes: Collection[Size]) -> None:
 
 
 def _test_pattern(size: Size) -> Photo:
-    """Return a grid of coloured cells with a fine texture. Stored probes rest on its pixels."""
+    """Return a grid of coloured cells with a fine texture.
+
+    Changing its pixels would make every stored threshold be refused.
+    """
     height, width = size
     rows, columns = np.ogrid[:height, :width]
-    cells = rows * _PATTERN_CELLS // height * _PATTERN_CELLS + columns * _PATTERN_CELLS // width
+    cell_rows = rows * _PATTERN_CELLS // height
+    cell_columns = columns * _PATTERN_CELLS // width
+    cells = cell_rows * _PATTERN_CELLS + cell_columns
+    # These numbers are arbitrary. They only give each cell another colour.
     texture = (7 * rows + 13 * columns) % 32
     channels = [(cells * (cells + step) * step % 223 + texture) for step in (37, 89, 151)]
     return np.stack([channel.astype(np.uint8) for channel in channels], axis=-1)
 
 
 def _hash_of(method: PreparedMethod, name: str) -> str:
-    """Stored predictions have other files for each split, and so are known by their name."""
+    """Return a hash of the method. Stored predictions differ by split, so their name is hashed."""
     return hash_of(name) if method.info.is_precomputed else method.signature.definition
 
 
 def _settings_of(method: PreparedMethod, align: str | None) -> dict[str, Setting]:
+    """Return all that changes the maps of one method, under names that a message can show."""
     additions = without_secrets(method.additions)
-    for changes_no_map in "conformal", "calibrated_on":
-        additions.pop(changes_no_map, None)
+    # Neither of these changes a map.
+    additions.pop("conformal", None)
+    additions.pop("calibrated_on", None)
 
     settings: dict[str, Setting] = {"samples": method.signature.samples}
     for factor, value in additions.pop("recalibration", {}).items():
@@ -173,7 +196,7 @@ def _is_same_setting(first: Setting | None, second: Setting | None) -> bool:
 
 
 def _make_probe(method: PreparedMethod, map_name: str, size: Size) -> Probe | None:
-    """Return the method's probe, or None if it cannot predict the pattern alike twice."""
+    """Return the map's values on the test pattern, or None if the method cannot repeat them."""
     if method.info.is_precomputed:
         return None
 
@@ -182,7 +205,10 @@ def _make_probe(method: PreparedMethod, map_name: str, size: Size) -> Probe | No
 
     try:
         values = values_under("")
-        if _are_alike(values, values_under("other draws")):
+        if not np.isfinite(values).all():
+            return None
+        has_random_draws = values != values_under("other draws")
+        if not has_random_draws:
             return Probe(size, values, device=None)
         if _are_alike(values, values_under("")):
             return Probe(size, values, _device_name(method.info.device))
@@ -213,7 +239,7 @@ def _device_name(device: torch.device) -> str:
 
 
 def _size_out_of_range(threshold: Threshold, sizes: Collection[Size], factor: float) -> Size | None:
-    """Return a size whose number of pixels is beyond those fitted on, by more than a factor."""
+    """Return a size with over `factor` times more, or fewer, pixels than every photo of the fit."""
     fitted = [math.prod(size) for size in threshold.fitted_on.sizes]
     for size in sorted(sizes):
         if not min(fitted) / factor <= math.prod(size) <= max(fitted) * factor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,15 @@ from pixeldoubt.metrics.sums import Statistics, ratio, ratios
 from pixeldoubt.options.thresholds import Goal, HeldOut, Rates
 
 _RANK_STEP = 1.005
-"""A bin ends at most this factor further from the nearer end of the sorted pixels than it began."""
+"""Bins end at the ranks 1.005ⁿ, counted from the lowest pixel up and from the highest down."""
 _IMAGES_OF_CANDIDATES = 64
-"""There are as many candidate thresholds as the bins of so many images."""
+"""Each bin's top is a candidate threshold. With more images than this, the tops are thinned out."""
 _LEAST_KEPT = 0.01
 """An error rate counts as reached only with this share kept. A few pixels are right by chance."""
-_NEAR = 0.9
-"""A rate under this share of the wanted one gets a note."""
+_FAR_BELOW = 0.9
+"""A rate on the images of the fit gets a note if it is under this share of the wanted rate."""
 _FAR_ABOVE = 1.5
+"""A cross-validated rate gets a note if it is over this multiple of the wanted rate."""
 
 Counts = NDArray[np.int64]
 """(2, ...): numbers of pixels, and of the wrong pixels among them."""
@@ -60,7 +61,7 @@ class PixelBins(NamedTuple):
         return {"pixels": self.counts[0].sum(), "kept": kept, "kept_wrong": kept_wrong}
 
 
-class Found(NamedTuple):
+class ThresholdFit(NamedTuple):
     """A threshold, with the rates that it gives."""
 
     value: float
@@ -91,11 +92,12 @@ class ThresholdSearch:
             self._ids.append(image_id)
             self._groups.append(group)
 
-    def find(self) -> Found:
+    def find(self) -> ThresholdFit:
         """Return the threshold of all the images, or refuse a rate that no threshold reaches."""
         require(bool(self._ids), "No pixel of these images counts. Check their labels.")
         blocks = _blocks_of(self._groups)
         candidates = self._candidates()
+        # (blocks, 2, candidates): the pixels, and the wrong pixels, that each candidate keeps.
         kept_by_block = np.zeros((max(blocks) + 1, 2, len(candidates)), np.int64)
         for block, image in zip(blocks, self._images, strict=True):
             places = candidates.searchsorted(image.tops)
@@ -112,7 +114,7 @@ class ThresholdSearch:
         if len(kept_by_block) > 1:
             thresholds = [candidates[self._best_index(kept - own)] for own in kept_by_block]
             held_out = self._cross_validate(thresholds, blocks)
-        return Found(
+        return ThresholdFit(
             value=float(candidates[index]),
             reached=reached,
             held_out=held_out,
@@ -146,7 +148,8 @@ class ThresholdSearch:
     def _best_index(self, kept: Counts) -> int:
         """Return the candidate that comes nearest to the wanted rate without exceeding it.
 
-        For an error rate, that is the one which keeps most. If all exceed it, the least is taken.
+        An error rate need not rise with the threshold, so the allowed candidate that keeps most
+        pixels is taken. If every candidate exceeds the wanted rate, the one with the least rate is.
         """
         rates = self._rates(kept)
         (allowed,) = np.nonzero(rates <= self._goal.rate)
@@ -155,6 +158,7 @@ class ThresholdSearch:
         return int(allowed[0] if self._goal.name == "false_alarms" else allowed[-1])
 
     def _check_reached(self, reached: Rates, rates: NDArray[np.float64], index: int) -> None:
+        """Refuse the candidate at `index` if it misses the goal, or if the map is too coarse."""
         wanted = percent(self._goal.rate)
         require(
             len(rates) > 1,
@@ -174,7 +178,7 @@ class ThresholdSearch:
                 "false alarms, add images, or choose another --map."
             )
 
-    def _cross_validate(self, thresholds: Sequence[Any], blocks: list[int]) -> HeldOut | None:
+    def _cross_validate(self, thresholds: Sequence[float], blocks: list[int]) -> HeldOut | None:
         """Return the rates when each block has its own threshold, or None if nothing is kept."""
         images = [
             image.sums_at(thresholds[block])
@@ -207,7 +211,7 @@ class ThresholdSearch:
                 f"Only {percent(reached.rate)} of all pixels are wrong, so this threshold flags "
                 "none of them."
             )
-        elif reached.rate < _NEAR * wanted:
+        elif reached.rate < _FAR_BELOW * wanted:
             notes.append(
                 f"No threshold gives {percent(wanted)}, because too many pixels have equal values "
                 f"or the pixels are too few. This one gives {percent(reached.rate)}."

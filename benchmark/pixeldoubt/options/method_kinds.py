@@ -6,6 +6,7 @@ from typing import Any
 
 from pixeldoubt.errors import require
 from pixeldoubt.options.flags import NOVELTY_MAPS, Options, OutsideOptions, names_of
+from pixeldoubt.options.score_names import is_novelty_map
 
 HUGGING_FACE_PREFIX = "hf:"
 RUN_WEIGHTS = "model.safetensors"
@@ -115,7 +116,7 @@ def _refuse_metres(options: Options) -> None:
 
 
 def _refuse_network_scores(what: str, options: Options) -> None:
-    others = [name for name in options.scores or () if name not in NOVELTY_MAPS]
+    others = [name for name in options.scores or () if not is_novelty_map(name)]
     require(
         not others,
         f"--scores {','.join(others)} does not apply to {what}, whose features are unknown. Only "

@@ -67,8 +67,13 @@ class MethodIdentity:
     settings: dict[str, Setting]
     """The number of samples, and whatever else changes the maps of one method."""
     scores: list[str]
-    """The `--scores` that it had."""
+    """The `--scores` that it had, and the score of the threshold's map with its settings."""
     probe: Probe | None
+
+    @property
+    def built_in_scores(self) -> list[str]:
+        """The scores without any `module:Class`. Code that a file names is never imported."""
+        return [score for score in self.scores if ":" not in score]
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class FittedOn:
     sizes: Annotated[list[tuple[_Side, _Side]], Field(min_length=1)]
     """Each height and width that occurs."""
     hashes: list[str]
-    """A hash of each photo, by which `eval` knows it again. Frames of videos have none."""
+    """A hash of each photo, by which `eval` notices a leak. Frames of videos have none."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ class Rates:
 
 @dataclass(frozen=True)
 class HeldOut(Rates):
-    """The rates of cross-validation, in which each block meets a threshold fitted on the others."""
+    """Cross-validated rates: each block is scored with a threshold fitted on the other blocks."""
 
     rate_interval: tuple[float, float] | None
     kept_share_interval: tuple[float, float] | None

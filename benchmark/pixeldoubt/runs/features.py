@@ -22,7 +22,8 @@ def scores_of(
     model: Model, names: Sequence[str], novelty: str | None = None, tile: int | None = None
 ) -> NetworkScores:
     """Return a model's scores. The arguments are those of `NetworkScores`."""
-    return NetworkScores(_ModelFeatures(model), names, novelty, model.tile_side(tile))
+    source = _ModelFeatures(model)
+    return NetworkScores(source, names, novelty, model.tile_side(tile), model.tile_side(None))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from pixeldoubt.methods.fitted import FittedStates
 from pixeldoubt.methods.thresholds import FLAGGED, check_probe, check_settings
 from pixeldoubt.metrics.flagging import plane_name
 from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
+from pixeldoubt.options.score_names import score_named
 from pixeldoubt.options.thresholds import Threshold
 from pixeldoubt.runs.features import scores_of
 from pixeldoubt.runs.model import Model
@@ -50,7 +51,8 @@ class _Maps(nn.Module):
         if novelty:
             scores[NOVELTY] = scores_of(model, (), str(Plugin.named(novelty)))
         if threshold is not None and threshold.map == OBJECT_NOVELTY:
-            scores[OBJECT_NOVELTY] = scores_of(model, [OBJECT_NOVELTY])
+            with_settings = score_named(threshold.method.built_in_scores, OBJECT_NOVELTY)
+            scores[OBJECT_NOVELTY] = scores_of(model, [with_settings or OBJECT_NOVELTY])
         self._scores = {name: score for name, score in scores.items() if not score.needs_fit}
         self.has_novelty = NOVELTY in self._scores
         self.names = [*MAPS, *(SCORE_PREFIX + name for name in self._scores)]

@@ -22,8 +22,8 @@ that part ignores an object that enters the frame, until it covers 15% of the bo
 _COSINE_SPREAD = 0.15
 """About the standard deviation of a patch's cosine similarity with the border."""
 _SURELY_A_THING = 0.25
-"""A patch counts as wholly a thing once it lies this share of the way from stuff to things. An
-unknown object is seldom as far along as a known one, which should gain no more than it does."""
+"""A patch gets the whole bonus of a thing once it lies this share of the way from stuff to things.
+Known objects lie further along than unknown ones, and must not get a greater bonus for that."""
 _MOST_SUSPECTS = 64
 _ROWS_AT_A_TIME = 1024
 """Bounds the memory of a table of similarities."""
@@ -33,9 +33,9 @@ class ObjectNovelty(Combined):
     """The `knn` distance of a patch, less what the scenery at the photo's border explains.
 
     Scenery reaches the border of a photo, and most objects do not. So each patch is compared with
-    the border patches that are most like it. It scores high if it is far from the training patches,
-    they are not, and it is unlike them. The sum of these terms is pooled as in `Combined`, and the
-    top logit is subtracted.
+    the border patches that are most like it, its look-alikes. A patch scores high if it is
+    further from the training patches than its look-alikes are, and if even those are unlike it. The
+    sum of these terms is pooled as in `Combined`, and the top logit is subtracted.
 
     Args:
         scenery: The share of the border patches' distance that is subtracted from the patch's own.

@@ -25,7 +25,7 @@ _PEAK_CELLS = 7
 _PEAK_GAP_CELLS = 4
 """A later peak must be further than this from each earlier one."""
 _HEIGHT_WEIGHT = 0.25
-"""A peak's rank is how far it stands out from its surroundings, plus this share of its height."""
+"""A peak's priority is its rise above its surroundings, plus this share of its own value."""
 _VALUES_PER_CELL = 7
 """The resolution of the result, along a cell's side."""
 _CLOSE_UP_WEIGHT = 1 / 3
@@ -70,16 +70,16 @@ def _small_peaks(cells: Tensor, count: int) -> list[tuple[int, int]]:
     padding = _PEAK_CELLS // 2
     eroded = -F.max_pool2d(-cells, _PEAK_CELLS, stride=1, padding=padding)
     surroundings = F.max_pool2d(eroded, _PEAK_CELLS, stride=1, padding=padding)
-    ranks = (cells - surroundings + _HEIGHT_WEIGHT * cells)[0, 0].cpu()
+    priorities = (cells - surroundings + _HEIGHT_WEIGHT * cells)[0, 0].cpu()
 
     peaks: list[tuple[int, int]] = []
     gap = _PEAK_GAP_CELLS
-    while len(peaks) < count and ranks.max() > -math.inf:
-        row, column = divmod(int(ranks.argmax()), ranks.shape[1])
+    while len(peaks) < count and priorities.max() > -math.inf:
+        row, column = divmod(int(priorities.argmax()), priorities.shape[1])
         peaks.append((row, column))
         near_rows = slice(max(row - gap, 0), row + gap + 1)
         near_columns = slice(max(column - gap, 0), column + gap + 1)
-        ranks[near_rows, near_columns] = -math.inf
+        priorities[near_rows, near_columns] = -math.inf
     return peaks
 
 

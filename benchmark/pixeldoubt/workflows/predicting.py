@@ -22,7 +22,7 @@ from pixeldoubt.evaluation.validation import Validation
 from pixeldoubt.methods import BaseMethod, MethodInfo, Request
 from pixeldoubt.methods.thresholds import check_method, check_sizes, size_note
 from pixeldoubt.metrics.threshold_search import percent
-from pixeldoubt.opening import name_of, open_method, with_scores
+from pixeldoubt.opening import name_of, open_method
 from pixeldoubt.options import Options
 from pixeldoubt.options.thresholds import Threshold
 from pixeldoubt.workflows.photo_jobs import PhotoJob
@@ -94,11 +94,12 @@ def predict(
     regions = Regions(region)
     check_writable(out)
     threshold = None
+    needed_scores = []
     if options.threshold is not None:
         threshold = Threshold.read(options.threshold)
-        options = with_scores(given, options, threshold.method.scores)
+        needed_scores = threshold.method.built_in_scores
 
-    opened = open_method(given, options, world.device)
+    opened = open_method(given, options, world.device, needed_scores)
     check_for_photos(opened.info, options)
     if output == "labels":
         _check_for_labels(opened.info, options)

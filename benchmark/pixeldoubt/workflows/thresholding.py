@@ -13,8 +13,9 @@ import torch
 from pixeldoubt.common.console import progress_bar, say
 from pixeldoubt.common.prefetching import prefetched
 from pixeldoubt.common.resampling import Size, size_of
-from pixeldoubt.data import Photo, Sample
-from pixeldoubt.data.checks.fingerprint import fingerprint_of
+from pixeldoubt.data import Photo
+from pixeldoubt.data.checks.fingerprint import image_hash_of
+from pixeldoubt.data.checks.survey import image_hashes_in_split
 from pixeldoubt.data.config import DataConfig
 from pixeldoubt.data.dataset import evenly_spaced
 from pixeldoubt.data.files.photos import PhotoSet
@@ -30,7 +31,7 @@ from pixeldoubt.methods.thresholds import LIKE_SIZE, identify
 from pixeldoubt.metrics.flagging import is_score, map_named
 from pixeldoubt.metrics.pixels import MetricChoice, flat
 from pixeldoubt.metrics.threshold_search import PixelBins, ThresholdSearch
-from pixeldoubt.opening import device_of, name_of, open_method, with_scores
+from pixeldoubt.opening import device_of, name_of, open_method
 from pixeldoubt.options import NOVELTY_MAPS, Options
 from pixeldoubt.options.thresholds import FittedOn, Goal, Threshold, check_free_for
 from pixeldoubt.workflows.predicting import Sources, check_for_photos
@@ -38,6 +39,8 @@ from pixeldoubt.workflows.predicting import Sources, check_for_photos
 _SECONDS_PER_GROUP = 2
 """The frames of a video within so many seconds are never divided between blocks."""
 _ONLY_OF_EVAL = "threshold", "corruption", "severity", "metrics", "examples", "export", "conformal"
+_TRAINED = "The method was trained"
+_FITTED = "The method's scores were fitted"
 
 PathLike = str | os.PathLike[str]
 
@@ -76,11 +79,10 @@ def fit_threshold(
         options.refuse("photos", "split", "protocol", "align", instead=instead)
         sources = Sources(paths, Path(out))
 
-    if map in NOVELTY_MAPS:
-        options = with_scores(method, options, [map])
     own_device = device_of(method)
     world = World(choose_device(cast(Device, own_device.type) if own_device else device))
-    opened = open_method(method, options, world.device)
+    needed_scores = [map] if map in NOVELTY_MAPS else []
+    opened = open_method(method, options, world.device, needed_scores)
     if sources is None:
         images = _labelled_images(opened, options, world, map, goal)
     else:
@@ -91,10 +93,10 @@ def fit_threshold(
     for image in images.binned:
         search.add(image.id, image.group, image.bins)
         count += 1
-    found = search.find()
+    fit = search.find()
 
     sizes = sorted(images.sizes, key=lambda size: (math.prod(size), size))
-    notes = [*found.notes, *images.method.fit.notes]
+    notes = [*fit.notes, *images.method.fit.notes]
     if is_score(map) and math.prod(sizes[-1]) > LIKE_SIZE * math.prod(sizes[0]):
         notes.append(
             "The photos differ in size, and a score's values depend on the size. The rate holds "
@@ -102,15 +104,15 @@ def fit_threshold(
         )
     threshold = Threshold(
         map=map,
-        value=found.value,
+        value=fit.value,
         goal=goal.name,
         wanted=goal.rate,
-        reached=found.reached,
-        held_out=found.held_out,
+        reached=fit.reached,
+        held_out=fit.held_out,
         notes=notes,
         method=identify(images.method, name, options.scores or (), map, sizes[0], images.align),
         fitted_on=FittedOn(
-            images.name, count, found.blocks, found.pixels, sizes, sorted(images.hashes)
+            images.name, count, fit.blocks, fit.pixels, sizes, sorted(images.hashes)
         ),
     )
     threshold.write(Path(out))
@@ -148,7 +150,7 @@ def _unlabelled_images(
     for video_id, video in sources.videos.items():
         video.warn_if_cut_off()
         frames += [(video_id, index) for index in range(video.count)]
-    chosen: dict[str, set[int]] = {}
+    chosen: dict[str, set[int]] = {}  # The indices of a video's frames. A photo has only 0.
     for source_id, index in evenly_spaced(frames, options.limit or len(frames)):
         chosen.setdefault(source_id, set()).add(index)
 
@@ -157,13 +159,18 @@ def _unlabelled_images(
     paths = [path for photo_id, path in sources.stills.items() if photo_id in chosen]
     for image in prefetched(reader.read, paths):
         sizes.add((image.shape[0], image.shape[1]))
-        hashes |= fingerprint_of("", Sample(image, image[:0, :0, 0])).images
+        hashes.add(image_hash_of(image))
     if opened.info.history is not None:
-        _refuse_seen(hashes, opened.info.history.seen["training"], "trained")
+        _refuse_seen(hashes, opened.info.history.seen["training"], _TRAINED)
 
-    method = sources.validation(opened, reader, options, world).prepared
-    if is_score(map_name):
-        _refuse_seen(hashes, method.fit.seen.get("fitting", ()), "fitted with --fit-on")
+    fits_score_on_photos = is_score(map_name) and opened.needs_photos
+    validation = sources.validation(opened, reader, options, world)
+    method = validation.prepared
+    if fits_score_on_photos:
+        fitted_on = method.fit.seen.get("fitting")
+        if fitted_on is None:  # Without --fit-on, the training split has served.
+            fitted_on = image_hashes_in_split(validation.training_data.dataset, "train", world)
+        _refuse_seen(hashes, fitted_on, _FITTED)
 
     def binned() -> Iterator[_BinnedImage]:
         count = sum(len(indices) for indices in chosen.values())
@@ -204,7 +211,7 @@ def _labelled_images(
     frames = split.split.frames
     hashes = setting.survey.fingerprint.images
     trained_on = setting.seen.get("training", frozenset())
-    _refuse_seen(hashes, trained_on, "trained")
+    _refuse_seen(hashes, trained_on, _TRAINED)
 
     request_maker = RequestMaker([frame.id for frame in frames], split.split)
     requests = request_maker.for_split(split.split)
@@ -214,6 +221,8 @@ def _labelled_images(
     )
     validation.forget_samples()
     method = validation.prepared.under(split.protocol)
+    if is_score(map_name):
+        _refuse_seen(hashes, method.fit.seen.get("fitting", ()), _FITTED)
     needs_errors = goal.name == "error_rate"
     require(
         not (needs_errors and "prediction" in method.missing),
@@ -277,13 +286,15 @@ def _held_out_setting(opened: BaseMethod, options: Options, world: World) -> Set
 
 
 def _refuse_seen(hashes: Collection[str], seen: Collection[str], use: str) -> None:
+    """Refuse images that the method has learnt from. `use` begins the message."""
     shared = set(hashes).intersection(seen)
     require(
         not shared,
-        f"The method was {use} on {len(shared)} of these images. Its maps are lower there than on "
-        "new images, so the rate would not hold. Give other images.",
+        f"{use} on {len(shared)} of these images. Its maps are lower there than on new images, so "
+        "the rate would not hold. Give other images.",
     )
 
 
 def _natural_order(name: str) -> list[str | int]:
+    """Return a key that sorts the numbers in a name by their value."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

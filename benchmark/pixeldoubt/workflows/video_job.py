@@ -130,9 +130,15 @@ class VideoJob:
                 journal.save(frame_id, self._source, maps, (values, panel, objects))
             if flagged is not None:
                 assert objects is not None
-                place = {"file_name": self._video.path.name, "frame": index}
-                facts = place | {"seconds": round(seconds, 3), "width": width, "height": height}
-                flagged.add(frame_id, objects, **facts)
+                flagged.add(
+                    frame_id,
+                    objects,
+                    file_name=self._video.path.name,
+                    frame=index,
+                    seconds=round(seconds, 3),
+                    width=width,
+                    height=height,
+                )
             yield panel
 
     def _resumed_journal(self, ranking: Ranking, with_maps: bool) -> Journal:

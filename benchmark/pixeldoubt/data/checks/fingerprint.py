@@ -34,6 +34,11 @@ def fingerprint_of(frame_id: str, sample: Sample) -> Fingerprint:
     )
 
 
+def image_hash_of(image: NDArray[Any]) -> str:
+    """Return the hash that a photo has among the `images` of a fingerprint."""
+    return digest_of(image)[:_HEX_DIGITS]
+
+
 def combine_fingerprints(fingerprints: Iterable[Fingerprint]) -> Fingerprint:
     """Return the fingerprint of a set of frames. Their order does not matter."""
     targets, contents, images = zip(*fingerprints, strict=True)
