@@ -15,6 +15,7 @@ from pixeldoubt.evaluation.setting import Setting
 from pixeldoubt.metrics.bootstrap import RESAMPLES, bca_interval
 from pixeldoubt.reporting.findings import read_findings
 from pixeldoubt.reporting.findings.evidence import Evidence, RecordValues
+from pixeldoubt.reporting.findings.formats import findings_files
 from pixeldoubt.reporting.findings.layout import section_of
 from pixeldoubt.reporting.findings.verdicts import compare
 from pixeldoubt.studies import load_study
@@ -147,6 +148,14 @@ def test_nothing_is_concluded_from_some_seeds_or_a_partial_copy(results, measure
     assert judged(results, tests=[FAILS, HOLDS | {"of": ODD}]).verdict == "undecided"
     shutil.copytree(measured, results / "records", dirs_exist_ok=True)
     assert judged(results).verdict == "not measured"
+
+
+def test_a_part_without_records_does_not_make_a_claim_undecided(results):
+    planned = {"seeds": [7], "evaluations": {"test": {}}}
+    path = write_study(results, parts={"Measured": {}, "Planned": planned})
+    (finding,) = read_findings(results, [load_study(path)])
+    assert [part.verdict for part in finding.parts] == ["supported", "not measured"]
+    assert "1 supported wherever tested" in findings_files([finding])["findings.md"].text
 
 
 @pytest.mark.usefixtures("few_scenes")

@@ -249,16 +249,18 @@ def test_published_figures_stand_apart(results):
     edit(results, "best", dataset="nyuv2")
     files = texts(results)
     ranked, published = files["leaderboard.md"].split("## nyuv2: published figures")
-    assert "| both | 0.110 |" in published
+    assert "| MC dropout + heteroscedastic regression | 0.110 |" in published
     assert "arxiv.org" in published
-    assert "| both" not in ranked
-    assert "both" not in files["leaderboard.csv"]
+    assert "MC dropout" not in ranked
+    assert "MC dropout" not in files["leaderboard.csv"]
 
 
 def test_a_file_renames_rows_and_never_merges_methods(results, refused):
     edit(results, "worse", samples=5)
     (results / "method_names.yaml").write_text("MC dropout: [best, w*]")
     assert list(standings(results)) == ["MC dropout (T=1)", "close", "MC dropout (T=5)"]
+    (results / "method_names.yaml").write_text("Mine: [best, close]")
+    assert len(standings(results)) == 3  # although only their names tell these two apart
     (results / "method_names.yaml").write_text("One: best\nOther: b*")
     assert "several names: One; Other" in refused("leaderboard", results)
     (results / "method_names.yaml").write_text("- best")
@@ -291,6 +293,9 @@ def test_object_novelty_ranks_a_set_of_anomalies_and_is_called_optimistic(tmp_pa
     for name in "leaderboard.md", "leaderboard.html":
         assert "optimistic, since its two cues were first tried on those very sets" in files[name]
         assert "OOD AP (its own score)" in files[name]
+    titles = [board.title_of(metric) for metric in board.metrics]
+    assert len(set(titles)) == len(titles)
+    assert len(board.means_of("ood_ap_novelty")) == 2
 
     shutil.rmtree(tmp_path / "records/objects")
     assert read_leaderboard(tmp_path).boards[0].ranked_by == "ood_ap_novelty"

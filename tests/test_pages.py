@@ -8,6 +8,9 @@ from scipy import ndimage, special, stats
 from browsing import NAME, clipped_in
 from helpers import save
 from pixeldoubt.cli import main
+from pixeldoubt.evaluation.examples import load_examples
+from pixeldoubt.reporting.colours import colouring_for
+from pixeldoubt.reporting.panels import Panel
 from submissions import CLASSES, SIZE, Small
 
 
@@ -221,7 +224,7 @@ def test_unknown_objects_are_outlined_and_named_and_the_best_map_opens(visit, tm
     (picture,) = colours(page)
     is_unknown = targets[0] == 2
     outline = ndimage.binary_dilation(is_unknown) & ~is_unknown
-    np.testing.assert_array_equal((picture == [0, 230, 120]).all(-1), outline)
+    np.testing.assert_array_equal((picture == [0, 230, 118]).all(-1), outline)
     assert picture[0, 0].sum() < picture[4, 5].sum() / 2  # The sky scores as high as the person.
     read = [point_at(page, row, 5)[0]["truth"] for row in (0, 1, 4)]
     assert read == ["not scored", "road", "unknown object"]
@@ -240,6 +243,22 @@ def test_anomalies_are_named_and_their_best_map_opens(visit, tmp_path):
     expect(page.locator("#layer")).to_have_value("score_knn")
     assert "the knn map does best, with 1.00" in page.inner_text(".answers")
     assert point_at(page, 4, 5)[0]["truth"] == "unknown object (anomaly)"
+
+
+def test_one_pass_on_anomalies_has_an_entropy_and_no_black_tile(visit, tmp_path):
+    data = Small(tmp_path, "segmentation")
+    data.mark_anomalies()
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(3), data.targets.shape)
+    probabilities = np.moveaxis(probabilities, -1, 1)
+    data.score(tmp_path / "out", {"logits": np.log(probabilities[:, None])}, examples=3)
+    page = visit(tmp_path / "out/report.html", "?image=a/00")
+    shown(page, "a/00")
+    assert page.inner_text("#layer option:checked") == "entropy"
+    total = float(point_at(page, 4, 5)[0]["total"])
+    assert total == pytest.approx(stats.entropy(probabilities[0, :, 4, 5]), rel=1e-3)
+
+    spec, examples = load_examples(tmp_path / "out/examples.npz")
+    assert Panel(examples[0], colouring_for(spec, examples)).layout.titles == ["truth", "total"]
 
 
 def test_a_shared_link_opens_at_the_explorer(visit, classes):

@@ -106,6 +106,24 @@ def test_published_figures_do_not_stand_beside_corrupted_images(anomalies, tmp_p
     assert "No published figures" in refused("table", record, "--published")
 
 
+def test_published_figures_stand_only_beside_their_own_protocol(tmp_path, capsys, refused):
+    data = Small(tmp_path, "depth")
+    data.score(tmp_path / "first", data.guessed())
+    for protocol in "eigen", "laina":
+        copy = shutil.copytree(tmp_path / "first", tmp_path / "records" / protocol)
+        changes = {"dataset": "nyuv2", "protocol": protocol}
+        (copy / "result.json").write_text(json.dumps(record_in(copy) | changes))
+    *_, last = csv_rows(capsys, tmp_path / "records", "--published", "--columns=abs_rel")
+    by_protocol = [value for title, value in last.items() if title.endswith("AbsRel ↓")]
+    assert [float(value) if value else None for value in by_protocol] == [None, 0.11]
+    assert "--protocol laina" in refused("table", tmp_path / "records/eigen", "--published")
+
+
+def test_rows_by_score_say_nothing_of_a_score_that_stands_in(anomalies, capsys):
+    assert main(["table", str(anomalies[0]), "--scores-as-rows"]) == 0
+    assert "novelty" not in "".join(capsys.readouterr())
+
+
 def test_object_novelty_is_called_optimistic_only_where_it_was_tried(anomalies, tmp_path, capsys):
     tried, untried = (
         moved_to(dataset, anomalies[0], tmp_path, renamed=("good", "object_novelty"))
@@ -137,7 +155,11 @@ def test_groups_have_short_headings_in_the_given_order(anomalies, tmp_path, caps
     for dataset in "road-anomaly", "smiyc-anomaly":
         moved_to(dataset, anomalies[0], tmp_path / "records")
     flags = "--scores-as-rows", "--published", "--intervals", "--group", "smiyc-anomaly", "A & B"
-    text = table(capsys, tmp_path / "records", *flags)
+    long_name = "SegFormer-B5 fine-tuned on Cityscapes & Mapillary, with DINOv2 novelty"
+    text = table(capsys, tmp_path / "records", *flags, "--row", "first", long_name)
+    first_cells = [line.partition(" & ")[0] for line in text.split(r"\midrule")[1].splitlines()]
+    shown_name = "".join(first_cells).replace(r"\enspace", "").replace(" ", "")
+    assert shown_name == long_name.replace("&", r"\&").replace(" ", "")
     assert r" &  & \multicolumn{2}{c}{A \& B} & \multicolumn{2}{c}{road-anomaly} \\" in text
     assert r"\cmidrule(lr){3-4}\cmidrule(lr){5-6}" in text
     assert text.split(r"\midrule")[2].count(r"RbA\textsuperscript{a}") == 1

@@ -281,22 +281,22 @@ def test_a_table_names_the_score_that_stands_in_for_novelty(tmp_path, capsys):
     anomalies = {"task": "anomaly", "normal": [0, 1], "anomaly": [2], "splits": splits}
     data.file.write_text(json.dumps(anomalies))
     records = tmp_path / "records"
-    entropy = data.score(records / "entropy", data.guessed())
+    entropy = data.score(records / "plain", data.guessed())
     knn = data.score(records / "near", {"score_knn": data.guessed()["logits"][:, 0, 2]})
 
     for file_format in "tex", "md", "csv":
         flags = f"--format={file_format}", "--caption=Mine"
-        alone = table(capsys, records / "entropy", *flags)
-        assert "total uncertainty" in alone
+        alone = table(capsys, records / "plain", *flags)
+        assert "entropy" in alone
         together = table(capsys, records, *flags)
-        assert "total uncertainty" in together
+        assert "entropy" in together
         assert "novelty" not in alone + together
     default = table(capsys, records, "--format=tex")
     assert "Score names the map" in default
     assert default.count("OOD AP") == 1
     rows = csv.DictReader(together.splitlines())
     assert {row["Score"]: float(row["OOD AP ↑"]) for row in rows} == pytest.approx(
-        {"total uncertainty": entropy["ood_ap"], "knn": knn["ood_ap_knn"]}, abs=1e-3
+        {"entropy": entropy["ood_ap"], "knn": knn["ood_ap_knn"]}, abs=1e-3
     )
 
     assert main(["leaderboard", str(tmp_path)]) == 0

@@ -72,9 +72,14 @@ def test_a_row_says_what_it_is_and_how_it_was_made(visit, site):
 def test_published_figures_sort_by_value_best_first(visit, site):
     section = visit(site / "leaderboard.html").locator("#camvid-published-figures")
     choose(section, "miou")
-    assert column(section, "method") == ["both", "aleatoric", "epistemic", "baseline"]
+    assert numbers(section, "miou") == [0.675, 0.674, 0.672, 0.671]
     choose(section, "calibration_mse")
-    assert column(section, "method") == ["both", "aleatoric", "baseline", "epistemic"]
+    assert column(section, "method") == [
+        "MC dropout + logit noise",
+        "Logit noise",
+        "Plain network",
+        "MC dropout",
+    ]
 
 
 def test_sorting_twice_flips_the_arrow_and_leaves_what_is_missing_last(visit, site):

@@ -1,10 +1,12 @@
 - source: Kendall and Gal (2017)
   link: https://arxiv.org/abs/1703.04977
+  protocol: full
   differences: >-
     Their network is a DeepLab, trained on a GPU. No spread over seeds is given.
   metrics: [miou]
+  # These are the paper's baseline, and its aleatoric, epistemic and combined models.
   methods:
-    baseline: [0.365]
-    aleatoric: [0.371]
-    epistemic: [0.367]
-    both: [0.373]
+    Plain network: [0.365]
+    Logit noise: [0.371]
+    MC dropout: [0.367]
+    MC dropout + logit noise: [0.373]

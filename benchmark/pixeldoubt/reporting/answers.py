@@ -7,6 +7,7 @@ import numpy as np
 from pixeldoubt.evaluation import Example, Record, Result
 from pixeldoubt.evaluation.gallery import WORST
 from pixeldoubt.metrics import Curve
+from pixeldoubt.reporting.map_names import TOTAL, map_title
 from pixeldoubt.reporting.metric_names import caveats_on_scores, key_metrics, title_of
 from pixeldoubt.reporting.plots import SKY, by_stratum
 from pixeldoubt.reporting.record_text import listed, number
@@ -225,11 +226,11 @@ def _out_of_distribution(record: Record) -> Answer | None:
     if not precisions:
         return None
     metric = precisions[0]
-    map_name = _map_of(metric)
+    title = map_title(_map_of(metric), record.task, values)
 
     text = (
-        f"The {map_name.replace('_', ' ')} map finds out-of-distribution pixels with an average "
-        f"precision of {values[metric]:.2f}."
+        f"The {title} map finds out-of-distribution pixels with an average precision of "
+        f"{values[metric]:.2f}."
     )
     false_positive_rate = values.get(metric.replace("_ap", "_fpr95", 1))
     if false_positive_rate is not None:
@@ -238,9 +239,9 @@ def _out_of_distribution(record: Record) -> Answer | None:
     precision_by_map = _precision_by_map(record)
     best = best_map_for_unknown(record)
     if best is not None and precision_by_map[best] > values[metric]:
+        best_title = map_title(best, record.task, values)
         text += (
-            f" On these images the {best.replace('_', ' ')} map does best, "
-            f"with {precision_by_map[best]:.2f}."
+            f" On these images the {best_title} map does best, with {precision_by_map[best]:.2f}."
         )
     text = " ".join([text, *caveats_on_scores(record.dataset, values)])
     return Answer("The unknown", text, link="#metrics")
@@ -261,7 +262,7 @@ def _precision_by_map(record: Record) -> dict[str, float]:
 
 def _map_of(metric: str) -> str:
     """Return the map that an `ood_ap*` metric is measured on."""
-    return metric.removeprefix("ood_ap").removeprefix("_") or "total"
+    return metric.removeprefix("ood_ap").removeprefix("_") or TOTAL
 
 
 def _training(record: Record) -> Answer | None:

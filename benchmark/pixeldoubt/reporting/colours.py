@@ -22,6 +22,8 @@ from pixeldoubt.reporting.record_text import TASK_LABELS
 
 NO_TARGET = "#d9d9d9"
 """The colour of a pixel without a value."""
+UNKNOWN_OUTLINE = 0, 230, 118
+"""The RGB colour around unknown objects: a green that the maps' scales lack."""
 _USUAL_ORDER = "truth", "prediction", "error", DISAGREEMENT, "aleatoric", "epistemic", "total"
 _CLIPPED_SHARE = 0.01
 """The share of an image's pixels that may lie beyond either end of a scale."""
@@ -59,6 +61,14 @@ def is_mask(title: str) -> bool:
     return title.split()[0] in ("truth", "prediction", "rater", "sample")
 
 
+def has_total(example: Example) -> bool:
+    """Return whether an example has both parts of the total uncertainty.
+
+    On an anomaly set it may have them although it holds no predicted classes.
+    """
+    return {"aleatoric", "epistemic"}.isdisjoint(example.prediction.missing)
+
+
 def in_display_order(titles: Collection[str]) -> list[str]:
     """Return the usual layers first, then the scores, then the raters' and the sampled masks."""
     usual = [title for title in _USUAL_ORDER if title in titles]
@@ -85,11 +95,11 @@ class Colouring(ABC):
         """Return an example's maps in display order, with its truth and error if it has a target.
 
         Args:
-            with_total: Include the total uncertainty, unless a map of the prediction is missing.
+            with_total: Include the total uncertainty, if the method gives both of its parts.
         """
         prediction = example.prediction
         layers = dict(prediction.planes)
-        if with_total and not prediction.missing:
+        if with_total and has_total(example):
             layers["total"] = prediction.total
 
         target = example.target

@@ -11,6 +11,7 @@ from pixeldoubt.evaluation import Record
 from pixeldoubt.reporting.comparison_grid import comparison_grid
 from pixeldoubt.reporting.explorer import explorer_data
 from pixeldoubt.reporting.markup import page
+from pixeldoubt.reporting.metric_names import caveats_on_scores
 from pixeldoubt.reporting.record_text import MetricRow, heading, metric_rows
 from pixeldoubt.reporting.stored_evaluations import (
     StoredEvaluation,
@@ -47,14 +48,15 @@ def comparison_page(folders: Sequence[Path], map_names: Sequence[str] = ()) -> G
         columns.append(_Column(name, evaluation.record, rows))
         metrics |= rows
     examples = [[evaluation.examples[image_id] for image_id in ids] for evaluation in evaluations]
-    first = evaluations[0]
+    records = [evaluation.record for evaluation in evaluations]
     return page(
         "comparison.html",
         title="Evaluations side by side",
         columns=columns,
         metrics=metrics,
+        caveats=caveats_on_scores(records[0].dataset, metrics),
         grid=comparison_grid(choose_maps(sides, map_names), ids),
-        explorer=explorer_data(first.spec, names, examples, first.record.images),
+        explorer=explorer_data(evaluations[0].spec, names, examples, records),
     )
 
 

@@ -1,24 +1,21 @@
 """The grid on a comparison's page: a row for each image, and a column with a menu for each side."""
 
-import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.colors import LogNorm
 from numpy.typing import NDArray
-from PIL import Image
 from scipy import ndimage
 
 from pixeldoubt.data import Photo
-from pixeldoubt.reporting.colours import Scale
+from pixeldoubt.reporting.colours import UNKNOWN_OUTLINE, Scale
 from pixeldoubt.reporting.map_pictures import (
-    OUTLINE_RGB,
     pictures_of_map,
     shared_colouring,
     unknown_objects,
 )
-from pixeldoubt.reporting.markup import data_url
+from pixeldoubt.reporting.markup import jpeg_url
 from pixeldoubt.reporting.record_text import number
 from pixeldoubt.reporting.stored_evaluations import ShownMap, method_names
 
@@ -66,7 +63,8 @@ def comparison_grid(shown: Sequence[ShownMap], ids: Sequence[str]) -> Grid:
     def urls_of(pictures: Sequence[Photo]) -> list[str]:
         urls = []
         for picture, mask in zip(pictures, masks, strict=True):
-            urls.append(_jpeg_url(picture if mask is None else _outlined(picture, mask)))
+            outlined = picture if mask is None else _outlined(picture, mask)
+            urls.append(jpeg_url(outlined, quality=80))
         return urls
 
     sides = []
@@ -85,14 +83,8 @@ def _outlined(picture: Photo, mask: NDArray[np.bool_]) -> Photo:
     """Return a picture with a line just outside a mask, so that the line hides no small object."""
     widened = ndimage.binary_dilation(mask, iterations=_OUTLINE_PIXELS)
     outlined = picture.copy()
-    outlined[widened & ~mask] = OUTLINE_RGB
+    outlined[widened & ~mask] = UNKNOWN_OUTLINE
     return outlined
-
-
-def _jpeg_url(picture: Photo) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(picture).save(buffer, "JPEG", quality=80)
-    return data_url("image/jpeg", buffer.getvalue())
 
 
 def _key_of(scale: Scale) -> tuple[str, str, str] | None:

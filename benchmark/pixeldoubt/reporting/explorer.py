@@ -1,29 +1,27 @@
 """The data behind the explorer: the maps of some evaluations, packed as JSON for explorer.js."""
 
 import base64
-import io
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 from matplotlib.colors import LogNorm
 from numpy.typing import NDArray
-from PIL import Image
 
 from pixeldoubt.common.byte_planes import deflated_planes
-from pixeldoubt.data import Photo, Spec
-from pixeldoubt.evaluation import Example
+from pixeldoubt.data import Spec
+from pixeldoubt.evaluation import Example, Record
 from pixeldoubt.inference.prediction import SCORE_PREFIX
+from pixeldoubt.metrics.components import ANOMALY
 from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
-from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for, in_display_order, is_mask
-from pixeldoubt.reporting.markup import data_url
+from pixeldoubt.reporting.colours import Colouring, colouring_for, in_display_order, is_mask
+from pixeldoubt.reporting.map_names import TOTAL, map_title
+from pixeldoubt.reporting.markup import jpeg_url
 
 _DROPPED_BITS = 10
 """How many of a float32's 23 bits of mantissa are dropped. Four significant digits remain."""
 _DERIVED_LAYERS = "error", "total"
 """The layers that the page works out for itself."""
-_ANOMALY = 1
-"""The label of an unknown object in a set of anomalies."""
 _NOVELTY_UNIT = (
     "−log₁₀ of the share of the method's own validation pixels that score higher, "
     "extrapolated past 4"
@@ -88,7 +86,7 @@ def explorer_data(
     spec: Spec,
     names: Sequence[str],
     examples: Sequence[Sequence[Example]],
-    scored: int,
+    records: Sequence[Record],
     first_layer: str | None = None,
 ) -> ExplorerData | None:
     """Return some evaluations' maps on shared colour scales, or None if there are no examples.
@@ -96,7 +94,7 @@ def explorer_data(
     Args:
         names: The name of each evaluation.
         examples: The examples of each evaluation: the same images, in the same order.
-        scored: How many images the split has.
+        records: The record of each evaluation.
         first_layer: The layer to open on, such as `score_knn`.
     """
     if not examples[0]:
@@ -107,14 +105,15 @@ def explorer_data(
     for example in all_examples:
         titles |= dict.fromkeys(colouring.layers(example, with_total=True))
 
+    scales = [_scale_data(title, colouring, records) for title in in_display_order(titles)]
     blob_indices: dict[str, int] = {}
     images = [_image_data(views, colouring, blob_indices) for views in zip(*examples, strict=True)]
     return ExplorerData(
         task=spec.task,
-        scored=scored,
+        scored=records[0].images,
         names=list(names),
         first_layer=first_layer,
-        scales=[_scale_data(title, colouring.scale(title)) for title in in_display_order(titles)],
+        scales=scales,
         images=images,
         blobs=list(blob_indices),
     )
@@ -138,9 +137,9 @@ def _image_data(
 def _view_data(example: Example, colouring: Colouring, blob_indices: dict[str, int]) -> _ViewData:
     layers = colouring.layers(example, with_total=True)
     blobs = {title: _pack(layer) for title, layer in layers.items() if title not in _DERIVED_LAYERS}
-    blobs["photo"] = _jpeg_url(example.image)
+    blobs["photo"] = jpeg_url(example.image, quality=92, subsampling=0)
     if colouring.spec.is_anomaly:
-        blobs["unknown"] = _pack(layers["truth"] == _ANOMALY)
+        blobs["unknown"] = _pack(layers["truth"] == ANOMALY)
     elif example.unknown is not None:
         blobs["unknown"] = _pack(example.unknown.numpy())
     for blob in blobs.values():
@@ -167,15 +166,13 @@ def _pack(layer: NDArray[Any]) -> str:
     return base64.b64encode(deflated_planes(rounded.astype("<u4"))).decode()
 
 
-def _jpeg_url(photo: Photo) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(photo).save(buffer, "JPEG", quality=92, subsampling=0)
-    return data_url("image/jpeg", buffer.getvalue())
-
-
-def _scale_data(title: str, scale: Scale) -> _ScaleData:
+def _scale_data(title: str, colouring: Colouring, records: Sequence[Record]) -> _ScaleData:
+    scale = colouring.scale(title)
     rgba = scale.colours(np.arange(scale.colours.N), bytes=True)
     name, question = _NOVELTY_MAPS.get(title, (title.removeprefix(SCORE_PREFIX), ""))
+    if title == TOTAL:
+        names = {map_title(TOTAL, record.task, record.overall) for record in records}
+        name = names.pop() if len(names) == 1 else "total uncertainty"
     return _ScaleData(
         layer=title,
         title=name,

@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 
 from pixeldoubt.common.console import say
 from pixeldoubt.errors import require
+from pixeldoubt.evaluation import Record
 from pixeldoubt.evaluation.examples import load_examples
 from pixeldoubt.evaluation.records import EXAMPLE_MAPS, MAPS, read_record
 from pixeldoubt.inference.prediction import SCORE_PREFIX
@@ -21,6 +22,7 @@ from pixeldoubt.reporting.fonts import families_for
 from pixeldoubt.reporting.image_grid import draw_grid
 from pixeldoubt.reporting.map_names import map_title, metric_on
 from pixeldoubt.reporting.markup import anchors_for
+from pixeldoubt.reporting.metric_names import caveats_on_scores
 from pixeldoubt.reporting.panels import Panel
 from pixeldoubt.reporting.plots import breakdown_charts, reliability_charts, retention_charts
 from pixeldoubt.reporting.record_text import BREAKDOWNS, listed
@@ -57,10 +59,13 @@ _LINE_STYLES: dict[str, dict[str, Any]] = {
 
 
 def figures_of(folder: Path, image_ids: Sequence[str] = ()) -> NamedFigures:
-    """Yield the charts of one evaluation, and a panel for each of these images, or else of all."""
+    """Yield one evaluation's charts, and a panel for each of these images or of all kept ones."""
     if image_ids:
         check_kept(read_evaluations([folder]), image_ids)
-    yield from _drawn(_stored_charts(folder))
+    record = read_record(folder)
+    for caveat in caveats_on_scores(record.dataset, record.overall):
+        say(caveat)
+    yield from _drawn(_stored_charts(folder, record))
 
     if not (folder / EXAMPLE_MAPS).exists():
         return
@@ -97,10 +102,14 @@ def shared_figures(
         yield "grid", draw_grid(shown, labels, image_ids)
     else:
         say(
-            "There is no grid, for no image was kept by all. Give eval the same --examples above 0."
+            "There is no grid, because these evaluations kept no image in common. Repeat eval or "
+            "score with the same --examples, above 0."
         )
 
     _say_missing_curves(shown)
+    precisions = [metric_on("ood_ap", side.map_name) for side in shown]
+    for caveat in caveats_on_scores(evaluations[0].record.dataset, precisions):
+        say(caveat)
     yield from _drawn(shared_charts(shown, labels, names or methods))
 
 
@@ -125,9 +134,8 @@ def _say_missing_curves(shown: Sequence[ShownMap]) -> None:
         )
 
 
-def _stored_charts(folder: Path) -> dict[str, Chart]:
+def _stored_charts(folder: Path, record: Record) -> dict[str, Chart]:
     """Return the charts of the evaluation in a folder, by a title that includes their section."""
-    record = read_record(folder)
     sections = {
         "reliability": reliability_charts(read_reliability(folder)),
         "sparsification": retention_charts(read_retention(folder), record.task),

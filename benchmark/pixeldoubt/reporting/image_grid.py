@@ -18,10 +18,9 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from pixeldoubt.data import Photo
-from pixeldoubt.reporting.colours import Scale
+from pixeldoubt.reporting.colours import UNKNOWN_OUTLINE, Scale
 from pixeldoubt.reporting.fonts import families_for
 from pixeldoubt.reporting.map_pictures import (
-    OUTLINE_RGB,
     pictures_of_map,
     shared_colouring,
     truths_of,
@@ -98,10 +97,11 @@ def _columns(
     ids: Sequence[str],
     truths: Sequence[NDArray[Any]],
 ) -> list[_Column]:
-    """Return the photos, the ground truth unless an outline shows all of it, and the maps.
+    """Return the columns of the grid: the photos, the ground truth, and then the maps.
 
-    Maps of the same name share their scale. Photos come again before a map of other photos, such
-    as corrupted ones.
+    An anomaly set needs no column of ground truth, since the outlines show it. Maps of the same
+    name share their scale. If an evaluation saw other photos, such as corrupted ones, those photos
+    get a column before its map.
     """
     columns = []
     last_photos: list[Photo] = []
@@ -118,7 +118,8 @@ def _columns(
         # True and predicted depths share a scale, which all the predictions in the grid decide.
         predicting = [side.evaluation for side in shown if side.layer == "prediction"]
         scale = shared_colouring(predicting or [shown[0].evaluation], ids).scale("truth")
-        columns.insert(1, _Column("Ground truth", [scale.to_rgb(each) for each in truths], scale))
+        pictures = [scale.to_rgb(truth) for truth in truths]
+        columns.insert(1, _Column("Ground truth", pictures, scale))
     return columns
 
 
@@ -141,7 +142,7 @@ def _add_axes(figure: Figure, left: float, top: float, width: float, height: flo
 def _draw_outline(axes: Axes, mask: NDArray[np.bool_], line_width: float) -> None:
     """Outline an (H, W) mask, with a line that stays sharp at any zoom."""
     if mask.any() and not mask.all() and min(mask.shape) > 1:
-        colour = tuple(channel / 255 for channel in OUTLINE_RGB)
+        colour = tuple(channel / 255 for channel in UNKNOWN_OUTLINE)
         axes.contour(mask, levels=[0.5], colors=[colour], linewidths=line_width)
 
 

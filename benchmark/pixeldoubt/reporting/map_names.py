@@ -35,17 +35,18 @@ def maps_in(values: Mapping[str, float]) -> list[str]:
     return kinds + scores_in(values)
 
 
-def default_map(task: Kind, maps: Collection[str]) -> str:
+def default_map(task: Kind, maps: Collection[str]) -> str | None:
     """Return the map that stands for a method, of those that it has.
 
-    The best of several maps is never taken, since that would be a choice made on the test set.
+    The best of several maps is never taken, since that would be a choice made on the test set. A
+    method that has several scores and nothing else therefore has no default map.
     """
     scores = [name for name in maps if name not in UNCERTAINTY_KINDS]
     preferred = [TOTAL]
     if task == "anomaly":
         only_score = scores if len(scores) == 1 else []
         preferred = [OBJECT_NOVELTY, NOVELTY, *only_score, TOTAL]
-    return next((name for name in (*preferred, *maps) if name in maps), TOTAL)
+    return next((name for name in preferred if name in maps), None)
 
 
 def map_title(map_name: str, task: Kind, values: Mapping[str, float]) -> str:

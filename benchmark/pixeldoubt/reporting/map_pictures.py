@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 from pixeldoubt.data import Photo
 from pixeldoubt.metrics.components import ANOMALY
 from pixeldoubt.reporting.colours import Colouring, Scale, colouring_for
-from pixeldoubt.reporting.stored_evaluations import ShownMap, StoredEvaluation, with_total
+from pixeldoubt.reporting.stored_evaluations import ShownMap, StoredEvaluation
 
-OUTLINE_RGB = 0, 230, 118
-"""A green that the maps' colour scales lack."""
 _UNSCORED_GREY = 128
 _UNSCORED_OPACITY = 0.75
 
@@ -29,7 +27,7 @@ def shared_colouring(evaluations: Sequence[StoredEvaluation], ids: Sequence[str]
     """Return colour scales that suit these images in all these evaluations."""
     examples = []
     for evaluation in dict.fromkeys(evaluations):
-        examples += [with_total(evaluation.examples[image_id]) for image_id in ids]
+        examples += [evaluation.examples[image_id] for image_id in ids]
     return colouring_for(evaluations[0].spec, examples)
 
 
@@ -56,7 +54,7 @@ def pictures_of_map(shown: ShownMap, ids: Sequence[str], colouring: Colouring) -
     scale = colouring.scale(shown.layer)
     pictures = []
     for image_id in ids:
-        example = with_total(shown.evaluation.examples[image_id])
+        example = shown.evaluation.examples[image_id]
         layers = colouring.layers(example, with_total=True)
         picture = scale.to_rgb(layers[shown.layer])
         if shown.evaluation.spec.is_anomaly:

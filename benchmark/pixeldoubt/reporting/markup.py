@@ -2,13 +2,16 @@
 
 import base64
 import html
+import io
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from pixeldoubt.common.generated import Generated
+from pixeldoubt.data import Photo
 
 _TEMPLATES = Environment(
     loader=PackageLoader("pixeldoubt.reporting"),
@@ -80,6 +83,13 @@ def anchors_for(titles: Iterable[str]) -> list[str]:
 def data_url(media_type: str, content: bytes) -> str:
     """Return a URL that holds a file's content, so that a page needs no file beside it."""
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def jpeg_url(photo: Photo, **encoder_options: int) -> str:
+    """Return a data URL of (H, W, 3) RGB pixels. The options are those of Pillow's JPEG encoder."""
+    buffer = io.BytesIO()
+    Image.fromarray(photo).save(buffer, "JPEG", **encoder_options)
+    return data_url("image/jpeg", buffer.getvalue())
 
 
 def markdown_text(text: str) -> str:

@@ -112,11 +112,6 @@ def _spelt_out(metric: str) -> str:
     return f"{title} ({map_name})" if map_name else title
 
 
-def ranking_of(metric: str) -> str:
-    """Return the name of the map that an `ood_*` metric is measured on."""
-    return score_in(metric) or "total uncertainty"
-
-
 def with_arrow(title: str, meaning: Meaning) -> str:
     """Return a title with an arrow towards the better end, if the metric has one."""
     return title + _ARROWS.get(meaning.better, "")

@@ -18,8 +18,16 @@ from pixeldoubt.data.resizing import resize_photo, resize_target
 from pixeldoubt.evaluation import Example
 from pixeldoubt.inference.prediction import SCORE_PREFIX
 from pixeldoubt.methods.thresholds import FLAGGED
-from pixeldoubt.reporting.colours import NO_TARGET, Colouring, Scale, colouring_for, is_mask
+from pixeldoubt.reporting.colours import (
+    NO_TARGET,
+    Colouring,
+    Scale,
+    colouring_for,
+    has_total,
+    is_mask,
+)
 from pixeldoubt.reporting.keys import draw_key, key_height
+from pixeldoubt.reporting.map_names import TOTAL, map_title
 
 DPI = 100
 _TILE_WIDTH = 384
@@ -127,7 +135,7 @@ class Panel:
     def tiles(self, example: Example, row: int = 0) -> Iterator[Tile]:
         """Yield the photo and the maps of an example, placed in a row. A missing map is grey."""
         size = self.layout.tile_size
-        layers = self._colouring.layers(example, with_total="total" in self._scales)
+        layers = self._colouring.layers(example, with_total=TOTAL in self._scales)
         missing = np.full((1, 1), np.nan)
         photo = resize_photo(example.image, size)
         if FLAGGED in example.extras:
@@ -184,8 +192,8 @@ class Panel:
         return figure
 
     def _heading_of(self, title: str) -> str:
-        if title == "total" and self._colouring.spec.kind == "segmentation":
-            return "entropy"
+        if title == TOTAL:
+            return map_title(TOTAL, self._colouring.spec.kind, values={})
         return title.removeprefix(SCORE_PREFIX)
 
     def _keys(self) -> list[_Key]:
@@ -219,7 +227,7 @@ def _default_titles(example: Example, colouring: Colouring) -> list[str]:
     total. The variance of a depth is learnt as noise, and stays aleatoric.
     """
     hidden = {title for title in example.extras if is_mask(title)}
-    is_single_pass = not colouring.has_epistemic and not example.prediction.missing
+    is_single_pass = not colouring.has_epistemic and has_total(example)
     shows_total = is_single_pass and colouring.spec.task == "segmentation"
     if is_single_pass:
         hidden.add("epistemic")

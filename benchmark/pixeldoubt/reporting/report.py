@@ -61,7 +61,7 @@ def write_report(folder: Path, result: Result) -> Path:
         title=heading(record),
         record=record,
         explorer=explorer_data(
-            result.spec, [record.name], [result.examples], record.images, _first_layer(result)
+            result.spec, [record.name], [result.examples], [record], _first_layer(result)
         ),
         close_ups=_close_ups(result.examples, colouring),
         answers=answers_of(result),

@@ -38,7 +38,7 @@ def shared_charts(
 
     Args:
         labels: The name of each map in a legend.
-        method_labels: Those for reliability, which is of a method and not of one of its maps.
+        method_labels: The names for a reliability diagram, which is of a method and not of a map.
     """
     curves = []
     for side, label in zip(shown, labels, strict=True):
@@ -59,7 +59,8 @@ def detection_charts(curves: Sequence[LabelledCurve]) -> dict[str, Chart]:
             precision_series.append(_NO_CURVE)
             roc_series.append(_NO_CURVE)
             continue
-        # The average precision is the area under steps: a precision holds back to the last recall.
+        # The curve is drawn as steps, whose area is the average precision. Each point's precision
+        # holds from the recall of the point before it.
         step_ends = np.append(0, curve.recall).repeat(2)[1:-1]
         points = points_of(step_ends, curve.precision.repeat(2))
         ap = _in_brackets("AP", record, metric_on("ood_ap", curve.ranking))
@@ -123,7 +124,7 @@ def _sparsification_charts(shown: Sequence[ShownMap], labels: Sequence[str]) -> 
 
 
 def _gaps_from_oracle(curve: Retention, oracle: Retention | None) -> list[Point]:
-    """Return the curve whose area is the AUSE: error less the oracle's, over that of all pixels."""
+    """Return (error − the oracle's error) / the error of all pixels. Its area is the AUSE."""
     if oracle is None or not oracle.error[0] > 0:
         return []
     return points_of(curve.kept, (curve.error - oracle.error) / oracle.error[0])

@@ -1,7 +1,7 @@
 """Evaluations as their folders hold them, and the choice of their images and maps for a figure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from pixeldoubt.evaluation.per_image import PER_IMAGE
 from pixeldoubt.evaluation.records import EXAMPLE_MAPS, open_record
 from pixeldoubt.inference.prediction import SCORE_PREFIX, UNCERTAINTY_KINDS
 from pixeldoubt.options import MOST_EXAMPLES
-from pixeldoubt.reporting.map_names import default_map, map_title, maps_in
+from pixeldoubt.reporting.colours import has_total
+from pixeldoubt.reporting.map_names import TOTAL, default_map, map_title, maps_in
 from pixeldoubt.reporting.record_text import listed, setting_of
 
 _PREDICTION_MAPS = "prediction", "error"
@@ -39,21 +40,18 @@ class StoredEvaluation:
         example = next(iter(self.examples.values()), None)
         if example is None:
             return maps_in(self.record.overall)
-        maps = with_total(example).prediction.uncertainty_maps
-        names = [name.removeprefix(SCORE_PREFIX) for name in maps]
-        if "prediction" in example.prediction.planes:
+        planes = example.prediction.planes
+        names = [TOTAL] if has_total(example) else []
+        names += [name.removeprefix(SCORE_PREFIX) for name in planes if name != "prediction"]
+        if "prediction" in planes:
             names += _PREDICTION_MAPS
         return names
 
-
-def with_total(example: Example) -> Example:
-    """Return an example whose total uncertainty can be drawn, if it has both parts of that.
-
-    An anomaly set's examples hold no predicted classes, and so would count as having no total.
-    """
-    if example.prediction.missing != ("prediction",):
-        return example
-    return replace(example, prediction=replace(example.prediction, missing=()))
+    @property
+    def usual_map(self) -> str:
+        """The map to show without `--maps`: the method's `default_map`, or else its first."""
+        names = self.map_names
+        return default_map(self.record.task, names) or next(iter(names), TOTAL)
 
 
 class ShownMap(NamedTuple):
@@ -104,10 +102,10 @@ def choose_maps(evaluations: Sequence[StoredEvaluation], names: Sequence[str]) -
     """Pair evaluations with the names of `--maps`.
 
     One name serves every evaluation, and one evaluation can show several maps. Without names, each
-    evaluation shows its `default_map`.
+    evaluation shows its usual map.
     """
     if not names:
-        names = [default_map(each.record.task, each.map_names) for each in evaluations]
+        names = [evaluation.usual_map for evaluation in evaluations]
     if len(evaluations) == 1:
         evaluations = [evaluations[0] for _ in names]
     if len(names) == 1:
@@ -130,7 +128,8 @@ def choose_maps(evaluations: Sequence[StoredEvaluation], names: Sequence[str]) -
 def method_names(evaluations: Sequence[StoredEvaluation]) -> list[str]:
     """Return each evaluation's method, with any conditions in which the evaluations differ.
 
-    Those that still have the same name get their number of samples, their seed or their folder.
+    If two names are still the same, they get the first detail in which their evaluations differ:
+    the number of samples, the seed, or the folder.
     """
     names = {evaluation: evaluation.record.name for evaluation in evaluations}
     # All are of one split, so only what follows its name can differ.
@@ -148,8 +147,8 @@ def method_names(evaluations: Sequence[StoredEvaluation]) -> list[str]:
     for details in samples, seeds, folders:
         longer_names = {}
         for evaluation, name in names.items():
-            of_namesakes = {details[other] for other in names if names[other] == name}
-            if len(of_namesakes) > 1:
+            details_of_namesakes = {details[other] for other in names if names[other] == name}
+            if len(details_of_namesakes) > 1:
                 longer_names[evaluation] = f"{name}, {details[evaluation]}"
         names |= longer_names
     return [names[evaluation] for evaluation in evaluations]
@@ -166,7 +165,8 @@ def common_ids(evaluations: Sequence[StoredEvaluation]) -> list[str]:
 
 def check_kept(evaluations: Sequence[StoredEvaluation], image_ids: Sequence[str]) -> None:
     """Refuse an image whose maps an evaluation did not keep, and say how to get them."""
-    lacking = [each for each in evaluations if not each.examples.keys() >= set(image_ids)]
+    wanted = set(image_ids)
+    lacking = [evaluation for evaluation in evaluations if wanted - set(evaluation.examples)]
     if not lacking:
         return
     split_ids = ArrayFile(lacking[0].folder / PER_IMAGE, _MOST_BYTES).load("ids").tolist()

@@ -1,7 +1,9 @@
 """The writers of a table as Markdown, LaTeX and CSV. In each, a user's text stays text."""
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import zip_longest
 
 from pixeldoubt.common.files import csv_text
 from pixeldoubt.reporting.markup import latex_text, markdown_text
@@ -9,6 +11,10 @@ from pixeldoubt.reporting.table_model import Column, Table, TableCell
 
 _MARKDOWN_EMPHASIS = {"bold": "**", "italic": "*", None: ""}
 _PUBLISHED_HEADING = "Published, and not measured here"
+_LETTERS_ON_A_PAGE = 72
+"""About how many small letters fit across a page of LaTeX's class `article`."""
+_LETTERS_BETWEEN_COLUMNS = 2
+_LEAST_LETTERS_FOR_NAMES = 12
 
 
 def markdown_table(table: Table) -> str:
@@ -67,7 +73,7 @@ def latex_table(table: Table, label: str) -> str:
         rf"\caption{{{latex_text(table.caption)}}}",
         rf"\label{{{label}}}",
         r"\smallskip",
-        rf"\begin{{tabular}}{{{alignments}}}",
+        rf"\begin{{tabular}}{{@{{}}{alignments}@{{}}}}",
         r"\toprule",
     ]
     if table.groups:
@@ -76,7 +82,9 @@ def latex_table(table: Table, label: str) -> str:
     lines.append(r"\midrule")
     lines += _latex_rows(table, table.rows)
     if table.published_rows:
-        heading = rf"\multicolumn{{{len(table.columns)}}}{{l}}{{\emph{{{_PUBLISHED_HEADING}}}}}"
+        heading = (
+            rf"\multicolumn{{{len(table.columns)}}}{{@{{}}l}}{{\emph{{{_PUBLISHED_HEADING}}}}}"
+        )
         lines += [r"\midrule", _latex_row([heading])]
         lines += _latex_rows(table, table.published_rows)
     lines += [r"\bottomrule", r"\end{tabular}"]
@@ -102,20 +110,64 @@ def _latex_group_headings(table: Table) -> list[str]:
 
 
 def _latex_rows(table: Table, rows: Sequence[Sequence[TableCell]]) -> list[str]:
-    """Return a line for each row, and a second for its intervals, which keeps the table narrow."""
-    marks = table.note_marks
-    has_repeats = any(row[0].is_repeat for row in rows)
-    lines: list[str] = []
+    """Return the lines of some rows, with a space between methods that have several rows."""
+    rows_by_method: list[list[Sequence[TableCell]]] = []
     for row in rows:
-        if lines and has_repeats and not row[0].is_repeat:
+        if not row[0].is_repeat:
+            rows_by_method.append([])
+        rows_by_method[-1].append(row)
+
+    name_width = _letters_for_names(table)
+    lines: list[str] = []
+    for method_rows in rows_by_method:
+        if lines and len(rows_by_method) < len(rows):
             lines.append(r"\addlinespace")
-        cells = zip(row, table.columns, strict=True)
-        line = _latex_row(_latex_cell(cell, column, marks) for cell, column in cells)
-        if any(cell.interval for cell in row):
-            lines.append(f"{line}[-3pt]")
-            line = _latex_row(_latex_interval(cell) for cell in row)
+        lines += _latex_method(table, method_rows, name_width)
+    return lines
+
+
+def _latex_method(table: Table, rows: Sequence[Sequence[TableCell]], name_width: int) -> list[str]:
+    """Return the lines of one method's rows.
+
+    Two things keep the table narrow. A row's intervals have a line of their own, and a name of
+    more than `name_width` letters continues in the first cell of the following lines.
+    """
+    marks = table.note_marks
+    lines_of_values = []
+    interval_lines = set()
+    for _, *cells in rows:
+        pairs = zip(cells, table.columns[1:], strict=True)
+        lines_of_values.append([_latex_cell(cell, column, marks) for cell, column in pairs])
+        if any(cell.interval for cell in cells):
+            interval_lines.add(len(lines_of_values))
+            lines_of_values.append([_latex_interval(cell) for cell in cells])
+
+    name = rows[0][0]
+    parts = textwrap.wrap(name.text, name_width) or [""]
+    name_cells = [latex_text(parts[0]), *(rf"\enspace {latex_text(part)}" for part in parts[1:])]
+    name_cells[-1] += _latex_mark(name, marks)
+
+    lines = []
+    blanks = ["" for _ in table.columns[1:]]
+    for index, (name_cell, values) in enumerate(zip_longest(name_cells, lines_of_values)):
+        line = _latex_row([name_cell or "", *(values or blanks)])
+        if index + 1 in interval_lines and index + 1 >= len(name_cells):
+            line += "[-3pt]"  # The small intervals move up, unless the name continues beside them.
         lines.append(line)
     return lines
+
+
+def _letters_for_names(table: Table) -> int:
+    """Return about how many letters fit in the first column, beside the others on a page."""
+    letters = _LETTERS_ON_A_PAGE
+    for index, column in enumerate(table.columns[1:], start=1):
+        widths = [len(column.title)]
+        for row in table.rows:
+            cell = row[index]
+            spread = len(cell.spread) + 1 if cell.spread else 0
+            widths += [len(cell.text) + spread, len(_interval_text(cell)) * 2 // 3]
+        letters -= max(widths) + _LETTERS_BETWEEN_COLUMNS
+    return max(letters, _LEAST_LETTERS_FOR_NAMES)
 
 
 def _latex_row(cells: Iterable[str]) -> str:
@@ -123,16 +175,18 @@ def _latex_row(cells: Iterable[str]) -> str:
 
 
 def _latex_cell(cell: TableCell, column: Column, marks: Mapping[str, str]) -> str:
-    if cell.is_repeat:
-        return ""
     text = _latex_numbers(cell.text) if column.is_number else latex_text(cell.text)
     if cell.emphasis == "bold":
         text = rf"\textbf{{{text}}}"
-    if cell.note:
-        text += rf"\textsuperscript{{{marks[cell.note]}}}"
+    text += _latex_mark(cell, marks)
     if cell.spread:
         text += rf"\,{{\scriptsize$\pm$\,{cell.spread}}}"
     return text
+
+
+def _latex_mark(cell: TableCell, marks: Mapping[str, str]) -> str:
+    """Return the mark of a cell's footnote, if it has one."""
+    return rf"\textsuperscript{{{marks[cell.note]}}}" if cell.note else ""
 
 
 def _latex_interval(cell: TableCell) -> str:

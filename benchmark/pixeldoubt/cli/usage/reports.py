@@ -39,7 +39,7 @@ def table_flags(parser: Parser) -> None:
         help="Folders that `eval` or `score` wrote, or folders that hold several of those.",
     )
     parser.add_argument(
-        "--columns", metavar="A,B", help="The metrics to show (default: the main five)."
+        "--columns", metavar="A,B", help="The metrics to show (default: up to five main ones)."
     )
     parser.add_argument(
         "--row",

@@ -13,8 +13,9 @@ from pixeldoubt.reporting.record_text import BREAKDOWNS
 _OFFSET = 0.2
 """How far points are moved aside so as not to hide each other. Names on the x axis are 1 apart."""
 _LETTERS_IN_MARGIN = 12
+"""How many slanted letters fit to the left of a plot."""
 _LETTERS_ACROSS = 58
-"""How many slanted letters fit to the left of a plot, and across it."""
+"""How many slanted letters fit across a plot."""
 
 
 def charts_of(figures: list[str], rows: Mapping[str, Evidence]) -> list[Chart]:

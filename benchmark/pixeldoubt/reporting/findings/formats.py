@@ -60,7 +60,8 @@ class ClaimGroup(NamedTuple):
 
 
 def _overall_verdict(finding: Finding) -> _OverallVerdict:
-    verdicts = {part.verdict for part in finding.parts}
+    """Return the verdict over those parts of a claim that were measured."""
+    verdicts = {part.verdict for part in finding.parts} - {"not measured"}
     if "contradicted" in verdicts:
         return _OverallVerdict.CONTRADICTED
     if verdicts == {"supported"}:

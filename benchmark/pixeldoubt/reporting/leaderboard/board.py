@@ -8,7 +8,7 @@ from pixeldoubt.metrics.glossary import HIGHER, LOWER, NEITHER, Meaning, meaning
 from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
 from pixeldoubt.reporting.leaderboard.entries import Contest, Entry
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow, Standing, standings_by
-from pixeldoubt.reporting.metric_names import key_metrics, ranking_of, title_of
+from pixeldoubt.reporting.metric_names import key_metrics, title_of
 from pixeldoubt.reporting.record_text import decimals_for
 
 OWN_SCORE = "its own score"
@@ -133,8 +133,8 @@ class Board:
         """Return a column's heading, which is true of every row even if a score stands in."""
         if not self.has_stand_in(metric):
             return title_of(metric)
-        names = self._measured_as[metric]
-        ranking = OWN_SCORE if len(names) > 1 else ranking_of(min(names))
+        maps = {method.map_title_of(metric) for method in self.methods if metric in method.scores}
+        ranking = OWN_SCORE if len(maps) > 1 else maps.pop()
         measure, _, _ = title_of(metric).partition(" (")
         return f"{measure} ({ranking})"
 

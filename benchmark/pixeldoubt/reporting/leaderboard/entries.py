@@ -13,10 +13,8 @@ from pixeldoubt.evaluation.per_image import read_replicates
 from pixeldoubt.evaluation.records import EVIDENCE, RECORD, RECORDS, folders_with, open_record
 from pixeldoubt.metrics.glossary import Meaning
 from pixeldoubt.metrics.sketches import Floats
-from pixeldoubt.options import NOVELTY, OBJECT_NOVELTY
 from pixeldoubt.reporting.leaderboard.method_names import MethodNames
 from pixeldoubt.reporting.leaderboard.traits import Traits, traits_of
-from pixeldoubt.reporting.metric_names import OOD_MEASURES, ranking_of, scores_in
 from pixeldoubt.reporting.origins import commands_of, description_of, revisions_of
 from pixeldoubt.reporting.record_text import setting_of, warnings_in
 
@@ -78,7 +76,7 @@ class Entry:
     revisions: Sequence[str] = ()
     """Sentences that name the commits at which the method was trained and scored."""
     stand_ins: dict[str, str] = field(default_factory=dict)
-    """For each novelty metric that the record lacks, the metric whose value stands in for it."""
+    """For each metric that ranks its board but that it lacks, the metric that stands in."""
 
     @property
     def is_rankable(self) -> bool:
@@ -111,11 +109,16 @@ def read_entries(results: Path) -> list[Entry]:
 
 
 def _renamed(entry: Entry, name: str) -> Entry:
-    """Return the entry under another name. Its description takes what the old name added."""
+    """Return the entry under another name.
+
+    The old name becomes a trait, because it may be all that tells two methods apart, such as two
+    samplers of one run. Any mirroring or recalibration moves to the description.
+    """
     description = entry.description
     if entry.adjustments:
         description += f" {', '.join(entry.adjustments).capitalize()}."
-    return replace(entry, name=name, description=description)
+    traits = entry.traits | {"recorded as": entry.name}
+    return replace(entry, name=name, traits=traits, description=description)
 
 
 def read_entry(path: Path, name: str) -> Entry:
@@ -128,7 +131,7 @@ def read_entry(path: Path, name: str) -> Entry:
             f"Move it to {EVIDENCE}/.",
         )
         member_runs = [member["run"] for member in record.method.get("members", ())]
-        entry = Entry(
+        return Entry(
             folder=name,
             contest=_contest_of(record),
             name=record.name,
@@ -157,7 +160,6 @@ def read_entry(path: Path, name: str) -> Entry:
             commands=commands_of(record, suffix=f"_SEED{record.seed}"),
             revisions=revisions_of(record),
         )
-        return _with_stand_in_for_novelty(entry) if record.task == "anomaly" else entry
 
 
 def _contest_of(record: Record) -> Contest:
@@ -178,74 +180,3 @@ def _hardware_of(record: Record) -> str:
     if record.training or "source" in record.method:
         return f"{record.hardware['device']}, {record.hardware['threads']} thread(s)"
     return "its author's hardware"
-
-
-def _with_stand_in_for_novelty(entry: Entry) -> Entry:
-    """Return the entry with the `ood_*_novelty` metrics, by which anomaly sets are ranked.
-
-    A method with neither kind of novelty is ranked by its only score, or else by its total
-    uncertainty. The best of several scores never stands in, since that would be a choice made on
-    the test set.
-    """
-    scores = scores_in(entry.values)
-    if NOVELTY in scores or OBJECT_NOVELTY in scores:
-        return entry
-    if len(scores) == 1:
-        suffix = f"_{scores[0]}"
-        map_name = f"score {scores[0]}"
-    elif "ood_ap" in entry.values:
-        suffix = ""
-        map_name = "total uncertainty"
-    else:
-        return entry
-
-    stand_ins = {}
-    for measure in OOD_MEASURES:
-        stand_in = f"ood_{measure}{suffix}"
-        if stand_in in entry.values:
-            stand_ins[f"ood_{measure}_{NOVELTY}"] = stand_in
-    return _with_stand_ins(entry, stand_ins, f"Its {map_name} stands for {NOVELTY}.")
-
-
-def with_stand_ins_for_object_novelty(entries: Sequence[Entry]) -> list[Entry]:
-    """Return the entries, such that `object_novelty` ranks each set of anomalies that has it.
-
-    On such a set, a method without that map is ranked by its `novelty`, or by what stands for it.
-    """
-    contests = {
-        entry.contest
-        for entry in entries
-        if entry.contest.task == "anomaly" and OBJECT_NOVELTY in scores_in(entry.values)
-    }
-    return [
-        _with_stand_in_for_object_novelty(entry) if entry.contest in contests else entry
-        for entry in entries
-    ]
-
-
-def _with_stand_in_for_object_novelty(entry: Entry) -> Entry:
-    if OBJECT_NOVELTY in scores_in(entry.values):
-        return entry
-    stand_ins = {}
-    for measure in OOD_MEASURES:
-        of_novelty = f"ood_{measure}_{NOVELTY}"
-        if of_novelty in entry.values:
-            stand_in = entry.stand_ins.get(of_novelty, of_novelty)
-            stand_ins[f"ood_{measure}_{OBJECT_NOVELTY}"] = stand_in
-    if not stand_ins:
-        return entry
-    map_name = ranking_of(next(iter(stand_ins.values())))
-    return _with_stand_ins(entry, stand_ins, f"Its {map_name} stands for {OBJECT_NOVELTY}.")
-
-
-def _with_stand_ins(entry: Entry, stand_ins: dict[str, str], note: str) -> Entry:
-    """Return the entry with a note, and with each key of `stand_ins` as a copy of its value."""
-    values = {name: entry.values[stand_in] for name, stand_in in stand_ins.items()}
-    replicates = {name: entry.replicates[stand_in] for name, stand_in in stand_ins.items()}
-    return replace(
-        entry,
-        values=entry.values | values,
-        replicates=entry.replicates | replicates,
-        notes=[*entry.notes, note],
-        stand_ins=entry.stand_ins | stand_ins,
-    )

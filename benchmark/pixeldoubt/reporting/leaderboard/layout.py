@@ -11,7 +11,7 @@ from pixeldoubt.reporting.leaderboard.published_table import published_table
 from pixeldoubt.reporting.leaderboard.ranks import Interval, MethodRow
 from pixeldoubt.reporting.leaderboard.standings import Leaderboard, Unranked
 from pixeldoubt.reporting.leaderboard.ties import tied_for_best
-from pixeldoubt.reporting.metric_names import ranking_of, with_arrow
+from pixeldoubt.reporting.metric_names import with_arrow
 from pixeldoubt.reporting.record_text import number, shared_remarks
 from pixeldoubt.reporting.table_model import NO_VALUE, Column, Emphasis, TableCell, plain_row
 
@@ -101,10 +101,11 @@ def _board_table(board: Board) -> LeaderboardTable:
 
 
 def _description_of(board: Board, method: MethodRow) -> str:
-    """Return what a method is, and the map that ranks it if the rows differ in that."""
+    """Return what a method is, and its own score if the rows have different ones."""
     description = method.entries[0].description
-    if board.ranked_by in method.scores and board.mixes_scores(board.ranked_by):
-        description += f" Its score is {ranking_of(method.measured_as(board.ranked_by))}."
+    mixed = [metric for metric in method.scores if board.mixes_scores(metric)]
+    if mixed:
+        description += f" Its own score is its {method.map_title_of(mixed[0])} map."
     return description
 
 

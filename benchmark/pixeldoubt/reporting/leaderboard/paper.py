@@ -81,7 +81,7 @@ class PaperTable:
         return f"{markdown_table(self._table)}\n{markdown_text(self._table.caption)}\n"
 
     def csv(self) -> str:
-        """Return the table as CSV. It has no caption, so its headings say all that was scored."""
+        """Return the table as CSV. It has no caption, so its headings name split and protocol."""
         headings = {
             board: heading if _group_key(board, self._headings, self._style) else board.short_title
             for board, heading in self._headings.items()
@@ -103,7 +103,7 @@ class PaperTable:
         return table_rows
 
     def _caveats_on(self, row: Row) -> str:
-        """Return a footnote if a row's score is not the method's own, or is optimistic."""
+        """Return a footnote if a row's map is DINOv2's, or if its figures are optimistic."""
         caveats = []
         for filled in self._columns:
             if row not in filled.measured_as:
@@ -149,7 +149,7 @@ class PaperTable:
             sentences.append("Brackets give 95% bootstrap intervals over the images.")
         if any(cell.emphasis for cell in cells):
             sentences.append(
-                "Bold marks the best, and any whose paired 95% interval against it holds 0."
+                "Bold marks the best value, and any that a paired 95% interval cannot tell from it."
             )
             if self._style.published:
                 sentences.append("Published figures are never bold.")

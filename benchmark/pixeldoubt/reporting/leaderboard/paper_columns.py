@@ -12,7 +12,7 @@ from pixeldoubt.reporting.leaderboard.published import published_beside
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow, SeedSummary, standings_by
 from pixeldoubt.reporting.leaderboard.ties import tied_for_best
 from pixeldoubt.reporting.map_names import has_one_for_each_map, metric_on
-from pixeldoubt.reporting.metric_names import is_share, ranking_of, title_of, with_arrow
+from pixeldoubt.reporting.metric_names import is_share, title_of, with_arrow
 from pixeldoubt.reporting.record_text import decimals_for
 from pixeldoubt.reporting.table_model import Column, TableCell
 
@@ -49,7 +49,6 @@ def columns_of(board: Board, rows: BoardRows, style: Style, board_count: int) ->
     )
 
     columns = []
-    # If the column Score is true of every metric, their headings need not name the score.
     is_score_shared = _is_score_shared(board, metrics, style)
     needing_score = [metric for metric in metrics if is_score_shared or board.mixes_scores(metric)]
     if needing_score and not style.scores_as_rows:
@@ -64,15 +63,17 @@ def columns_of(board: Board, rows: BoardRows, style: Style, board_count: int) ->
 
 
 def _is_score_shared(board: Board, metrics: Sequence[str], style: Style) -> bool:
-    """Return whether one column Score should name the map of all these metrics."""
+    """Return whether a column Score names the map of all these metrics, and no heading does."""
     if style.scores_as_rows:
         return False
+    if all(board.has_stand_in(metric) for metric in metrics):
+        return True
+    scores = {score_in(metric) for metric in metrics}
+    if len(scores) > 1 or None in scores:
+        return False
     if style.published and published_beside(board.contest):
-        # A heading that named our score would be false of the published rows under it.
-        scores = {score_in(metric) for metric in metrics}
-        if len(scores) == 1 and None not in scores:
-            return True
-    return all(board.has_stand_in(metric) for metric in metrics)
+        return True  # A heading that named our score would be false of the published rows.
+    return not style.columns  # The usual columns fit a page only with short headings.
 
 
 def _usual_metrics(board: Board, rows: BoardRows, style: Style, board_count: int) -> list[str]:
@@ -80,9 +81,11 @@ def _usual_metrics(board: Board, rows: BoardRows, style: Style, board_count: int
     width = _COLUMNS_ON_A_PAGE
     if any(len(method.entries) > 1 for method in board.methods):
         width -= 1  # for the spreads
-    if style.scores_as_rows or any(board.has_stand_in(metric) for metric in board.metrics):
+    if style.scores_as_rows:
         width -= 1  # for the column Score
     count = max(width // board_count, _LEAST_COLUMNS_OF_A_BOARD)
+    if board.contest.task == "anomaly":
+        count = min(count, len(_DETECTION_METRICS))
 
     metrics = []
     if style.scores_as_rows:
@@ -90,7 +93,6 @@ def _usual_metrics(board: Board, rows: BoardRows, style: Style, board_count: int
     metrics = metrics or _main_metrics(board, count)
     if style.published and board.contest.task == "anomaly":
         metrics = [metric for metric in metrics if score_in(metric) == score_in(metrics[0])]
-        count = min(count, len(_DETECTION_METRICS))
     elif style.published:
         published = [name for table in published_beside(board.contest) for name in table.metrics]
         metrics = [name for name in published if name in board.metrics] + metrics
@@ -116,7 +118,7 @@ def _metrics_of_maps(rows: BoardRows) -> list[str]:
 def _score_column(board: Board, rows: BoardRows, metric: str) -> FilledColumn:
     """Return the column that names the map on which each method's metric is measured."""
     cells = {
-        row: TableCell(ranking_of(method.measured_as(metric)))
+        row: TableCell(method.map_title_of(metric))
         for row, method in rows.items()
         if metric in method.scores
     }
@@ -175,7 +177,10 @@ def _metric_column(
 
 
 def _with_only(method: MethodRow, measured: str, metric: str) -> MethodRow:
-    """Return a method whose one `metric` is what it had as `measured`, so maps can be ranked."""
+    """Return a copy of a method that has only the metric `measured`, renamed to `metric`.
+
+    Such copies let the maps of all methods be ranked against each other under one name.
+    """
     entries = [
         replace(
             entry,

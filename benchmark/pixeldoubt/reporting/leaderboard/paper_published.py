@@ -6,7 +6,7 @@ from decimal import ROUND_HALF_UP, Decimal
 
 from pixeldoubt.errors import UserError
 from pixeldoubt.reporting.leaderboard.paper_columns import FilledColumn
-from pixeldoubt.reporting.leaderboard.published import Published, published_beside
+from pixeldoubt.reporting.leaderboard.published import Published, published_beside, published_for
 from pixeldoubt.reporting.record_text import listed
 from pixeldoubt.reporting.table_model import NO_VALUE, TableCell
 
@@ -73,12 +73,21 @@ def _footnote(tables_by_dataset: dict[str, Published]) -> str:
 
 
 def _why_none(columns: Sequence[FilledColumn]) -> str:
-    tables = [table for column in columns for table in published_beside(column.board.contest)]
-    if not tables:
-        titles = dict.fromkeys(column.board.contest.title for column in columns)
-        return f"No published figures are known for {listed(titles)}. Leave out --published."
-    metrics = dict.fromkeys(metric for table in tables for metric in table.metrics)
-    return (
-        f"The published figures are of {listed(metrics)}, and this table has no such column. "
-        "Name one in --columns."
-    )
+    """Return why no published figure belongs in these columns, and what to do."""
+    contests = [column.board.contest for column in columns]
+    if tables := [table for contest in contests for table in published_beside(contest)]:
+        metrics = dict.fromkeys(metric for table in tables for metric in table.metrics)
+        return (
+            f"The published figures are of {listed(metrics)}, and this table has no such column. "
+            "Name one in --columns."
+        )
+    for contest in contests:
+        for table in published_for(contest.dataset):
+            if table.protocol != contest.protocol:
+                return (
+                    f"The published figures of {contest.dataset} cannot stand beside the protocol "
+                    f"{contest.protocol}. Score with --protocol {table.protocol} and without "
+                    "--align, or leave out --published."
+                )
+    titles = dict.fromkeys(contest.title for contest in contests)
+    return f"No published figures are known for {listed(titles)}. Leave out --published."

@@ -49,12 +49,10 @@ def in_order(rows_by_board: Sequence[BoardRows], folders: Sequence[str], style: 
     if folders:
         pairs.sort(key=lambda pair: min(folders.index(entry.folder) for entry in pair[1].entries))
     rows = list(dict.fromkeys(row for row, _ in pairs))
-    if style.maps:
-        rows_by_map = sorted(rows, key=lambda row: style.maps.index(row.map_name))
-    else:
-        rows_by_map = rows
     names = list(dict.fromkeys(row.name for row in rows))
-    return sorted(rows_by_map, key=lambda row: names.index(row.name))
+    if style.maps:
+        rows.sort(key=lambda row: style.maps.index(row.map_name))
+    return sorted(rows, key=lambda row: names.index(row.name))
 
 
 def own_values(method: MethodRow) -> dict[str, float]:

@@ -22,7 +22,7 @@ class Style:
     scores_as_rows: bool = False
     """Whether each map of a method has a row of its own."""
     maps: Sequence[str] = ()
-    """The maps that have rows. By default, they are all but those that say nothing new."""
+    """The maps that have rows. By default, they are the total, the epistemic map and each score."""
     published: bool = False
     """Whether to add the figures of papers."""
     intervals: bool = False

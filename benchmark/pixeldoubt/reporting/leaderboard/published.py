@@ -14,8 +14,10 @@ class Published:
 
     source: str
     link: str
+    protocol: str
+    """The protocol of ours that these figures may stand beside."""
     differences: str
-    """What keeps these figures from being compared with the leaderboard's."""
+    """How the paper's setting differs from ours. A footnote in a user's table prints this."""
     metrics: list[str]
     methods: dict[str, list[str]]
     """Each method's value of each metric. They are text, to keep the digits of their source."""
@@ -30,7 +32,7 @@ def published_for(dataset: str) -> list[Published]:
 
 
 def published_beside(contest: Contest) -> list[Published]:
-    """Return the published tables that may stand beside a board: one of a clean test split."""
+    """Return the published tables of a board's protocol, if it is of an unshifted test split."""
     if contest.title != f"{contest.dataset} test":
         return []
-    return published_for(contest.dataset)
+    return [table for table in published_for(contest.dataset) if table.protocol == contest.protocol]

@@ -10,7 +10,7 @@ from pixeldoubt.reporting.leaderboard.board import OWN_SCORE, Board
 from pixeldoubt.reporting.leaderboard.leaderboard_table import METHOD_COLUMN, LeaderboardTable
 from pixeldoubt.reporting.leaderboard.published import Published, published_beside, published_for
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow, SeedSummary
-from pixeldoubt.reporting.metric_names import ranking_of, title_of, with_arrow
+from pixeldoubt.reporting.metric_names import title_of, with_arrow
 from pixeldoubt.reporting.record_text import listed, number
 from pixeldoubt.reporting.table_model import NO_VALUE, Column, TableCell
 
@@ -26,14 +26,14 @@ def published_table(dataset: str, boards: Sequence[Board]) -> LeaderboardTable |
     papers = published_for(dataset)
     if not papers:
         return None
-    spec = load_spec(dataset)
+    is_anomaly = load_spec(dataset).is_anomaly
     metrics = list(dict.fromkeys(metric for paper in papers for metric in paper.metrics))
-    meanings = {metric: _meaning_of(metric, spec.is_anomaly) for metric in metrics}
+    meanings = {metric: _meaning_of(metric, is_anomaly) for metric in metrics}
     columns = [METHOD_COLUMN]
     for metric, meaning in meanings.items():
         columns.append(Column(with_arrow(title_of(metric), meaning), key=metric, meaning=meaning))
 
-    board = _comparable_board(boards, spec.protocol().name) if spec.is_anomaly else None
+    board = _comparable_board(boards) if is_anomaly else None
     is_of_one_paper = len(papers) == 1 and board is None
     rows = []
     links = {}
@@ -72,11 +72,10 @@ def _meaning_of(metric: str, is_anomaly: bool) -> Meaning:
     return of_score._replace(text=of_score.text.replace(f"the score {NOVELTY}", OWN_SCORE))
 
 
-def _comparable_board(boards: Sequence[Board], protocol: str) -> Board | None:
-    """Return the first board of the clean test split, under this protocol, with a ranked row."""
+def _comparable_board(boards: Sequence[Board]) -> Board | None:
+    """Return the first board that has a ranked row, and that published figures may stand beside."""
     for board in boards:
-        is_usual = board.contest.protocol == protocol and bool(published_beside(board.contest))
-        if is_usual and _ranked_methods(board):
+        if published_beside(board.contest) and _ranked_methods(board):
             return board
     return None
 
@@ -108,8 +107,8 @@ def _measured_row(
     board: Board, method: MethodRow, meanings: Mapping[str, Meaning]
 ) -> list[TableCell]:
     """Return the row of a method that was measured here."""
-    map_name = ranking_of(method.measured_as(_on_own_score(board, _MAIN_METRIC)))
-    origin = " ".join([f"Measured here, by its {map_name}.", *method.entries[0].notes])
+    map_name = method.map_title_of(_on_own_score(board, _MAIN_METRIC))
+    origin = " ".join([f"Measured here, by its {map_name} map.", *method.entries[0].notes])
     cells = [TableCell(method.label, emphasis="bold", below=origin)]
     for metric, meaning in meanings.items():
         score = method.scores.get(_on_own_score(board, metric))

@@ -9,9 +9,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pixeldoubt.metrics.bootstrap import bca_interval, errors_of_seed_mean, interval, widened
+from pixeldoubt.metrics.glossary import score_in
 from pixeldoubt.metrics.leads import shown_to_lead
 from pixeldoubt.metrics.sketches import Floats
 from pixeldoubt.reporting.leaderboard.entries import Entry
+from pixeldoubt.reporting.map_names import TOTAL, map_title
 
 Interval = tuple[float, float] | None
 """The ends of a 95% interval, or None if there are too few images for one."""
@@ -51,10 +53,11 @@ class MethodRow:
 
     @cached_property
     def scores(self) -> dict[str, SeedSummary]:
-        """A summary of each metric that every seed has."""
+        """A summary of each metric that every seed has, measured on the same map."""
         summaries = {}
         for metric in self.entries[0].values:
-            if all(metric in entry.values for entry in self.entries):
+            measured_as = {entry.stand_ins.get(metric, metric) for entry in self.entries}
+            if len(measured_as) == 1 and all(metric in entry.values for entry in self.entries):
                 summaries[metric] = self._summarise(metric)
         return summaries
 
@@ -85,6 +88,12 @@ class MethodRow:
     def measured_as(self, metric: str) -> str:
         """Return the record's own name for a metric, which differs if another score stands in."""
         return self.entries[0].stand_ins.get(metric, metric)
+
+    def map_title_of(self, metric: str) -> str:
+        """Return the name of the map on which an `ood_*` metric is measured, such as "entropy"."""
+        first = self.entries[0]
+        map_name = score_in(self.measured_as(metric)) or TOTAL
+        return map_title(map_name, first.contest.task, first.values)
 
     def _summarise(self, metric: str) -> SeedSummary:
         values = [entry.values[metric] for entry in self.entries]

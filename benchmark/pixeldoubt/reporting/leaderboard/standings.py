@@ -8,13 +8,9 @@ from typing import NamedTuple, Self
 from pixeldoubt.errors import require, unknown_name_error
 from pixeldoubt.evaluation.records import RECORDS, folders_with
 from pixeldoubt.reporting.leaderboard.board import Board
-from pixeldoubt.reporting.leaderboard.entries import (
-    Contest,
-    Entry,
-    read_entries,
-    with_stand_ins_for_object_novelty,
-)
+from pixeldoubt.reporting.leaderboard.entries import Contest, Entry, read_entries
 from pixeldoubt.reporting.leaderboard.ranks import MethodRow
+from pixeldoubt.reporting.leaderboard.stand_ins import with_stand_ins
 from pixeldoubt.reporting.leaderboard.traits import distinguishing_keys, label_for
 from pixeldoubt.reporting.table_model import NO_VALUE
 from pixeldoubt.studies.divergence import DIVERGED, Divergence, read_divergence
@@ -78,7 +74,7 @@ def ranked(
     """
     contests: dict[Contest, dict[str, list[Entry]]] = defaultdict(dict)
     repeats = []
-    for entry in with_stand_ins_for_object_novelty(entries):
+    for entry in with_stand_ins(entries):
         seeds = contests[entry.contest].setdefault(entry.method_key, [])
         if reason := _why_repeated(entry, seeds):
             repeats.append(Unranked.of(entry, reason))

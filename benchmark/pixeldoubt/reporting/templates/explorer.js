@@ -10,7 +10,7 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 const SHIFT_STEP = 10;
 const DRAWING_CONTROLS = ["layer", "under", "blend", "kind", "keep"];
 const STATE_NAMES = ["sort", "image", "x", "y", "dim", ...DRAWING_CONTROLS];
-const OUTLINE = [0, 230, 120]; // around unknown objects
+const OUTLINE = [0, 230, 118]; // around unknown objects, as in colours.py
 const DIMMED = 0.3; // the brightness that is left to a pixel that is not scored
 
 const allViews = data.images.flatMap((listed) => listed.views);
