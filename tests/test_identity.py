@@ -13,6 +13,7 @@ from outsiders import SIZE, Legible, Of, depth_of, labels_of, logits_of
 from pixeldoubt import evaluate
 from pixeldoubt.cli import main
 from pixeldoubt.common.secrets import without_secrets
+from pixeldoubt.common.user_code import code_hash
 from pixeldoubt.errors import UserError
 from submissions import record_in, values_in
 
@@ -174,3 +175,19 @@ def test_a_fitted_variance_leaves_room_for_the_samples_spread(tmp_path, spread, 
     values = evaluate(Of(predict), data.file).overall
     assert values["epistemic_mean"] == pytest.approx(spread, abs=1e-4)
     assert values["aleatoric_mean"] + values["epistemic_mean"] == pytest.approx(total, abs=1e-4)
+
+
+def test_a_library_of_another_environment_is_not_the_users_code(tmp_path, monkeypatch):
+    libraries = tmp_path / "other/site-packages"
+    libraries.mkdir(parents=True)
+    (tmp_path / "with_imports.py").write_text("import far_library, near_helper")
+    (libraries / "far_library.py").write_text("")
+    (tmp_path / "near_helper.py").write_text("")
+    monkeypatch.syspath_prepend(libraries)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    before = code_hash("with_imports:Mine")
+    (libraries / "far_library.py").write_text("changed = True")
+    assert code_hash("with_imports:Mine") == before
+    (tmp_path / "near_helper.py").write_text("changed = True")
+    assert code_hash("with_imports:Mine") != before

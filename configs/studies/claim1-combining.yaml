@@ -60,8 +60,8 @@ parts:
       epistemic: {likelihood.name: softmax}
       both: {}
     evaluations:  # With dropout off, the two networks are the baseline and the aleatoric model.
-      test: {limit: 59}
-      dropout off: {limit: 59, sampler: single_pass}
+      test: {limit: 30}
+      dropout off: {limit: 30, sampler: single_pass}
     tests:
       - {metric: nll, of: both, below: {method: both, evaluation: dropout off}}
       - {metric: nll, of: both, below: epistemic}

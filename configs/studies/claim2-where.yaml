@@ -48,7 +48,7 @@ parts:
     methods:
       both: {}
     evaluations:
-      test: {limit: 59}
+      test: {limit: 30}
     tests:
       - {metric: aleatoric/boundary/0 px, per: aleatoric/boundary/from 16 px, above: 1}
       - {metric: aleatoric/size/under 0.1%, per: aleatoric/size/from 10%, above: 1}

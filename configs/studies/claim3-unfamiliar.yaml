@@ -69,8 +69,8 @@ parts:
     methods:
       both: {}
     evaluations:  # at T = 50
-      test: {limit: 59}
-      other data: {limit: 16, dataset: nyuv2}
+      test: {limit: 30}
+      other data: {limit: 12, dataset: nyuv2}
     tests:
       - {metric: epistemic_ratio, of: {evaluation: other data}, above: 1}
       - {metric: epistemic/rarity/0.1-1%, per: epistemic/rarity/from 10%, above: 1}

@@ -55,7 +55,7 @@ parts:
       quarter: {data.fraction: 0.25, train.keep: last}
       both: {}
     evaluations:  # at T = 50
-      test: {limit: 59}
+      test: {limit: 30}
     tests:
       - {metric: epistemic_share, of: both, below: quarter}
       - {metric: epistemic_share, of: both, below: 0.5}

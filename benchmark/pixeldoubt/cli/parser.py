@@ -70,7 +70,7 @@ class Parser(argparse.ArgumentParser):
             "--all",
             dest="all_metrics",
             action="store_true",
-            help="Print every metric, and not only the main ten.",
+            help="Print every metric, and not only the main ones.",
         )
 
     def add_options(self, *names: str, title: str | None = None, help_text: str = "") -> None:

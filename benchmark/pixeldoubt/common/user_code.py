@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import importlib.util
-import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -97,9 +96,9 @@ def _files_of(package: str, unless_installed: bool = False) -> list[Path]:
 
 
 def _is_installed(path: Path) -> bool:
-    """Return whether a path is in the standard library or in site-packages."""
-    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return any(path.is_relative_to(library) for library in libraries)
+    """Return whether a path is in the standard library, or in any environment's site-packages."""
+    is_in_site_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return is_in_site_packages or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _imports_in(path: Path) -> Iterator[str]:

@@ -28,15 +28,19 @@ def evaluate(
     device: Device = "auto",
     **flags: Any,
 ) -> Any:
-    """Score a method, as `pixeldoubt eval` does. Under torchrun, every rank must call this.
+    """Evaluate a method on a data set, as `pixeldoubt eval` and `pixeldoubt score` do.
+
+    Under torchrun, every rank must call this.
 
     Args:
-        method: An object with `predict(image)`, a run, the path of a run or of a folder of
-            predictions, `hf:ID`, or `module:Class`.
-        dataset: A name or a YAML file. Optional for a run, which knows its data set.
-        out: A folder for the record and the report. A call that was stopped goes on from what it
-            has saved there. Without a folder, nothing is written.
-        flags: The options of `eval`, with `_` for `-`, and `root` for `--data.root`.
+        method: The result of `wrap`, a run, or an object with `predict(image)`. Text may name a
+            run's folder, a folder of predictions, `hf:ID`, `module:function` or `module:Class`.
+        dataset: A data set's name or YAML file. The default is the method's training data set.
+        out: A folder for the record and the report. An interrupted call resumes from there.
+            Without a folder, nothing is written.
+        device: Where to compute. A method that is already on a device stays there.
+        flags: The flags of `eval` as keywords, such as `limit=3` or `fit_on="camvid"`. `root`
+            stands for `--data.root`.
 
     Returns:
         The `Record`. For a corruption without a severity, a dict of records, with the keys `clean`,
