@@ -56,3 +56,6 @@ Test-time augmentation, DINOv2-base: nyuv2-best-cpu-frozen-seed?-test-laina-reca
 # The default novelty map, on sets of anomalies.
 k-NN + max logit, DINOv2-small: camvid-quick-novelty-seed?-*-anomaly-test-T5
 k-NN + max logit, DINOv2-base: camvid-base-novelty-seed?-*-anomaly-test-T5
+
+# The map of unknown objects.
+k-NN + border prior, DINOv2-small: camvid-quick-objects-*-anomaly
