@@ -53,11 +53,11 @@ parts:
       with dropout of 0.2 throughout; ours a decoder on a frozen, pretrained DINOv2, with dropout of 0.02.
   CamVid from scratch:
     recipes: [camvid/paper-small]
-    settings: {eval.novelty: null}
+    settings: {eval.novelty: null, train.frozen_norm: 0}  # as the stored records were trained
     seeds: [0]
     inherits_tests: false
-    methods:
-      epistemic: {likelihood.name: softmax}
+    methods:  # `both` keeps its step 1,500, the last on crops, so the other stops there.
+      epistemic: {likelihood.name: softmax, train.steps: 1500, train.whole_images: 0}
       both: {}
     evaluations:  # With dropout off, the two networks are the baseline and the aleatoric model.
       test: {limit: 30}
@@ -76,7 +76,7 @@ parts:
       Kendall and Gal (2017) give a calibration_mse of 0.00501 for the baseline, 0.00272 for aleatoric,
       0.007 for epistemic and 0.00214 for the two together, and a miou of 0.671, 0.674, 0.672 and 0.675.
       Theirs is an FC-DenseNet103 at full resolution. Ours is an FC-DenseNet56 at half the resolution,
-      trained for 2,000 steps. Our baseline and aleatoric model are the other two with dropout off.
+      trained for 1,500 steps. Our baseline and aleatoric model are the other two with dropout off.
   NYUv2:
     recipes: [nyuv2/quick]
     methods:

@@ -48,11 +48,11 @@ parts:
       0.629 and 0.675. They train the whole network from scratch; we train a decoder on a pretrained encoder.
   CamVid from scratch:
     recipes: [camvid/paper-small]
-    settings: {eval.novelty: null}
+    settings: {eval.novelty: null, train.frozen_norm: 0}  # as the stored records were trained
     seeds: [0]
     inherits_tests: false
-    methods:
-      quarter: {data.fraction: 0.25, train.keep: last}
+    methods:  # `both` keeps its step 1,500, the last on crops, so the other stops there.
+      quarter: {data.fraction: 0.25, train.keep: last, train.steps: 1500, train.whole_images: 0}
       both: {}
     evaluations:  # at T = 50
       test: {limit: 30}
