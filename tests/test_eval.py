@@ -56,7 +56,8 @@ def test_the_per_image_sums_and_the_table_give_the_record_again(scored):
 def test_the_report_stands_alone_and_keeps_text_as_text(scored):
     page = (scored / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="(?!#)([^"]{,22})', page)
-    assert sources == ["data:image/png;base64,"]  # the training curves
+    # The training curves, and the link to the record beside the report.
+    assert sorted(sources) == ["data:image/png;base64,", "result.json"]
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert len(list((scored / "maps").iterdir())) == 5

@@ -309,7 +309,8 @@ def test_names_stay_text(results):
         assert "<b>a" not in files[f"leaderboard.{name}"]
         assert "<img src=x" not in files[f"leaderboard.{name}"]
     assert r"a\|b&lt;/b&gt; \\input{x} 5%\_\$ \[c\](d)" in files["leaderboard.md"]
-    assert r"\textbackslash{}input\{x\} 5\%\_\$ {[}c](d)" in files["leaderboard.tex"]
+    for word in r"\textbackslash{}input\{x\}", r"5\%\_\$", "{[}c](d)":  # A long name is wrapped.
+        assert word in files["leaderboard.tex"]
     row = next(csv.DictReader(files["leaderboard.csv"].splitlines(keepends=True)))
     assert row["method"] == "'=<b>a|b</b> \\input{x} 5%_$\n[c](d)"
     assert float(row["mean"]) == pytest.approx(HARD.mean(), abs=1e-5)
