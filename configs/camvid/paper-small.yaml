@@ -26,7 +26,6 @@ train:
   whole_batch_size: 1
   steps: 2000  # 16 epochs of crops, and then 1.4 of whole images
   whole_images: 0.25
-  frozen_norm: 0.25
   keep: best
   validate_every: 500  # four times
   validation_samples: 1  # a pass over the validation split takes as long as 20 steps

@@ -27,7 +27,6 @@ train:
   whole_batch_size: 1
   steps: 80000  # ours: about 650 epochs of crops, and then 50 of whole images
   whole_images: 0.25  # ours
-  frozen_norm: 0.25  # ours: one whole image is too small a batch for BatchNorm
   keep: best  # ours
   validate_every: 2000
   checkpoint_every: 500

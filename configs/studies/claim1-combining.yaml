@@ -53,7 +53,7 @@ parts:
       with dropout of 0.2 throughout; ours a decoder on a frozen, pretrained DINOv2, with dropout of 0.02.
   CamVid from scratch:
     recipes: [camvid/paper-small]
-    settings: {eval.novelty: null, train.frozen_norm: 0}  # as the stored records were trained
+    settings: {eval.novelty: null}
     seeds: [0]
     inherits_tests: false
     methods:  # `both` keeps its step 1,500, the last on crops, so the other stops there.

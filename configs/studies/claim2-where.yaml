@@ -42,7 +42,7 @@ parts:
       stands in for distance.
   CamVid from scratch:
     recipes: [camvid/paper-small]
-    settings: {eval.novelty: null, train.frozen_norm: 0}  # as the stored records were trained
+    settings: {eval.novelty: null}
     seeds: [0]
     inherits_tests: false
     methods:

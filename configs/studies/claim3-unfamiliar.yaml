@@ -63,7 +63,7 @@ parts:
       dropout; the held-out people stay in the photos, without labels.
   CamVid from scratch:
     recipes: [camvid/paper-small]
-    settings: {eval.novelty: null, train.frozen_norm: 0}  # as the stored records were trained
+    settings: {eval.novelty: null}
     seeds: [0]
     inherits_tests: false
     methods:

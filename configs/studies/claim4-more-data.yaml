@@ -48,7 +48,7 @@ parts:
       0.629 and 0.675. They train the whole network from scratch; we train a decoder on a pretrained encoder.
   CamVid from scratch:
     recipes: [camvid/paper-small]
-    settings: {eval.novelty: null, train.frozen_norm: 0}  # as the stored records were trained
+    settings: {eval.novelty: null}
     seeds: [0]
     inherits_tests: false
     methods:  # `both` keeps its step 1,500, the last on crops, so the other stops there.
