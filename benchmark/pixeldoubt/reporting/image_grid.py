@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from pixeldoubt.data import Photo
 from pixeldoubt.reporting.colours import UNKNOWN_OUTLINE, Scale
 from pixeldoubt.reporting.fonts import families_for
+from pixeldoubt.reporting.keys import add_legend
 from pixeldoubt.reporting.map_pictures import (
     pictures_of_map,
     shared_colouring,
@@ -176,17 +177,6 @@ def _legend_columns(swatches: Sequence[tuple[str, Any]]) -> int:
 
 def _draw_legend(figure: Figure, swatches: Sequence[tuple[str, Any]]) -> None:
     names = [name for name, _ in swatches]
-    legend = figure.legend(
-        [Patch(facecolor=colour, edgecolor="grey", linewidth=0.4) for _, colour in swatches],
-        names,
-        loc="lower center",
-        ncols=_legend_columns(swatches),
-        prop={"size": _FONT_SIZE - 1, "family": families_for("".join(names))},
-        frameon=False,
-        borderaxespad=0,
-        handlelength=1,
-        columnspacing=1,
-        labelspacing=0.3,
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)  # A class's name may hold dollar signs.
+    patches = [Patch(facecolor=colour, edgecolor="grey", linewidth=0.4) for _, colour in swatches]
+    columns = _legend_columns(swatches)
+    add_legend(figure, patches, names, _FONT_SIZE - 1, loc="lower center", ncols=columns)

@@ -5,6 +5,7 @@ Lengths are in pixels, and positions are from the figure's bottom left corner.
 
 import math
 import unicodedata
+from typing import Any
 
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
@@ -57,13 +58,30 @@ def _draw_legend(
     figure: Figure, scale: Scale, names: list[str], left: int, width: int, top: int
 ) -> None:
     swatches = [Patch(facecolor=scale.colours(i), edgecolor="grey") for i in range(len(names))]
-    legend = figure.legend(
+    add_legend(
+        figure,
         swatches,
         names,
+        font_size=9,
         loc="upper center",
         bbox_to_anchor=((left + width / 2) / figure.bbox.width, top / figure.bbox.height),
         ncols=_legend_columns(names, width),
-        prop={"size": 9, "family": families_for("".join(names))},
+    )
+
+
+def add_legend(
+    figure: Figure, swatches: list[Patch], names: list[str], font_size: float, **placement: Any
+) -> None:
+    """Add a compact legend that shows each name as plain text.
+
+    Args:
+        placement: Arguments of `Figure.legend`, such as `loc` and `ncols`.
+    """
+    legend = figure.legend(
+        swatches,
+        names,
+        **placement,
+        prop={"size": font_size, "family": families_for("".join(names))},
         frameon=False,
         borderaxespad=0,
         handlelength=1,

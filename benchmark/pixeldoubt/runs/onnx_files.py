@@ -69,14 +69,18 @@ class _Maps(nn.Module):
         size = size_of(image)
         network = self.model.network
         layers = {name: scores.score_behind(name).layer for name, scores in self._scores.items()}
-        passes = {layer: network.features(image, layer) for layer in set(layers.values())}
-        output = next(iter(passes.values()))[1] if passes else network(image)
+        features = {}
+        output = None
+        for layer in set(layers.values()):  # Scores of one layer share a pass.
+            features[layer], output = network.features(image, layer)
+        if output is None:
+            output = network(image)
 
         likelihood = self.model.likelihood
         prediction = COMBINE[likelihood.task]([likelihood.distribution(output, size)], None)
         maps = [getattr(prediction, name)[None] for name in MAPS]
         for name, scores in self._scores.items():
-            activations = self.model.activations_of(*passes[layers[name]])
+            activations = self.model.activations_of(features[layers[name]], output)
             novelty = scores.traceable_map(name, activations, image)
             maps.append(resample_without_antialiasing(novelty.float(), size)[0])
         if self._threshold is not None:
